@@ -1,0 +1,1 @@
+//! Holds a back end to the scalar reference.

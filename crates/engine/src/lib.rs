@@ -1,0 +1,1 @@
+//! Conversations, tool calls and constrained generation.

@@ -1,0 +1,157 @@
+//! The error value that every tokenrail crate returns.
+//!
+//! A panic aborts the wasm instance, so whatever a user can cause is an [`Error`]: a stable
+//! [`Code`] for programs, and for people the place and a message that says what to do.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde::ser::{SerializeStruct, Serializer};
+
+/// The result of anything in tokenrail that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The kind of a failure. Its [string form](Code::as_str) is stable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Code {
+    /// The model, or one of its files, does not exist.
+    ModelNotFound,
+    /// A model file ends before its header says it should.
+    ModelTruncated,
+    /// A model file is malformed or contradicts itself.
+    ModelInvalid,
+    /// The model is well formed but uses something that tokenrail does not run.
+    ModelUnsupported,
+    /// A server could not be reached, or refused.
+    DownloadFailed,
+    /// A local file could not be read or written.
+    Io,
+    /// A schema, regex or grammar is malformed.
+    ConstraintInvalid,
+    /// A constraint uses something that can't be enforced.
+    ConstraintUnsupported,
+    /// No text satisfies a constraint.
+    ConstraintUnsatisfiable,
+    /// A constraint is past a stated size limit.
+    ConstraintTooLarge,
+    /// A request or an option is malformed or out of range.
+    InvalidRequest,
+    /// The chat template is missing, or rejected the conversation.
+    TemplateFailed,
+    /// The prompt leaves no room in the context.
+    ContextExceeded,
+    /// The model produced NaN or infinity.
+    NonFiniteLogits,
+    /// The back end does not exist on this machine, or can't run this model.
+    BackendUnavailable,
+    /// The back end failed while it ran.
+    BackendFailed,
+    /// Host or device memory ran out.
+    OutOfMemory,
+    /// A fault in tokenrail itself.
+    Internal,
+}
+
+impl Code {
+    /// The name that JSON output and JavaScript errors carry.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ModelNotFound => "model_not_found",
+            Self::ModelTruncated => "model_truncated",
+            Self::ModelInvalid => "model_invalid",
+            Self::ModelUnsupported => "model_unsupported",
+            Self::DownloadFailed => "download_failed",
+            Self::Io => "io",
+            Self::ConstraintInvalid => "constraint_invalid",
+            Self::ConstraintUnsupported => "constraint_unsupported",
+            Self::ConstraintUnsatisfiable => "constraint_unsatisfiable",
+            Self::ConstraintTooLarge => "constraint_too_large",
+            Self::InvalidRequest => "invalid_request",
+            Self::TemplateFailed => "template_failed",
+            Self::ContextExceeded => "context_exceeded",
+            Self::NonFiniteLogits => "non_finite_logits",
+            Self::BackendUnavailable => "backend_unavailable",
+            Self::BackendFailed => "backend_failed",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Internal => "internal",
+        }
+    }
+
+    /// An error of this kind.
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error {
+            code: self,
+            message: message.into(),
+            place: None,
+        }
+    }
+}
+
+/// A failure. It displays as `place: message`, and serialises as `{code, message, place?}` with
+/// that whole text as the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    code: Code,
+    message: String,
+    place: Option<String>,
+}
+
+impl Error {
+    /// Names the place: a file, a tensor, a JSON pointer, a line and column. Calling it again adds
+    /// an enclosing place in front.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.place = Some(match self.place {
+            Some(inner) => format!("{place}, {inner}"),
+            None => place.to_string(),
+        });
+        self
+    }
+
+    /// The kind of failure.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// Where it happened, if that is known.
+    pub fn place(&self) -> Option<&str> {
+        self.place.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Some(place) => write!(f, "{place}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Error", 3)?;
+        fields.serialize_field("code", self.code.as_str())?;
+        fields.serialize_field("message", &self.to_string())?;
+        match &self.place {
+            Some(place) => fields.serialize_field("place", place)?,
+            None => fields.skip_field("place")?,
+        }
+        fields.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_read_from_the_outside_in() {
+        let error = Code::ModelInvalid.error("bad shape");
+        let error = error.at("tensor `a`").at("model.gguf");
+        assert_eq!(error.to_string(), "model.gguf, tensor `a`: bad shape");
+    }
+}

@@ -1,0 +1,1 @@
+//! The wgpu back end, for WebGPU and native GPUs.

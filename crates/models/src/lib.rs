@@ -1,0 +1,1 @@
+//! Architectures as per-layer data, lowered to a plan.

@@ -1,0 +1,1 @@
+//! Fused ops, the back-end trait and the scalar reference.

@@ -1,0 +1,1 @@
+//! Weight block formats: layout, decoding and encoding.

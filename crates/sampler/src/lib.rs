@@ -1,0 +1,1 @@
+//! Picks a token from logits, identically on every target.

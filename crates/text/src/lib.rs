@@ -1,0 +1,1 @@
+//! Tokenizers, token bytes and chat templates.

@@ -1,0 +1,3 @@
+//! Set-up, build, test and benchmark tasks.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A language-model runtime whose tool calls and structured output always parse.
+
+fn main() {}

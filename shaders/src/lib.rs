@@ -1,0 +1,1 @@
+//! Assembles WGSL kernels from their source files.
