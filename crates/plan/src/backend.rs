@@ -1,0 +1,86 @@
+//! What executes a plan.
+
+use std::pin::Pin;
+
+use tokenrail_error::{Code, Result};
+
+use crate::{Plan, WeightId};
+
+/// A boxed future that need not be `Send`, since browser objects aren't.
+pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// One token of a step. Its sequence fills the cache slots from `first_slot` on, one for each
+/// position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// The token id.
+    pub token: u32,
+    /// Its place in its sequence, from 0.
+    pub position: u32,
+    /// The slot of its sequence's position 0.
+    pub first_slot: u32,
+}
+
+impl Row {
+    /// Where this token's key and value are stored.
+    pub fn slot(&self) -> usize {
+        self.first_slot as usize + self.position as usize
+    }
+}
+
+/// One run of a plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Step<'a> {
+    /// Tokens of one or more sequences, each with a slot of its own. The earlier positions of each
+    /// are in this step or were in an earlier one.
+    pub rows: &'a [Row],
+    /// Indices into `rows` whose output is wanted, in the order wanted.
+    pub outputs: &'a [u32],
+}
+
+/// An executor of one plan. A failed call leaves nothing behind but the cache slots of its step.
+pub trait Backend {
+    /// Takes whole rows of a weight, in its format, starting at `first_row`. Each weight's rows
+    /// come once and in order, in pieces of a few MiB at most and of any row count.
+    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Starts a step, and need not wait for it.
+    fn submit(&mut self, step: Step<'_>) -> Result<()>;
+
+    /// Waits for all that was written and submitted. Gives the last step's output rows, end to
+    /// end: nothing if it asked for none, or if there has been no step.
+    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>>;
+}
+
+impl Plan {
+    /// Checks that a step stays inside the plan's storage. Every back end calls it in `submit`.
+    pub fn check_step(&self, step: Step<'_>) -> Result<()> {
+        let (rows, limits) = (step.rows, self.limits);
+        let slot = |row: &Row| u64::from(row.first_slot) + u64::from(row.position);
+        let fault = if rows.is_empty() || rows.len() > limits.batch {
+            "has no rows, or too many"
+        } else if step.outputs.len() > limits.outputs {
+            "asks for too many outputs"
+        } else if step.outputs.iter().any(|&i| i as usize >= rows.len()) {
+            "asks for the output of a row that it lacks"
+        } else if rows.iter().any(|row| row.token as usize >= self.tokens) {
+            "holds a token outside the vocabulary"
+        } else if rows.iter().any(|row| slot(row) >= limits.slots as u64) {
+            "reaches past the cache"
+        } else {
+            return Ok(());
+        };
+        Err(Code::Internal.error(format!("the step {fault}")))
+    }
+
+    /// Checks that a piece of a weight is whole rows inside it, and counts them. Every back end
+    /// calls it in `write_weight`.
+    pub fn check_rows(&self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<usize> {
+        let rows = self.weights.get(weight.0).and_then(|weight| {
+            let rows = bytes.len() / weight.row_bytes();
+            let whole = bytes.len().is_multiple_of(weight.row_bytes());
+            (whole && first_row.checked_add(rows)? <= weight.rows).then_some(rows)
+        });
+        rows.ok_or_else(|| Code::Internal.error("the bytes are not whole rows of the weight"))
+    }
+}

@@ -1,0 +1,136 @@
+//! A lowered model: its ops and the storage that they name.
+
+use std::ops::Index;
+
+use tokenrail_quant::Format;
+
+use crate::{BufferId, CacheId, Op, Rope, RopeId, WeightId};
+
+/// A row-major matrix, or a vector as a matrix of one row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Weight {
+    /// The tensor's name, for errors.
+    pub name: String,
+    /// How its rows arrive.
+    pub format: Format,
+    /// At least one.
+    pub rows: usize,
+    /// A multiple of [`Weight::COLUMN_MULTIPLE`] and of the format's block length.
+    pub columns: usize,
+}
+
+impl Weight {
+    /// Every weight's columns are a multiple of this, so kernels can load whole vectors.
+    pub const COLUMN_MULTIPLE: usize = 4;
+
+    /// Bytes in a row.
+    pub fn row_bytes(&self) -> usize {
+        self.format.bytes_for(self.columns)
+    }
+
+    /// Bytes in all.
+    pub fn bytes(&self) -> u64 {
+        self.row_bytes() as u64 * self.rows as u64
+    }
+}
+
+/// Room for activations. Nothing in it outlives a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer {
+    /// [`Limits::batch`] in the body and [`Limits::outputs`] in the head.
+    pub rows: usize,
+    /// Values in a row.
+    pub width: usize,
+}
+
+/// One layer's keys and values, for each of [`Limits::slots`].
+///
+/// The fast back ends keep each head's vector as 16-bit integers under one `f32` scale. That is the
+/// size of f16, but can't overflow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cache {
+    /// Key heads, and value heads.
+    pub heads: usize,
+    /// Values in a head: a multiple of [`Cache::HEAD_MULTIPLE`] up to [`Cache::MAX_HEAD_SIZE`].
+    pub head_size: usize,
+}
+
+impl Cache {
+    /// Every head size is a multiple of this.
+    pub const HEAD_MULTIPLE: usize = 4;
+    /// The largest head size.
+    pub const MAX_HEAD_SIZE: usize = 256;
+
+    /// Values in one slot's keys.
+    pub fn width(&self) -> usize {
+        self.heads * self.head_size
+    }
+}
+
+/// The sizes that a plan's storage is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most rows in a step.
+    pub batch: usize,
+    /// The most rows of a step whose output is read.
+    pub outputs: usize,
+    /// Cache slots, shared by all sequences.
+    pub slots: usize,
+}
+
+/// An immutable program. [`PlanBuilder`](crate::PlanBuilder) makes it and checks its shapes, so
+/// back ends may rely on them.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The sizes of steps and caches.
+    pub limits: Limits,
+    /// Every weight. One may serve several ops, as tied embeddings do.
+    pub weights: Vec<Weight>,
+    /// Activation storage, reused from op to op.
+    pub buffers: Vec<Buffer>,
+    /// Key-value caches.
+    pub caches: Vec<Cache>,
+    /// Rotations, shared between layers.
+    pub ropes: Vec<Rope>,
+    /// Run on every row of a step.
+    pub body: Vec<Op>,
+    /// Run on the rows whose output is asked for, and skipped when there are none.
+    pub head: Vec<Op>,
+    /// The head's result: the logits, for a language model.
+    pub output: BufferId,
+    /// Token ids are below this.
+    pub tokens: usize,
+}
+
+impl Plan {
+    /// Bytes of all weights.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weights.iter().map(Weight::bytes).sum()
+    }
+
+    /// Bytes of all caches, when full, on a fast back end.
+    pub fn cache_bytes(&self) -> u64 {
+        let slot = |cache: &Cache| 2 * cache.heads as u64 * (2 * cache.head_size as u64 + 4);
+        self.caches.iter().map(slot).sum::<u64>() * self.limits.slots as u64
+    }
+}
+
+macro_rules! index {
+    ($($id:ty => $field:ident: $output:ty;)*) => {$(
+        impl Index<$id> for Plan {
+            type Output = $output;
+
+            fn index(&self, id: $id) -> &$output {
+                &self.$field[id.0]
+            }
+        }
+    )*};
+}
+
+index! {
+    WeightId => weights: Weight;
+    BufferId => buffers: Buffer;
+    CacheId => caches: Cache;
+    RopeId => ropes: Rope;
+}
