@@ -1,0 +1,192 @@
+//! A plan with its random weights and the steps to run on it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use tokenrail_error::Result;
+use tokenrail_plan::{
+    Backend, BufferId, Input, Limits, Norm, Plan, PlanBuilder, Row, Step, Weight, WeightId,
+};
+use tokenrail_quant::Format;
+
+/// Rows in the tables that inputs come from.
+pub(crate) const TOKENS: usize = 61;
+/// The token whose input holds a NaN, in the cases that have one.
+pub(crate) const POISONED_TOKEN: u32 = 5;
+
+/// For sums of `f32` products in any order.
+pub(crate) const FLOAT_TOLERANCE: f32 = 2e-5;
+/// For 16-bit keys and values.
+pub(crate) const CACHE_TOLERANCE: f32 = 1e-3;
+/// For activations rounded to 8 bits, as the CPU does before a quantised matrix. That costs about
+/// 0.4% of a typical result, and the worst of many results is five times further off.
+pub(crate) const QUANTISED_TOLERANCE: f32 = 3e-2;
+
+/// What a case's inputs look like.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Values {
+    Ordinary,
+    /// Far outside the range of f16.
+    Huge,
+    /// Ordinary but for one NaN, which has to reach the output.
+    Poisoned,
+}
+
+impl Values {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Ordinary => "",
+            Self::Huge => ", huge inputs",
+            Self::Poisoned => ", a NaN input",
+        }
+    }
+}
+
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) plan: Result<Arc<Plan>>,
+    pub(crate) tolerance: f32,
+    /// Each weight's bytes, and the bytes in one of its rows.
+    weights: Vec<(Vec<u8>, usize)>,
+    steps: Vec<(Vec<Row>, Vec<u32>)>,
+}
+
+impl Case {
+    /// Each step's output.
+    pub(crate) async fn run(&self, backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>> {
+        for (id, (bytes, row_bytes)) in self.weights.iter().enumerate() {
+            // Uneven pieces, so that none lines up with a back end's groups of rows.
+            let (mut row, mut count) = (0, 1);
+            while row * row_bytes < bytes.len() {
+                let end = bytes.len().min((row + count) * row_bytes);
+                backend.write_weight(WeightId(id), row, &bytes[row * row_bytes..end])?;
+                (row, count) = (row + count, count * 3 + 2);
+            }
+        }
+        backend.finish().await?;
+        let mut results = Vec::new();
+        for (rows, outputs) in &self.steps {
+            backend.submit(Step { rows, outputs })?;
+            results.push(backend.finish().await?.to_vec());
+        }
+        Ok(results)
+    }
+}
+
+pub(crate) struct CaseBuilder {
+    pub(crate) plan: PlanBuilder,
+    rng: Rng,
+    weights: Vec<(Vec<u8>, usize)>,
+    steps: Vec<(Vec<Row>, Vec<u32>)>,
+}
+
+impl CaseBuilder {
+    pub(crate) fn new(batch: usize, slots: usize) -> Self {
+        Self {
+            plan: PlanBuilder::new(Limits {
+                batch,
+                outputs: batch,
+                slots,
+            }),
+            rng: Rng::with_seed(7),
+            weights: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// A matrix whose products are about as large as its inputs.
+    pub(crate) fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> WeightId {
+        let values = self.noise(rows * columns, (3.0 / columns as f32).sqrt());
+        self.weight(format, columns, &values)
+    }
+
+    /// A buffer of random inputs.
+    pub(crate) fn input(&mut self, width: usize, kind: Values) -> BufferId {
+        let size = if kind == Values::Huge { 1e6 } else { 2.0 };
+        let mut values = self.noise(TOKENS * width, size);
+        if kind == Values::Poisoned {
+            values[POISONED_TOKEN as usize * width + width / 2] = f32::NAN;
+        }
+        let table = self.weight(Format::F32, width, &values);
+        self.plan.embed(table)
+    }
+
+    /// The buffer under a random norm, whose epsilon is large enough to matter.
+    pub(crate) fn normed(&mut self, buffer: BufferId, width: usize) -> Input {
+        let gains: Vec<f32> = (0..width).map(|_| 0.5 + self.rng.f32()).collect();
+        let norm = Some(Norm {
+            weight: self.weight(Format::F32, width, &gains),
+            epsilon: 0.01,
+        });
+        Input { buffer, norm }
+    }
+
+    /// Rows of random tokens at these positions of the sequence that starts at `first_slot`.
+    pub(crate) fn rows(&mut self, first_slot: u32, positions: std::ops::Range<u32>) -> Vec<Row> {
+        let row = |position| Row {
+            token: self.rng.u32(..TOKENS as u32),
+            position,
+            first_slot,
+        };
+        positions.map(row).collect()
+    }
+
+    /// Adds a step that reads these of its rows.
+    pub(crate) fn step(&mut self, rows: Vec<Row>, outputs: impl IntoIterator<Item = u32>) {
+        self.steps.push((rows, outputs.into_iter().collect()));
+    }
+
+    /// Adds a step that reads all of its rows.
+    pub(crate) fn full_step(&mut self, rows: Vec<Row>) {
+        let outputs = 0..rows.len() as u32;
+        self.step(rows, outputs);
+    }
+
+    /// Ends a case whose result is a buffer of the body.
+    pub(crate) fn finish(mut self, name: String, result: BufferId, tolerance: f32) -> Case {
+        let output = self.plan.select(result);
+        self.finish_head(name, output, tolerance)
+    }
+
+    /// Ends a case that has built its own head.
+    pub(crate) fn finish_head(self, name: String, output: BufferId, tolerance: f32) -> Case {
+        Case {
+            name,
+            plan: self.plan.finish(output).map(Arc::new),
+            tolerance,
+            weights: self.weights,
+            steps: self.steps,
+        }
+    }
+
+    /// Uniform noise whose size varies from block to block, so that a wrong scale shows.
+    fn noise(&mut self, len: usize, size: f32) -> Vec<f32> {
+        let mut values = vec![0.0; len];
+        for block in values.chunks_mut(32) {
+            let size = size * (0.6 + 0.6 * self.rng.f32());
+            block.fill_with(|| size * (2.0 * self.rng.f32() - 1.0));
+        }
+        values
+    }
+
+    fn weight(&mut self, format: Format, columns: usize, values: &[f32]) -> WeightId {
+        let mut bytes = vec![0; format.bytes_for(values.len())];
+        format.encode(values, &mut bytes);
+        self.weights.push((bytes, format.bytes_for(columns)));
+        self.plan.weight(Weight {
+            name: format!("weight {}", self.weights.len() - 1),
+            format,
+            rows: values.len() / columns,
+            columns,
+        })
+    }
+}
+
+/// The tolerance for products with matrices of these formats.
+pub(crate) fn product_tolerance(formats: &[Format]) -> f32 {
+    if formats.iter().any(|format| format.is_quantised()) {
+        QUANTISED_TOLERANCE
+    } else {
+        FLOAT_TOLERANCE
+    }
+}

@@ -1,0 +1,109 @@
+//! Cases for the ops that read a matrix, in every format.
+
+use tokenrail_plan::Activation;
+use tokenrail_quant::Format;
+
+use crate::case::{
+    Case, CaseBuilder, FLOAT_TOLERANCE, POISONED_TOKEN, TOKENS, Values, product_tolerance,
+};
+
+/// Batch sizes on both sides of the tile sizes that kernels are likely to use.
+const BATCHES: [u32; 11] = [1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 67];
+
+pub(crate) fn cases() -> impl Iterator<Item = Case> {
+    let each_format = Format::ALL.iter().flat_map(|&format| {
+        // The narrowest row, then rows that are no multiple of any vector or tile.
+        let [narrow, odd, wide] = match format.block_len() {
+            1 => [4, 100, 1100],
+            block => [block, 3 * block, 35 * block],
+        };
+        [
+            embed(format, odd),
+            linear(format, [1, narrow], false, Values::Ordinary),
+            linear(format, [131, odd], true, Values::Ordinary),
+            linear(format, [19, wide], true, Values::Ordinary),
+            linear(format, [67, odd], false, Values::Huge),
+            linear(format, [9, odd], false, Values::Poisoned),
+            linear_add(format, [68, odd]),
+            gated([format; 2], [70, odd]),
+        ]
+    });
+    let mixed = (0..3).map(shared_input);
+    let mixed_gates = [[Format::Q4_0, Format::Q8_0], [Format::Q8_0, Format::F16]];
+    let mixed_gates = mixed_gates.into_iter().map(|pair| gated(pair, [37, 96]));
+    each_format.chain(mixed).chain(mixed_gates)
+}
+
+/// A case that steps through every batch size.
+fn batched() -> CaseBuilder {
+    let largest = BATCHES[BATCHES.len() - 1] as usize;
+    let mut case = CaseBuilder::new(largest, largest);
+    for batch in BATCHES {
+        let rows = case.rows(0, 0..batch);
+        case.full_step(rows);
+    }
+    let mut poisoned = case.rows(0, 0..1);
+    poisoned[0].token = POISONED_TOKEN;
+    case.full_step(poisoned);
+    case
+}
+
+fn embed(format: Format, width: usize) -> Case {
+    let mut case = batched();
+    let rows = case.rows(0, 0..6);
+    case.step(rows, [4, 0, 4, 2]);
+    let table = case.matrix(format, TOKENS, width);
+    let result = case.plan.embed(table);
+    let name = format!("embed and select {format} {TOKENS}x{width}");
+    case.finish(name, result, FLOAT_TOLERANCE)
+}
+
+fn linear(format: Format, [rows, columns]: [usize; 2], norm: bool, values: Values) -> Case {
+    let mut case = batched();
+    let x = case.input(columns, values);
+    let input = if norm {
+        case.normed(x, columns)
+    } else {
+        x.into()
+    };
+    let weight = case.matrix(format, rows, columns);
+    let [result] = case.plan.linear(input, [weight]);
+    let norm = if norm { ", normed" } else { "" };
+    let name = format!("linear {format} {rows}x{columns}{norm}{}", values.label());
+    case.finish(name, result, product_tolerance(&[format]))
+}
+
+/// Three matrices of different formats and heights on one input, of which one result is read.
+fn shared_input(read: usize) -> Case {
+    let parts = [(Format::Q8_0, 70), (Format::BF16, 13), (Format::Q4_0, 33)];
+    let mut case = batched();
+    let x = case.input(96, Values::Ordinary);
+    let input = case.normed(x, 96);
+    let weights = parts.map(|(format, rows)| case.matrix(format, rows, 96));
+    let results = case.plan.linear(input, weights);
+    let format = parts[read].0;
+    let name = format!("linear Q8_0, BF16 and Q4_0 together, reading {format}");
+    case.finish(name, results[read], product_tolerance(&[format]))
+}
+
+fn linear_add(format: Format, [rows, columns]: [usize; 2]) -> Case {
+    let mut case = batched();
+    let x = case.input(columns, Values::Ordinary);
+    let sum = case.input(rows, Values::Ordinary);
+    let weight = case.matrix(format, rows, columns);
+    case.plan.linear_add(x, weight, sum);
+    let name = format!("linear_add {format} {rows}x{columns}");
+    case.finish(name, sum, product_tolerance(&[format]))
+}
+
+fn gated(formats: [Format; 2], [rows, columns]: [usize; 2]) -> Case {
+    let mut case = batched();
+    let x = case.input(columns, Values::Ordinary);
+    let input = case.normed(x, columns);
+    let weights = formats.map(|format| case.matrix(format, rows, columns));
+    let result = case.plan.gated_linear(input, weights, Activation::Silu);
+    let [gate, up] = formats;
+    let name = format!("gated_linear {gate} and {up} {rows}x{columns}");
+    // Each factor's error is multiplied by the other factor, which may be several times typical.
+    case.finish(name, result, 3.0 * product_tolerance(&formats))
+}

@@ -1,0 +1,65 @@
+//! Cases that chain every op as a model does, with shared buffers and a tied table.
+
+use tokenrail_plan::{Activation, Cache, Pairing};
+use tokenrail_quant::Format;
+
+use crate::attention::rope;
+use crate::case::{CACHE_TOLERANCE, Case, CaseBuilder, QUANTISED_TOLERANCE};
+
+const WIDTH: usize = 96;
+const HIDDEN: usize = 160;
+const VOCABULARY: usize = 203;
+const HEADS: Cache = Cache {
+    heads: 2,
+    head_size: 16,
+};
+
+pub(crate) fn cases() -> impl Iterator<Item = Case> {
+    [Format::F16, Format::Q8_0, Format::Q4_0]
+        .into_iter()
+        .map(transformer)
+}
+
+fn transformer(format: Format) -> Case {
+    let mut case = CaseBuilder::new(21, 40);
+    let table = case.matrix(format, VOCABULARY, WIDTH);
+    let rope = rope(&mut case, HEADS.head_size, Pairing::Halves);
+    let x = case.plan.embed(table);
+    for _ in 0..2 {
+        let input = case.normed(x, WIDTH);
+        let heights = [WIDTH, HEADS.width(), HEADS.width()];
+        let weights = heights.map(|rows| case.matrix(format, rows, WIDTH));
+        let heads = case.plan.linear(input, weights);
+        let mixed = case.plan.attention(heads, rope, HEADS, 0.25);
+        let weight = case.matrix(format, WIDTH, WIDTH);
+        case.plan.linear_add(mixed, weight, x);
+
+        let input = case.normed(x, WIDTH);
+        let weights = [(); 2].map(|()| case.matrix(format, HIDDEN, WIDTH));
+        let hidden = case.plan.gated_linear(input, weights, Activation::Silu);
+        let weight = case.matrix(format, WIDTH, HIDDEN);
+        case.plan.linear_add(hidden, weight, x);
+    }
+    let last = case.plan.select(x);
+    let input = case.normed(last, WIDTH);
+    let [logits] = case.plan.linear(input, [table]);
+
+    let steps: [(_, &[u32]); 5] = [
+        (0..21, &[]),
+        (21..30, &[8]),
+        (30..31, &[0]),
+        (31..32, &[0]),
+        (32..40, &[7, 0, 3, 4, 5]),
+    ];
+    for (positions, outputs) in steps {
+        let rows = case.rows(0, positions);
+        case.step(rows, outputs.iter().copied());
+    }
+    // Nine products in a row each add their rounding.
+    let tolerance = if format.is_quantised() {
+        3.0 * QUANTISED_TOLERANCE
+    } else {
+        CACHE_TOLERANCE
+    };
+    case.finish_head(format!("two-layer transformer {format}"), logits, tolerance)
+}
