@@ -1,0 +1,125 @@
+//! Temperature, the three filters and the draw, in time linear in the vocabulary.
+//!
+//! Nothing is sorted. Each filter finds its last survivor by selection on a copy, so the
+//! candidates themselves stay in id order, whatever the selection algorithm does.
+
+use std::cmp::Reverse;
+
+use crate::Settings;
+use crate::scan::{blocks, rank};
+
+/// The weight of the best token. A token less than 2^-40 as likely is never drawn.
+const BEST_WEIGHT: f32 = (1u64 << 40) as f32;
+
+/// Just below ln 2^-40: a scaled logit this far behind the best has no weight.
+const WEIGHTLESS: f64 = -28.0;
+
+/// The most tokens whose weights can't overflow a `u64`.
+pub(crate) const MAX_VOCABULARY: usize = 1 << 23;
+
+#[derive(Clone, Copy, Debug)]
+struct Candidate {
+    logit: f32,
+    id: u32,
+    weight: u64,
+}
+
+impl Candidate {
+    /// Sorts the best first. No two candidates share a place.
+    fn place(&self) -> (Reverse<i32>, u32) {
+        (Reverse(rank(self.logit)), self.id)
+    }
+}
+
+/// The tokens that may be drawn. The buffers are kept from step to step.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Candidates {
+    in_id_order: Vec<Candidate>,
+    shuffled: Vec<Candidate>,
+}
+
+impl Candidates {
+    /// Keeps what the mask and the filters leave, which always includes `best`.
+    pub(crate) fn gather(
+        &mut self,
+        logits: &[f32],
+        mask: Option<&[u32]>,
+        best: u32,
+        settings: &Settings,
+    ) {
+        let best_logit = f64::from(logits[best as usize]);
+        let coldness = 1.0 / f64::from(settings.temperature);
+        let scaled = |logit: f32| (f64::from(logit) - best_logit) * coldness;
+
+        self.in_id_order.clear();
+        for (first, block, word) in blocks(logits, mask).filter(|&(.., word)| word != 0) {
+            for (bit, &logit) in (0..).zip(block) {
+                if word >> bit & 1 == 1 && scaled(logit) > WEIGHTLESS {
+                    self.in_id_order.push(Candidate {
+                        logit,
+                        id: first + bit,
+                        weight: 0,
+                    });
+                }
+            }
+        }
+
+        let top_k = settings.top_k as usize;
+        if (1..self.in_id_order.len()).contains(&top_k) {
+            self.keep_up_to(|all| {
+                *all.select_nth_unstable_by_key(top_k - 1, Candidate::place)
+                    .1
+            });
+        }
+        for candidate in &mut self.in_id_order {
+            candidate.weight = (libm::expf(scaled(candidate.logit) as f32) * BEST_WEIGHT) as u64;
+        }
+        if settings.top_p < 1.0 {
+            let total = total_weight(&self.in_id_order) as f64;
+            let wanted = (total * f64::from(settings.top_p)) as u64;
+            self.keep_up_to(|all| last_of_nucleus(all, wanted));
+        }
+        if settings.min_p > 0.0 {
+            let least = (settings.min_p * BEST_WEIGHT) as u64;
+            self.in_id_order.retain(|each| each.weight >= least);
+        }
+    }
+
+    /// The token on which a uniform 64-bit number falls.
+    pub(crate) fn draw(&self, random: u64) -> Option<u32> {
+        let total = total_weight(&self.in_id_order);
+        let point = ((u128::from(random) * u128::from(total)) >> 64) as u64;
+        let mut reached = 0;
+        self.in_id_order.iter().find_map(|candidate| {
+            reached += candidate.weight;
+            (reached > point).then_some(candidate.id)
+        })
+    }
+
+    fn keep_up_to(&mut self, find_last: impl FnOnce(&mut [Candidate]) -> Candidate) {
+        self.shuffled.clone_from(&self.in_id_order);
+        let last = find_last(&mut self.shuffled).place();
+        self.in_id_order.retain(|each| each.place() <= last);
+    }
+}
+
+fn total_weight(candidates: &[Candidate]) -> u64 {
+    candidates.iter().map(|each| each.weight).sum()
+}
+
+/// The worst of the fewest best candidates that weigh `wanted` together, found by halving.
+fn last_of_nucleus(mut candidates: &mut [Candidate], mut wanted: u64) -> Candidate {
+    while candidates.len() > 1 {
+        let half = candidates.len() / 2;
+        candidates.select_nth_unstable_by_key(half, Candidate::place);
+        let (better, worse) = candidates.split_at_mut(half);
+        let weight = total_weight(better);
+        if weight >= wanted {
+            candidates = better;
+        } else {
+            wanted -= weight;
+            candidates = worse;
+        }
+    }
+    candidates[0]
+}
