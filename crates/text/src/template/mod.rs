@@ -1,0 +1,160 @@
+//! Chat templates, rendered as transformers renders them.
+
+mod clock;
+mod guard;
+mod python;
+mod source;
+mod tojson;
+
+use std::fmt;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, ErrorKind};
+use serde_json::{Map, Value};
+use tokenrail_error::{Code, Error, Result};
+
+use crate::{Prompt, Tokenizer};
+use guard::Guard;
+
+const NAME: &str = "chat template";
+
+/// One fuel pays for an instruction or for 64 bytes of data. Real templates use a few hundred for
+/// each message; this much lasts about a second.
+const FUEL: u64 = 10_000_000;
+
+/// How deep the values given to a template, or written by `tojson`, may nest.
+const MAX_NESTING: usize = 128;
+
+/// A model's Jinja chat template, compiled.
+pub struct ChatTemplate {
+    source: String,
+    environment: Environment<'static>,
+}
+
+impl ChatTemplate {
+    /// Compiles a template. A syntax error names its line.
+    pub fn new(source: &str) -> Result<Self> {
+        let mut environment = Environment::new();
+        let mut syntax = SyntaxConfig::builder();
+        syntax.trim_blocks(true).lstrip_blocks(true);
+        environment.set_syntax(syntax.build().map_err(failure)?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_fuel(Some(FUEL));
+        python::install(&mut environment);
+        let prepared = source::prepare(source)?;
+        (environment.add_template_owned(NAME, prepared)).map_err(failure)?;
+        Ok(Self {
+            source: source.to_owned(),
+            environment,
+        })
+    }
+
+    /// The template as it was given.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Renders a conversation. Both maps hold the template's variables.
+    ///
+    /// Control tokens spelled in `trusted` (`bos_token`, `add_generation_prompt`) or by the
+    /// template are real. Those spelled in `untrusted` (`messages`, `tools`) stay text. Some
+    /// templates build a control token round a message's role, so the caller must check roles.
+    pub fn render(
+        &self,
+        trusted: &Map<String, Value>,
+        untrusted: &Map<String, Value>,
+        tokenizer: &Tokenizer,
+    ) -> Result<Prompt> {
+        let prompt = Prompt {
+            text: self.run(trusted, untrusted, None)?,
+            plain: Vec::new(),
+        };
+        let Some(guard) = Guard::new(&self.source, &prompt.text, untrusted, tokenizer)? else {
+            return Ok(prompt);
+        };
+        let guarded = guard.restore(&self.run(trusted, untrusted, Some(&guard))?);
+        // A template that looks at guarded characters may write other text the second time. The
+        // first is the right text, and is safe unless it has other control tokens.
+        let first_is_safe = guarded.text != prompt.text
+            && tokenizer.control_tokens(&guarded) == tokenizer.control_tokens(&prompt);
+        Ok(if first_is_safe { prompt } else { guarded })
+    }
+
+    fn run(
+        &self,
+        trusted: &Map<String, Value>,
+        untrusted: &Map<String, Value>,
+        guard: Option<&Guard>,
+    ) -> Result<String> {
+        let mut variables = Vec::new();
+        for (map, guard) in [(untrusted, guard), (trusted, None)] {
+            for (name, value) in map {
+                let value = convert(value, guard, MAX_NESTING).map_err(|error| error.at(name))?;
+                variables.push((name.as_str(), value));
+            }
+        }
+        variables.extend(guard.map(|guard| (tojson::NEVER_ESCAPED, guard.stand_ins().into())));
+        let template = self.environment.get_template(NAME).map_err(failure)?;
+        let rendered = template.render(minijinja::Value::from_pairs(variables));
+        rendered.map_err(failure)
+    }
+}
+
+impl fmt::Debug for ChatTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ChatTemplate").field(&self.source).finish()
+    }
+}
+
+fn convert(value: &Value, guard: Option<&Guard>, depth_left: usize) -> Result<minijinja::Value> {
+    let depth_left = depth_left.checked_sub(1).ok_or_else(|| {
+        Code::InvalidRequest.error(format!("values may nest at most {MAX_NESTING} deep"))
+    })?;
+    let string = |text: &str| match guard {
+        Some(guard) => minijinja::Value::from(guard.disguise(text)),
+        None => text.into(),
+    };
+    let inner = |value| convert(value, guard, depth_left);
+    Ok(match value {
+        Value::Null => ().into(),
+        Value::Bool(value) => (*value).into(),
+        Value::Number(number) => match (number.as_i64(), number.as_u64()) {
+            (Some(integer), _) => integer.into(),
+            (_, Some(integer)) => integer.into(),
+            _ => number.as_f64().into(),
+        },
+        Value::String(text) => string(text),
+        Value::Array(items) => items.iter().map(inner).collect::<Result<Vec<_>>>()?.into(),
+        Value::Object(map) => {
+            let pairs = map
+                .iter()
+                .map(|(key, value)| Ok((string(key), inner(value)?)));
+            minijinja::Value::from_pairs(pairs.collect::<Result<Vec<_>>>()?)
+        }
+    })
+}
+
+fn failure(error: minijinja::Error) -> Error {
+    let message = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => {
+            "rendering takes too long; shorten the conversation or use another template".to_owned()
+        }
+        (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    };
+    failure_at(error.line(), message)
+}
+
+fn failure_at(line: Option<usize>, message: String) -> Error {
+    let error = Code::TemplateFailed.error(message);
+    match line {
+        Some(line) => error.at(format_args!("{NAME}, line {line}")),
+        None => error.at(NAME),
+    }
+}
+
+/// An error raised from inside a template.
+fn raise(message: impl Into<String>) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message.into())
+}

@@ -1,0 +1,54 @@
+//! What templates expect of Python's Jinja and of transformers, and minijinja lacks or does
+//! differently.
+
+use minijinja::value::{ValueKind, from_args};
+use minijinja::{Environment, Error, State, Value};
+use minijinja_contrib::pycompat;
+
+use super::{clock, raise, tojson};
+
+pub(super) fn install(environment: &mut Environment) {
+    environment.set_unknown_method_callback(method);
+    environment.add_filter("tojson", tojson::tojson);
+    environment.add_function("strftime_now", clock::strftime_now);
+    environment.add_function("raise_exception", |message: String| {
+        Err::<Value, _>(raise(message))
+    });
+    environment.add_test("iterable", |value: &Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
+    // In Python anything with a length and subscripts is a sequence.
+    environment.add_test("sequence", |value: &Value| {
+        use ValueKind::{Iterable, Map, Seq, String, Undefined};
+        matches!(value.kind(), Seq | Iterable | Map | String | Undefined)
+    });
+}
+
+fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
+    let Some(text) = value.as_str() else {
+        return pycompat::unknown_method_callback(state, value, name, args);
+    };
+    state.consume_fuel(text.len() as u64 / 64)?;
+    let argument = || from_args::<(&str,)>(args).map(|(only,)| only);
+    Ok(match name {
+        "removeprefix" => text.strip_prefix(argument()?).unwrap_or(text).into(),
+        "removesuffix" => text.strip_suffix(argument()?).unwrap_or(text).into(),
+        "partition" | "rpartition" => {
+            let separator = argument()?;
+            let (found, otherwise) = match name {
+                "partition" => (text.split_once(separator), [text, "", ""]),
+                _ => (text.rsplit_once(separator), ["", "", text]),
+            };
+            let parts = found.map_or(otherwise, |(before, after)| [before, separator, after]);
+            parts.into_iter().collect()
+        }
+        "rsplit" => {
+            let (separator, most): (&str, Option<i64>) = from_args(args)?;
+            let most = most.and_then(|most| usize::try_from(most).ok());
+            let pieces = most.map_or(usize::MAX, |most| most.saturating_add(1));
+            let parts: Vec<&str> = text.rsplitn(pieces, separator).collect();
+            parts.into_iter().rev().collect()
+        }
+        _ => pycompat::unknown_method_callback(state, value, name, args)?,
+    })
+}

@@ -1,0 +1,107 @@
+//! Finds the tokens that are matched whole, before any merging.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use serde::Deserialize;
+use tokenrail_error::Result;
+
+use super::description::{invalid, quoted};
+
+/// Bounds how far a search can look past the match that it reports.
+const MAX_ADDED_BYTES: usize = 1024;
+
+/// The field names are tokenizer.json's.
+#[derive(Clone, Copy, Default, Deserialize)]
+pub(super) struct AddedToken {
+    pub id: u32,
+    #[serde(default, rename = "special")]
+    pub control: bool,
+    /// Looked for after normalisation.
+    #[serde(default)]
+    pub normalized: bool,
+    /// Not matched inside a word.
+    #[serde(default)]
+    pub single_word: bool,
+    /// Swallows the white space before it.
+    #[serde(default)]
+    pub lstrip: bool,
+    /// Swallows the white space after it.
+    #[serde(default)]
+    pub rstrip: bool,
+}
+
+pub(super) enum Piece<'a> {
+    Token(AddedToken),
+    Text { text: &'a str, first: bool },
+}
+
+pub(super) struct AddedTokens {
+    tokens: Vec<AddedToken>,
+    matcher: AhoCorasick,
+}
+
+impl AddedTokens {
+    pub fn new(mut spelled: Vec<(String, AddedToken)>) -> Result<Self> {
+        spelled.retain(|(text, _)| !text.is_empty());
+        let (texts, tokens): (Vec<_>, Vec<_>) = spelled.into_iter().unzip();
+        if let Some(long) = texts.iter().find(|text| text.len() > MAX_ADDED_BYTES) {
+            return Err(invalid(format!(
+                "the added token {} is over {MAX_ADDED_BYTES} bytes long",
+                quoted(long)
+            )));
+        }
+        let matcher = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(texts)
+            .map_err(invalid)?;
+        Ok(Self { tokens, matcher })
+    }
+
+    pub fn control_ids(&self) -> impl Iterator<Item = u32> {
+        let controls = self.tokens.iter().filter(|token| token.control);
+        controls.map(|token| token.id)
+    }
+
+    /// Cuts `text` at its added tokens, but for control tokens that cover one of the ascending
+    /// offsets in `plain`.
+    pub fn cut<'a>(&self, text: &'a str, plain: &[usize]) -> Vec<Piece<'a>> {
+        let mut pieces = Vec::new();
+        let stretch = |range: Range<usize>| {
+            (!range.is_empty()).then(|| Piece::Text {
+                first: range.start == 0,
+                text: &text[range],
+            })
+        };
+        let (mut taken, mut searched) = (0, 0);
+        while let Some(found) = self.matcher.find(Input::new(text).range(searched..)) {
+            let token = self.tokens[found.pattern().as_usize()];
+            let Range { mut start, mut end } = found.range();
+            let next_plain = plain.get(plain.partition_point(|&offset| offset < start));
+            if token.control && next_plain.is_some_and(|&offset| offset < end) {
+                searched = start + 1;
+                continue;
+            }
+            searched = end;
+            let in_word = || {
+                text[..start].ends_with(regex_syntax::is_word_character)
+                    || text[end..].starts_with(regex_syntax::is_word_character)
+            };
+            if token.single_word && in_word() {
+                continue;
+            }
+            if token.lstrip {
+                start = taken + text[taken..start].trim_end().len();
+            }
+            if token.rstrip {
+                end = text.len() - text[end..].trim_start().len();
+            }
+            pieces.extend(stretch(taken..start));
+            pieces.push(Piece::Token(token));
+            (taken, searched) = (end, end);
+        }
+        pieces.extend(stretch(taken..text.len()));
+        pieces
+    }
+}

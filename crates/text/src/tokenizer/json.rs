@@ -1,0 +1,372 @@
+//! Reads a Hugging Face tokenizer.json. Its truncation, padding and dropout are training settings,
+//! and are ignored; any other part that is not understood is refused by name.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokenrail_error::{Error, Result};
+
+use super::added::AddedToken;
+use super::description::{
+    Alphabet, Description, Kind, METASPACE, Merging, Token, check_size, invalid, quoted,
+    split_merge, unsupported,
+};
+use super::families::{DIGIT, GPT2};
+use super::normalize::{Normalizer, Rewrite};
+use super::vocabulary::fallback_byte;
+use super::words::{Behavior, Prefix, Step};
+
+/// The most parts in one stage. Real tokenizers have under ten.
+const MAX_PARTS: usize = 32;
+
+#[derive(Deserialize)]
+struct File<'a> {
+    #[serde(default)]
+    added_tokens: Vec<AddedEntry>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    #[serde(default)]
+    post_processor: Value,
+    #[serde(default)]
+    decoder: Value,
+    #[serde(borrow)]
+    model: Model<'a>,
+}
+
+#[derive(Deserialize)]
+struct AddedEntry {
+    content: String,
+    #[serde(flatten)]
+    token: AddedToken,
+}
+
+/// The two big fields stay unparsed until the model's type is known, and never become a `Value`.
+#[derive(Deserialize)]
+struct Model<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    #[serde(borrow)]
+    vocab: &'a RawValue,
+    #[serde(borrow)]
+    merges: Option<&'a RawValue>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
+}
+
+pub(super) fn describe(json: &str) -> Result<Description> {
+    let file: File = parse(json.trim_start_matches('\u{feff}'))?;
+    let within = |field| move |error: Error| error.at(field);
+    let (mut tokens, merging) = model(file.model).map_err(within("model"))?;
+    let added = add_tokens(file.added_tokens, &mut tokens).map_err(within("added_tokens"))?;
+    if let Some(unknown) = merging.unknown {
+        tokens[unknown as usize].kind = Kind::Unknown;
+    }
+    Ok(Description {
+        normalizer: normalizer(&file.normalizer).map_err(within("normalizer"))?,
+        steps: steps(&file.pre_tokenizer).map_err(within("pre_tokenizer"))?,
+        alphabet: alphabet(&file.decoder).map_err(within("decoder"))?,
+        bos: bos(&file.post_processor, tokens.len()).map_err(within("post_processor"))?,
+        tokens,
+        added,
+        merging,
+    })
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(invalid)
+}
+
+fn model(model: Model) -> Result<(Vec<Token>, Merging)> {
+    let kind = model.kind.as_deref().unwrap_or("BPE");
+    if kind != "BPE" {
+        return Err(unsupported(format!("the tokenizer model {}", quoted(kind))));
+    }
+    let affixes = [model.continuing_subword_prefix, model.end_of_word_suffix];
+    if affixes.iter().flatten().any(|affix| !affix.is_empty()) {
+        return Err(unsupported("a subword prefix or end-of-word suffix"));
+    }
+    let byte_fallback = model.byte_fallback == Some(true);
+    let Entries(entries) = parse(model.vocab.get()).map_err(|error| error.at("vocab"))?;
+    let mut tokens = Vec::with_capacity(entries.len());
+    for (text, id) in entries {
+        let is_byte = byte_fallback && fallback_byte(&text).is_some();
+        let kind = if is_byte { Kind::Byte } else { Kind::Normal };
+        place(&mut tokens, id, Token { text, kind })?;
+    }
+    check_size(tokens.len())?;
+
+    let merges = model.merges.ok_or_else(|| invalid("`merges` is missing"))?;
+    let merges: Vec<Merge> = parse(merges.get()).map_err(|error| error.at("merges"))?;
+    let unknown = model.unk_token.filter(|text| !text.is_empty());
+    let unknown = unknown.and_then(|text| tokens.iter().position(|token| token.text == text));
+    let merging = Merging {
+        merges: merges.into_iter().map(|Merge(pair)| pair).collect(),
+        unknown: unknown.map(|id| id as u32),
+        fuse_unknown: model.fuse_unk == Some(true),
+        byte_fallback,
+        whole_words: model.ignore_merges == Some(true),
+    };
+    Ok((tokens, merging))
+}
+
+fn place(tokens: &mut Vec<Token>, id: u32, token: Token) -> Result<()> {
+    let needed = (id as usize).saturating_add(1);
+    check_size(needed).map_err(|error| error.at(format_args!("token {id}")))?;
+    if tokens.len() < needed {
+        tokens.resize(needed, Token::default());
+    }
+    let slot = &mut tokens[id as usize];
+    if slot.kind != Kind::Unused && slot.text != token.text {
+        let (old, new) = (quoted(&slot.text), quoted(&token.text));
+        return Err(invalid(format!("token {id} is both {old} and {new}")));
+    }
+    if !token.text.is_empty() {
+        *slot = token;
+    }
+    Ok(())
+}
+
+fn add_tokens(entries: Vec<AddedEntry>, tokens: &mut Vec<Token>) -> Result<Vec<AddedToken>> {
+    let mut added = Vec::new();
+    for AddedEntry { content, mut token } in entries {
+        // Some models don't mark their turn markers as special. llama.cpp's converter also goes
+        // by these brackets, so a model has the same control tokens in both of its formats.
+        let bracketed = |(open, close)| content.starts_with(open) && content.ends_with(close);
+        token.control |= [("<|", "|>"), ("<｜", "｜>")].into_iter().any(bracketed);
+        let kind = if token.control {
+            Kind::Control
+        } else {
+            Kind::UserDefined
+        };
+        let text = content;
+        place(tokens, token.id, Token { text, kind })?;
+        added.push(token);
+    }
+    Ok(added)
+}
+
+/// One part of a stage, such as `{"type": "NFC"}`.
+struct Part<'a> {
+    kind: &'a str,
+    fields: &'a Value,
+}
+
+impl<'a> Part<'a> {
+    /// A stage's parts in order. A sequence holds its own under `list`.
+    fn flatten(stage: &'a Value, list: &str) -> Result<Vec<Self>> {
+        let (mut parts, mut waiting) = (Vec::new(), vec![stage]);
+        while let Some(fields) = waiting.pop() {
+            match (fields["type"].as_str(), fields[list].as_array()) {
+                _ if fields.is_null() => {}
+                (Some("Sequence"), Some(inner)) => waiting.extend(inner.iter().rev()),
+                (Some(kind), _) => parts.push(Self { kind, fields }),
+                (None, _) => return Err(invalid("`type` is missing")),
+            }
+        }
+        if parts.len() > MAX_PARTS {
+            return Err(unsupported(format!("a sequence of over {MAX_PARTS} parts")));
+        }
+        Ok(parts)
+    }
+
+    fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        T::deserialize(&self.fields[name]).map_err(|error| invalid(error).at(name))
+    }
+
+    fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.get::<Option<T>>(name)?.unwrap_or(default))
+    }
+
+    /// The pattern, if it is literal text.
+    fn literal(&self) -> Option<&str> {
+        let literal = self.fields["pattern"]["String"].as_str();
+        literal.filter(|text| !text.is_empty())
+    }
+
+    fn refuse(&self) -> Error {
+        unsupported(format!("{} with these settings", quoted(self.kind)))
+    }
+}
+
+fn normalizer(stage: &Value) -> Result<Normalizer> {
+    let rewrite = |part: &Part| {
+        Ok(match (part.kind, part.literal()) {
+            ("NFC", _) => Rewrite::Nfc,
+            ("NFD", _) => Rewrite::Nfd,
+            ("NFKC", _) => Rewrite::Nfkc,
+            ("NFKD", _) => Rewrite::Nfkd,
+            ("Lowercase", _) => Rewrite::Lowercase,
+            ("Strip", _) => Rewrite::Strip {
+                left: part.get("strip_left")?,
+                right: part.get("strip_right")?,
+            },
+            ("Prepend", _) => Rewrite::Prepend(part.get("prepend")?),
+            ("Replace", Some(from)) => Rewrite::Replace {
+                from: from.to_owned(),
+                to: part.get("content")?,
+            },
+            _ => return Err(part.refuse()),
+        })
+    };
+    let parts = Part::flatten(stage, "normalizers")?;
+    parts
+        .iter()
+        .map(rewrite)
+        .collect::<Result<_>>()
+        .map(Normalizer)
+}
+
+fn steps(stage: &Value) -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    for part in Part::flatten(stage, "pretokenizers")? {
+        match part.kind {
+            "Split" => steps.push(split(&part)?),
+            "Digits" => steps.push(match part.get("individual_digits")? {
+                true => Step::split(DIGIT, Behavior::Isolated),
+                false => Step::split(DIGIT, Behavior::Contiguous),
+            }),
+            "Punctuation" => {
+                let behavior = part.get_or("behavior", Behavior::Isolated)?;
+                steps.push(Step::split(r"[\p{P}[:punct:]]", behavior));
+            }
+            // Each further one would double the text.
+            "ByteLevel" if !steps.contains(&Step::ByteLevel) => {
+                if part.get("add_prefix_space")? {
+                    steps.push(Step::LeadingSpace);
+                }
+                if part.get_or("use_regex", true)? {
+                    steps.push(Step::split(GPT2, Behavior::Isolated));
+                }
+                steps.push(Step::ByteLevel);
+            }
+            "Metaspace" if part.fields["replacement"] == METASPACE => {
+                steps.push(Step::Metaspace(
+                    match part.get_or("add_prefix_space", true)? {
+                        true => part.get_or("prepend_scheme", Prefix::Always)?,
+                        false => Prefix::Never,
+                    },
+                ));
+                if part.get_or("split", true)? {
+                    steps.push(Step::split(METASPACE, Behavior::MergedWithNext));
+                }
+            }
+            _ => return Err(part.refuse()),
+        }
+    }
+    Ok(steps)
+}
+
+fn split(part: &Part) -> Result<Step> {
+    let pattern = match (part.literal(), part.fields["pattern"]["Regex"].as_str()) {
+        (Some(literal), _) => regex_syntax::escape(literal),
+        // One spelling for line breaks lets a pattern be compared with the known ones.
+        (_, Some(regex)) => regex.replace('\r', r"\r").replace('\n', r"\n"),
+        _ => return Err(invalid("`Split` has no pattern")),
+    };
+    Ok(Step::Split {
+        pattern,
+        behavior: part.get("behavior")?,
+        invert: part.get_or("invert", false)?,
+    })
+}
+
+fn alphabet(stage: &Value) -> Result<Alphabet> {
+    let mut alphabet = None;
+    for part in Part::flatten(stage, "decoders")? {
+        let spaces = match part.kind {
+            "Replace" => part.literal() == Some(METASPACE) && part.fields["content"] == " ",
+            "Metaspace" => part.fields["replacement"] == METASPACE,
+            _ => false,
+        };
+        match part.kind {
+            "ByteLevel" if alphabet.is_none() => alphabet = Some(Alphabet::ByteLevel),
+            _ if spaces && alphabet.is_none() => alphabet = Some(Alphabet::SentencePiece),
+            // These work on the whole output, and change no token's bytes.
+            "ByteFallback" | "Fuse" | "Strip" => {}
+            _ => return Err(part.refuse()),
+        }
+    }
+    alphabet.ok_or_else(|| unsupported("a tokenizer without a ByteLevel or Metaspace decoder"))
+}
+
+/// The token that the post-processor puts before a single text.
+fn bos(stage: &Value, size: usize) -> Result<Option<u32>> {
+    for part in Part::flatten(stage, "processors")? {
+        let id = match (
+            part.kind,
+            part.fields["single"][0]["SpecialToken"]["id"].as_str(),
+        ) {
+            ("TemplateProcessing", Some(name)) => &part.fields["special_tokens"][name]["ids"][0],
+            ("RobertaProcessing" | "BertProcessing", _) => &part.fields["cls"][1],
+            ("TemplateProcessing" | "ByteLevel", _) => continue,
+            _ => return Err(part.refuse()),
+        };
+        return match id.as_u64() {
+            Some(id) if id < size as u64 => Ok(Some(id as u32)),
+            _ => Err(invalid(
+                "the first token that it adds is not in the vocabulary",
+            )),
+        };
+    }
+    Ok(None)
+}
+
+/// A JSON object's entries, repeated keys included.
+struct Entries(Vec<(String, u32)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        from.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of tokens and their ids")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> std::result::Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+/// A merge, written `"left right"` or `["left", "right"]`.
+#[derive(Default)]
+struct Merge((String, String));
+
+impl<'de> Deserialize<'de> for Merge {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        from.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Merge {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("two tokens, as an array or with a space between them")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<Self, E> {
+        let malformed = || E::invalid_value(de::Unexpected::Str(text), &self);
+        split_merge(text).map(Self).ok_or_else(malformed)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> std::result::Result<Self, A::Error> {
+        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair)).map(Self)
+    }
+}

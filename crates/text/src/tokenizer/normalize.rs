@@ -1,0 +1,89 @@
+//! Rewrites text into the form that the vocabulary was trained on.
+
+use std::borrow::Cow;
+
+use tokenizers::NormalizedString;
+use tokenrail_error::Result;
+
+use super::description::{METASPACE, invalid};
+
+/// Unicode's compatibility forms make text at most 11 times longer.
+const MAX_GROWTH: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Rewrite {
+    Nfc,
+    Nfd,
+    Nfkc,
+    Nfkd,
+    Lowercase,
+    Strip { left: bool, right: bool },
+    Prepend(String),
+    Replace { from: String, to: String },
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Normalizer(pub Vec<Rewrite>);
+
+impl Normalizer {
+    /// SentencePiece's: spaces become [`METASPACE`], and one may go in front.
+    pub fn sentence_piece(space_prefix: bool) -> Self {
+        let prefix = space_prefix.then(|| Rewrite::Prepend(METASPACE.into()));
+        let spaces = Rewrite::Replace {
+            from: " ".into(),
+            to: METASPACE.into(),
+        };
+        Self(prefix.into_iter().chain([spaces]).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn apply<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
+        let limit = text.len().saturating_mul(MAX_GROWTH);
+        let mut text = Cow::Borrowed(text);
+        for rewrite in &self.0 {
+            if text.len().saturating_add(rewrite.inserted_bytes(&text)) > limit {
+                return Err(invalid(format!(
+                    "the normalizer makes text over {MAX_GROWTH} times longer"
+                )));
+            }
+            text = Cow::Owned(rewrite.apply(&text));
+        }
+        Ok(text)
+    }
+}
+
+impl Rewrite {
+    fn inserted_bytes(&self, text: &str) -> usize {
+        match self {
+            Self::Prepend(prefix) => prefix.len(),
+            Self::Replace { from, to } => text.matches(from).count().saturating_mul(to.len()),
+            _ => 0,
+        }
+    }
+
+    fn apply(&self, text: &str) -> String {
+        let unicode = |form: fn(&mut NormalizedString) -> &mut NormalizedString| {
+            if text.is_ascii() {
+                return text.to_owned();
+            }
+            form(&mut NormalizedString::from(text)).get().to_owned()
+        };
+        match self {
+            Self::Nfc => unicode(NormalizedString::nfc),
+            Self::Nfd => unicode(NormalizedString::nfd),
+            Self::Nfkc => unicode(NormalizedString::nfkc),
+            Self::Nfkd => unicode(NormalizedString::nfkd),
+            Self::Lowercase => text.chars().flat_map(char::to_lowercase).collect(),
+            Self::Strip { left, right } => {
+                let text = if *left { text.trim_start() } else { text };
+                if *right { text.trim_end() } else { text }.to_owned()
+            }
+            Self::Prepend(_) if text.is_empty() => String::new(),
+            Self::Prepend(prefix) => format!("{prefix}{text}"),
+            Self::Replace { from, to } => text.replace(from, to),
+        }
+    }
+}
