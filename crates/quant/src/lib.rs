@@ -92,7 +92,7 @@ impl Format {
     }
 
     /// Encodes as many whole blocks as both slices hold, to the same bytes as llama.cpp's reference
-    /// quantiser. Values past [`Self::max_magnitude`] don't survive.
+    /// quantiser. A value that is too large becomes what [`Self::find_damage`] finds.
     pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
         match self {
             Self::F32 => map_blocks(values, bytes, float::encode_f32),
@@ -103,16 +103,21 @@ impl Format {
         }
     }
 
-    /// The largest magnitude that encodes to something finite.
-    pub const fn max_magnitude(self) -> f32 {
-        const F16_MAX: f32 = 65504.0;
-        match self {
-            Self::F32 => f32::MAX,
-            Self::F16 => F16_MAX,
-            Self::BF16 => f32::from_bits(0x7f7f_0000),
-            Self::Q8_0 => F16_MAX * 127.0,
-            Self::Q4_0 => F16_MAX * 8.0,
-        }
+    /// The index of the first value that no trained model holds: NaN, infinite or above 2³⁰. In a
+    /// quantised format that is the first value under such a scale.
+    pub fn find_damage(self, bytes: &[u8]) -> Option<usize> {
+        // Each test reads the bits that hold the exponent, without the sign.
+        const ABSURD: u16 = (127 + 30) << 7;
+        let wide = |low: u8, high: u8| u16::from_le_bytes([low, high]) & 0x7fff > ABSURD;
+        let half = |high: u8| high & 0x7c == 0x7c;
+        let block = match self {
+            Self::F32 => find_block(bytes, |b: &[u8; 4]| wide(b[2], b[3])),
+            Self::BF16 => find_block(bytes, |b: &[u8; 2]| wide(b[0], b[1])),
+            Self::F16 => find_block(bytes, |b: &[u8; 2]| half(b[1])),
+            Self::Q8_0 => find_block(bytes, |b: &[u8; q8_0::BYTES]| half(b[1])),
+            Self::Q4_0 => find_block(bytes, |b: &[u8; q4_0::BYTES]| half(b[1])),
+        };
+        block.map(|block| block * self.block_len())
     }
 }
 
@@ -132,7 +137,17 @@ fn map_blocks<A, B, const FROM: usize, const TO: usize>(
     }
 }
 
+fn find_block<const N: usize>(bytes: &[u8], test: impl Fn(&[u8; N]) -> bool) -> Option<usize> {
+    let blocks = bytes.as_chunks().0;
+    // A pass with no early exit vectorises, and nearly always finds nothing.
+    let any = blocks.iter().fold(false, |any, block| any | test(block));
+    any.then(|| blocks.iter().position(test))?
+}
+
 /// The factor that turns values into codes. An all-zero block has no scale to divide by.
 fn inverse(scale: f32) -> f32 {
     if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }
+
+#[cfg(test)]
+mod tests;

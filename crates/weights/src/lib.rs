@@ -1,1 +1,19 @@
 //! GGUF and safetensors readers and a GGUF writer.
+//!
+//! Nothing here touches a disk or a network: bytes come through [`Files`]. Opening a file reads
+//! only its header, and checks every count and offset in it against the file's size. Tensors then
+//! stream through a few MiB at a time, so a model never has to sit whole in memory.
+
+#![forbid(unsafe_code)]
+
+mod files;
+pub mod gguf;
+mod impostor;
+pub mod safetensors;
+mod tensor;
+
+pub use files::{Files, read_whole};
+pub use tensor::{RowReader, Tensor};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,143 @@
+//! Where a model's bytes come from.
+
+use tokenrail_error::{Code, Error, Result};
+
+use crate::impostor;
+
+/// The limit on a header or a JSON file. The largest real ones are about 30 MiB.
+pub(crate) const MAX_HEADER_BYTES: u64 = 256 << 20;
+
+/// A model's files by relative name: a folder, a server, or what a page was handed.
+///
+/// Small files are read whole, then each weight file's header, and then each weight file from
+/// front to back, so a source that streams seldom has to reopen anything.
+#[expect(async_fn_in_trait, reason = "futures in a browser are never Send")]
+pub trait Files {
+    /// The file's path or URL, for errors. The empty name is the folder itself.
+    fn describe(&self, name: &str) -> String;
+
+    /// The file's size, or `None` if there is no such file.
+    async fn size(&mut self, name: &str) -> Result<Option<u64>>;
+
+    /// Fills `into` with the bytes from `offset` on.
+    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()>;
+}
+
+/// A small text file, or `None` if there is no such file.
+pub async fn read_whole(files: &mut impl Files, name: &str) -> Result<Option<Vec<u8>>> {
+    let Some(size) = files.size(name).await? else {
+        return Ok(None);
+    };
+    if size > MAX_HEADER_BYTES {
+        return Err(too_large("the file").at(files.describe(name)));
+    }
+    let mut bytes = vec![0; size as usize];
+    files.read(name, 0, &mut bytes).await?;
+    match impostor::identify(&bytes) {
+        Some(error) => Err(error.at(files.describe(name))),
+        None => Ok(Some(bytes)),
+    }
+}
+
+/// The front of a weight file, read as far as its header needs.
+pub(crate) struct Header<'a, F> {
+    files: &'a mut F,
+    name: &'a str,
+    bytes: Vec<u8>,
+    position: usize,
+    pub(crate) file_size: u64,
+}
+
+impl<'a, F: Files> Header<'a, F> {
+    const READ_AHEAD: u64 = 64 << 10;
+
+    pub(crate) async fn open(files: &'a mut F, name: &'a str) -> Result<Self> {
+        let Some(file_size) = files.size(name).await? else {
+            let error = Code::ModelNotFound.error("there is no such file");
+            return Err(error.at(files.describe(name)));
+        };
+        let mut header = Self {
+            files,
+            name,
+            bytes: Vec::new(),
+            position: 0,
+            file_size,
+        };
+        header.fill(0).await?;
+        match impostor::identify(&header.bytes) {
+            Some(error) => Err(header.locate(error)),
+            None => Ok(header),
+        }
+    }
+
+    /// All that has been read so far, which is more than the position.
+    pub(crate) fn front(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn position(&self) -> usize {
+        self.position
+    }
+
+    /// The next `len` bytes.
+    pub(crate) async fn take(&mut self, len: u64) -> Result<&[u8]> {
+        let start = self.position;
+        let end = len.saturating_add(start as u64);
+        if end > self.file_size {
+            return Err(self.locate(truncated(self.file_size, "inside its header")));
+        }
+        if end > MAX_HEADER_BYTES {
+            return Err(self.locate(too_large("the header")));
+        }
+        if end > self.bytes.len() as u64 {
+            self.fill(end).await?;
+        }
+        self.position = end as usize;
+        Ok(&self.bytes[start..self.position])
+    }
+
+    pub(crate) async fn u32(&mut self) -> Result<u32> {
+        Ok(little_endian(self.take(4).await?) as u32)
+    }
+
+    pub(crate) async fn u64(&mut self) -> Result<u64> {
+        Ok(little_endian(self.take(8).await?))
+    }
+
+    /// Adds the file's name to an error.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        error.at(self.files.describe(self.name))
+    }
+
+    pub(crate) fn invalid(&self, message: impl Into<String>) -> Error {
+        self.locate(Code::ModelInvalid.error(message))
+    }
+
+    async fn fill(&mut self, end: u64) -> Result<()> {
+        let have = self.bytes.len();
+        // Reading further ahead each time keeps the requests for a long header few.
+        let end = (end + Self::READ_AHEAD + have as u64 / 2).min(self.file_size);
+        self.bytes.resize(end as usize, 0);
+        let fresh = &mut self.bytes[have..];
+        if fresh.is_empty() {
+            return Ok(());
+        }
+        self.files.read(self.name, have as u64, fresh).await
+    }
+}
+
+/// Up to eight bytes as a number.
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |n, &byte| n << 8 | u64::from(byte))
+}
+
+pub(crate) fn truncated(size: u64, place: &str) -> Error {
+    Code::ModelTruncated.error(format!(
+        "the file is truncated: it ends after {size} bytes, {place}. Download it again"
+    ))
+}
+
+fn too_large(what: &str) -> Error {
+    let limit = MAX_HEADER_BYTES >> 20;
+    Code::ModelInvalid.error(format!("{what} is over the limit of {limit} MiB"))
+}

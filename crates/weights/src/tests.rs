@@ -1,0 +1,174 @@
+//! Damaged files, made in memory. The binary's tests compare sound ones with llama.cpp's.
+
+use pollster::block_on;
+use tokenrail_error::{Code, Error, Result};
+use tokenrail_quant::Format;
+
+use crate::gguf::{Entry, Gguf, Metadata, Writer};
+use crate::{Files, RowReader, Tensor, safetensors};
+
+struct Memory(Vec<u8>);
+
+impl Files for Memory {
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    async fn size(&mut self, _: &str) -> Result<Option<u64>> {
+        Ok(Some(self.0.len() as u64))
+    }
+
+    async fn read(&mut self, _: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&self.0[offset as usize..][..into.len()]);
+        Ok(())
+    }
+}
+
+fn floats(values: &[f32]) -> Vec<u8> {
+    values.iter().flat_map(|x| x.to_le_bytes()).collect()
+}
+
+fn gguf_file() -> Vec<u8> {
+    let mut metadata = Metadata::default();
+    metadata.set("count", 7u32);
+    metadata.set("words", vec!["é".to_owned(), String::new()]);
+    let entry = |name: &str, shape| Entry {
+        name: name.to_owned(),
+        format: Format::F32,
+        shape,
+    };
+    let mut file = Vec::new();
+    let entries = [entry("a", vec![3]), entry("b", vec![2, 4])];
+    let mut writer = Writer::new(&mut file, metadata, &entries).unwrap();
+    for len in [3, 8] {
+        writer.write(&floats(&vec![len as f32; len])).unwrap();
+        writer.end_tensor().unwrap();
+    }
+    file
+}
+
+fn safetensors_file(header: &str, values: &[f32]) -> Vec<u8> {
+    let len = (header.len() as u64).to_le_bytes();
+    [&len, header.as_bytes(), &floats(values)].concat()
+}
+
+fn square(values: &[f32]) -> Vec<u8> {
+    let header = r#"{"w":{"dtype":"F32","shape":[2,2],"data_offsets":[0,16]},"__metadata__":{}}"#;
+    safetensors_file(header, values)
+}
+
+fn read_all(files: &mut Memory, tensors: &[Tensor], format: Format) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for tensor in tensors {
+        let mut rows = RowReader::new(tensor, format, 1);
+        while let Some((_, piece)) = block_on(rows.next(files))? {
+            bytes.extend(piece);
+        }
+    }
+    Ok(bytes)
+}
+
+fn load_gguf(file: &[u8]) -> Result<Vec<u8>> {
+    let mut files = Memory(file.to_vec());
+    let gguf = block_on(Gguf::open(&mut files, "m"))?;
+    gguf.metadata.get::<Vec<String>>("words")?;
+    read_all(&mut files, &gguf.tensors?, Format::F32)
+}
+
+fn load_safetensors(file: &[u8], format: Format) -> Result<Vec<u8>> {
+    let mut files = Memory(file.to_vec());
+    let tensors = block_on(safetensors::open(&mut files, "m"))?;
+    read_all(&mut files, &tensors, format)
+}
+
+#[track_caller]
+fn assert_says(error: Error, code: Code, words: &str) {
+    assert_eq!(error.code(), code, "{error}");
+    assert!(error.to_string().contains(words), "{error}");
+}
+
+#[test]
+fn a_written_gguf_reads_back() {
+    let gguf = block_on(Gguf::open(&mut Memory(gguf_file()), "m")).unwrap();
+    assert_eq!(gguf.metadata.require("count"), Ok(7u32));
+    let words: Vec<String> = gguf.metadata.require("words").unwrap();
+    assert_eq!(words, ["é", ""]);
+    let wrong = gguf.metadata.require::<String>("count").unwrap_err();
+    assert_says(wrong, Code::ModelInvalid, "`count` is not UTF-8 text");
+    assert_eq!(gguf.tensors.unwrap()[1].shape, [2, 4]);
+    let expected = [floats(&[3.0; 3]), floats(&[8.0; 8])].concat();
+    assert_eq!(load_gguf(&gguf_file()), Ok(expected));
+}
+
+#[test]
+fn a_cut_at_any_offset_is_called_truncation() {
+    let file = gguf_file();
+    for len in 0..file.len() {
+        let error = load_gguf(&file[..len]).unwrap_err();
+        assert_says(error, Code::ModelTruncated, "truncated");
+    }
+    let file = square(&[1.0; 4]);
+    for len in 0..file.len() {
+        let error = load_safetensors(&file[..len], Format::F32).unwrap_err();
+        assert_says(error, Code::ModelTruncated, "truncated");
+    }
+}
+
+#[test]
+fn no_damaged_byte_yields_more_than_the_file_holds() {
+    type Load = fn(&[u8]) -> Result<Vec<u8>>;
+    let loads: [(_, Load); 2] = [
+        (gguf_file(), load_gguf),
+        (square(&[1.0; 4]), |file| {
+            load_safetensors(file, Format::F32)
+        }),
+    ];
+    for (sound, load) in loads {
+        for at in 0..sound.len() {
+            for byte in [0, 1, 9, b'9', 0x7f, 0xff] {
+                let mut file = sound.clone();
+                file[at] = byte;
+                match load(&file) {
+                    Ok(bytes) => assert!(bytes.len() <= 2 * file.len()),
+                    Err(error) => assert_ne!(error.code(), Code::Internal),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn failed_downloads_are_called_what_they_are() {
+    let files: [(&[u8], _); 3] = [
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"\n<!DOCTYPE html><title>Sign in</title>", "HTML page"),
+        (b"a plain note about a model", "is not a"),
+    ];
+    for (file, words) in files {
+        assert_says(load_gguf(file).unwrap_err(), Code::ModelInvalid, words);
+        let error = load_safetensors(file, Format::F32).unwrap_err();
+        assert_says(error, Code::ModelInvalid, words);
+    }
+}
+
+#[test]
+fn overlapping_tensors_are_refused() {
+    let entry = r#"{"dtype":"F32","shape":[2],"data_offsets":[0,8]}"#;
+    let file = safetensors_file(&format!(r#"{{"a":{entry},"b":{entry}}}"#), &[0.0; 4]);
+    let error = load_safetensors(&file, Format::F32).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "tensor `b`: its bytes overlap");
+}
+
+#[test]
+fn a_bad_value_is_named_with_its_index() {
+    let error = load_safetensors(&square(&[0.0, 1.0, f32::NAN, 0.0]), Format::F32).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "m, tensor `w`: value 2 is NaN");
+    let error = load_safetensors(&square(&[0.0, 3e38, 0.0, 0.0]), Format::F32).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "value 1 is 3e38");
+}
+
+#[test]
+fn conversion_never_overflows_in_silence() {
+    let error = load_safetensors(&square(&[0.0, 0.0, 0.0, 1e5]), Format::F16).unwrap_err();
+    assert_says(error, Code::ModelUnsupported, "too large for F16");
+}
