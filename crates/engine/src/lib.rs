@@ -1,1 +1,33 @@
 //! Conversations, tool calls and constrained generation.
+//!
+//! The engine knows no back end and does no I/O. A front end opens a [`Model`], writes its weights
+//! into a back end, and hands both to an [`Engine`]. Each [`Request`] then becomes a [`Generation`],
+//! a state machine that [`Engine::advance`] moves on by one step at a time, so that the caller can
+//! stream, yield or stop between any two steps.
+
+#![forbid(unsafe_code)]
+
+mod checker;
+mod constraint;
+mod conversation;
+mod engine;
+mod generation;
+mod hash;
+mod outcome;
+mod reply;
+mod request;
+mod search;
+mod spelling;
+mod tools;
+
+pub use checker::Checker;
+pub use engine::Engine;
+pub use generation::Generation;
+pub use outcome::{Event, FinishReason, Outcome, ToolCall, Usage};
+pub use request::{Request, ToolChoice};
+pub use tokenrail_error::{Code, Error, Result};
+pub use tokenrail_models::{LoadOptions, Model, Source, Text};
+pub use tokenrail_plan::{Backend, Plan, Row, Step};
+pub use tokenrail_quant::Format;
+pub use tokenrail_text::decode_text;
+pub use tokenrail_weights::Files;

@@ -1,0 +1,96 @@
+//! What a generation gives back, piece by piece and in the end.
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+/// Something that a step produced.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Event {
+    /// More of the answer. It never splits a character.
+    Text {
+        /// What is new.
+        text: String,
+    },
+    /// More of a tool call.
+    ToolCall {
+        /// Which of the reply's calls.
+        index: usize,
+        /// On a call's first event.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
+        /// On a call's first event.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+        /// The next piece of the arguments' JSON.
+        arguments: String,
+    },
+    /// The last event.
+    Result {
+        /// The whole reply.
+        result: Outcome,
+    },
+}
+
+/// A finished reply. JSON values keep the model's own text, so no digit is lost and no depth of
+/// nesting needs a stack.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The answer, without tool calls.
+    pub text: String,
+    /// What the model thought before it answered.
+    pub reasoning: String,
+    /// The answer as JSON, under a schema, if it is whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Box<RawValue>>,
+    /// The whole calls. Each has a tool's name and arguments that its schema accepts.
+    pub tool_calls: Vec<ToolCall>,
+    /// Why it ended.
+    pub finish_reason: FinishReason,
+    /// JSON pointers of the values that a guard cut short or filled in.
+    pub forced: Vec<String>,
+    /// Token counts.
+    pub usage: Usage,
+}
+
+/// A call that the model made.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// For the `tool_call_id` of the message that answers it.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// A JSON object.
+    pub arguments: Box<RawValue>,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model finished its answer, or wrote a stop string.
+    Stop,
+    /// The model finished its calls.
+    ToolCalls,
+    /// The token limit or the end of the context was reached.
+    Length,
+    /// The caller stopped it.
+    Abort,
+}
+
+/// Token counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens of the prompt.
+    pub prompt_tokens: usize,
+    /// Those of them that were in the cache from an earlier request.
+    pub cached_tokens: usize,
+    /// Tokens generated, the end token included if the model wrote one.
+    pub completion_tokens: usize,
+}

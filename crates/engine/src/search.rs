@@ -1,0 +1,144 @@
+//! Finds stop strings and triggers in text as it arrives, however it is split into tokens.
+//!
+//! Each pattern has a Knuth-Morris-Pratt automaton, so a byte costs constant work on average and
+//! earlier text is never read again.
+
+#[derive(Clone, Debug)]
+struct Pattern {
+    bytes: Vec<u8>,
+    /// For each prefix, the length of its longest proper suffix that is a prefix too.
+    fallback: Vec<usize>,
+    matched: usize,
+}
+
+impl Pattern {
+    fn new(bytes: &[u8]) -> Self {
+        let mut pattern = Self {
+            bytes: bytes.to_vec(),
+            fallback: vec![0; 2],
+            matched: 0,
+        };
+        for &byte in bytes.iter().skip(1) {
+            let shorter = pattern.fallback[pattern.fallback.len() - 1];
+            pattern.fallback.push(pattern.next(shorter, byte));
+        }
+        pattern
+    }
+
+    fn next(&self, mut matched: usize, byte: u8) -> usize {
+        while self.bytes.get(matched) != Some(&byte) {
+            if matched == 0 {
+                return 0;
+            }
+            matched = self.fallback[matched];
+        }
+        matched + 1
+    }
+}
+
+/// A match within the bytes just offered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Found {
+    /// Which pattern.
+    pub(crate) pattern: usize,
+    /// How many of the bytes it takes to complete it.
+    pub(crate) end: usize,
+}
+
+/// Passes text on, holding back only what may turn out to start a pattern.
+#[derive(Clone, Debug)]
+pub(crate) struct Search {
+    patterns: Vec<Pattern>,
+    held: Vec<u8>,
+}
+
+impl Search {
+    /// The patterns must not be empty. Where two end at the same byte, the longer one wins.
+    pub(crate) fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
+        let patterns = patterns.into_iter().map(|p| Pattern::new(p.as_bytes()));
+        Self {
+            patterns: patterns.collect(),
+            held: Vec::new(),
+        }
+    }
+
+    /// The first match that these bytes would complete.
+    pub(crate) fn peek(&self, bytes: &[u8]) -> Option<Found> {
+        let matches = self.patterns.iter().enumerate();
+        let matches = matches.filter_map(|(index, pattern)| {
+            let mut matched = pattern.matched;
+            let last = bytes.iter().position(|&byte| {
+                matched = pattern.next(matched, byte);
+                matched == pattern.bytes.len()
+            })?;
+            Some((last + 1, usize::MAX - matched, index))
+        });
+        matches
+            .min()
+            .map(|(end, _, pattern)| Found { pattern, end })
+    }
+
+    /// Takes bytes up to the end of the first match. Gives the text that is now known to be no part
+    /// of one.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> (Vec<u8>, Option<Found>) {
+        let found = self.peek(bytes);
+        if let Some(found) = found {
+            self.held.extend(&bytes[..found.end]);
+            let mut text = self.flush();
+            text.truncate(text.len() - self.patterns[found.pattern].bytes.len());
+            return (text, Some(found));
+        }
+        for pattern in &mut self.patterns {
+            let advance = |matched, &byte| pattern.next(matched, byte);
+            pattern.matched = bytes.iter().fold(pattern.matched, advance);
+        }
+        self.held.extend(bytes);
+        let keep = self.patterns.iter().map(|pattern| pattern.matched).max();
+        let free = self.held.len() - keep.unwrap_or(0);
+        (self.held.drain(..free).collect(), None)
+    }
+
+    /// Gives up what was held back, and starts afresh.
+    pub(crate) fn flush(&mut self) -> Vec<u8> {
+        for pattern in &mut self.patterns {
+            pattern.matched = 0;
+        }
+        std::mem::take(&mut self.held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_search_however_the_text_is_split() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut word = |len| -> String {
+                let len = rng.usize(len);
+                (0..len).map(|_| rng.char('a'..='b')).collect()
+            };
+            let (patterns, text) = ([word(3..7), word(3..7)], word(0..24));
+            let spans = patterns.iter().filter_map(|pattern| {
+                let start = text.find(pattern)?;
+                Some((start + pattern.len(), start))
+            });
+            let first = spans.min();
+
+            let mut search = Search::new(patterns.iter().map(String::as_str));
+            let (mut passed, mut found) = (Vec::new(), None);
+            for piece in text.as_bytes().chunks(rng.usize(1..5)) {
+                if found.is_none() {
+                    let (free, hit) = search.push(piece);
+                    passed.extend(free);
+                    found = hit;
+                }
+            }
+            passed.extend(search.flush());
+            let end = first.map_or(text.len(), |(_, start)| start);
+            assert_eq!(passed, &text.as_bytes()[..end], "{patterns:?} in {text}");
+            assert_eq!(found.is_some(), first.is_some());
+        }
+    }
+}

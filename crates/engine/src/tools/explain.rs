@@ -1,0 +1,102 @@
+//! Tells a model about tools when its chat template can't.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::ser::{Formatter, Serializer};
+
+use super::{Calls, Syntax};
+use crate::conversation::{Message, Role};
+
+/// Rewrites a conversation to use only plain system, user and assistant text: the tools are
+/// described in the system message, past calls are written out, and results come from the user.
+pub(crate) fn explain(
+    syntax: &Syntax,
+    messages: Vec<Message>,
+    calls: Option<&Calls>,
+) -> Vec<Message> {
+    let mut plain: Vec<Message> = Vec::new();
+    let mut after_result = false;
+    for mut message in messages {
+        if !message.calls.is_empty() {
+            let past = std::mem::take(&mut message.calls);
+            let past = past
+                .iter()
+                .map(|c| (c.name.as_str(), spaced_json(&c.arguments)));
+            message.content += &syntax.write(past);
+        }
+        let is_result = message.role == Role::Tool;
+        if is_result {
+            let content = format!("<tool_response>\n{}\n</tool_response>", message.content);
+            message = Message::new(Role::User, content);
+        }
+        // Many templates insist that user and assistant take turns.
+        match plain.last_mut() {
+            Some(last) if after_result && message.role == Role::User => {
+                last.content.push('\n');
+                last.content += &message.content;
+            }
+            _ => plain.push(message),
+        }
+        after_result = is_result;
+    }
+    if let Some(instructions) = calls.map(instructions) {
+        match plain.first_mut().filter(|first| first.role == Role::System) {
+            Some(system) => system.content += &format!("\n\n{instructions}"),
+            None => plain.insert(0, Message::new(Role::System, instructions)),
+        }
+    }
+    plain
+}
+
+fn instructions(calls: &Calls) -> String {
+    let tools = calls.tools.iter().map(|tool| tool.definition.clone());
+    let tools = spaced_json(&tools.collect());
+    let example = [("tool_name", r#"{"argument": "value"}"#.to_owned())];
+    let example = calls.syntax.write(example);
+    let when = match calls.required {
+        true => "Answer by calling a tool",
+        false => "When a tool helps with the request, call it",
+    };
+    format!(
+        "You can use these tools:\n<tools>{tools}</tools>\n\n\
+         {when}, with argument values taken from the request, in this format:\n{example}"
+    )
+}
+
+/// JSON with a space after each comma and colon, as models saw it in training.
+fn spaced_json(value: &Value) -> String {
+    struct Spaced;
+
+    fn comma<W: io::Write + ?Sized>(out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    impl Formatter for Spaced {
+        fn begin_array_value<W: io::Write + ?Sized>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> io::Result<()> {
+            comma(out, first)
+        }
+
+        fn begin_object_key<W: io::Write + ?Sized>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> io::Result<()> {
+            comma(out, first)
+        }
+
+        fn begin_object_value<W: io::Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+            out.write_all(b": ")
+        }
+    }
+
+    let mut bytes = Vec::new();
+    // Writing a `Value` to memory can't fail.
+    let _ = value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced));
+    String::from_utf8_lossy(&bytes).into_owned()
+}

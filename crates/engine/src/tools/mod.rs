@@ -1,0 +1,89 @@
+//! Tool calls: what may be called, how a model writes a call, and reading one back.
+
+mod definition;
+mod explain;
+mod parser;
+mod syntax;
+
+use tokenrail_error::Result;
+use tokenrail_grammar::{GrammarBuilder, Rule};
+
+use crate::request::{Request, ToolChoice, invalid};
+pub(crate) use definition::Tool;
+pub(crate) use explain::explain;
+pub(crate) use parser::CallParser;
+pub(crate) use syntax::Syntax;
+
+/// The calls that a request allows.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Calls {
+    pub(crate) syntax: &'static Syntax,
+    /// Only the named one, if the request names one.
+    pub(crate) tools: Vec<Tool>,
+    /// Whether the reply has to be calls, rather than text that may lead to some.
+    pub(crate) required: bool,
+    pub(crate) parallel: bool,
+}
+
+impl Calls {
+    /// `None` if the model may call nothing.
+    pub(crate) fn of(request: &Request, syntax: &'static Syntax) -> Result<Option<Self>> {
+        let mut tools = Tool::parse_all(&request.tools)?;
+        let choice = &request.tool_choice;
+        match choice {
+            ToolChoice::None => return Ok(None),
+            ToolChoice::Auto if tools.is_empty() => return Ok(None),
+            _ if tools.is_empty() => {
+                return Err(invalid(
+                    "the tool choice asks for a call, but there are no tools",
+                ));
+            }
+            ToolChoice::Named(name) if tools.iter().all(|tool| tool.name != *name) => {
+                let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+                let names = names.join(", ");
+                return Err(invalid(format!("there is no tool `{name}` among: {names}")));
+            }
+            ToolChoice::Named(name) => tools.retain(|tool| tool.name == *name),
+            ToolChoice::Auto | ToolChoice::Required => {}
+        }
+        let named = matches!(choice, ToolChoice::Named(_));
+        Ok(Some(Self {
+            syntax,
+            tools,
+            required: *choice != ToolChoice::Auto,
+            parallel: request.parallel_tool_calls.unwrap_or(!named),
+        }))
+    }
+
+    /// Everything from the trigger on. Each name is followed by its own tool's arguments.
+    pub(crate) fn rule(&self, builder: &mut GrammarBuilder) -> Result<Rule> {
+        let syntax = self.syntax;
+        let [
+            open,
+            before_name,
+            after_name,
+            after_arguments,
+            separator,
+            close,
+        ] = syntax.rules(builder)?;
+        let mut named = Vec::new();
+        for tool in &self.tools {
+            let arguments = builder.json_schema(&tool.schema);
+            let arguments = arguments.map_err(|e| e.at(format_args!("tool `{}`", tool.name)))?;
+            let name = builder.literal(&tool.name);
+            named.push(builder.sequence(&[name, after_name, arguments]));
+        }
+        let named = builder.choice(&named);
+        let mut calls = builder.sequence(&[before_name, named, after_arguments]);
+        if self.parallel {
+            let another = builder.sequence(&[separator, calls]);
+            let more = builder.repeat(another);
+            calls = builder.sequence(&[calls, more]);
+        }
+        let mut options = vec![builder.sequence(&[open, calls, close])];
+        if syntax.may_be_empty && !self.required {
+            options.push(builder.sequence(&[open, close]));
+        }
+        Ok(builder.choice(&options))
+    }
+}

@@ -1,0 +1,66 @@
+//! A model folder's JSON files.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokenrail_error::{Code, Error, Result};
+use tokenrail_text::decode_text;
+use tokenrail_weights::{Files, read_whole};
+
+/// A JSON object, read key by key so that an error can name the key.
+#[derive(Debug, Default)]
+pub(crate) struct Json(Map<String, Value>);
+
+impl Json {
+    /// The file `name`, if there is one.
+    pub(crate) async fn open(files: &mut impl Files, name: &str) -> Result<Option<Self>> {
+        let Some(text) = read_text(files, name).await? else {
+            return Ok(None);
+        };
+        let object = serde_json::from_str(&text);
+        let object = object.map_err(|error| malformed(&error).at(files.describe(name)))?;
+        Ok(Some(Self(object)))
+    }
+
+    /// The value of a key, unless it is absent or null.
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let value = self.0.get(key).filter(|value| !value.is_null());
+        let value = value.map(T::deserialize).transpose();
+        value.map_err(|error| Code::ModelInvalid.error(format!("`{key}` is wrong: {error}")))
+    }
+
+    pub(crate) fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        let missing = || Code::ModelInvalid.error(format!("`{key}` is missing"));
+        self.get(key)?.ok_or_else(missing)
+    }
+
+    /// The object under a key; an empty one if there is none.
+    pub(crate) fn object(&self, key: &str) -> Result<Self> {
+        Ok(Self(self.get(key)?.unwrap_or_default()))
+    }
+}
+
+pub(crate) async fn read_text(files: &mut impl Files, name: &str) -> Result<Option<String>> {
+    let Some(bytes) = read_whole(files, name).await? else {
+        return Ok(None);
+    };
+    let invalid = |error: Error| Code::ModelInvalid.error(error.to_string());
+    let text = decode_text(&bytes).map_err(|error| invalid(error).at(files.describe(name)))?;
+    Ok(Some(text))
+}
+
+/// The error for a folder that lacks a file which every model has.
+pub(crate) fn missing(files: &impl Files, name: &str) -> Error {
+    let message = format!(
+        "there is no {name} here. A model is a GGUF file, or a folder with config.json, \
+         tokenizer.json and safetensors"
+    );
+    Code::ModelNotFound.error(message).at(files.describe(""))
+}
+
+fn malformed(error: &serde_json::Error) -> Error {
+    if error.is_eof() {
+        Code::ModelTruncated.error(format!("the file is truncated: {error}. Download it again"))
+    } else {
+        Code::ModelInvalid.error(format!("this is not a JSON object: {error}"))
+    }
+}

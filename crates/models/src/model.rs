@@ -1,0 +1,118 @@
+//! An opened model, and streaming its weights into a back end.
+
+use std::sync::Arc;
+
+use tokenrail_error::{Code, Result};
+use tokenrail_plan::{Backend, Limits, Plan};
+use tokenrail_quant::Format;
+use tokenrail_weights::{Files, RowReader};
+
+use crate::checkpoint::{Checkpoint, Source};
+use crate::lower::{Binding, lower};
+use crate::text::Text;
+
+/// Tokens in a prefill step: enough to reuse each weight well, few enough to cancel promptly.
+const BATCH: usize = 128;
+/// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
+const BYTES_BETWEEN_WAITS: usize = 16 << 20;
+
+/// How to load a model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadOptions {
+    /// Converts the matrices to this format as they load.
+    pub quantize: Option<Format>,
+    /// The most tokens of prompt and reply together. More than the model's own is an error.
+    pub context: Option<usize>,
+    /// The context when none is given, unless the model's own is shorter.
+    pub default_context: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            quantize: None,
+            context: None,
+            default_context: 8192,
+        }
+    }
+}
+
+/// A model whose headers have been read and checked, but not yet its weights.
+pub struct Model {
+    plan: Arc<Plan>,
+    bindings: Vec<Binding>,
+    text: Text,
+    trained_context: usize,
+}
+
+impl Model {
+    /// Reads the configuration, the tokenizer and the tables of tensors.
+    pub async fn open(
+        files: &mut impl Files,
+        source: &Source,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let checkpoint = Checkpoint::open(files, source).await?;
+        let trained_context = checkpoint.architecture.context;
+        let default = options.default_context.min(trained_context);
+        let slots = options.context.unwrap_or(default);
+        if !(2..=trained_context).contains(&slots) {
+            return Err(Code::InvalidRequest.error(format!(
+                "the context is {slots} tokens, but this model takes 2 to {trained_context}"
+            )));
+        }
+        let limits = Limits {
+            batch: BATCH.min(slots),
+            outputs: 1,
+            slots,
+        };
+        let (plan, bindings) = lower(&checkpoint, limits, options.quantize)?;
+        Ok(Self {
+            plan: Arc::new(plan),
+            bindings,
+            text: checkpoint.text()?,
+            trained_context,
+        })
+    }
+
+    /// What a back end has to run.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// The tokenizer, the chat template and the end tokens.
+    pub fn text(&self) -> &Text {
+        &self.text
+    }
+
+    /// The longest context that the model could be opened with.
+    pub fn trained_context(&self) -> usize {
+        self.trained_context
+    }
+
+    /// Streams every weight into a back end that was made from [`Self::plan`], checking each value.
+    /// `progress` is told the bytes read so far and in all.
+    pub async fn write_weights(
+        &self,
+        files: &mut impl Files,
+        backend: &mut dyn Backend,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<()> {
+        let total = self.bindings.iter().map(|b| b.tensor.bytes).sum();
+        let (mut done, mut queued) = (0, 0);
+        for Binding { weight, tensor, .. } in &self.bindings {
+            let mut rows = RowReader::new(tensor, self.plan[*weight].format, 1);
+            while let Some((first_row, bytes)) = rows.next(files).await? {
+                backend.write_weight(*weight, first_row, bytes)?;
+                queued += bytes.len();
+                if queued >= BYTES_BETWEEN_WAITS {
+                    backend.finish().await?;
+                    queued = 0;
+                }
+                progress(done + rows.bytes_read(), total);
+            }
+            done += tensor.bytes;
+        }
+        backend.finish().await.map(drop)
+    }
+}

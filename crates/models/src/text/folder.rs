@@ -1,0 +1,126 @@
+//! The tokenizer's and the template's files in a transformers folder.
+
+use serde::Deserialize;
+use tokenrail_error::Result;
+use tokenrail_text::{GgufVocabulary, Tokenizer};
+use tokenrail_weights::Files;
+use tokenrail_weights::gguf::Metadata;
+
+use super::{Text, known_tokens};
+use crate::checkpoint::CONFIG;
+use crate::json::{Json, missing, read_text};
+
+const TOKENIZER: &str = "tokenizer.json";
+const SETTINGS: &str = "tokenizer_config.json";
+const GENERATION: &str = "generation_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+
+/// What the files say, before a tokenizer is built from it.
+pub(crate) struct TextFiles {
+    tokenizer: String,
+    tokenizer_place: String,
+    template: Option<String>,
+    bos_token: Option<String>,
+    eos_token: Option<String>,
+    end_ids: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a token, or an object with its `content`")]
+enum Token {
+    Text(String),
+    Object { content: String },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a token id or a list of them")]
+enum Ids {
+    One(i64),
+    Many(Vec<i64>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a template or a list of named ones")]
+enum Templates {
+    One(String),
+    Many(Vec<NamedTemplate>),
+}
+
+#[derive(Deserialize)]
+struct NamedTemplate {
+    name: String,
+    template: String,
+}
+
+impl TextFiles {
+    pub(crate) async fn open(files: &mut impl Files, config: &Json) -> Result<Self> {
+        let tokenizer = read_text(files, TOKENIZER).await?;
+        let tokenizer = tokenizer.ok_or_else(|| missing(files, TOKENIZER))?;
+        let settings = Json::open(files, SETTINGS).await?.unwrap_or_default();
+        let generation = Json::open(files, GENERATION).await?.unwrap_or_default();
+        let template_file = read_text(files, TEMPLATE).await?;
+
+        let in_settings = |error: tokenrail_error::Error| error.at(files.describe(SETTINGS));
+        let mut ids = end_ids(&generation).map_err(|e| e.at(files.describe(GENERATION)))?;
+        ids.extend(end_ids(config).map_err(|e| e.at(files.describe(CONFIG)))?);
+        Ok(Self {
+            tokenizer,
+            tokenizer_place: files.describe(TOKENIZER),
+            template: template_file.or(template(&settings).map_err(in_settings)?),
+            bos_token: token(&settings, "bos_token").map_err(in_settings)?,
+            eos_token: token(&settings, "eos_token").map_err(in_settings)?,
+            end_ids: ids,
+        })
+    }
+
+    pub(crate) fn text(&self) -> Result<Text> {
+        let tokenizer = Tokenizer::from_json(&self.tokenizer);
+        let tokenizer = tokenizer.map_err(|error| error.at(&self.tokenizer_place))?;
+        let eos = self.eos_token.as_deref();
+        let eos = eos.and_then(|token| tokenizer.token_id(token));
+        Ok(Text {
+            template: self.template.clone(),
+            bos_token: self.bos_token.clone(),
+            eos_token: self.eos_token.clone(),
+            end_tokens: known_tokens(&tokenizer, self.end_ids.iter().copied().chain(eos)),
+            tokenizer,
+        })
+    }
+
+    /// Describes the same text in GGUF's keys, for a model with `size` rows of embeddings.
+    pub(crate) fn write(&self, size: usize, metadata: &mut Metadata) -> Result<()> {
+        let vocabulary = GgufVocabulary::from_tokenizer_json(&self.tokenizer, size);
+        let vocabulary = vocabulary.map_err(|error| error.at(&self.tokenizer_place))?;
+        self.text()?.write(vocabulary, metadata);
+        Ok(())
+    }
+}
+
+fn token(settings: &Json, key: &str) -> Result<Option<String>> {
+    let token = settings.get(key)?;
+    Ok(token.map(|(Token::Text(content) | Token::Object { content })| content))
+}
+
+fn template(settings: &Json) -> Result<Option<String>> {
+    Ok(match settings.get("chat_template")? {
+        None => None,
+        Some(Templates::One(template)) => Some(template),
+        Some(Templates::Many(all)) => {
+            let default = all.into_iter().find(|named| named.name == "default");
+            default.map(|named| named.template)
+        }
+    })
+}
+
+fn end_ids(config: &Json) -> Result<Vec<u32>> {
+    let ids = match config.get("eos_token_id")? {
+        None => Vec::new(),
+        Some(Ids::One(id)) => vec![id],
+        Some(Ids::Many(ids)) => ids,
+    };
+    // Some configurations say -1 for none.
+    Ok(ids
+        .into_iter()
+        .filter_map(|id| id.try_into().ok())
+        .collect())
+}

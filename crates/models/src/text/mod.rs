@@ -1,0 +1,51 @@
+//! A model's tokenizer, chat template and end tokens, from either kind of file.
+
+mod folder;
+mod gguf;
+
+use tokenrail_error::Result;
+use tokenrail_text::Tokenizer;
+use tokenrail_weights::Files;
+use tokenrail_weights::gguf::Gguf;
+
+use crate::checkpoint::{CONFIG, Source};
+use crate::json::Json;
+pub(crate) use folder::TextFiles;
+
+/// Everything that a model says about its text.
+#[non_exhaustive]
+pub struct Text {
+    /// Turns text into tokens and tokens into bytes.
+    pub tokenizer: Tokenizer,
+    /// The Jinja source of the chat template. A base model has none.
+    pub template: Option<String>,
+    /// What the template knows as `bos_token`.
+    pub bos_token: Option<String>,
+    /// What the template knows as `eos_token`.
+    pub eos_token: Option<String>,
+    /// The tokens that end a reply.
+    pub end_tokens: Vec<u32>,
+}
+
+impl Text {
+    /// Reads no weights, so it works on a vocabulary-only GGUF and on any architecture.
+    pub async fn open(files: &mut impl Files, source: &Source) -> Result<Self> {
+        match source {
+            Source::Gguf(name) => {
+                let metadata = Gguf::open(files, name).await?.metadata;
+                Self::from_gguf(&metadata).map_err(|error| error.at(files.describe(name)))
+            }
+            Source::Folder => {
+                let config = Json::open(files, CONFIG).await?.unwrap_or_default();
+                TextFiles::open(files, &config).await?.text()
+            }
+        }
+    }
+}
+
+/// The ids that the tokenizer has, each once, in their order.
+fn known_tokens(tokenizer: &Tokenizer, ids: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut seen = std::collections::BTreeSet::new();
+    let known = |id: &u32| (*id as usize) < tokenizer.len() && seen.insert(*id);
+    ids.into_iter().filter(known).collect()
+}
