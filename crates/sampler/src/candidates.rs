@@ -3,19 +3,9 @@
 //! Nothing is sorted. Each filter finds its last survivor by selection on a copy, so the
 //! candidates themselves stay in id order, whatever the selection algorithm does.
 
-use std::cmp::Reverse;
-
 use crate::Settings;
-use crate::scan::{blocks, rank};
-
-/// The weight of the best token. A token less than 2^-40 as likely is never drawn.
-const BEST_WEIGHT: f32 = (1u64 << 40) as f32;
-
-/// Just below ln 2^-40: a scaled logit this far behind the best has no weight.
-const WEIGHTLESS: f64 = -28.0;
-
-/// The most tokens whose weights can't overflow a `u64`.
-pub(crate) const MAX_VOCABULARY: usize = 1 << 23;
+use crate::scan::blocks;
+use crate::weight::{BEST_WEIGHT, WEIGHTLESS, weight};
 
 #[derive(Clone, Copy, Debug)]
 struct Candidate {
@@ -26,8 +16,8 @@ struct Candidate {
 
 impl Candidate {
     /// Sorts the best first. No two candidates share a place.
-    fn place(&self) -> (Reverse<i32>, u32) {
-        (Reverse(rank(self.logit)), self.id)
+    fn place(&self) -> i64 {
+        i64::from(-rank(self.logit)) << 32 | i64::from(self.id)
     }
 }
 
@@ -51,10 +41,13 @@ impl Candidates {
         let coldness = 1.0 / f64::from(settings.temperature);
         let scaled = |logit: f32| (f64::from(logit) - best_logit) * coldness;
 
+        let top_k = settings.top_k as usize;
         self.in_id_order.clear();
+        // Applying top-k along the way raises the floor, and soon few tokens clear it.
+        let mut floor = f32::NEG_INFINITY;
         for (first, block, word) in blocks(logits, mask).filter(|&(.., word)| word != 0) {
             for (bit, &logit) in (0..).zip(block) {
-                if word >> bit & 1 == 1 && scaled(logit) > WEIGHTLESS {
+                if logit > floor && word >> bit & 1 == 1 && scaled(logit) > WEIGHTLESS {
                     self.in_id_order.push(Candidate {
                         logit,
                         id: first + bit,
@@ -62,17 +55,14 @@ impl Candidates {
                     });
                 }
             }
+            if self.in_id_order.len() / 2 > top_k {
+                floor = self.keep_best(top_k).unwrap_or(floor);
+            }
         }
+        self.keep_best(top_k);
 
-        let top_k = settings.top_k as usize;
-        if (1..self.in_id_order.len()).contains(&top_k) {
-            self.keep_up_to(|all| {
-                *all.select_nth_unstable_by_key(top_k - 1, Candidate::place)
-                    .1
-            });
-        }
         for candidate in &mut self.in_id_order {
-            candidate.weight = (libm::expf(scaled(candidate.logit) as f32) * BEST_WEIGHT) as u64;
+            candidate.weight = weight(scaled(candidate.logit) as f32);
         }
         if settings.top_p < 1.0 {
             let total = total_weight(&self.in_id_order) as f64;
@@ -80,7 +70,7 @@ impl Candidates {
             self.keep_up_to(|all| last_of_nucleus(all, wanted));
         }
         if settings.min_p > 0.0 {
-            let least = (settings.min_p * BEST_WEIGHT) as u64;
+            let least = (settings.min_p * BEST_WEIGHT as f32) as u64;
             self.in_id_order.retain(|each| each.weight >= least);
         }
     }
@@ -96,11 +86,30 @@ impl Candidates {
         })
     }
 
-    fn keep_up_to(&mut self, find_last: impl FnOnce(&mut [Candidate]) -> Candidate) {
-        self.shuffled.clone_from(&self.in_id_order);
-        let last = find_last(&mut self.shuffled).place();
-        self.in_id_order.retain(|each| each.place() <= last);
+    /// Keeps the best `count`, or all for 0. Gives the lowest logit left if any was dropped.
+    fn keep_best(&mut self, count: usize) -> Option<f32> {
+        let nth = |all: &mut [Candidate]| {
+            *all.select_nth_unstable_by_key(count - 1, Candidate::place)
+                .1
+        };
+        (1..self.in_id_order.len())
+            .contains(&count)
+            .then(|| self.keep_up_to(nth).logit)
     }
+
+    fn keep_up_to(&mut self, find_last: impl FnOnce(&mut [Candidate]) -> Candidate) -> Candidate {
+        self.shuffled.clone_from(&self.in_id_order);
+        let last = find_last(&mut self.shuffled);
+        self.in_id_order.retain(|each| each.place() <= last.place());
+        last
+    }
+}
+
+/// An integer that orders as the logit does, with both zeros equal.
+fn rank(logit: f32) -> i32 {
+    let bits = logit.to_bits().cast_signed();
+    let magnitude = bits & i32::MAX;
+    if bits < 0 { -magnitude } else { magnitude }
 }
 
 fn total_weight(candidates: &[Candidate]) -> u64 {

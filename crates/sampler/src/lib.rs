@@ -4,9 +4,9 @@
 //! top-k, top-p, min-p, then the draw. At temperature 0 it stops after the mask and takes the best
 //! token.
 //!
-//! Three things make the result the same everywhere. Tokens are ranked by an integer key, so ties
-//! always go to the lowest id. Probabilities become integer weights straight after a software
-//! `exp`, so the order of a sum can't change it. And the random numbers are our own.
+//! Three things make the result the same everywhere. Tokens are ranked in a total order, where ties
+//! always go to the lowest id. Probabilities become integer weights straight after our own
+//! `exp`, so the order of a sum can't change it. And the random numbers are ours too.
 //!
 //! ```
 //! use tokenrail_sampler::{Sampler, Settings};
@@ -23,6 +23,7 @@ mod candidates;
 mod random;
 mod scan;
 mod settings;
+mod weight;
 
 use tokenrail_error::{Code, Result};
 

@@ -5,18 +5,6 @@
 
 use tokenrail_error::{Code, Result};
 
-const EXPONENT_BITS: u32 = 0x7f80_0000;
-
-/// Below the rank of every finite logit.
-const FORBIDDEN: i32 = i32::MIN;
-
-/// An integer that orders as the logit does, with both zeros equal.
-pub(crate) fn rank(logit: f32) -> i32 {
-    let bits = logit.to_bits().cast_signed();
-    let magnitude = bits & i32::MAX;
-    if bits < 0 { -magnitude } else { magnitude }
-}
-
 /// The first id, the logits and the mask word of each run of 32 tokens.
 pub(crate) fn blocks<'a>(
     logits: &'a [f32],
@@ -31,15 +19,13 @@ pub(crate) fn blocks<'a>(
 /// The lowest id among the allowed tokens with the highest logit.
 pub(crate) fn best_allowed(logits: &[f32], mask: Option<&[u32]>) -> Result<u32> {
     let mut best = None;
-    let mut best_rank = FORBIDDEN;
+    let mut best_logit = f32::NEG_INFINITY;
     for (first, block, word) in blocks(logits, mask) {
-        let (non_finite, promising) = block.iter().fold((false, false), |found, &logit| {
-            (
-                found.0 | (logit.to_bits() & EXPONENT_BITS == EXPONENT_BITS),
-                found.1 | (rank(logit) > best_rank),
-            )
-        });
-        if !non_finite && (!promising || word == 0) {
+        // Both comparisons fail for NaN.
+        let ceiling = if word == 0 { f32::MAX } else { best_logit };
+        let is_dull = |&logit: &f32| u32::from((logit >= f32::MIN) & (logit <= ceiling));
+        if <&[f32; 32]>::try_from(block).is_ok_and(|all| all.iter().map(is_dull).sum::<u32>() == 32)
+        {
             continue;
         }
         for (bit, &logit) in (0..).zip(block) {
@@ -50,8 +36,8 @@ pub(crate) fn best_allowed(logits: &[f32], mask: Option<&[u32]>) -> Result<u32> 
                      end may have overflowed, so try another file or another back end"
                 )));
             }
-            if word >> bit & 1 == 1 && rank(logit) > best_rank {
-                (best, best_rank) = (Some(id), rank(logit));
+            if word >> bit & 1 == 1 && logit > best_logit {
+                (best, best_logit) = (Some(id), logit);
             }
         }
     }

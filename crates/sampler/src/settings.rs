@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tokenrail_error::{Code, Result};
 
-use crate::candidates::MAX_VOCABULARY;
+use crate::weight::MAX_VOCABULARY;
 
 /// How to sample. The default is greedy, with everything else off.
 #[derive(Clone, Debug, PartialEq)]
