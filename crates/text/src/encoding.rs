@@ -19,13 +19,17 @@ pub fn decode_text(bytes: &[u8]) -> Result<String> {
 fn unmarked(bytes: &[u8]) -> Result<String> {
     let (pairs, odd) = bytes.as_chunks::<2>();
     let count = |side: usize, most: u8| pairs.iter().filter(|pair| pair[side] <= most).count();
-    let (even_zeros, odd_zeros) = (count(0, 0), count(1, 0));
-    let high_side = usize::from(odd_zeros > even_zeros);
+    // White space counts first, since an ideograph such as U+4E00 has its zero on the other side.
+    let [big, little] = [0, 1].map(|side| {
+        let is_space = |pair: &&[u8; 2]| pair[side] == 0 && pair[1 - side].is_ascii_whitespace();
+        (pairs.iter().filter(is_space).count(), count(side, 0))
+    });
+    let high_side = usize::from(little > big);
     // Latin, Greek, Cyrillic and Arabic UTF-16 can also be valid UTF-8, full of control codes.
     let alphabetic = odd.is_empty() && count(high_side, 8) > pairs.len() / 2;
 
     let as_utf8 = utf8(bytes, 0);
-    if even_zeros == odd_zeros || (as_utf8.is_ok() && !alphabetic) {
+    if big == little || (as_utf8.is_ok() && !alphabetic) {
         as_utf8
     } else if pairs.contains(&[0, 0]) {
         Err(undecodable("this is UTF-32, or not text", 0))

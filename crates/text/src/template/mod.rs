@@ -3,6 +3,7 @@
 mod clock;
 mod guard;
 mod python;
+mod settle;
 mod source;
 mod tojson;
 
@@ -22,7 +23,7 @@ const NAME: &str = "chat template";
 /// each message; this much lasts about a second.
 const FUEL: u64 = 10_000_000;
 
-/// How deep the values given to a template, or written by `tojson`, may nest.
+/// How deep the values that a template is given, assigns or writes as JSON may nest.
 const MAX_NESTING: usize = 128;
 
 /// A model's Jinja chat template, compiled.
@@ -41,6 +42,7 @@ impl ChatTemplate {
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_fuel(Some(FUEL));
         python::install(&mut environment);
+        settle::install(&mut environment);
         let prepared = source::prepare(source)?;
         (environment.add_template_owned(NAME, prepared)).map_err(failure)?;
         Ok(Self {

@@ -10,6 +10,12 @@ use super::{clock, raise, tojson};
 pub(super) fn install(environment: &mut Environment) {
     environment.set_unknown_method_callback(method);
     environment.add_filter("tojson", tojson::tojson);
+    environment.set_formatter(|out, state, value| {
+        minijinja::escape_formatter(out, state, &with_python_float(value))
+    });
+    environment.add_filter("string", |state: &State, value: &Value| {
+        minijinja::filters::string(state, &with_python_float(value))
+    });
     environment.add_function("strftime_now", clock::strftime_now);
     environment.add_function("raise_exception", |message: String| {
         Err::<Value, _>(raise(message))
@@ -22,6 +28,15 @@ pub(super) fn install(environment: &mut Environment) {
         use ValueKind::{Iterable, Map, Seq, String, Undefined};
         matches!(value.kind(), Seq | Iterable | Map | String | Undefined)
     });
+}
+
+/// Spells a float as Python's `str` does, with an exponent when it is very large or small.
+fn with_python_float(value: &Value) -> Value {
+    let is_float = value.kind() == ValueKind::Number && !value.is_integer();
+    match is_float.then(|| f64::try_from(value.clone())) {
+        Some(Ok(number)) if number.is_finite() => tojson::float(number).into(),
+        _ => value.clone(),
+    }
 }
 
 fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
@@ -42,6 +57,7 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
             let parts = found.map_or(otherwise, |(before, after)| [before, separator, after]);
             parts.into_iter().collect()
         }
+        "format" if has_huge_width(text) => return Err(raise("a format's width is too large")),
         "rsplit" => {
             let (separator, most): (&str, Option<i64>) = from_args(args)?;
             let most = most.and_then(|most| usize::try_from(most).ok());
@@ -51,4 +67,15 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
         }
         _ => pycompat::unknown_method_callback(state, value, name, args)?,
     })
+}
+
+/// minijinja allocates a field's padding before it charges fuel for it.
+fn has_huge_width(format: &str) -> bool {
+    let fields = format
+        .split('{')
+        .skip(1)
+        .filter_map(|rest| rest.split_once('}'));
+    let mut numbers =
+        fields.flat_map(|(field, _)| field.split(|each: char| !each.is_ascii_digit()));
+    numbers.any(|digits| digits.len() > 4)
 }

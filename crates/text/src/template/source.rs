@@ -2,7 +2,7 @@
 
 use tokenrail_error::Result;
 
-use super::failure_at;
+use super::{failure_at, settle};
 
 /// The largest real templates are about 20 KiB.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
@@ -32,8 +32,9 @@ pub(super) fn prepare(source: &str) -> Result<String> {
             let message = format!("over {MAX_CHAIN} operators in one tag, or `elif`s in all");
             return Err(failure_at(Some(line), message));
         }
-        // transformers' `generation` block only marks text for training; what is left is a scope.
         match tag.keyword {
+            "set" => prepared.push_str(settled(tag.text).as_deref().unwrap_or(tag.text)),
+            // transformers' `generation` block only marks text for training, and opens a scope.
             "generation" | "endgeneration" => {
                 prepared.push_str(&tag.text.replacen("generation", "with", 1));
             }
@@ -41,6 +42,22 @@ pub(super) fn prepare(source: &str) -> Result<String> {
         }
     }
     Ok(prepared + rest)
+}
+
+/// An assignment with its value passed through a [`settle`] filter. `None` for a `set` block.
+fn settled(statement: &str) -> Option<String> {
+    let (target, rest) = statement
+        .split_once('=')
+        .filter(|(target, _)| !target.contains('|'))?;
+    let value = rest.strip_suffix("%}")?;
+    let value = value.strip_suffix(['-', '+']).unwrap_or(value);
+    let closer = &rest[value.len()..];
+    let filter = if target.contains('.') {
+        settle::FIELD_FILTER
+    } else {
+        settle::VARIABLE_FILTER
+    };
+    Some(format!("{target}=({value})|{filter} {closer}"))
 }
 
 /// A statement, an expression, a comment, a whole `raw` block or just a brace.

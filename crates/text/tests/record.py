@@ -1,0 +1,218 @@
+"""Records what Python's tokenizers and transformers do, in recorded/.
+
+usage: record.py SMOLLM2_FOLDER (with tokenizers and transformers installed)
+
+The two small vocabularies are trained on the test texts with no word boundaries, so that a cut in
+the wrong place changes the ids.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import tokenizers as tk
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+Json = dict[str, Any]
+
+TEXTS = [
+    "",
+    " ",
+    "Hello world",
+    "  two spaces,   three\tand a tab  ",
+    "lines\n\n  indented\r\n\r\n \n x \n",
+    "I'm sure they'LL say it's 'fine'... isn't it?!",
+    "12345678 + 3.14 = x\u00b2 \u00bd \u0663\u0664",
+    'fn main() { let camelCase = HTTPServer::new("a/b");\n}',
+    "caf\u00e9 cafe\u0301 \ufb01ne \u0130 \u03a3\u039f\u03a6\u039f\u03a3",
+    "\u4f60\u597d\uff0c\u4e16\u754c\u3002\u041c\u0438\u0440 \U0001f980\u200d\U0001f525",
+    "a\u00a0\u00a0b\u3000 c\u2028\u0085d\u0000\u0004\u001fe",
+    "<s>one</s> <s> two <|im_start|>user\nhi<|im_end|>\n<|im_end",
+    "a <think> b</think>c  <left>  d  <right>  e word sword word_ <0x41> \u2581x",
+    " " * 37 + "aaaaaaaaaaa",
+]
+UNSEEN = "\u00ff\u0f00\u0f01 \U000e0001"
+GPT2_LIKE = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+BEHAVIORS = ["Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
+SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}
+
+CONTEXT = {
+    "value": {"z": [1, 2.5, 1e-7, 1e21, None, True], "a": {"é<'&\"\n\x7f🦀": []}, "m": {}},
+    "text": "  a-b-c Hello\n",
+    "tools": None,
+}
+TEMPLATES = [
+    "{{ value | tojson }}",
+    "{{ value | tojson(indent=2) }}{{ value | tojson(indent=0) }}{{ [1] | tojson(indent='\t') }}",
+    "{{ value | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
+    "{{ 'é' | tojson(true) }} {{ {1: none, none: 1e15} | tojson(indent=none) }} {{ '<' + 1 | tojson }}",
+    "{{ value.z[:2] }} {{ value.z[2] }} {{ value.z[3] | string }} {{ [text, \"it's\", {'k': 'é'}] }}",
+    "{{ none }} {{ true }} {{ missing }} {{ 7 // 2 }} {{ 7 / 2 }} {{ 2.0 }} {{ -7 % 3 }}",
+    (
+        "  {% for n in [1, 2, 3, 4] %}\r\n  {% if n == 2 %}{% continue %}{% endif %}\r\n"
+        "{{ n }}\r\n  {% if n == 3 %}{% break %}{% endif %}\r\n  {% endfor %}\r\nend\r\n"
+    ),
+    (
+        "a\n  {% generation %}\nb{%- endgeneration -%}\n c {{ '{% generation %}' }}"
+        "{# {% generation %} it's #}{% raw %}{% generation %}{% endraw %}{{ {'a': {'b': 1}} }}"
+    ),
+    (
+        "{{ text.strip().split('-', 1) }} {{ text.rsplit('-', 1) }} {{ text.split() }}"
+        "{{ text.partition('-')[2] }} {{ text.rpartition('+')[2] }} {{ text.removeprefix('  a') }}"
+    ),
+    (
+        "{{ text.startswith(('x', ' ')) }} {{ text[::-1] }} {{ text.title() }} {{ text | title }}"
+        "{{ text.replace('-', '+', 1) }} {{ '{}:{}'.format(1, 'b') }} {{ 'héé-'.find('-') }}"
+    ),
+    (
+        "{% for k, v in value.items() %}{{ k }}{{ loop.nextitem is defined }}{% endfor %}"
+        "{{ value.get('q', 0) }} {{ value.keys() | list }} {{ (value | dictsort)[0][0] }}"
+    ),
+    (
+        "{% for v in [tools, text, value, value.z, value.z[1:], 1, missing] %}"
+        "{{ v is iterable }}{{ v is sequence }}{{ v is mapping }}{{ v is string }} {% endfor %}"
+    ),
+    (
+        "{% set ns = namespace(all=[]) %}{% for n in range(3) %}{% set ns.all = ns.all + [n] %}"
+        "{% endfor %}{% set ns.text %}x{% endset %}{% set a, b = 1, 2 %}{{ ns.all }}{{ ns.text }}{{ b }}"
+    ),
+    "{{ tools | selectattr('a') | list }} {{ tools | map('upper') | list }} {{ tools | trim }}",
+]
+
+
+def byte_level(prefix: bool = False, regex: bool = False) -> Json:
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": prefix,
+        "trim_offsets": True,
+        "use_regex": regex,
+    }
+
+
+def then_bytes(*steps: Json, regex: bool = False) -> Json:
+    steps = (*steps, byte_level(regex=regex))
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+
+
+def split(regex: str, behavior: str = "Isolated", invert: bool = False) -> Json:
+    return {"type": "Split", "pattern": {"Regex": regex}, "behavior": behavior, "invert": invert}
+
+
+def metaspace(scheme: str, cut: bool) -> Json:
+    step = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme, "split": cut}
+    return {"normalizer": None, "pre_tokenizer": step}
+
+
+def train(pre_tokenizer: Any, **options: Any) -> Json:
+    tokenizer = tk.Tokenizer(tk.models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizer
+    trainer = tk.trainers.BpeTrainer(
+        vocab_size=600, max_token_length=8, show_progress=False, **options
+    )
+    tokenizer.train_from_iterator(TEXTS, trainer)
+    return dict(json.loads(tokenizer.to_str()))
+
+
+def finish(file: Json, decoder: Any, *extra: tk.AddedToken) -> Json:
+    tokenizer = tk.Tokenizer.from_str(json.dumps(file))
+    tokenizer.decoder = decoder
+    tokenizer.add_special_tokens(["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|user|>"])
+    tokenizer.add_tokens([tk.AddedToken("</think>", normalized=False), *extra])
+    return dict(json.loads(tokenizer.to_str()))
+
+
+def byte_level_file() -> Json:
+    alphabet = tk.pre_tokenizers.ByteLevel.alphabet()
+    file = train(tk.pre_tokenizers.ByteLevel(False, use_regex=False), initial_alphabet=alphabet)
+    return finish(file, tk.decoders.ByteLevel())
+
+
+def sentence_piece_file() -> Json:
+    """Lists every way to make each token, as a converted SentencePiece model does."""
+    specials = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    file = train(tk.pre_tokenizers.Metaspace(split=False), special_tokens=specials)
+    vocab = file["model"]["vocab"]
+    cuts = [(t[:i], t[i:]) for t in vocab if t not in specials for i in range(len(t) - 1, 0, -1)]
+    merges = [f"{left} {right}" for left, right in cuts if left in vocab and right in vocab]
+    file["model"].update(merges=merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    prepend = {"type": "Prepend", "prepend": "\u2581"}
+    file["normalizer"] = {"type": "Sequence", "normalizers": [prepend, SPACES]}
+    file.update(pre_tokenizer=None, added_tokens=file["added_tokens"][:3])
+    bos = tk.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    file["post_processor"] = json.loads(bos.__getstate__())
+    steps = [tk.decoders.Replace("\u2581", " "), tk.decoders.ByteFallback(), tk.decoders.Fuse()]
+    return finish(file, tk.decoders.Sequence(steps))
+
+
+def variants(files: dict[str, Json]) -> list[tuple[str, Json, bool]]:
+    """A base file, fields to replace in it, and whether a GGUF of it tokenises the same."""
+    fussy = finish(
+        files["byte-level"],
+        tk.decoders.ByteLevel(),
+        tk.AddedToken("<left>", lstrip=True),
+        tk.AddedToken("<right>", rstrip=True, normalized=False),
+        tk.AddedToken("word", single_word=True),
+        tk.AddedToken("HELLO"),
+    )["added_tokens"]
+    digits = [{"type": "Digits", "individual_digits": each} for each in (True, False)]
+    strip = {"type": "Strip", "strip_left": True, "strip_right": False}
+    exact = [
+        {"pre_tokenizer": byte_level(regex=True)},
+        then_bytes(digits[0], regex=True),
+        then_bytes(split(GPT2_LIKE)),
+        {**then_bytes(split(GPT2_LIKE)), "model": {"ignore_merges": True}},
+    ]
+    others = [
+        {"pre_tokenizer": byte_level(prefix=True, regex=True)},
+        then_bytes(digits[1], {"type": "Punctuation", "behavior": "Contiguous"}),
+        then_bytes(split(r"\s+$")),
+        *(then_bytes(split(r"[\sa]", each, flip)) for each in BEHAVIORS for flip in (False, True)),
+        *({"normalizer": {"type": form}} for form in ("NFC", "NFD", "NFKC", "NFKD")),
+        {"normalizer": strip},
+        {"added_tokens": fussy},
+        {"added_tokens": fussy, "normalizer": {"type": "Lowercase"}},
+    ]
+    return [
+        *(("byte-level", change, True) for change in exact),
+        *(("byte-level", change, False) for change in others),
+        ("sentence-piece", {}, True),
+        ("sentence-piece", {"normalizer": SPACES}, True),
+        ("sentence-piece", metaspace("never", False), True),
+        ("sentence-piece", metaspace("first", False), False),
+        ("sentence-piece", metaspace("always", True), False),
+        ("sentence-piece", {"model": {"byte_fallback": False}}, False),
+    ]
+
+
+def encodings(tokenizer: tk.Tokenizer) -> list[list[int]]:
+    return [tokenizer.encode(text, add_special_tokens=False).ids for text in [*TEXTS, UNSEEN]]
+
+
+def save(name: str, value: Any) -> None:
+    path = Path(__file__).with_name("recorded") / f"{name}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(value, separators=(",", ":")) + "\n")
+
+
+def main() -> None:
+    files = {"byte-level": byte_level_file(), "sentence-piece": sentence_piece_file()}
+    cases = []
+    for base, change, same_in_gguf in variants(files):
+        model = files[base]["model"] | change.get("model", {})
+        tokenizer = tk.Tokenizer.from_str(json.dumps(files[base] | change | {"model": model}))
+        ids = encodings(tokenizer)
+        cases.append({"base": base, "change": change, "same_in_gguf": same_in_gguf, "ids": ids})
+    smollm2 = encodings(tk.Tokenizer.from_file(f"{sys.argv[1]}/tokenizer.json"))
+    renderings = [[each, _compile_jinja_template(each).render(CONTEXT)] for each in TEMPLATES]
+    for name, file in files.items():
+        save(name, file)
+    save("encodings", {"texts": [*TEXTS, UNSEEN], "variants": cases, "smollm2": smollm2})
+    save("renderings", {"context": CONTEXT, "cases": renderings})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+//! Real models' tokenizers and templates, when their folders are given.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use serde_json::{Map, Value};
+use tokenrail_error::Result;
+use tokenrail_text::{ChatTemplate, GgufVocabulary, Tokenizer};
+use tokenrail_weights::Files;
+use tokenrail_weights::gguf::Gguf;
+
+use crate::{assert_encodes, load, object, recorded};
+
+fn folder(variable: &str) -> Option<PathBuf> {
+    let folder = env::var_os(variable).map(PathBuf::from);
+    if folder.is_none() {
+        eprintln!("skipped: {variable} is not set");
+    }
+    folder
+}
+
+struct InMemory(Vec<u8>);
+
+impl Files for InMemory {
+    fn describe(&self, name: &str) -> String {
+        name.into()
+    }
+
+    async fn size(&mut self, _: &str) -> Result<Option<u64>> {
+        Ok(Some(self.0.len() as u64))
+    }
+
+    async fn read(&mut self, _: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&self.0[offset as usize..][..into.len()]);
+        Ok(())
+    }
+}
+
+fn read_vocabulary(path: &Path) -> Result<GgufVocabulary> {
+    let mut file = InMemory(fs::read(path).unwrap());
+    let keys = pollster::block_on(Gguf::open(&mut file, "vocabulary"))?.metadata;
+    Ok(GgufVocabulary {
+        model: keys.require("tokenizer.ggml.model")?,
+        pre: keys.get("tokenizer.ggml.pre")?,
+        tokens: keys.require("tokenizer.ggml.tokens")?,
+        token_types: keys.require("tokenizer.ggml.token_type")?,
+        scores: keys.get("tokenizer.ggml.scores")?.unwrap_or_default(),
+        merges: keys.get("tokenizer.ggml.merges")?.unwrap_or_default(),
+        add_space_prefix: keys.get("tokenizer.ggml.add_space_prefix")?,
+        ..GgufVocabulary::default()
+    })
+}
+
+#[test]
+fn smollm2_encodes_as_in_python_from_both_formats() {
+    let Some(model) = folder("TOKENRAIL_TEST_MODEL") else {
+        return assert!(env::var_os("CI").is_none(), "CI needs the model");
+    };
+    let json = fs::read_to_string(model.join("tokenizer.json")).unwrap();
+    let vocabulary = GgufVocabulary::from_tokenizer_json(&json, 49_152).unwrap();
+    assert_eq!(vocabulary.pre.as_deref(), Some("smollm"));
+    let expected = &recorded("encodings")["smollm2"];
+    assert_encodes(&Tokenizer::from_json(&json).unwrap(), expected, "JSON");
+    assert_encodes(&Tokenizer::from_gguf(vocabulary).unwrap(), expected, "GGUF");
+}
+
+#[test]
+fn the_test_vocabularies_of_llama_cpp_encode_exactly() {
+    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
+        return;
+    };
+    let mut checked = 0;
+    for entry in fs::read_dir(data.join("vocabs")).unwrap() {
+        let path = entry.unwrap().path();
+        let Ok(texts) = fs::read_to_string(path.with_added_extension("inp")) else {
+            continue;
+        };
+        let expected = fs::read_to_string(path.with_added_extension("out")).unwrap();
+        let tokenizer = Tokenizer::from_gguf(read_vocabulary(&path).unwrap()).unwrap();
+        for (text, line) in texts.split("\n__ggml_vocab_test__\n").zip(expected.lines()) {
+            let ids: Vec<u32> = line
+                .split_whitespace()
+                .map(|id| id.parse().unwrap())
+                .collect();
+            assert_eq!(tokenizer.encode(text).unwrap(), ids, "{text:?}, {path:?}");
+            checked += 1;
+        }
+    }
+    assert!(checked >= 46);
+}
+
+#[test]
+fn real_templates_render_as_in_transformers() {
+    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
+        return;
+    };
+    let read = |name: &str| fs::read_to_string(data.join("templates").join(name)).unwrap();
+    let (tokenizer, cases) = (load("byte-level"), read("expected.jsonl"));
+    assert!(!cases.is_empty());
+    for line in cases.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let name = case["template"].as_str().unwrap();
+        let is_untrusted = |(key, _): &(String, Value)| key == "messages" || key == "tools";
+        let variables = object(&case["context"]).clone().into_iter();
+        let (untrusted, trusted): (Map<_, _>, Map<_, _>) = variables.partition(is_untrusted);
+        let template = ChatTemplate::new(&read(name)).expect(name);
+        let prompt = template
+            .render(&trusted, &untrusted, &tokenizer)
+            .expect(name);
+        assert_eq!(prompt.text(), case["expected"].as_str().unwrap(), "{name}");
+        assert_eq!(
+            tokenizer.encode_prompt(&prompt),
+            tokenizer.encode(prompt.text())
+        );
+    }
+}
