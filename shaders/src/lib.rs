@@ -1,1 +1,36 @@
 //! Assembles WGSL kernels from their source files.
+//!
+//! A [`Kernel`] names one compute shader, and [`Kernel::source`] joins the files in `wgsl/` that make
+//! it: a skeleton, a decoder for each weight, and a few constants. Sizes come from uniforms, so one
+//! kernel serves every layer. Weights must be laid out by [`repack`].
+//!
+//! Every kernel has the entry point `main`, keeps within WebGPU's default limits, and numbers the
+//! bindings of group 0 as [`binding`] does. Workgroups run along x over a row's work and along y over
+//! the rows of the batch.
+
+#![forbid(unsafe_code)]
+
+mod bands;
+mod kernel;
+mod source;
+
+pub use bands::{BAND_ROWS, repack};
+pub use kernel::{
+    ATTENDED_BYTES, COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, Reduction, TILE_SLOTS, Tiling,
+};
+
+/// Binding numbers. Where a kernel has several of a kind, they count up from here.
+pub mod binding {
+    /// The uniform `Batch`.
+    pub const BATCH: u32 = 0;
+    /// The step's record for each row.
+    pub const RECORDS: u32 = 1;
+    /// The kernel's uniform `Shape`.
+    pub const SHAPE: u32 = 2;
+    /// What is read: activations, then a norm's gains.
+    pub const INPUT: u32 = 3;
+    /// What outlives the step: weights, or keys and then values.
+    pub const STORED: u32 = 10;
+    /// Results.
+    pub const OUTPUT: u32 = 20;
+}

@@ -1,0 +1,62 @@
+//! The little that WGSL lacks: joining files, and repeating code for each of several things.
+//!
+//! WGSL can't pass a binding to a function, and whether a loop over registers is unrolled is up to
+//! the driver. So a line that holds a counter such as `$part` or `$token` is written once for each of
+//! the counter's values.
+
+use std::fmt::{Display, Write};
+
+/// A shader being put together.
+#[derive(Default)]
+pub(crate) struct Source {
+    text: String,
+    counters: Vec<(&'static str, u32)>,
+}
+
+impl Source {
+    /// Declares a `u32` constant.
+    pub(crate) fn constant(&mut self, name: &str, value: u32) -> &mut Self {
+        self.line(format_args!("const {name} = {value}u;"))
+    }
+
+    /// Declares a constant, and a counter that runs below it in the files that follow.
+    pub(crate) fn counter(&mut self, name: &str, counter: &'static str, count: u32) -> &mut Self {
+        self.counters.push((counter, count));
+        self.constant(name, count)
+    }
+
+    pub(crate) fn line(&mut self, line: impl Display) -> &mut Self {
+        // Writing to a string can't fail.
+        let _ = writeln!(self.text, "{line}");
+        self
+    }
+
+    pub(crate) fn file(&mut self, file: &str) -> &mut Self {
+        for line in file.lines() {
+            let mut counters = self.counters.iter().copied();
+            match counters.find(|(counter, _)| line.contains(counter)) {
+                Some((counter, count)) => (0..count).for_each(|value| {
+                    self.line(line.replace(counter, &value.to_string()));
+                }),
+                None => _ = self.line(line),
+            }
+        }
+        self
+    }
+
+    pub(crate) fn finish(self) -> String {
+        self.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lines_with_a_counter_repeat() {
+        let mut source = Source::default();
+        source.counter("N", "$n", 2).file("a\nb_$n = $n;\nc");
+        assert_eq!(source.finish(), "const N = 2u;\na\nb_0 = 0;\nb_1 = 1;\nc\n");
+    }
+}

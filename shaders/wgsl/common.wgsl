@@ -1,0 +1,37 @@
+// Part of every kernel: the step's data, and the handling of values that aren't finite.
+
+struct Batch {
+    // Rows that this dispatch works on.
+    rows: u32,
+    // Workgroups that share one row's attention.
+    splits: u32,
+    // Entries of `records` for each row.
+    record_length: u32,
+}
+
+@group(0) @binding(0) var<uniform> batch: Batch;
+// For each row: (token, position, first slot, the row that is output here), then its rotations.
+@group(0) @binding(1) var<storage, read> records: array<vec4u>;
+
+fn record(row: u32) -> vec4u {
+    return records[row * batch.record_length];
+}
+
+fn divide_up(count: u32, size: u32) -> u32 {
+    return (count + size - 1u) / size;
+}
+
+// A compiler may assume that floats are finite, and `max`, `exp` and conversions can swallow a NaN.
+// So faults are found in the bits, where magnitudes order as integers with infinity and NaN last.
+const INFINITY_BITS = 0x7f800000u;
+
+fn magnitude_bits(values: vec4f) -> u32 {
+    let bits = bitcast<vec4u>(values) & vec4u(0x7fffffffu);
+    return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
+// `value`, or NaN if any of `witnesses` is not finite.
+fn spoil(value: f32, witnesses: vec4f) -> f32 {
+    let nan = select(0u, 0x7fc00000u, magnitude_bits(witnesses) >= INFINITY_BITS);
+    return bitcast<f32>(bitcast<u32>(value) | nan);
+}
