@@ -1,0 +1,52 @@
+//! The suite that every back end passes, in each way that this one can be set up.
+
+use tokenrail_shaders::{BAND_ROWS, Reduction};
+
+use super::*;
+
+fn conforms(gpu: &Gpu, tune: impl Fn(&Plan) -> Tuning) {
+    let create = async |plan: Arc<Plan>| {
+        let tuning = tune(&plan);
+        Ok(Box::new(GpuBackend::tuned(gpu, plan, tuning).await?) as Box<dyn Backend>)
+    };
+    let mut failures = block_on(tokenrail_conformance::run(create, |_| {}));
+    assert!(!failures.is_empty());
+    // The suite leaves room for 8-bit activations before quantised weights. Ours stay f32.
+    failures.retain(|verdict| {
+        let quantised = verdict.name.contains(" Q") && !verdict.name.ends_with("reading BF16");
+        verdict.failure.is_some() || quantised && verdict.error > 0.01
+    });
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn the_portable_kernels_conform() {
+    let Some(gpu) = open() else { return };
+    conforms(&gpu, |_| Tuning {
+        reduction: Reduction::Portable,
+        ..Tuning::of(&gpu)
+    });
+}
+
+#[test]
+fn the_subgroup_kernels_conform() {
+    let Some(gpu) = open() else { return };
+    match Tuning::of(&gpu).reduction {
+        Reduction::Subgroup => conforms(&gpu, |_| Tuning::of(&gpu)),
+        Reduction::Portable => skip("the adapter has no subgroups"),
+    }
+}
+
+/// Shards are as small as the widest weight allows, so formats are cut at different rows.
+#[test]
+fn tiny_shards_and_submissions_conform() {
+    let Some(gpu) = open() else { return };
+    conforms(&gpu, |plan| {
+        let widest = plan.weights.iter().map(Weight::row_bytes).max().unwrap();
+        Tuning {
+            max_shard: (BAND_ROWS * widest) as u64,
+            budget: 1,
+            ..Tuning::of(&gpu)
+        }
+    });
+}

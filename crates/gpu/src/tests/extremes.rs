@@ -1,0 +1,143 @@
+//! Values and sizes that the conformance suite doesn't reach.
+
+use tokenrail_plan::BufferId;
+use tokenrail_shaders::Reduction;
+
+use super::*;
+
+/// One step for each tiling. The last row of each is token 17.
+const STEPS: [Range<u32>; 3] = [0..18, 13..18, 17..18];
+
+/// A model whose first weight is a table of inputs, `width` wide.
+fn model(width: usize, ops: impl Fn(&mut PlanBuilder, BufferId) -> BufferId) -> Model {
+    let mut plan = builder(18, 18);
+    let table = weight(&mut plan, Format::F32, 100, width);
+    let x = plan.embed(table);
+    let result = ops(&mut plan, x);
+    let output = plan.select(result);
+    Model::new(plan.finish(output).unwrap())
+}
+
+fn gated(width: usize, format: Format) -> Model {
+    model(width, |plan, x| {
+        let input = normed(plan, x, width);
+        let weights = [(); 2].map(|()| weight(plan, format, 12, width));
+        plan.gated_linear(input, weights, Activation::Silu)
+    })
+}
+
+/// Weights 0, 1 and 2 are the queries, keys and values.
+fn attention(heads: usize, head_size: usize) -> Model {
+    model(heads * head_size, |plan, query| {
+        let [key, value] = [(); 2].map(|()| {
+            let table = weight(plan, Format::F32, 100, head_size);
+            plan.embed(table)
+        });
+        let rope = rope(plan, head_size);
+        let cache = Cache {
+            heads: 1,
+            head_size,
+        };
+        plan.attention([query, key, value], rope, cache, 4.0)
+    })
+}
+
+fn check(gpu: &Gpu, model: &Model, about: &str) {
+    compare(&mut model.on(gpu, Tuning::of(gpu)), model, &STEPS, about);
+}
+
+#[test]
+fn a_bad_value_in_any_weight_reaches_the_output() {
+    let Some(gpu) = open() else { return };
+    let models = [
+        ("gated F16", gated(32, Format::F16)),
+        ("gated BF16", gated(32, Format::BF16)),
+        ("attention", attention(1, 32)),
+    ];
+    for (name, mut model) in models {
+        for id in 0..model.values.len() {
+            for bad in [f32::NAN, f32::INFINITY] {
+                let at = (model.plan.weights[id].rows - 1).min(17) * 32 + 3;
+                let good = std::mem::replace(&mut model.values[id][at], bad);
+                let mut backend = model.on(&gpu, Tuning::of(&gpu));
+                for positions in STEPS {
+                    let output = run(&mut backend, positions.clone());
+                    let last = &output[output.len() - output.len() / positions.len()..];
+                    let reached = last.iter().any(|x| !x.is_finite());
+                    assert!(reached, "{name}: {bad} in weight {id}, {positions:?}");
+                }
+                model.values[id][at] = good;
+            }
+        }
+    }
+}
+
+#[test]
+fn squares_that_overflow_give_nan_and_not_zero() {
+    let Some(gpu) = open() else { return };
+    let mut model = gated(32, Format::F16);
+    model.values[0][17 * 32] = 1e30;
+    let mut backend = model.on(&gpu, Tuning::of(&gpu));
+    for positions in STEPS {
+        let output = run(&mut backend, positions);
+        let (earlier, last) = output.split_at(output.len() - 12);
+        assert!(earlier.iter().all(|x| x.is_finite()) && last.iter().all(|x| x.is_nan()));
+    }
+}
+
+#[test]
+fn huge_tiny_and_zero_values_stay_right() {
+    let Some(gpu) = open() else { return };
+    let scaled = |mut model: Model, id: usize, factor: f32| {
+        model.values[id].iter_mut().for_each(|x| *x *= factor);
+        model
+    };
+    // Weights of 1e-4 have scales that are subnormal as f16.
+    for (id, factor) in [(0, 1e6), (0, 0.0), (1, 1e6), (2, 1e-4)] {
+        let model = scaled(gated(32, Format::Q8_0), id, factor);
+        check(&gpu, &model, &format!("gated, weight {id} × {factor}"));
+    }
+    for (id, factor) in [(0, 1e6), (1, 0.0), (2, 0.0), (2, 1e-20), (2, 1e20)] {
+        let model = scaled(attention(1, 32), id, factor);
+        check(&gpu, &model, &format!("attention, weight {id} × {factor}"));
+    }
+}
+
+#[test]
+fn wide_rows_use_the_largest_workgroups() {
+    let Some(gpu) = open() else { return };
+    for reduction in [Reduction::Portable, Tuning::of(&gpu).reduction] {
+        let tuning = Tuning {
+            reduction,
+            ..Tuning::of(&gpu)
+        };
+        let plain = model(2080, |plan, x| {
+            let matrix = weight(plan, Format::Q4_0, 12, 2080);
+            plan.linear(x, [matrix])[0]
+        });
+        for model in [plain, gated(4128, Format::Q8_0)] {
+            let about = format!("{reduction:?}");
+            compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
+        }
+    }
+}
+
+#[test]
+fn four_heads_share_a_workgroup() {
+    let Some(gpu) = open() else { return };
+    check(&gpu, &attention(8, 256), "eight heads of 256");
+}
+
+#[test]
+fn more_bands_than_a_dispatch_has_workgroups() {
+    let Some(gpu) = open() else { return };
+    let mut plan = builder(1, 1);
+    let table = weight(&mut plan, Format::F16, 8 * 65_535 + 11, 4);
+    let x = plan.embed(table);
+    let x = plan.select(x);
+    let [logits] = plan.linear(x, [table]);
+    let model = Model::new(plan.finish(logits).unwrap());
+    let mut backend = model.on(&gpu, Tuning::of(&gpu));
+    let actual = run(&mut backend, 0..1);
+    assert_close(&actual, &run(&mut model.reference(), 0..1), "a tall head");
+}
