@@ -13,6 +13,9 @@ Between them they cover both ways of each choice that a Llama folder makes:
 | chat template | in tokenizer_config.json | chat_template.jinja     |
 """
 
+# The linters' environment leaves out torch and transformers, which are gigabytes.
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import json
 import shutil
 from pathlib import Path
@@ -81,7 +84,9 @@ def train_tokenizer() -> Tokenizer:
 def random_weights(config: dict[str, Any], seed: int) -> dict[str, torch.Tensor]:
     """Draws weights under which every part of the model moves the logits."""
     generator = torch.Generator().manual_seed(seed)
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict(dict(config)))
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig.from_dict(dict(config))
+    )
     weights = {}
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=generator)
@@ -122,7 +127,9 @@ def make_tied() -> Path:
         "torch_dtype": "bfloat16",
     }
     folder = start_folder("tiny-llama", config, {"chat_template": TEMPLATE})
-    weights = {name: weight.bfloat16() for name, weight in random_weights(config, 1).items()}
+    weights = {
+        name: weight.bfloat16() for name, weight in random_weights(config, 1).items()
+    }
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return folder
 
@@ -142,19 +149,27 @@ def make_sharded() -> Path:
     }
     folder = start_folder("tiny-llama-sharded", config, {})
     (folder / "chat_template.jinja").write_text(TEMPLATE, "utf-8")
-    write_json(folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": [2]})
+    write_json(
+        folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": [2]}
+    )
 
     # One layer straddles the shards, and so mixes types within its query, key and value.
     weights = random_weights(config, 2)
     second = {name for name in weights if ".1." in name and "q_proj" not in name}
     shards = {
-        "model-00001-of-00002.safetensors": {n: weights[n].half() for n in weights.keys() - second},
+        "model-00001-of-00002.safetensors": {
+            n: weights[n].half() for n in weights.keys() - second
+        },
         "model-00002-of-00002.safetensors": {n: weights[n] for n in second},
     }
     for file, tensors in shards.items():
         save_file(tensors, folder / file, {"format": "pt"})
-    places = sorted((name, file) for file, tensors in shards.items() for name in tensors)
-    size = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors.values())
+    places = sorted(
+        (name, file) for file, tensors in shards.items() for name in tensors
+    )
+    size = sum(
+        tensor.nbytes for tensors in shards.values() for tensor in tensors.values()
+    )
     index = {"metadata": {"total_size": size}, "weight_map": dict(places)}
     write_json(folder / "model.safetensors.index.json", index)
     return folder

@@ -6,6 +6,9 @@ For each conversation the record holds the prompt's token ids, the greedy contin
 logits at some positions of the two together: the 20 largest, and every STRIDE-th of the vocabulary.
 """
 
+# The linters' environment leaves out torch and transformers, which are gigabytes.
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import json
 import sys
 from pathlib import Path
@@ -30,9 +33,17 @@ CONVERSATIONS = [
     [{"role": "user", "content": "Explain why the sky is blue."}],
     [
         {"role": "system", "content": "You are a careful programmer."},
-        {"role": "user", "content": "Write a Python function that adds 17 to each item of a list."},
+        {
+            "role": "user",
+            "content": "Write a Python function that adds 17 to each item of a list.",
+        },
     ],
-    [{"role": "user", "content": f"{HARBOUR}\n\nRetell this story at length, in your own words."}],
+    [
+        {
+            "role": "user",
+            "content": f"{HARBOUR}\n\nRetell this story at length, in your own words.",
+        }
+    ],
 ]
 
 
@@ -63,12 +74,16 @@ def record_case(
 ) -> dict[str, Any]:
     """Runs one conversation."""
     template = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
-    text = template.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    text = template.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=False
+    )
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     prompt = tokenizer.encode(text, add_special_tokens=False).ids
     greedy = continue_greedily(model, prompt)
     if model.config.eos_token_id in greedy:
-        sys.exit(f"the reply to {messages} ends early: choose a prompt with a longer one")
+        sys.exit(
+            f"the reply to {messages} ends early: choose a prompt with a longer one"
+        )
 
     logits = model(torch.tensor([prompt + greedy[:-1]])).logits[0]
     best_two = logits[len(prompt) - 1 :].topk(2).values
@@ -91,8 +106,12 @@ def record(folder: Path, target: Path, stride: int) -> None:
         folder, dtype=torch.float32, attn_implementation="eager"
     )
     with torch.inference_mode():
-        cases = [record_case(folder, model, messages, stride) for messages in CONVERSATIONS]
-    source = f"transformers {transformers.__version__}, torch {torch.__version__}, float32"
+        cases = [
+            record_case(folder, model, messages, stride) for messages in CONVERSATIONS
+        ]
+    source = (
+        f"transformers {transformers.__version__}, torch {torch.__version__}, float32"
+    )
     lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases)
     head = f'"version":1,"source":{json.dumps(source)},"stride":{stride}'
     target.write_text(f'{{{head},"cases":[\n{lines}\n]}}\n', "utf-8")
@@ -101,4 +120,6 @@ def record(folder: Path, target: Path, stride: int) -> None:
 if __name__ == "__main__":
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    record(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 499)
+    record(
+        Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 499
+    )

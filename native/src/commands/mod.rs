@@ -1,0 +1,53 @@
+//! The subcommands. Each module has its `Args` and an `execute` that takes them.
+
+mod bench;
+mod convert;
+mod matching;
+mod run;
+mod selftest;
+mod tokenize;
+
+use clap::Subcommand;
+
+use crate::output::CommandResult;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Generate one reply, free or constrained
+    Run(Box<run::Args>),
+    /// Test texts against constraints, without generating
+    ///
+    /// Each line of stdin is {"kind": "json_schema"|"regex"|"lark"|"gbnf", "source": ..., "texts":
+    /// [...]}, and gets one line on stdout: {"matches": [...]} or {"error": {"code", "message"}}.
+    Match(matching::Args),
+    /// Print the token ids of stdin as a JSON array
+    Tokenize(tokenize::Args),
+    /// Write a model as a GGUF file, which llama.cpp also runs
+    Convert(convert::Args),
+    /// Check a back end against the scalar reference, with no model
+    Selftest(selftest::Args),
+    /// Measure prefill speed, decode speed and memory
+    Bench(bench::Args),
+}
+
+impl Command {
+    pub(crate) async fn execute(self) -> CommandResult {
+        match self {
+            Self::Run(args) => run::execute(*args).await,
+            Self::Match(args) => matching::execute(args).await,
+            Self::Tokenize(args) => tokenize::execute(args).await,
+            Self::Convert(args) => convert::execute(args).await,
+            Self::Selftest(args) => selftest::execute(args).await,
+            Self::Bench(args) => bench::execute(args).await,
+        }
+    }
+
+    /// Whether a failure goes to stdout as JSON too.
+    pub(crate) fn prints_json(&self) -> bool {
+        match self {
+            Self::Run(args) => args.json,
+            Self::Bench(args) => args.json,
+            Self::Match(_) | Self::Tokenize(_) | Self::Convert(_) | Self::Selftest(_) => false,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! `tokenrail run`
+
+mod constraint;
+mod sampling;
+
+use serde_json::json;
+use tokenrail_engine::{Engine, Event, FinishReason, Generation, Outcome, Request, Result};
+
+use crate::input;
+use crate::load::LoadArgs;
+use crate::output::{self, CommandResult};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    load: LoadArgs,
+    /// The user's message, or - to read it from stdin
+    #[arg(help_heading = None)]
+    prompt: String,
+    /// A system message
+    #[arg(long, value_name = "TEXT", help_heading = None)]
+    system: Option<String>,
+    /// Continue PROMPT as it is, with no chat template
+    #[arg(long, conflicts_with_all = ["system", "tools"], help_heading = None)]
+    raw: bool,
+    /// Tokens of room for the prompt and the reply [default: the model's own, up to 8192]
+    #[arg(long, value_name = "N", help_heading = None)]
+    context: Option<usize>,
+    /// Print the whole result as one line of JSON
+    #[arg(long, help_heading = None)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    constraint: constraint::Args,
+    #[command(flatten)]
+    sampling: sampling::Args,
+}
+
+pub(crate) async fn execute(args: Args) -> CommandResult {
+    let request = args.request()?;
+    let loaded = args.load.load(args.context).await?;
+    let mut engine = Engine::new(loaded.model, loaded.backend)?;
+    let generation = engine.start(request);
+    let mut generation = generation.map_err(|error| args.constraint.name_file(error))?;
+    for warning in generation.warnings() {
+        output::note(format_args!("warning: {warning}"));
+    }
+
+    let outcome = if args.json {
+        let outcome = generate(&mut engine, &mut generation, |_| Ok(())).await?;
+        output::print_json(&outcome)?;
+        outcome
+    } else {
+        stream(&mut engine, &mut generation).await?
+    };
+    warn_if_cut_short(&outcome);
+    Ok(())
+}
+
+impl Args {
+    fn request(&self) -> Result<Request> {
+        let mut request = Request::default();
+        self.constraint.apply(&mut request)?;
+        self.sampling.apply(&mut request)?;
+        let prompt = match self.prompt.as_str() {
+            "-" => input::unix_lines(&input::read_stdin()?),
+            prompt => prompt.to_owned(),
+        };
+        if self.raw {
+            request.prompt = Some(prompt);
+        } else {
+            let system = self.system.iter().map(|text| ("system", text));
+            let turns = system.chain([("user", &prompt)]);
+            let message = |(role, content)| json!({ "role": role, "content": content });
+            request.messages = turns.map(message).collect();
+        }
+        Ok(request)
+    }
+}
+
+async fn generate(
+    engine: &mut Engine,
+    generation: &mut Generation,
+    mut on_text: impl FnMut(&str) -> CommandResult,
+) -> CommandResult<Outcome> {
+    loop {
+        for event in engine.advance(generation).await? {
+            match event {
+                Event::Text { text } => on_text(&text)?,
+                Event::Result { result } => return Ok(result),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Prints the text as it comes, then a line of JSON for each tool call.
+async fn stream(engine: &mut Engine, generation: &mut Generation) -> CommandResult<Outcome> {
+    let mut line_is_open = false;
+    let print = |text: &str| {
+        if let Some(last) = text.chars().next_back() {
+            line_is_open = last != '\n';
+        }
+        output::print(text)
+    };
+    let outcome = generate(engine, generation, print).await;
+    // Also before an error, which would otherwise start in the middle of a line.
+    let closed = output::print(if line_is_open { "\n" } else { "" });
+    let outcome = outcome?;
+    closed?;
+    outcome.tool_calls.iter().try_for_each(output::print_json)?;
+    Ok(outcome)
+}
+
+fn warn_if_cut_short(outcome: &Outcome) {
+    if outcome.finish_reason == FinishReason::Length {
+        let tokens = outcome.usage.completion_tokens;
+        output::note(format_args!(
+            "warning: the reply ended at the token limit, after {tokens} tokens; \
+             raise --max-tokens or --context"
+        ));
+    }
+    if !outcome.forced.is_empty() {
+        let places = json!(outcome.forced);
+        output::note(format_args!(
+            "warning: these values were cut short or filled in: {places}"
+        ));
+    }
+}

@@ -1,0 +1,155 @@
+//! One repository in the cache that Hugging Face's own client uses.
+//!
+//! ```text
+//! models--OWNER--NAME/
+//!   blobs/ETAG              a file's bytes
+//!   snapshots/COMMIT/NAME   a link to its blob
+//!   .no_exist/COMMIT/NAME   marks a file that the commit lacks
+//!   refs/REVISION           the commit that a branch was last seen at
+//! ```
+//!
+//! Each entry appears atomically, so several processes can share the cache without a lock.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tokenrail_engine::Result;
+
+use super::address::Repo;
+use crate::output::io_error;
+use crate::staged::StagedFile;
+
+/// A commit hash, checked because it becomes a folder's name.
+#[derive(Clone, PartialEq)]
+pub(super) struct Commit(String);
+
+impl Commit {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let is_hash = text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash.then(|| Self(text.to_owned()))
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// An entity tag without its quotes, checked because it becomes a file's name.
+#[derive(Clone)]
+pub(super) struct Etag(String);
+
+impl Etag {
+    pub(super) fn parse(header: &str) -> Option<Self> {
+        let tag = header.trim_start_matches("W/").trim_matches('"');
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        let is_safe = (1..=128).contains(&tag.len()) && tag.bytes().all(is_plain);
+        is_safe.then(|| Self(tag.to_owned()))
+    }
+
+    /// The Hub tags each large file with its SHA-256.
+    pub(super) fn sha256(&self) -> Option<&str> {
+        let is_hash = self.0.len() == 64 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash.then_some(&self.0)
+    }
+}
+
+pub(super) struct RepoCache {
+    folder: PathBuf,
+    revision: String,
+}
+
+impl RepoCache {
+    pub(super) fn new(cache_folder: &Path, repo: &Repo) -> Self {
+        Self {
+            folder: cache_folder.join(format!("models--{}", repo.id.replace('/', "--"))),
+            revision: repo.revision.clone(),
+        }
+    }
+
+    /// The commit that the revision last stood for.
+    pub(super) fn last_commit(&self) -> Option<Commit> {
+        let saved = || Commit::parse(fs::read_to_string(self.reference()).ok()?.trim());
+        Commit::parse(&self.revision).or_else(saved)
+    }
+
+    pub(super) fn set_last_commit(&self, commit: &Commit) -> Result<()> {
+        if self.last_commit().as_ref() == Some(commit) {
+            return Ok(());
+        }
+        let path = self.reference();
+        let mut staged = stage(&path)?;
+        let written = staged.file().write_all(commit.0.as_bytes());
+        written.map_err(|error| io_error(path.display(), "write", &error))?;
+        staged.commit()
+    }
+
+    pub(super) fn snapshot(&self, commit: &Commit) -> PathBuf {
+        self.folder.join("snapshots").join(&commit.0)
+    }
+
+    pub(super) fn is_known_missing(&self, commit: &Commit, name: &str) -> bool {
+        self.missing_mark(commit, name).is_file()
+    }
+
+    /// The mark only saves a request, so a cache that can't be written is no failure.
+    pub(super) fn mark_missing(&self, commit: &Commit, name: &str) {
+        let _ = stage(&self.missing_mark(commit, name)).and_then(StagedFile::commit);
+    }
+
+    pub(super) fn has_blob(&self, etag: &Etag, size: u64) -> bool {
+        let metadata = self.blob(etag).metadata();
+        metadata.is_ok_and(|metadata| metadata.len() == size)
+    }
+
+    pub(super) fn stage_blob(&self, etag: &Etag) -> Result<StagedFile> {
+        stage(&self.blob(etag))
+    }
+
+    /// Gives a blob its name in a snapshot.
+    pub(super) fn link(&self, commit: &Commit, name: &str, etag: &Etag) -> Result<()> {
+        let link = self.snapshot(commit).join(name);
+        create_parent(&link)?;
+        let climb = "../".repeat(2 + name.matches('/').count());
+        let linked = symlink(&format!("{climb}blobs/{}", etag.0), &link);
+        // Windows and some file systems allow no symbolic links.
+        let linked = linked.or_else(|_| fs::hard_link(self.blob(etag), &link));
+        if linked.is_ok() || link.is_file() {
+            return Ok(());
+        }
+        let moved = fs::rename(self.blob(etag), &link);
+        moved.map_err(|error| io_error(link.display(), "create", &error))
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.folder.join("refs").join(&self.revision)
+    }
+
+    fn blob(&self, etag: &Etag) -> PathBuf {
+        self.folder.join("blobs").join(&etag.0)
+    }
+
+    fn missing_mark(&self, commit: &Commit, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(&commit.0).join(name)
+    }
+}
+
+fn stage(path: &Path) -> Result<StagedFile> {
+    create_parent(path)?;
+    StagedFile::create(path)
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).map_err(|error| io_error(folder.display(), "create", &error))
+}
+
+#[cfg(unix)]
+fn symlink(target: &str, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+#[cfg(not(unix))]
+fn symlink(_target: &str, _link: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,57 @@
+//! The environment variables that Hugging Face's own client reads.
+
+use std::env;
+use std::fs;
+use std::path::PathBuf;
+
+use tokenrail_engine::{Code, Result};
+
+pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+
+pub(super) struct Settings {
+    /// With no final slash.
+    pub(super) endpoint: String,
+    pub(super) offline: bool,
+    home: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn from_environment() -> Self {
+        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
+        let offline = variable("HF_HUB_OFFLINE").unwrap_or_default();
+        let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        Self {
+            endpoint: endpoint.trim_end_matches('/').to_owned(),
+            offline: ["1", "on", "yes", "true"].contains(&offline.to_ascii_lowercase().as_str()),
+            home: path("HF_HOME").or_else(|| Some(caches?.join("huggingface"))),
+        }
+    }
+
+    pub(super) fn cache_folder(&self) -> Result<PathBuf> {
+        let folder = path("HF_HUB_CACHE").or_else(|| Some(self.home.as_ref()?.join("hub")));
+        folder.ok_or_else(|| Code::Io.error("there is no home folder to cache in; set HF_HOME"))
+    }
+
+    /// `HF_TOKEN`, or else what `hf auth login` saved.
+    pub(super) fn token(&self) -> Option<String> {
+        let saved = || {
+            let file = path("HF_TOKEN_PATH").or_else(|| Some(self.home.as_ref()?.join("token")));
+            fs::read_to_string(file?).ok()
+        };
+        let token = variable("HF_TOKEN").or_else(saved)?;
+        Some(token.trim().to_owned()).filter(|token| !token.is_empty())
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A path whose leading `~` is expanded, as no shell does for settings in a file.
+fn path(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => Some(home.join(rest)),
+        _ => Some(path),
+    }
+}

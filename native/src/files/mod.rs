@@ -1,0 +1,120 @@
+//! Where a model's bytes come from: the disk, a web server or the Hugging Face Hub.
+//!
+//! [`Address`] says which a `MODEL` argument means. Each is a [`Store`] of files under one folder,
+//! and [`ModelFiles`] presents any of them to the engine.
+
+mod address;
+mod disk;
+mod http;
+mod hub;
+mod hub_cache;
+mod hub_settings;
+mod remote;
+mod web;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use tokenrail_engine::{Files, Result, Source};
+
+use address::{Address, Entry};
+
+const CONFIG: &str = "config.json";
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+/// The files under one folder. Names are relative to it, and stay inside it.
+trait Store {
+    fn describe(&self, name: &str) -> String;
+
+    /// `None` if there is no such file.
+    fn size(&mut self, name: &str) -> Result<Option<u64>>;
+
+    fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()>;
+
+    /// Where the file is on this machine, if it is.
+    fn local_path(&self, _name: &str) -> Option<PathBuf> {
+        None
+    }
+
+    /// Caches the weight files whose headers were read, if this store has a cache.
+    fn download_weights(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The files of the model that a `MODEL` argument names.
+pub(crate) struct ModelFiles {
+    store: Box<dyn Store>,
+    entry: Entry,
+    asked_for: BTreeSet<String>,
+}
+
+impl ModelFiles {
+    pub(crate) fn locate(model: &str) -> Result<Self> {
+        let settings = hub_settings::Settings::from_environment();
+        let (address, entry) = Address::parse(model, &settings.endpoint)?;
+        let store: Box<dyn Store> = match address {
+            Address::Disk(folder) => Box::new(disk::Disk::new(folder)),
+            Address::Web { folder, query } => Box::new(web::Web::new(folder, query)),
+            Address::Hub(repo) => {
+                let hub = hub::Hub::open(repo, entry.first_file(), &settings);
+                Box::new(hub.map_err(|error| error.at(model))?)
+            }
+        };
+        Ok(Self {
+            store,
+            entry,
+            asked_for: BTreeSet::new(),
+        })
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        match &self.entry {
+            Entry::Gguf(name) => Source::Gguf(name.clone()),
+            Entry::Folder | Entry::Safetensors(_) => Source::Folder,
+        }
+    }
+
+    /// Brings the weights of an opened model into the cache. Until then only their headers are
+    /// fetched, so a model that can't run costs no large download.
+    pub(crate) fn download_weights(&mut self) -> Result<()> {
+        self.store.download_weights()
+    }
+
+    /// Whether `path` is, or links to, one of the files that opening the model used.
+    pub(crate) fn includes(&self, path: &Path) -> bool {
+        let names = self.asked_for.iter();
+        let mut paths = names.filter_map(|name| self.store.local_path(name)?.canonicalize().ok());
+        path.canonicalize()
+            .is_ok_and(|path| paths.any(|used| used == path))
+    }
+
+    /// The name in the store. A safetensors file that the user picked stands in for the usual one.
+    fn stored_name(&self, name: &str) -> String {
+        match &self.entry {
+            Entry::Safetensors(picked) if name == WEIGHTS => picked.clone(),
+            _ => name.to_owned(),
+        }
+    }
+}
+
+impl Files for ModelFiles {
+    fn describe(&self, name: &str) -> String {
+        self.store.describe(&self.stored_name(name))
+    }
+
+    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        if name == SHARD_INDEX && matches!(self.entry, Entry::Safetensors(_)) {
+            return Ok(None);
+        }
+        let name = self.stored_name(name);
+        let size = self.store.size(&name);
+        self.asked_for.insert(name);
+        size
+    }
+
+    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.store.read(&self.stored_name(name), offset, into)
+    }
+}

@@ -1,0 +1,73 @@
+//! A folder on a web server, streamed and not cached.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use tokenrail_engine::{Code, Result};
+
+use super::Store;
+use super::http::{Client, encode_path};
+use super::remote::RemoteFile;
+
+pub(super) struct Web {
+    client: Client,
+    folder: String,
+    query: String,
+    /// `None` for a file that the server lacks.
+    files: HashMap<String, Option<RemoteFile>>,
+}
+
+impl Web {
+    pub(super) fn new(folder: String, query: String) -> Self {
+        Self::with_client(Client::new(None), folder, query)
+    }
+
+    pub(super) fn with_client(client: Client, folder: String, query: String) -> Self {
+        let files = HashMap::new();
+        Self {
+            client,
+            folder,
+            query,
+            files,
+        }
+    }
+
+    fn file(&mut self, name: &str) -> Result<Option<&mut RemoteFile>> {
+        // A server that takes one connection at a time would wait on an unfinished response.
+        let others = self.files.iter_mut().filter(|(other, _)| *other != name);
+        others
+            .flat_map(|(_, file)| file)
+            .for_each(RemoteFile::hang_up);
+        let file = match self.files.entry(name.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let url = format!("{}/{}{}", self.folder, encode_path(name), self.query);
+                unknown.insert(RemoteFile::open(&self.client, url)?)
+            }
+        };
+        Ok(file.as_mut())
+    }
+}
+
+impl Store for Web {
+    /// Leaves out the query and any password, which may be secrets.
+    fn describe(&self, name: &str) -> String {
+        let (scheme, rest) = self.folder.split_once("://").unwrap_or_default();
+        let authority = rest.split('/').next().unwrap_or(rest);
+        let host_start = authority.rfind('@').map_or(0, |at| at + 1);
+        format!("{scheme}://{}/{name}", &rest[host_start..])
+    }
+
+    fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        let size = self.file(name).map(|file| file.map(|file| file.size()));
+        size.map_err(|error| error.at(self.describe(name)))
+    }
+
+    fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        let read = self.file(name).and_then(|file| match file {
+            Some(file) => file.read(offset, into),
+            None => Err(Code::ModelNotFound.error("the server has no such file")),
+        });
+        read.map_err(|error| error.at(self.describe(name)))
+    }
+}

@@ -1,0 +1,92 @@
+//! From a `MODEL` argument to a back end that holds its weights.
+
+use std::sync::Arc;
+
+use clap::Args;
+use tokenrail_engine::{Backend, Format, LoadOptions, Model, Result, Text};
+
+use crate::device::{Device, DeviceArgs};
+use crate::files::ModelFiles;
+use crate::progress;
+
+/// The help for every `MODEL` argument.
+pub(crate) const MODEL_HELP: &str = "A GGUF file, a folder with config.json and safetensors, the \
+    URL of either, or a Hugging Face id (owner/repo or owner/repo/file.gguf)";
+
+/// The arguments of every command that runs a model.
+#[derive(Args)]
+pub(crate) struct LoadArgs {
+    #[arg(help = MODEL_HELP)]
+    model: String,
+    /// Convert float weights to this type as they load, such as Q8_0 or Q4_0
+    #[arg(long, value_name = "TYPE", value_parser = parse_format)]
+    quantize: Option<Format>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) model: Model,
+    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) device: Device,
+}
+
+impl LoadArgs {
+    /// Loads the model with room for `context` tokens, or else the default.
+    pub(crate) async fn load(&self, context: Option<usize>) -> Result<Loaded> {
+        // First, so that a missing device doesn't cost a download.
+        let mut device = self.device.open().await?;
+        let options = LoadOptions {
+            quantize: self.quantize,
+            context,
+            ..LoadOptions::default()
+        };
+        let mut files = ModelFiles::locate(&self.model)?;
+        let model = open_model(&mut files, &options).await?;
+        loop {
+            match upload(&model, &mut files, &device).await {
+                Ok(backend) => {
+                    return Ok(Loaded {
+                        model,
+                        backend,
+                        device,
+                    });
+                }
+                Err(error) => device = self.device.fall_back(&device, error)?,
+            }
+        }
+    }
+}
+
+/// Checks a model, and only then downloads its weights.
+pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
+    let source = files.source();
+    let model = Model::open(files, &source, options).await?;
+    files.download_weights()?;
+    Ok(model)
+}
+
+/// Opens the tokenizer of a model, which needs no weights.
+pub(crate) async fn open_text(model: &str) -> Result<Text> {
+    let mut files = ModelFiles::locate(model)?;
+    let source = files.source();
+    Text::open(&mut files, &source).await
+}
+
+async fn upload(
+    model: &Model,
+    files: &mut ModelFiles,
+    device: &Device,
+) -> Result<Box<dyn Backend>> {
+    let mut backend = device.create(Arc::clone(model.plan())).await?;
+    let bar = progress::bar("Loading");
+    model.write_weights(files, backend.as_mut(), bar).await?;
+    Ok(backend)
+}
+
+pub(crate) fn parse_format(name: &str) -> std::result::Result<Format, String> {
+    Format::from_name(name).ok_or_else(|| {
+        let names: Vec<_> = Format::ALL.iter().map(|format| format.name()).collect();
+        format!("the types are {}", names.join(", "))
+    })
+}

@@ -1,0 +1,345 @@
+//! Models from URLs and from the Hub, against servers on loopback.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use crate::mock_server::{Reply, Request, Server};
+use crate::records::Case;
+use crate::support::{Program, SHARDED, Scratch, TINY, file_names, fixture, run, tokenrail};
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const NEWER_COMMIT: &str = "fedcba9876543210fedcba9876543210fedcba98";
+const WEIGHTS: &str = "model.safetensors";
+
+/// Changes the reply that a server would have given.
+type Alter = fn(&Request, Reply) -> Reply;
+
+fn check_reply(model: &str) {
+    Case::tiny().check(tokenrail("run --backend cpu").arg(model));
+}
+
+/// The tiny model as a folder, with `F32.gguf` in it.
+fn served_files() -> Scratch {
+    let files = Scratch::with_copy_of(TINY);
+    files.convert(files.path(), "F32");
+    files
+}
+
+/// Serves a folder with ranges, and lets `alter` change each reply.
+fn serve(folder: &Path, alter: Alter) -> Server {
+    let folder = folder.to_owned();
+    let reply = move |request: &Request| Reply::ranged(&folder.join(request.file_name()), request);
+    Server::start(move |request| alter(request, reply(request)))
+}
+
+#[test]
+fn a_url_loads_with_or_without_ranges() {
+    let files = served_files();
+    let folder = files.path().to_owned();
+    let plain = Server::start(move |request| Reply::whole(&folder.join(request.file_name())));
+    for server in [plain, serve(files.path(), |_, reply| reply)] {
+        check_reply(&format!("{}/models/tiny/", server.url));
+        server.take_requests();
+        check_reply(&format!("{}/F32.gguf?signature=a/b", server.url));
+        let requests = server.take_requests();
+        assert!(requests.len() <= 2, "{requests:#?}");
+        assert_eq!(requests[0].path, "/F32.gguf?signature=a/b");
+    }
+}
+
+#[test]
+fn a_dropped_connection_is_resumed() {
+    let files = served_files();
+    let server = serve(files.path(), |_, reply| Reply {
+        cut_after: Some(200_000),
+        ..reply
+    });
+    check_reply(&format!("{}/F32.gguf", server.url));
+    assert!(server.take_requests().last().unwrap().offset() > 400_000);
+}
+
+#[test]
+fn a_failing_server_gives_an_error_without_the_urls_secrets() {
+    let files = served_files();
+    let fails = |alter, code, cause| {
+        let url = serve(files.path(), alter).url;
+        let run = run(format!("{url}/F32.gguf?key=secret")).env("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+        let printed = run.fails(code, &[&format!("{url}/F32.gguf"), cause]);
+        assert!(!printed.stderr.contains("secret"));
+    };
+    fails(|_, _| Reply::status(404), "model_not_found", "no such file");
+    fails(|_, _| Reply::status(503), "download_failed", "503");
+    fails(
+        |_, _| Reply::status(302).header("Location", "/F32.gguf"),
+        "download_failed",
+        "circles",
+    );
+    fails(
+        |_, reply| Reply {
+            cut_after: Some(9),
+            stall: true,
+            ..reply
+        },
+        "download_failed",
+        "timeout",
+    );
+    let changing = |request: &Request, reply| {
+        Reply {
+            cut_after: Some(200_000),
+            ..reply
+        }
+        .header("ETag", request.offset())
+    };
+    fails(changing, "download_failed", "changed on the server");
+}
+
+/// A Hub that holds `owner/repo`, and redirects weights to another server as the real one does.
+struct Hub {
+    server: Server,
+    storage: Server,
+    home: Scratch,
+    alter: Arc<Mutex<Alter>>,
+}
+
+impl Hub {
+    fn start(folder: &Path) -> Self {
+        let storage = serve(folder, |_, reply| reply);
+        let alter = Arc::new(Mutex::new((|_, reply| reply) as Alter));
+        let (folder, storage_url, current) =
+            (folder.to_owned(), storage.url.clone(), alter.clone());
+        let server = Server::start(move |request| {
+            current.lock().unwrap()(request, hub_reply(&folder, &storage_url, request))
+        });
+        let home = Scratch::new();
+        Self {
+            server,
+            storage,
+            home,
+            alter,
+        }
+    }
+
+    fn alter(&self, alter: Alter) {
+        *self.alter.lock().unwrap() = alter;
+    }
+
+    fn connect(&self, program: Program) -> Program {
+        let program = program
+            .env("HF_HOME", self.home.path())
+            .env("HF_HUB_OFFLINE", "0");
+        program.env("HF_ENDPOINT", &self.server.url)
+    }
+
+    fn run(&self, model: &str) -> Program {
+        self.connect(tokenrail("run --backend cpu").arg(model))
+    }
+
+    fn cached(&self, path: &str) -> PathBuf {
+        self.home.join("hub/models--owner--repo").join(path)
+    }
+
+    fn has_cached_weights(&self) -> bool {
+        let size = |name: &String| self.cached("blobs").join(name).metadata().unwrap().len();
+        file_names(&self.cached("blobs"))
+            .iter()
+            .any(|name| size(name) > 100_000)
+    }
+}
+
+fn sha256(file: &Path) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, &fs::read(file).unwrap());
+    hash.as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+fn hub_reply(folder: &Path, storage_url: &str, request: &Request) -> Reply {
+    let (name, path) = (request.file_name(), &request.path);
+    let file = folder.join(name);
+    let reply = if let Some(rest) = path.strip_prefix("/owner/renamed/") {
+        return Reply::status(307).header("Location", format!("/owner/repo/{rest}"));
+    } else if !path.starts_with("/owner/repo/resolve/") {
+        return Reply::status(401);
+    } else if !file.is_file() {
+        Reply::status(404)
+    } else if name.ends_with(".safetensors") || name.ends_with(".gguf") {
+        Reply::status(302)
+            .header("Location", format!("{storage_url}/{name}"))
+            .header("X-Linked-Etag", format!("\"{}\"", sha256(&file)))
+            .header("X-Linked-Size", file.metadata().unwrap().len())
+    } else {
+        Reply::ranged(&file, request).header("ETag", format!("W/\"{}\"", &sha256(&file)[..40]))
+    };
+    reply.header("X-Repo-Commit", COMMIT)
+}
+
+#[test]
+fn a_hub_model_is_cached_in_the_standard_layout() {
+    let hub = Hub::start(&fixture(TINY));
+    Case::tiny().check(hub.run("owner/repo"));
+
+    assert_eq!(fs::read_to_string(hub.cached("refs/main")).unwrap(), COMMIT);
+    let (snapshot, names) = (
+        hub.cached("snapshots").join(COMMIT),
+        file_names(&fixture(TINY)),
+    );
+    assert_eq!(file_names(&snapshot), names);
+    assert_eq!(file_names(&hub.cached("blobs")).len(), names.len());
+    let blob = format!("../../blobs/{}", sha256(&fixture(TINY).join(WEIGHTS)));
+    assert!(cfg!(windows) || snapshot.join(WEIGHTS).read_link().unwrap() == Path::new(&blob));
+
+    hub.server.take_requests();
+    Case::tiny().check(hub.run(&format!("{}/owner/repo/tree/main", hub.server.url)));
+    assert_eq!(hub.server.take_requests().len(), 1);
+}
+
+#[test]
+fn a_cached_model_opens_without_the_hub() {
+    let hub = Hub::start(&fixture(TINY));
+    let offline = || hub.run("owner/repo").env("HF_HUB_OFFLINE", "true");
+    offline()
+        .arg("Hello")
+        .fails("model_not_found", &["HF_HUB_OFFLINE"]);
+    Case::tiny().check(hub.run("owner/repo"));
+
+    hub.server.take_requests();
+    Case::tiny().check(offline());
+    let elsewhere = offline().env("HF_HOME", hub.home.join("other"));
+    Case::tiny().check(elsewhere.env("HF_HUB_CACHE", hub.home.join("hub")));
+    assert!(hub.server.take_requests().is_empty());
+
+    hub.alter(|_, _| Reply::status(503));
+    let printed = Case::tiny().ask(hub.run("owner/repo")).succeeds();
+    assert!(printed.stderr.contains("using the cached owner/repo"));
+}
+
+#[test]
+fn a_new_commit_replaces_the_old_only_once_it_is_whole() {
+    let hub = Hub::start(&fixture(TINY));
+    let current = || fs::read_to_string(hub.cached("refs/main")).unwrap();
+    Case::tiny().check(hub.run("owner/repo"));
+
+    hub.alter(|request, reply| match request.file_name() {
+        WEIGHTS => Reply::status(500),
+        _ => reply.header("X-Repo-Commit", NEWER_COMMIT),
+    });
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("download_failed", &[WEIGHTS, "500"]);
+    assert_eq!(current(), COMMIT);
+
+    hub.storage.take_requests();
+    hub.alter(|_, reply| reply.header("X-Repo-Commit", NEWER_COMMIT));
+    Case::tiny().check(hub.run("owner/repo"));
+    assert_eq!(current(), NEWER_COMMIT);
+    assert!(
+        hub.storage.take_requests().is_empty(),
+        "the weights did not change"
+    );
+}
+
+#[test]
+fn shards_and_ggufs_in_subfolders_load_from_the_hub() {
+    let hub = Hub::start(&fixture(SHARDED));
+    let reply = |run: Program| run.words("--max-tokens 8").succeeds().stdout;
+    assert_eq!(
+        reply(hub.connect(run("owner/repo"))),
+        reply(run(fixture(SHARDED)))
+    );
+
+    let files = served_files();
+    let hub = Hub::start(files.path());
+    Case::tiny().check(hub.run("owner/repo/float/F32.gguf"));
+    Case::tiny().check(
+        hub.run("owner/repo/float/F32.gguf")
+            .env("HF_HUB_OFFLINE", "1"),
+    );
+}
+
+#[test]
+fn the_token_goes_to_the_hub_and_nowhere_else() {
+    let hub = Hub::start(&fixture(TINY));
+    let tokens = |server: &Server| {
+        let token = |request: Request| request.headers.get("authorization").cloned();
+        let mut tokens: Vec<_> = server.take_requests().into_iter().map(token).collect();
+        tokens.dedup();
+        tokens
+    };
+    Case::tiny().check(hub.run("owner/renamed").env("HF_TOKEN", "made-up"));
+    Case::tiny().check(hub.run(&hub.storage.url).env("HF_TOKEN", "made-up"));
+    assert_eq!(tokens(&hub.server), [Some("Bearer made-up".to_owned())]);
+    assert_eq!(tokens(&hub.storage), [None]);
+}
+
+#[test]
+fn weights_are_not_downloaded_until_they_are_needed_and_usable() {
+    let files = served_files();
+    files.edit_json("config.json", |config| {
+        config["model_type"] = json!("mamba")
+    });
+    let hub = Hub::start(files.path());
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("model_unsupported", &["mamba"]);
+    assert!(hub.storage.take_requests().is_empty());
+
+    let tokenize = hub.connect(tokenrail("tokenize owner/repo/F32.gguf"));
+    assert_eq!(tokenize.stdin("!").succeeds().json(), json!([3]));
+    assert!(!hub.has_cached_weights());
+}
+
+#[test]
+fn an_unknown_repository_is_not_found() {
+    let hub = Hub::start(&fixture(TINY));
+    let fails = |model, phrases| {
+        hub.run(model)
+            .arg("Hello")
+            .fails("model_not_found", phrases)
+    };
+    fails(
+        "owner/typo",
+        &["owner/typo", "not a local path", "HF_TOKEN"],
+    );
+    fails("owner/repo/typo.gguf", &["typo.gguf", "404"]);
+    assert!(file_names(hub.home.path()).is_empty());
+}
+
+#[test]
+fn a_damaged_download_is_not_cached() {
+    let hub = Hub::start(&fixture(TINY));
+    hub.alter(|_, reply| match reply.status {
+        302 => reply.header("X-Linked-Etag", "0".repeat(64)),
+        _ => reply,
+    });
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("download_failed", &[WEIGHTS, "SHA-256"]);
+    assert!(!hub.has_cached_weights());
+}
+
+#[test]
+fn names_from_the_server_stay_inside_the_cache() {
+    let hub = Hub::start(&fixture(TINY));
+    hub.alter(|_, reply| reply.header("X-Repo-Commit", "../../../escaped"));
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("download_failed", &["commit"]);
+    hub.alter(|_, reply| reply.header("ETag", "\"../../../escaped\""));
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("download_failed", &["ETag"]);
+    assert!(file_names(hub.home.path()).is_empty());
+
+    let files = Scratch::with_copy_of(SHARDED);
+    files.edit_json("model.safetensors.index.json", |index| {
+        index["weight_map"]["lm_head.weight"] = json!("../../model-00001-of-00002.safetensors");
+    });
+    let hub = Hub::start(files.path());
+    hub.run("owner/repo")
+        .arg("Hello")
+        .fails("model_invalid", &["../../model-00001"]);
+}

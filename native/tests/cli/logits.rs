@@ -1,0 +1,209 @@
+//! Each back end's logits against transformers', through `Model` and `Backend`.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pollster::block_on;
+use tokenrail_cpu::CpuBackend;
+use tokenrail_engine::{Backend, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
+use tokenrail_gpu::{Gpu, GpuBackend};
+use tokenrail_plan::Reference;
+
+use crate::records::{Case, Logits, REAL, Record};
+use crate::support::{SHARDED, Scratch, TINY, fixture, gpu, provided, take_turn};
+
+/// The reference differs from transformers only in the order of its sums.
+const EXACT: f32 = 2e-4;
+/// The fast back ends also round keys and values to 16 bits.
+const FAST: f32 = 5e-3;
+
+struct Folder(PathBuf);
+
+impl Files for Folder {
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        Ok(self.0.join(name).metadata().ok().map(|file| file.len()))
+    }
+
+    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        let mut file = File::open(self.0.join(name)).unwrap();
+        file.seek(SeekFrom::Start(offset)).unwrap();
+        file.read_exact(into).unwrap();
+        Ok(())
+    }
+}
+
+/// How a prompt is cut into steps. The reply always goes a token at a time.
+#[derive(Clone, Copy, Debug)]
+enum Steps {
+    /// As large as the plan allows.
+    Full,
+    /// Ending at each recorded position, which makes awkward sizes.
+    Uneven,
+    Single,
+}
+
+struct Runner {
+    backend: Box<dyn Backend>,
+    batch: usize,
+    tolerance: f32,
+}
+
+impl Runner {
+    fn load(path: &Path, tolerance: f32, create: impl Fn(Arc<Plan>) -> Box<dyn Backend>) -> Self {
+        let (mut files, source) = if path.is_dir() {
+            (Folder(path.to_owned()), Source::Folder)
+        } else {
+            let name = path.file_name().unwrap().to_str().unwrap().to_owned();
+            (Folder(path.with_file_name("")), Source::Gguf(name))
+        };
+        let options = LoadOptions {
+            context: Some(512),
+            ..LoadOptions::default()
+        };
+        let model = block_on(Model::open(&mut files, &source, &options)).unwrap();
+        let mut backend = create(Arc::clone(model.plan()));
+        block_on(model.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();
+        Self {
+            backend,
+            batch: model.plan().limits.batch,
+            tolerance,
+        }
+    }
+
+    /// Feeds the recorded tokens. If each is also our own first choice, greedy decoding is the same.
+    fn check(&mut self, case: &Case, stride: usize, steps: Steps) {
+        let tokens = [&case.prompt[..], &case.greedy].concat();
+        let (mut rows, mut worst) = (Vec::new(), 0.0);
+        for (position, &[token, next]) in tokens.array_windows().enumerate() {
+            rows.push(Row {
+                token,
+                position: position as u32,
+                first_slot: 0,
+            });
+            let recorded = case.logits.iter().find(|row| row.position == position);
+            let is_reply_next = position + 1 >= case.prompt.len();
+            let ends_step = match steps {
+                Steps::Full => false,
+                Steps::Uneven => recorded.is_some(),
+                Steps::Single => true,
+            };
+            if !(ends_step || is_reply_next || rows.len() == self.batch) {
+                continue;
+            }
+            let outputs = &[rows.len() as u32 - 1];
+            self.backend
+                .submit(Step {
+                    rows: &rows,
+                    outputs,
+                })
+                .unwrap();
+            rows.clear();
+            let logits = block_on(self.backend.finish()).unwrap();
+            assert!(logits.iter().all(|logit| logit.is_finite()));
+
+            let error = recorded.map_or(0.0, |recorded| largest_error(logits, recorded, stride));
+            assert!(
+                error <= self.tolerance,
+                "{steps:?}, position {position}: off by {error}"
+            );
+            worst = error.max(worst);
+            if is_reply_next {
+                let rivals = logits
+                    .iter()
+                    .enumerate()
+                    .filter(|&(id, _)| id != next as usize);
+                let rival = rivals.map(|(_, &logit)| logit).fold(f32::MIN, f32::max);
+                // Only a tiny model has a tie so near that rounding may break it either way.
+                let needed = f32::min(case.greedy_margin - 2.0 * self.tolerance, 0.0);
+                let lead = logits[next as usize] - rival;
+                assert!(
+                    lead > needed,
+                    "{steps:?}, position {position}: another token wins"
+                );
+            }
+        }
+        println!("{} tokens, {steps:?}: logits within {worst}", tokens.len());
+    }
+}
+
+fn largest_error(logits: &[f32], recorded: &Logits, stride: usize) -> f32 {
+    assert_eq!(logits.len().div_ceil(stride), recorded.strided.len());
+    let strided = (0..).step_by(stride).zip(recorded.strided.iter().copied());
+    let expected = strided.chain(recorded.top.iter().copied());
+    let errors = expected.map(|(id, logit)| (logits[id] - logit).abs());
+    errors.fold(0.0, f32::max)
+}
+
+fn on_cpu(plan: Arc<Plan>) -> Box<dyn Backend> {
+    Box::new(CpuBackend::new(plan, 2).unwrap())
+}
+
+fn on_gpu(gpu: &Gpu) -> impl Fn(Arc<Plan>) -> Box<dyn Backend> {
+    |plan| Box::new(block_on(GpuBackend::new(gpu, plan)).unwrap())
+}
+
+fn check_tiny_models(tolerance: f32, create: impl Fn(Arc<Plan>) -> Box<dyn Backend>) {
+    for name in [TINY, SHARDED] {
+        let (record, scratch) = (Record::of(name), Scratch::new());
+        for path in [fixture(name), scratch.convert(&fixture(name), "F32")] {
+            let mut runner = Runner::load(&path, tolerance, &create);
+            runner.check(&record.cases[0], record.stride, Steps::Single);
+            runner.check(&record.cases[1], record.stride, Steps::Uneven);
+            runner.check(&record.cases[2], record.stride, Steps::Full);
+            runner.check(&record.cases[2], record.stride, Steps::Uneven);
+        }
+    }
+}
+
+#[test]
+fn tiny_models_on_the_reference() {
+    check_tiny_models(EXACT, |plan| Box::new(Reference::new(plan)));
+}
+
+#[test]
+fn tiny_models_on_the_cpu() {
+    check_tiny_models(FAST, on_cpu);
+}
+
+#[test]
+fn tiny_models_on_wgpu() {
+    let Some(gpu) = gpu() else { return };
+    check_tiny_models(FAST, on_gpu(&gpu));
+}
+
+#[test]
+fn the_real_model_on_the_cpu() {
+    let Some(model) = provided("MODEL") else {
+        return;
+    };
+    let (_turn, record) = (take_turn(), Record::of(REAL));
+    let mut runner = Runner::load(&model, FAST, on_cpu);
+    for (case, steps) in record
+        .cases
+        .iter()
+        .zip([Steps::Single, Steps::Uneven, Steps::Full])
+    {
+        assert!(
+            case.greedy_margin > 2.0 * FAST,
+            "the greedy tokens must be identical"
+        );
+        runner.check(case, record.stride, steps);
+    }
+}
+
+#[test]
+fn the_real_model_on_wgpu() {
+    let Some(model) = provided("MODEL") else {
+        return;
+    };
+    let Some(gpu) = gpu() else { return };
+    let (_turn, record) = (take_turn(), Record::of(REAL));
+    let mut runner = Runner::load(&model, FAST, on_gpu(&gpu));
+    runner.check(&record.cases[2], record.stride, Steps::Full);
+}

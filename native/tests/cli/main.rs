@@ -1,0 +1,22 @@
+//! Holds the binary to transformers, llama.cpp and Python's checkers, and tries it as a user would.
+//!
+//! The tiny models of `tests/fixtures` need nothing else. Other tests need these variables, and
+//! without one they say that they are skipped, or fail if `CI` is set:
+//!
+//! - `TOKENRAIL_TEST_MODEL`: a folder that holds SmolLM2-135M-Instruct
+//! - `TOKENRAIL_TEST_BINARY`: a release build of `tokenrail`, to run that model with
+//! - `TOKENRAIL_TEST_PYTHON`: an interpreter that has `tests/requirements.txt`
+//! - `TOKENRAIL_TEST_LLAMA`: a folder of llama.cpp's programs
+
+#![cfg(test)]
+
+mod convert;
+mod download;
+mod errors;
+mod logits;
+mod mock_server;
+mod other_commands;
+mod real_model;
+mod records;
+mod run;
+mod support;

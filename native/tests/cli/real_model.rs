@@ -1,0 +1,164 @@
+//! The release binary on SmolLM2-135M-Instruct, beside llama.cpp.
+
+use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
+
+use crate::records::{REAL, Record};
+use crate::support::{Program, Scratch, fixture, gpu, isolated, provided, script, take_turn};
+
+struct Setup {
+    model: PathBuf,
+    binary: PathBuf,
+    scratch: Scratch,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Setup {
+    fn new() -> Option<Self> {
+        Some(Self {
+            model: provided("MODEL")?,
+            binary: provided("BINARY")?,
+            scratch: Scratch::new(),
+            _turn: take_turn(),
+        })
+    }
+
+    fn tokenrail(&self, words: &str, model: &Path) -> Program {
+        isolated(&self.binary).words(words).arg(model)
+    }
+
+    fn convert(&self, format: &str) -> PathBuf {
+        let out = self.scratch.join(&format!("{format}.gguf"));
+        let convert = self.tokenrail("convert", &self.model).arg(&out);
+        convert.arg("--type").arg(format).succeeds();
+        out
+    }
+
+    /// The safetensors, and the Q8_0 and Q4_0 files that llama.cpp makes of them.
+    fn with_quantised(&self) -> Option<[PathBuf; 3]> {
+        let quantize = provided("LLAMA")?.join("llama-quantize");
+        let float = self.convert("BF16");
+        let [q8_0, q4_0] = ["Q8_0", "Q4_0"].map(|format| {
+            let out = self.scratch.join(&format!("llama-{format}.gguf"));
+            isolated(&quantize)
+                .arg(&float)
+                .arg(&out)
+                .arg(format)
+                .succeeds();
+            out
+        });
+        Some([self.model.clone(), q8_0, q4_0])
+    }
+}
+
+#[test]
+fn greedy_replies_are_those_of_transformers() {
+    let Some(setup) = Setup::new() else { return };
+    for model in [setup.model.clone(), setup.convert("BF16")] {
+        for case in Record::of(REAL).cases {
+            case.check(setup.tokenrail("run --backend cpu", &model));
+        }
+    }
+}
+
+#[test]
+fn llama_cpp_runs_what_convert_writes() {
+    let Some(setup) = Setup::new() else { return };
+    let Some(llama) = provided("LLAMA") else {
+        return;
+    };
+    let case = Record::of(REAL).cases.swap_remove(1);
+    let reply = |format, tokens: usize| {
+        let simple = isolated(llama.join("llama-simple")).arg("-m");
+        let simple = simple
+            .arg(setup.convert(format))
+            .words(&format!("-ngl 0 -n {tokens}"));
+        let printed = simple.arg(case.chatml()).succeeds().stdout;
+        printed.strip_prefix(&case.chatml()).unwrap().to_owned()
+    };
+    for format in ["F16", "Q8_0"] {
+        assert_eq!(reply(format, 32).trim_end(), case.greedy_text, "{format}");
+    }
+    // Four bits change the wording, but not the subject.
+    let coarse = reply("Q4_0", 16);
+    assert!(coarse.to_lowercase().contains("python"), "{coarse}");
+}
+
+fn check_tool_calls(backend: &str) {
+    let Some(setup) = Setup::new() else { return };
+    let Some(python) = provided("PYTHON") else {
+        return;
+    };
+    let tools = fixture("tools.json");
+    for model in setup.with_quantised().into_iter().flatten() {
+        let run = setup.tokenrail(
+            "run --json --max-tokens 100 --tool-choice get_weather",
+            &model,
+        );
+        let run = run
+            .arg("What is the weather in Paris?")
+            .arg("--tools")
+            .arg(&tools);
+        let printed = run.arg("--backend").arg(backend).succeeds();
+        let result = printed.json();
+        assert_eq!(result["finishReason"], "tool_calls", "{model:?}: {result}");
+        assert_eq!(
+            result["toolCalls"][0]["arguments"]["city"], "Paris",
+            "{model:?}"
+        );
+        let validate = script(&python, "validate_call.py").arg(&tools);
+        validate.stdin(printed.stdout).succeeds();
+    }
+}
+
+#[test]
+fn tool_calls_on_the_cpu_are_valid() {
+    check_tool_calls("cpu");
+}
+
+#[test]
+fn tool_calls_on_wgpu_are_valid() {
+    if gpu().is_some() {
+        check_tool_calls("wgpu");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn peak_memory_is_little_more_than_the_weights_and_the_cache() {
+    const CONTEXT: u64 = 512;
+    // Keys and values of 30 layers, each 3 heads of 64 values at 2 bytes.
+    const CACHE: u64 = CONTEXT * 2 * 30 * 3 * 64 * 2;
+    let Some(setup) = Setup::new() else { return };
+    let Some(python) = provided("PYTHON") else {
+        return;
+    };
+    let size = |file: &Path| file.metadata().unwrap().len();
+    let q4_0 = setup.convert("Q4_0");
+    for (model, flags, weights) in [
+        (
+            &setup.model,
+            "",
+            size(&setup.model.join("model.safetensors")),
+        ),
+        (&setup.model, "--quantize Q4_0", size(&q4_0)),
+        (&q4_0, "", size(&q4_0)),
+    ] {
+        let run = setup.tokenrail(
+            "run --backend cpu --tool-choice required --max-tokens 40",
+            model,
+        );
+        let run = run.arg("What is the weather in Paris?").words(flags);
+        let run = run
+            .words(&format!("--context {CONTEXT} --tools"))
+            .arg(fixture("tools.json"));
+        let peak = script(&python, "peak_memory.py").around(&run).succeeds();
+        let peak = peak.json().as_u64().unwrap();
+        let bound = weights + weights / 4 + CACHE + 100_000_000;
+        println!("{model:?} {flags}: {peak} bytes at peak, of {bound} allowed");
+        assert!(
+            (weights..=bound).contains(&peak),
+            "{model:?} {flags}: {peak} of {bound}"
+        );
+    }
+}

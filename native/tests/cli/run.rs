@@ -1,0 +1,166 @@
+//! `tokenrail run` and its flags, on the tiny models.
+
+use std::{fs, io};
+
+use serde_json::{Value, json};
+
+use crate::records::{Case, Record};
+use crate::support::{
+    Program, SHARDED, Scratch, TINY, fixture, gpu, provided, run, saved_forms, script, tokenrail,
+};
+
+fn tiny(flags: &str) -> Program {
+    run(fixture(TINY)).words(flags)
+}
+
+fn text(flags: &str) -> String {
+    tiny("--max-tokens 24").words(flags).succeeds().stdout
+}
+
+#[test]
+fn the_greedy_reply_is_that_of_transformers_on_every_back_end() {
+    let on = |backend| tokenrail("run --backend").arg(backend).arg(fixture(TINY));
+    Case::tiny().check(on("auto"));
+    Case::tiny().check(on("cpu"));
+    if gpu().is_some() {
+        Case::tiny().check(on("wgpu"));
+    }
+}
+
+#[test]
+fn a_raw_prompt_from_stdin_is_continued_as_it_is() {
+    let case = Case::tiny();
+    for prompt in saved_forms(&case.chatml()) {
+        let run = tokenrail("run --backend cpu --raw --max-tokens 32").arg(fixture(TINY));
+        let printed = run.arg("-").stdin(prompt).succeeds();
+        assert_eq!(printed.stdout, format!("{}\n", case.greedy_text));
+        assert!(printed.stderr.contains("token limit, after 32 tokens"));
+    }
+}
+
+#[test]
+fn a_safetensors_file_stands_for_its_folder() {
+    let shard = fixture(SHARDED).join("model-00002-of-00002.safetensors");
+    let result = run(shard).words("--json --max-tokens 32").succeeds().json();
+    assert_eq!(result["text"], Record::of(SHARDED).cases[0].greedy_text);
+
+    let model = Scratch::with_copy_of(TINY);
+    fs::rename(
+        model.join("model.safetensors"),
+        model.join("tuned.safetensors"),
+    )
+    .unwrap();
+    model.write("model.safetensors", "other weights");
+    Case::tiny().check(tokenrail("run --backend cpu").arg(model.join("tuned.safetensors")));
+}
+
+#[test]
+fn a_seed_repeats_a_reply_and_no_seed_does_not() {
+    assert_eq!(
+        text("--temperature 2 --seed 7"),
+        text("--temperature 2 --seed 7")
+    );
+    assert_ne!(
+        text("--temperature 2 --seed 7"),
+        text("--temperature 2 --seed 8")
+    );
+    // The bias keeps the replies from ending early, and so from being equal by chance.
+    let unseeded = || text("--temperature 2 --logit-bias 2=-99 --logit-bias 0=-99");
+    assert_ne!(unseeded(), unseeded());
+}
+
+#[test]
+fn each_sampling_flag_reaches_the_sampler() {
+    let greedy = text("");
+    for narrowest in ["--top-k 1", "--top-p 0", "--min-p 1"] {
+        assert_eq!(text(&format!("--temperature 5 {narrowest}")), greedy);
+    }
+    assert!(greedy.starts_with("temtem"));
+    for penalty in [
+        "--repeat-penalty 9",
+        "--presence-penalty 9",
+        "--frequency-penalty 9",
+    ] {
+        let reply = text(penalty);
+        assert!(
+            reply.starts_with("tem") && !reply.starts_with("temtem"),
+            "{reply}"
+        );
+    }
+    assert_eq!(text("--presence-penalty -99"), "tem".repeat(24) + "\n");
+    assert_eq!(text("--logit-bias 3=99"), "!".repeat(24) + "\n");
+    assert_eq!(text("--stop unseen --stop m+"), "tem".repeat(9) + "te\n");
+}
+
+#[test]
+fn a_schema_file_works_however_it_was_saved() {
+    let scratch = Scratch::new();
+    let schema = json!({ "const": { "é": [true, null] } });
+    for form in saved_forms(&format!("{schema:#}\n")) {
+        let schema_file = scratch.write("schema.json", form);
+        let printed = tiny("--json --schema").arg(schema_file).succeeds();
+        assert_eq!(printed.json()["value"], schema["const"]);
+        assert_eq!(printed.json()["finishReason"], "stop");
+        assert_eq!(printed.stderr, "");
+    }
+}
+
+#[test]
+fn a_regex_shapes_the_reply() {
+    let reply = text("--regex -[0-9]{3}é");
+    let digits = reply
+        .strip_prefix('-')
+        .unwrap()
+        .strip_suffix("é\n")
+        .unwrap();
+    assert!(
+        digits.len() == 3 && digits.parse::<u32>().is_ok(),
+        "{reply}"
+    );
+}
+
+#[test]
+fn a_tool_call_prints_as_a_line_of_json() {
+    let (scratch, tools) = (
+        Scratch::new(),
+        fs::read_to_string(fixture("tools.json")).unwrap(),
+    );
+    let wrapped = format!(r#"{{"tools": {tools}}}"#).into_bytes();
+    for form in saved_forms(&tools).into_iter().chain([wrapped]) {
+        let run = tiny("--tool-choice set_lamp --tools").arg(scratch.write("tools.json", form));
+        let call: Value = run.succeeds().json();
+        assert_eq!(call["name"], "set_lamp");
+        assert!(
+            call["id"].is_string() && call["arguments"]["on"].is_boolean(),
+            "{call}"
+        );
+    }
+    let run = tiny("--json --max-tokens 8 --tool-choice none --tools").arg(fixture("tools.json"));
+    assert_eq!(run.succeeds().json()["toolCalls"], json!([]));
+}
+
+#[test]
+#[cfg(unix)]
+fn escape_sequences_reach_a_pipe_but_not_a_terminal() {
+    let run = || tiny(r"--regex a\x1b\[2J\x{9b}b");
+    assert_eq!(run().succeeds().stdout, "a\x1b[2J\u{9b}b\n");
+
+    let Some(python) = provided("PYTHON") else {
+        return;
+    };
+    let in_terminal = |run| script(&python, "in_terminal.py").around(&run).succeeds();
+    assert_eq!(in_terminal(run()).stdout, "a\\u001b[2J\\u009bb\r\n");
+    assert_eq!(
+        in_terminal(run().arg("--json")).json()["text"],
+        "a\x1b[2J\u{9b}b"
+    );
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let mut run = tiny("");
+    run.0.stdout(writer);
+    assert_eq!(run.exits(141).stderr, "");
+}
