@@ -1,1 +1,16 @@
-//! The CPU back end.
+//! The CPU back end: storage for a plan, and each op split into tasks for a pool of threads.
+//!
+//! The arithmetic is in `tokenrail-kernels`. A task always owns whole results, and no sum depends
+//! on how the work was split, so a row's output is the same, bit for bit, whatever the thread
+//! count, the rest of its batch and its sequence's place in the cache.
+
+mod attention;
+mod backend;
+mod cache;
+mod linear;
+mod memory;
+mod pool;
+mod rotate;
+mod weights;
+
+pub use backend::CpuBackend;

@@ -1,0 +1,104 @@
+//! One layer's keys and values.
+//!
+//! All of it is reserved at the start, but a page is first written when a step reaches it, so
+//! unused context costs no physical memory, in wasm too.
+
+use std::mem::MaybeUninit;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use tokenrail_error::Result;
+use tokenrail_kernels::{PAGE, Span, page_bytes};
+use tokenrail_plan::{Cache, Row};
+
+use crate::memory::{CACHE_LINE, Disjoint, product, reserve};
+
+const WHAT: &str = "the key-value cache";
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; CACHE_LINE]);
+
+pub(crate) struct Pages {
+    pub(crate) shape: Cache,
+    /// For each `PAGE` slots, a page for each head.
+    lines: Vec<MaybeUninit<Line>>,
+    page_lines: usize,
+    /// For each `PAGE` slots, whether their pages are initialised.
+    ready: Vec<bool>,
+}
+
+impl Pages {
+    pub(crate) fn new(shape: Cache, slots: usize) -> Result<Self> {
+        let page_lines = page_bytes(shape.head_size) / CACHE_LINE;
+        let len = product([slots.div_ceil(PAGE), shape.heads, page_lines]);
+        let mut lines = reserve(len, WHAT)?;
+        // SAFETY: there is room for that many, and `MaybeUninit` needs no value.
+        unsafe { lines.set_len(len) };
+        Ok(Self {
+            shape,
+            lines,
+            page_lines,
+            ready: vec![false; slots.div_ceil(PAGE)],
+        })
+    }
+
+    /// Initialises every page that these rows write or read, and lends the pages out for writing.
+    pub(crate) fn open(&mut self, rows: &[Row]) -> Writer<'_> {
+        let stride = self.shape.heads * self.page_lines;
+        for row in rows {
+            for index in row.first_slot as usize / PAGE..=row.slot() / PAGE {
+                if !std::mem::replace(&mut self.ready[index], true) {
+                    self.lines[index * stride..][..stride].fill(MaybeUninit::zeroed());
+                }
+            }
+        }
+        Writer {
+            lines: Disjoint::new(&mut self.lines),
+            heads: self.shape.heads,
+            page_lines: self.page_lines,
+            ready: &self.ready,
+        }
+    }
+
+    /// One head of the span that starts at a slot.
+    pub(crate) fn span(&self, head: usize, slot: usize) -> Span<'_> {
+        Span {
+            pages: [0, 1].map(|next| self.page(slot / PAGE + next, head)),
+            start: slot % PAGE,
+        }
+    }
+
+    /// Empty if no step has reached it.
+    fn page(&self, index: usize, head: usize) -> &[u8] {
+        if self.ready.get(index) != Some(&true) {
+            return &[];
+        }
+        let stride = self.shape.heads * self.page_lines;
+        let heads = &self.lines[index * stride..][..stride];
+        // SAFETY: these pages are ready.
+        let heads = unsafe { heads.assume_init_ref() };
+        cast_slice(&heads[head * self.page_lines..][..self.page_lines])
+    }
+}
+
+/// Lets each thread write the pages of different heads.
+pub(crate) struct Writer<'a> {
+    lines: Disjoint<'a, MaybeUninit<Line>>,
+    heads: usize,
+    page_lines: usize,
+    ready: &'a [bool],
+}
+
+impl Writer<'_> {
+    /// The page that holds one head of a slot.
+    ///
+    /// # Safety
+    /// No other page of that head may be in use.
+    #[expect(clippy::mut_from_ref, reason = "the caller keeps heads apart")]
+    pub(crate) unsafe fn page(&self, head: usize, slot: usize) -> &mut [u8] {
+        assert!(self.ready[slot / PAGE] && head < self.heads);
+        let start = (slot / PAGE * self.heads + head) * self.page_lines;
+        // SAFETY: the page is ready, and the caller has it to itself.
+        cast_slice_mut(unsafe { self.lines.part(start, self.page_lines).assume_init_mut() })
+    }
+}

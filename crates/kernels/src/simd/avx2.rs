@@ -1,0 +1,134 @@
+//! AVX2 with FMA and F16C: x86 CPUs since about 2013.
+
+use core::arch::x86_64::*;
+
+use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+
+use super::Simd;
+
+/// Proof that the CPU has AVX2, FMA and F16C.
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub(crate) fn detect() -> Option<&'static Self> {
+        const FMA_OSXSAVE_AVX_F16C: u32 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
+        const AVX2: u32 = 1 << 5;
+        const SAVES_YMM: u64 = 0b110;
+        let present = __cpuid(0).eax >= 7
+            && __cpuid(1).ecx & FMA_OSXSAVE_AVX_F16C == FMA_OSXSAVE_AVX_F16C
+            && __cpuid_count(7, 0).ebx & AVX2 != 0
+            // SAFETY: OSXSAVE, checked above, says that this instruction is enabled.
+            && unsafe { _xgetbv(0) } & SAVES_YMM == SAVES_YMM;
+        present.then_some(&Self(()))
+    }
+}
+
+/// Defines methods whose bodies call intrinsics on values, never on pointers that they read.
+macro_rules! intrinsics {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident $(<const $flag:ident: bool>)? ($($arg:ident: $type:ty),*) $(-> $out:ty)? $body:block
+    )*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        fn $name $(<const $flag: bool>)? (self, $($arg: $type),*) $(-> $out)? {
+            // SAFETY: the token proves that the CPU has the instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+impl Simd for Avx2 {
+    const NAME: &'static str = "avx2";
+    const LANES: usize = 8;
+    const TALL_TILES: bool = true;
+    const INPUT_LIMIT: f32 = 127.0;
+
+    type Float = __m256;
+    type Int = __m256i;
+    type Weights = __m256i;
+    type Quad = i32;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe { enabled(kernel) }
+    }
+
+    #[inline(always)]
+    fn weights(self, bytes: __m256i) -> __m256i {
+        bytes
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn div(a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
+        fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
+        fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+        fn less(a: __m256, b: __m256) -> __m256i { cast(_mm256_cmp_ps::<_CMP_LT_OQ>(a, b)) }
+
+        fn splat_int(value: i32) -> __m256i { _mm256_set1_epi32(value) }
+        fn add_int(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
+        fn max_int(a: __m256i, b: __m256i) -> __m256i { _mm256_max_epi32(a, b) }
+        fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
+        fn xor(a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
+        fn to_float(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+
+        fn shift_left(a: __m256i, bits: u32) -> __m256i {
+            _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32))
+        }
+
+        fn shift_right(a: __m256i, bits: u32) -> __m256i {
+            _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits as i32))
+        }
+
+        fn load_i16(values: &[i16]) -> __m256i {
+            _mm256_cvtepi16_epi32(pod_read_unaligned(cast_slice(&values[..8])))
+        }
+
+        fn load_f16(bits: &[i16]) -> __m256 {
+            _mm256_cvtph_ps(pod_read_unaligned(cast_slice(&bits[..8])))
+        }
+
+        /// `maddubs` adds two neighbouring products in 16 bits, and saturates. It can't if the two
+        /// inputs add up to at most 128, so their sum counts towards the scale. That costs a third
+        /// of a bit on typical inputs, and saves moving signs about in every product.
+        fn extent(inputs: __m256) -> __m256i {
+            let pairs = _mm256_add_ps(inputs, _mm256_permute_ps::<0b10_11_00_01>(inputs));
+            let sign = _mm256_set1_ps(-0.0);
+            let (inputs, pairs) = (_mm256_andnot_ps(sign, inputs), _mm256_andnot_ps(sign, pairs));
+            _mm256_max_epi32(cast(inputs), cast(pairs))
+        }
+
+        fn store_quads(codes: [__m256i; 4], quads: &mut [i32]) {
+            let [a, b, c, d] = codes;
+            let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            let bytes = _mm256_permutevar8x32_epi32(bytes, order);
+            cast_slice_mut(&mut quads[..8]).copy_from_slice(bytes_of(&bytes));
+        }
+
+        fn dot<const NARROW: bool>(sum: __m256i, weights: __m256i, quad: &i32) -> __m256i {
+            let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(*quad));
+            if NARROW {
+                // A block is 8 pairs of at most 31 × 128 each.
+                _mm256_add_epi16(sum, pairs)
+            } else {
+                _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            }
+        }
+
+        fn total<const NARROW: bool>(sum: __m256i) -> __m256i {
+            if NARROW { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+        }
+    }
+}
