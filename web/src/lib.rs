@@ -1,1 +1,44 @@
-//! The WebAssembly half of the npm package.
+//! The WebAssembly half of the npm package: the engine and its back ends, behind the few calls that
+//! the worker in `web/ts` makes. `web/ts/bindings.d.ts` declares them for TypeScript.
+//!
+//! Requests and events cross as JSON text. Errors cross as `{code, message, place}`.
+
+#![cfg(target_arch = "wasm32")]
+
+mod checks;
+mod device;
+mod files;
+mod session;
+
+use serde::Serialize;
+use tokenrail_engine::Error;
+use wasm_bindgen::prelude::*;
+
+/// An [`Error`] on its way to JavaScript.
+pub struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for JsValue {
+    fn from(Failure(error): Failure) -> Self {
+        to_js(&error)
+    }
+}
+
+fn to_js(value: &impl Serialize) -> JsValue {
+    serde_wasm_bindgen::to_value(value).unwrap_or_else(JsValue::from)
+}
+
+/// Has a panic's message reported. Without this, all that JavaScript sees is "unreachable".
+#[wasm_bindgen(js_name = onPanic)]
+pub fn on_panic(report: js_sys::Function) {
+    std::panic::set_hook(Box::new(move |panic| {
+        let message = format!("a fault in tokenrail: {panic}");
+        // The module is about to trap, so a failure to report can't be helped.
+        drop(report.call1(&JsValue::NULL, &message.into()));
+    }));
+}

@@ -1,0 +1,40 @@
+//! The browser's `tokenrail match` and `tokenrail selftest`. They are in the module that ships, so
+//! that the tests hold that very code to the native build and to the reference.
+
+use tokenrail_engine::Text;
+use wasm_bindgen::prelude::*;
+
+use crate::device::Device;
+use crate::files::JsFiles;
+use crate::{Failure, to_js};
+
+/// Tests constraints against texts.
+#[wasm_bindgen]
+pub struct Checker(tokenrail_engine::Checker);
+
+#[wasm_bindgen]
+impl Checker {
+    /// Checks with the tokens of the model in `files`, or else with bytes.
+    pub async fn open(files: Option<JsFiles>) -> Result<Checker, Failure> {
+        let mut text = None;
+        if let Some(mut files) = files {
+            let source = files.source();
+            text = Some(Text::open(&mut files, &source).await?);
+        }
+        Ok(Self(tokenrail_engine::Checker::new(text)?))
+    }
+
+    /// One input line to one output line.
+    #[wasm_bindgen(js_name = checkLine)]
+    pub fn check_line(&self, line: &str) -> String {
+        self.0.check_line(line)
+    }
+}
+
+/// Runs the conformance suite on the back end of that name, and gives the verdicts.
+#[wasm_bindgen]
+pub async fn selftest(backend: String) -> Result<JsValue, Failure> {
+    let device = Device::named(&backend).await?;
+    let create = async |plan| device.backend(plan).await;
+    Ok(to_js(&tokenrail_conformance::run(create, |_| {}).await))
+}

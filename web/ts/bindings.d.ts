@@ -1,0 +1,45 @@
+/**
+ * The exports of the Rust crate beside this folder. wasm-bindgen writes `bindings.js` when the
+ * package is built; declaring it here lets the TypeScript be checked without a Rust build.
+ * Every function throws or rejects with a `Failure`.
+ */
+
+import type { Files } from "./files/files.js";
+import type { ModelInfo, Settings } from "./protocol.js";
+
+/** Fetches and starts the wasm module. */
+export default function init(): Promise<unknown>;
+
+/** Has a panic's message reported, just before the module traps. */
+export function onPanic(report: (message: string) => void): void;
+
+/** A loaded model. Only one call may be in progress at a time. */
+export class Session {
+  private constructor();
+  static load(
+    files: Files,
+    settings: Settings,
+    progress: (loaded: number, total: number) => void,
+  ): Promise<Session>;
+  info(): ModelInfo;
+  /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
+  start(request: string): string[];
+  /** Takes one step. Gives a JSON array of events. */
+  advance(): Promise<string>;
+  /** Ends the request. Gives a JSON array of events, the last being the result. */
+  abort(): string;
+  /** Whether the request has yet to give its result. */
+  isRunning(): boolean;
+}
+
+/** `tokenrail match`: tests constraints against texts, with a model's tokens or with bytes. */
+export class Checker {
+  private constructor();
+  static open(files?: Files): Promise<Checker>;
+  checkLine(line: string): string;
+}
+
+/** `tokenrail selftest`: holds a back end to the reference. */
+export function selftest(
+  backend: string,
+): Promise<{ name: string; failure: string | undefined; error: number }[]>;

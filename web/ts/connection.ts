@@ -1,0 +1,118 @@
+/** The page's end of the worker. However the worker ends, every job that waits on it is told. */
+
+import { messageOf, TokenrailError } from "./error.js";
+import type { FromWorker, Jobs } from "./protocol.js";
+
+/** One job's outputs, held until they are read, so that a slow reader never holds up the worker. */
+class Inbox {
+  #outputs: unknown[] = [];
+  #end: { error: TokenrailError | undefined } | undefined;
+  #wake: (() => void) | undefined;
+
+  push(output: unknown): void {
+    this.#outputs.push(output);
+    this.#wake?.();
+  }
+
+  end(error?: TokenrailError): void {
+    this.#end = { error };
+    this.#wake?.();
+  }
+
+  async *read(): AsyncGenerator {
+    for (;;) {
+      if (this.#outputs.length > 0) yield* this.#outputs.splice(0);
+      else if (this.#end?.error) throw this.#end.error;
+      else if (this.#end) return;
+      else await new Promise<void>((resolve) => (this.#wake = resolve));
+    }
+  }
+}
+
+function startWorker(): Worker {
+  if (typeof Worker === "undefined") {
+    throw new TokenrailError(
+      "backend_unavailable",
+      "tokenrail runs models in a Web Worker, and there is none here: call `load` in a browser",
+    );
+  }
+  try {
+    // Bundlers look for exactly this form.
+    return new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
+  } catch (thrown) {
+    throw new TokenrailError(
+      "worker_failed",
+      `the worker could not start: serve tokenrail from the page's own origin (${messageOf(thrown)})`,
+    );
+  }
+}
+
+export class Connection {
+  readonly #worker = startWorker();
+  readonly #jobs = new Map<number, Inbox>();
+  #nextId = 0;
+  #closed: TokenrailError | undefined;
+
+  constructor() {
+    this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
+    this.#worker.onmessageerror = () => this.#crash("it sent a message that could not be read");
+    this.#worker.onerror = (event: Event) => {
+      event.preventDefault();
+      if (event instanceof ErrorEvent && event.message) this.#crash(event.message);
+      else
+        this.#crash("its script did not load: is worker.js served, and allowed by the page's CSP?");
+    };
+  }
+
+  /** Runs a job and yields its outputs. The signal, or leaving the loop, asks the worker to stop. */
+  async *run<K extends keyof Jobs>(
+    type: K,
+    input: Jobs[K]["input"],
+    signal?: AbortSignal,
+  ): AsyncGenerator<Jobs[K]["output"]> {
+    if (this.#closed) throw this.#closed;
+    if (signal?.aborted) return;
+    const id = this.#nextId++;
+    const inbox = new Inbox();
+    const abort = (): void => {
+      if (this.#jobs.has(id)) this.#worker.postMessage({ type: "abort", id });
+    };
+    signal?.addEventListener("abort", abort);
+    try {
+      this.#worker.postMessage({ type, id, input });
+      this.#jobs.set(id, inbox);
+      yield* inbox.read() as AsyncGenerator<Jobs[K]["output"]>;
+    } finally {
+      signal?.removeEventListener("abort", abort);
+      abort();
+      this.#jobs.delete(id);
+    }
+  }
+
+  /** Ends the worker, with its memory and GPU device. Open and later jobs fail with `error`. */
+  close(error: TokenrailError): void {
+    this.#closed = error;
+    this.#worker.terminate();
+    for (const inbox of this.#jobs.values()) inbox.end(error);
+    this.#jobs.clear();
+  }
+
+  #crash(cause: string): void {
+    if (this.#closed) return;
+    const message = `the model's worker stopped, so the model must be loaded again: ${cause}`;
+    this.close(new TokenrailError("worker_failed", message));
+  }
+
+  #receive(message: FromWorker): void {
+    if (message.type === "crash") {
+      this.#crash(message.message);
+    } else if (message.type === "output") {
+      this.#jobs.get(message.id)?.push(message.output);
+    } else {
+      const { id, failure } = message;
+      const error = failure && new TokenrailError(failure.code, failure.message, failure.place);
+      this.#jobs.get(id)?.end(error);
+      this.#jobs.delete(id);
+    }
+  }
+}

@@ -1,0 +1,54 @@
+/** The kind of a failure. Codes are stable, and more may be added. */
+export type ErrorCode =
+  | "model_not_found"
+  | "model_truncated"
+  | "model_invalid"
+  | "model_unsupported"
+  | "download_failed"
+  | "io"
+  | "constraint_invalid"
+  | "constraint_unsupported"
+  | "constraint_unsatisfiable"
+  | "constraint_too_large"
+  | "invalid_request"
+  | "template_failed"
+  | "context_exceeded"
+  | "non_finite_logits"
+  | "backend_unavailable"
+  | "backend_failed"
+  | "out_of_memory"
+  | "internal"
+  | "disposed"
+  | "worker_failed";
+
+/** What every failure in tokenrail rejects with. */
+export class TokenrailError extends Error {
+  override readonly name = "TokenrailError";
+  /** The kind of failure, for programs. */
+  readonly code: ErrorCode;
+  /** Where it happened: a URL, a tensor, a JSON pointer, a line and column. The message has it too. */
+  readonly place: string | undefined;
+
+  constructor(code: ErrorCode, message: string, place?: string) {
+    super(message);
+    this.code = code;
+    this.place = place;
+  }
+}
+
+/** An error as plain data, which is how it leaves the wasm module and the worker. */
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+  place?: string | undefined;
+}
+
+/** Whether a thrown value is a failure that tokenrail reported, as opposed to a fault. */
+export function isFailure(thrown: unknown): thrown is Failure {
+  return typeof (thrown as Partial<Failure> | null | undefined)?.code === "string";
+}
+
+/** The text of any thrown value. */
+export function messageOf(thrown: unknown): string {
+  return thrown instanceof Error ? thrown.message : String(thrown);
+}

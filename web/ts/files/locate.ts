@@ -1,0 +1,91 @@
+/** Works out what a `ModelSource` means. This runs on the page, whose URL relative ones need. */
+
+import { TokenrailError } from "../error.js";
+import type { ModelSource } from "../types.js";
+
+/** A model on a server. `url` is that of the file `gguf`, or else of a folder, ending in `/`. */
+export interface RemoteLocation {
+  url: string;
+  gguf: string | undefined;
+  /** The Hugging Face id that named it, if one did. */
+  hubId?: string;
+}
+
+/** A model in the user's own files. */
+export interface LocalLocation {
+  blobs: Map<string, Blob>;
+  gguf: string | undefined;
+}
+
+export type Location = RemoteLocation | LocalLocation;
+
+const GGUF = /\.gguf$/i;
+const FOLDER_MEMBER = /\.(json|safetensors)$/i;
+const HUB_ID = /^(\w[\w.-]*\/\w[\w.-]*)(?:\/([^?#]+\.gguf))?$/i;
+
+function invalid(problem: string): TokenrailError {
+  const forms = "a Hugging Face id (owner/repo), the URL of a .gguf file or of a folder, or Files";
+  return new TokenrailError("invalid_request", `${problem}: the model must be ${forms}`);
+}
+
+/** A relative path as it goes in a URL. */
+export function encodePath(path: string): string {
+  return path.toWellFormed().split("/").map(encodeURIComponent).join("/");
+}
+
+function absolute(url: string | URL): URL {
+  const scope = globalThis as { document?: Document; location?: { href: string } };
+  try {
+    return new URL(url, scope.document?.baseURI ?? scope.location?.href);
+  } catch {
+    throw invalid(`"${String(url)}" is not a URL`);
+  }
+}
+
+function locateUrl(url: URL): RemoteLocation {
+  if (url.protocol === "blob:") return { url: url.href, gguf: "model.gguf" };
+  if (!["https:", "http:"].includes(url.protocol) && !url.protocol.endsWith("-extension:")) {
+    throw invalid(`a page can't fetch ${url.protocol} URLs (pass a local file as a File)`);
+  }
+  const name = url.pathname.slice(url.pathname.lastIndexOf("/") + 1);
+  if (GGUF.test(name)) return { url: url.href, gguf: name };
+  if (FOLDER_MEMBER.test(name)) url.pathname = url.pathname.slice(0, -name.length);
+  else if (name) url.pathname += "/";
+  return { url: url.href, gguf: undefined };
+}
+
+function locateText(text: string, hub: string | URL): RemoteLocation {
+  if (!text) throw invalid("the name is empty");
+  const [, repo, file = ""] = HUB_ID.exec(text) ?? [];
+  // `models/small.gguf` has the form of an id, but is surely a path.
+  if (!repo || (!file && GGUF.test(repo))) return locateUrl(absolute(text));
+  const url = absolute(hub);
+  url.pathname = `${url.pathname.replace(/\/$/, "")}/${repo}/resolve/main/${encodePath(file)}`;
+  return { ...locateUrl(url), hubId: text };
+}
+
+function locateBlobs(list: unknown[]): LocalLocation {
+  if (list.length === 0) throw invalid("no file was given");
+  if (!list.every((item) => item instanceof Blob)) throw invalid("that is not a File");
+  const depth = (blob: Partial<File>): number => blob.webkitRelativePath?.split("/").length ?? 0;
+  // A picked folder includes its subfolders, whose files must not hide its own.
+  const deepestFirst = list.sort((a, b) => depth(b) - depth(a));
+  const blobs = new Map(deepestFirst.map((b) => [b instanceof File ? b.name : "model.gguf", b]));
+  const names = [...blobs.keys()];
+  const ggufs = names.filter((name) => GGUF.test(name));
+  if (ggufs.length > 1) throw invalid(`choose one of ${ggufs.join(", ")}`);
+  const lone = names.length === 1 ? names.find((name) => !FOLDER_MEMBER.test(name)) : undefined;
+  return { blobs, gguf: ggufs[0] ?? lone };
+}
+
+export function locate(
+  source: ModelSource,
+  hub: string | URL = "https://huggingface.co",
+): Location {
+  if (typeof source === "string") return locateText(source.trim(), hub);
+  if (source instanceof URL) return locateUrl(absolute(source));
+  if (source instanceof Blob) return locateBlobs([source]);
+  const list = Object(source) as Iterable<unknown>;
+  if (Symbol.iterator in list || "length" in list) return locateBlobs(Array.from(list));
+  throw invalid("that is no model");
+}

@@ -1,0 +1,5 @@
+/** Language models in the browser, whose tool calls and structured output always parse. */
+
+export { TokenrailError, type ErrorCode } from "./error.js";
+export { load } from "./model.js";
+export type * from "./types.js";

@@ -1,0 +1,35 @@
+/** The messages between the page and the worker. Each job has an id, and ends once. */
+
+import type { Failure } from "./error.js";
+import type { Location } from "./files/locate.js";
+import type { Backend, Progress } from "./types.js";
+
+/** The load options that the wasm module reads. */
+export interface Settings {
+  backend: string | undefined;
+  quantize: string | undefined;
+  context: number | undefined;
+}
+
+/** What the page learns of a loaded model. */
+export interface ModelInfo {
+  backend: Backend;
+  fallbackReason: string | undefined;
+  context: number;
+}
+
+/** For each kind of job, what it takes and what it sends back as it runs. */
+export interface Jobs {
+  load: { input: { location: Location; settings: Settings }; output: Progress | ModelInfo };
+  /** JSON text both ways: a request, and arrays of events. */
+  generate: { input: string; output: string };
+}
+
+export type ToWorker =
+  | { [K in keyof Jobs]: { type: K; id: number; input: Jobs[K]["input"] } }[keyof Jobs]
+  | { type: "abort"; id: number };
+
+export type FromWorker =
+  | { type: "output"; id: number; output: Jobs[keyof Jobs]["output"] }
+  | { type: "end"; id: number; failure?: Failure }
+  | { type: "crash"; message: string };

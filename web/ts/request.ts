@@ -1,0 +1,54 @@
+/** Turns a request into the JSON text that the engine validates. */
+
+import { messageOf, TokenrailError } from "./error.js";
+import type { ChatRequest } from "./types.js";
+
+/** Refuses an argument that is not an object, as plain JavaScript may pass. */
+export function requireObject(value: unknown, name: string, example: string): void {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) {
+    throw new TokenrailError("invalid_request", `${name} must be an object, such as ${example}`);
+  }
+}
+
+/** Refuses a `signal` that is not one, such as its controller. */
+export function requireSignal(signal: unknown): void {
+  if (signal !== undefined && typeof (signal as AbortSignal | null)?.aborted !== "boolean") {
+    throw new TokenrailError("invalid_request", "`signal` must be an AbortSignal");
+  }
+}
+
+/** Names a value that `JSON.stringify` would drop or change in silence, loosening a constraint. */
+function lossyKind(value: unknown): string | undefined {
+  if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
+  if (["function", "symbol", "bigint"].includes(typeof value)) return `a ${typeof value}`;
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return undefined;
+  if ("~standard" in value && Object.getPrototypeOf(value) !== Object.prototype) {
+    return "a validation library's schema (convert it to JSON Schema)";
+  }
+  const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
+  return tag === "Object" || tag === "Module" ? undefined : `a ${tag}`;
+}
+
+function onlyJson(key: string, value: unknown): unknown {
+  // Half a surrogate pair, left by slicing a string, has no UTF-8 form.
+  if (typeof value === "string") return value.toWellFormed();
+  const kind = lossyKind(value);
+  if (kind) throw new TypeError(`\`${key}\` is ${kind}`);
+  return value;
+}
+
+function randomSeed(): number {
+  return Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
+}
+
+export function serialize(request: ChatRequest): string {
+  requireObject(request, "the request", '{ messages: [{ role: "user", content: "Hello" }] }');
+  requireSignal(request.signal);
+  const fields = { ...request, signal: undefined, seed: request.seed ?? randomSeed() };
+  try {
+    return JSON.stringify(fields, onlyJson);
+  } catch (thrown) {
+    const message = `the request must be plain JSON data: ${messageOf(thrown)}`;
+    throw new TokenrailError("invalid_request", message);
+  }
+}

@@ -1,0 +1,161 @@
+/** An object type whose optional fields may also be given as `undefined`. */
+type Options<T> = { [K in keyof T]?: T[K] | undefined };
+
+/** Any JSON value. */
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+
+/** A JSON Schema, as plain data. */
+export type JsonSchema = boolean | object;
+
+/**
+ * Where a model comes from:
+ * - a Hugging Face id, `owner/repo` or `owner/repo/file.gguf`;
+ * - the URL of a `.gguf` file, or of a folder with `config.json` and safetensors. Start a relative
+ *   one with `./` or `/`;
+ * - a GGUF `File`, or the `File`s of such a folder.
+ */
+export type ModelSource = string | URL | Blob | Iterable<File> | ArrayLike<File>;
+
+/** What runs a model. */
+export type Backend = "webgpu" | "cpu";
+
+/** How far the weights have loaded, in bytes. */
+export interface Progress {
+  loaded: number;
+  total: number;
+}
+
+/** How to load a model. */
+export type LoadOptions = Options<{
+  /** `auto`, the default, is WebGPU on a hardware adapter and otherwise the CPU. */
+  backend: Backend | "auto";
+  /** Quantises float weights as they load. By default they stay as they are stored. */
+  quantize: "Q8_0" | "Q4_0";
+  /** Tokens of prompt and reply together. By default 4096, or the model's own limit if lower. */
+  context: number;
+  /** The server that resolves Hugging Face ids. By default `https://huggingface.co`. */
+  hub: string | URL;
+  /** Called as the weights arrive. */
+  onProgress: (progress: Progress) => void;
+  /** Stops loading: the promise rejects with the signal's reason. */
+  signal: AbortSignal;
+}>;
+
+/** A message's text, whole or in parts. */
+export type Content = string | readonly { type: "text"; text: string }[];
+
+/** A call in an earlier assistant message. `arguments` is an object, or its JSON text. */
+export interface MessageToolCall {
+  id: string;
+  type: "function";
+  function: { name: string; arguments: string | Record<string, Json> };
+}
+
+/** One turn of a conversation, in OpenAI's shape. */
+export type Message =
+  | { role: "system" | "user"; content: Content }
+  | { role: "assistant"; content?: Content | null; tool_calls?: readonly MessageToolCall[] }
+  | { role: "tool"; content: Content; tool_call_id: string };
+
+/** A function that the model may call, in OpenAI's shape. */
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: JsonSchema };
+}
+
+/** Whether the model may, must not or must call a tool, or which one it must call. */
+export type ToolChoice =
+  "auto" | "none" | "required" | { type: "function"; function: { name: string } };
+
+/** What a reply must look like, and how it is sampled. */
+export type GenerationOptions = Options<{
+  tools: readonly Tool[];
+  /** By default `auto`. */
+  toolChoice: ToolChoice;
+  /** Whether one reply may hold several calls. */
+  parallelToolCalls: boolean;
+  /** The reply is JSON that this accepts. Give at most one of `schema`, `regex`, `lark`, `gbnf`. */
+  schema: JsonSchema;
+  /** The whole reply matches this pattern. */
+  regex: string;
+  /** The reply is in this Lark grammar's language. */
+  lark: string;
+  /** The reply is in this GBNF grammar's language. */
+  gbnf: string;
+  /** Texts that end the reply, and are left out of it. */
+  stop: readonly string[];
+  maxTokens: number;
+  /** By default 0, which always takes the likeliest token. */
+  temperature: number;
+  topK: number;
+  topP: number;
+  minP: number;
+  /** A whole number from 0 that makes sampling repeat. By default random. */
+  seed: number;
+  repeatPenalty: number;
+  presencePenalty: number;
+  frequencyPenalty: number;
+  /** What to add to the logit of each token id. */
+  logitBias: Readonly<Record<number, number>>;
+  /** Ends the reply early. The result then has `finishReason: "abort"`; nothing is thrown. */
+  signal: AbortSignal;
+}>;
+
+/** A conversation to reply to, or a raw `prompt` to continue without the chat template. */
+export type ChatRequest = GenerationOptions &
+  ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
+
+/** A call whose name is a tool's, and whose arguments that tool's schema accepts. */
+export interface ToolCall {
+  id: string;
+  name: string;
+  arguments: Record<string, Json>;
+}
+
+/** Why a reply ended. */
+export type FinishReason = "stop" | "tool_calls" | "length" | "loop" | "abort";
+
+/** Token counts. `cachedTokens` is the part of the prompt that an earlier request had computed. */
+export interface Usage {
+  promptTokens: number;
+  cachedTokens: number;
+  completionTokens: number;
+}
+
+/** A finished reply. */
+export interface ChatResult {
+  text: string;
+  reasoning: string;
+  /** The parsed reply, under a `schema`. */
+  value?: Json;
+  toolCalls: ToolCall[];
+  finishReason: FinishReason;
+  /** JSON pointers of the values that a guard cut short or filled in. */
+  forced: string[];
+  usage: Usage;
+}
+
+/** A piece of a reply. The last is always the `result`. Skip types that you don't know. */
+export type StreamEvent =
+  | { type: "text"; text: string }
+  /** More of the JSON text of call number `index`. Its first event has `id` and `name`. */
+  | { type: "toolCall"; index: number; id?: string; name?: string; arguments: string }
+  /** Something about the request that its author should know. */
+  | { type: "warning"; message: string }
+  | { type: "result"; result: ChatResult };
+
+/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
+export interface Model {
+  /** What runs it. */
+  readonly backend: Backend;
+  /** Why `auto` chose the CPU, if it did. */
+  readonly fallbackReason: string | undefined;
+  /** How many tokens a prompt and its reply may have together. */
+  readonly context: number;
+  /** Generates a reply. */
+  chat(request: ChatRequest): Promise<ChatResult>;
+  /** Generates a reply piece by piece, from when the loop starts. Leaving the loop ends the work. */
+  stream(request: ChatRequest): AsyncIterableIterator<StreamEvent>;
+  /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
+  dispose(): Promise<void>;
+}

@@ -1,0 +1,111 @@
+/** The worker that holds one model. It runs requests one at a time, in the order that they came. */
+
+import init, { onPanic, Session } from "./bindings.js";
+import { isFailure, messageOf, TokenrailError } from "./error.js";
+import { openFiles } from "./files/open.js";
+import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
+
+let session: Session | undefined;
+/** Requests that have not started, by id. */
+const waiting = new Map<number, string>();
+let running: { aborted: boolean; id: number } | undefined;
+
+function send(message: FromWorker): void {
+  postMessage(message);
+}
+
+/** After a trap the module's memory can't be trusted, so the page ends this worker. */
+function crash(thrown: unknown): void {
+  // A panic reports itself first. What traps without one is an allocation that failed.
+  const hint = thrown instanceof WebAssembly.RuntimeError ? " (it may be out of memory)" : "";
+  send({ type: "crash", message: messageOf(thrown) + hint });
+}
+
+/** Runs a job, and tells the page how it ended. */
+async function report(id: number, job: Promise<void>): Promise<void> {
+  try {
+    await job;
+    send({ type: "end", id });
+  } catch (thrown) {
+    if (isFailure(thrown)) {
+      const { code, message, place } = thrown;
+      send({ type: "end", id, failure: { code, message, place } });
+    } else {
+      crash(thrown);
+    }
+  }
+}
+
+const turns = new MessageChannel();
+
+/** Lets messages from the page in. A timer would do so too, but costs 4 ms a token. */
+function nextTurn(): Promise<unknown> {
+  return new Promise((resolve) => {
+    turns.port1.onmessage = resolve;
+    turns.port2.postMessage(null);
+  });
+}
+
+async function load(id: number, { location, settings }: Jobs["load"]["input"]): Promise<void> {
+  await init().catch((thrown: unknown) => {
+    const advice = "check that the .wasm file is served, and that a CSP allows 'wasm-unsafe-eval'";
+    const message = `the WebAssembly module did not start: ${advice} (${messageOf(thrown)})`;
+    throw new TokenrailError("worker_failed", message);
+  });
+  onPanic(crash);
+  const files = openFiles(location);
+  try {
+    session = await Session.load(files, settings, (loaded, total) => {
+      send({ type: "output", id, output: { loaded, total } });
+    });
+  } finally {
+    files.close();
+  }
+  send({ type: "output", id, output: session.info() });
+}
+
+async function generate(job: { aborted: boolean; id: number }, request: string): Promise<void> {
+  if (!session) throw new TokenrailError("internal", "no model is loaded");
+  const emit = (output: string): void => send({ type: "output", id: job.id, output });
+  emit(JSON.stringify(session.start(request).map((message) => ({ type: "warning", message }))));
+  while (session.isRunning()) {
+    await nextTurn();
+    emit(job.aborted ? session.abort() : await session.advance());
+  }
+}
+
+async function drain(): Promise<void> {
+  // A map's iterator also visits what is added meanwhile, and skips what is deleted.
+  for (const [id, request] of waiting) {
+    waiting.delete(id);
+    running = { aborted: false, id };
+    await report(id, generate(running, request));
+  }
+  running = undefined;
+}
+
+addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
+  const { id } = data;
+  switch (data.type) {
+    case "load":
+      void report(id, load(id, data.input));
+      break;
+    case "generate":
+      waiting.set(id, data.input);
+      if (!running) void drain();
+      break;
+    case "abort":
+      if (running?.id === id) running.aborted = true;
+      else if (waiting.delete(id)) send({ type: "end", id });
+      break;
+  }
+});
+
+// A trap in an async export never settles its promise. It surfaces as one of these.
+addEventListener("error", (event) => {
+  event.preventDefault();
+  crash(event.error ?? event.message);
+});
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason instanceof WebAssembly.RuntimeError) crash(event.reason);
+});
