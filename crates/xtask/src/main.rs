@@ -1,3 +1,60 @@
-//! Set-up, build, test and benchmark tasks.
+//! The project's tasks. Each one sets up what it needs, under `target/` wherever it can, so a
+//! machine with cargo, Node and Python is ready for any of them.
 
-fn main() {}
+mod demo;
+mod lint;
+mod options;
+mod package;
+mod setup;
+mod shell;
+mod test;
+mod wasm;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use crate::options::Options;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  demo    build the page, fetch a model and serve both on 127.0.0.1
+            --port N       the port (default 8080; 0 takes any free one)
+            --model MODEL  a Hugging Face id, a GGUF file or a safetensors folder
+  test    run every test, native and in a browser
+            --only PART    `rust` or `browser`
+            --data DIR     also run the checks that read the data sets in DIR
+  pack    write the npm package to dist/tokenrail-VERSION.tgz
+  lint    check formatting, lints and types in every language";
+
+fn run(args: &[String]) -> Result<()> {
+    let wants_help = args.iter().any(|arg| arg == "--help" || arg == "-h");
+    let (task, rest) = match args.split_first() {
+        Some((task, rest)) if !wants_help => (task.as_str(), rest),
+        _ => ("help", args),
+    };
+    match task {
+        "demo" => demo::run(&Options::parse(rest, &["--port", "--model"])?),
+        "test" => test::run(&Options::parse(rest, &["--only", "--data"])?),
+        "pack" => Options::parse(rest, &[]).and_then(|_| package::pack().map(drop)),
+        "lint" => Options::parse(rest, &[]).and_then(|_| lint::run()),
+        "help" => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("there is no task `{task}`\n\n{USAGE}"),
+    }
+}
+
+fn main() -> ExitCode {
+    let args = std::env::args_os().skip(1);
+    let args: Vec<_> = args.map(|arg| arg.to_string_lossy().into_owned()).collect();
+    match run(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

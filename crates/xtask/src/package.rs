@@ -1,0 +1,86 @@
+//! Assembles the npm package and the page that uses it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::setup::{node_tool, npm};
+use crate::shell::{Run, copy, files, read, remove, root, step, target};
+use crate::wasm;
+
+/// The most that a first visit may download, gzipped, before the model.
+const SIZE_BUDGET: usize = 1_500_000;
+
+/// Copies the files under `from` whose names end with `suffix`.
+fn copy_all(from: &Path, suffix: &str, to: &Path) -> Result<()> {
+    for file in files(from, suffix)? {
+        copy(&file, &to.join(file.strip_prefix(from)?))?;
+    }
+    Ok(())
+}
+
+/// Lays out the package in `target/package` and the page in `target/site`. All the TypeScript,
+/// the tests too, is compiled to `target/js` on the way.
+pub(crate) fn build() -> Result<()> {
+    let (js, package, site) = (target("js"), target("package"), target("site"));
+    let mut compile = node_tool("tsc", "--noEmit false")?;
+    let bindings = wasm::build()?;
+    step("compiling TypeScript");
+    [&js, &package, &site]
+        .into_iter()
+        .try_for_each(|dir| remove(dir))?;
+    compile.run()?;
+
+    let dist = package.join("dist");
+    copy_all(&js.join("web/ts"), "", &dist)?;
+    for name in ["bindings.js", "bindings_bg.wasm"] {
+        copy(&bindings.join(name), &dist.join(name))?;
+    }
+    copy(
+        &root().join("web/package.json"),
+        &package.join("package.json"),
+    )?;
+    copy(
+        &root().join("docs/javascript.md"),
+        &package.join("README.md"),
+    )?;
+    for name in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        copy(&root().join(name), &package.join(name))?;
+    }
+
+    copy_all(&root().join("www/public"), "", &site)?;
+    copy_all(&js.join("www/src"), ".js", &site)?;
+    for suffix in [".js", ".wasm"] {
+        copy_all(&dist, suffix, &site.join("tokenrail"))?;
+    }
+    Ok(())
+}
+
+/// Builds the package, and gives the path of its tarball.
+pub(crate) fn pack() -> Result<PathBuf> {
+    build()?;
+    let dist = root().join("dist");
+    fs::create_dir_all(&dist)?;
+    let mut pack = npm("pack --silent --pack-destination")?;
+    let name = pack.arg(&dist).current_dir(target("package")).read()?;
+    ensure!(
+        name == format!("tokenrail-{}.tgz", env!("CARGO_PKG_VERSION")),
+        "npm wrote {name}: web/package.json and Cargo.toml must give the same version"
+    );
+
+    let mut gzipped = 0;
+    for file in files(&target("site/tokenrail"), "")? {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(&read(&file)?)?;
+        gzipped += encoder.finish()?.len();
+    }
+    let megabytes = |bytes: usize| bytes as f64 / 1e6;
+    let (size, budget) = (megabytes(gzipped), megabytes(SIZE_BUDGET));
+    println!("dist/{name}: the runtime is {size:.2} MB gzipped, of {budget} MB allowed");
+    ensure!(gzipped <= SIZE_BUDGET, "the runtime is too large");
+    Ok(dist.join(name))
+}

@@ -1,0 +1,68 @@
+//! `cargo xtask test`: the Rust tests, then the packed package in a browser.
+//!
+//! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::options::Options;
+use crate::shell::{Run, command, files, step, target};
+use crate::{package, setup};
+
+type Variables = Vec<(&'static str, PathBuf)>;
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let only = options.get("--only");
+    if let Some(other) = only.filter(|part| !["rust", "browser"].contains(part)) {
+        bail!("`--only` takes `rust` or `browser`, not `{other}`");
+    }
+    let mut variables = Variables::new();
+    if let Some(data) = options.get("--data") {
+        ensure!(Path::new(data).is_dir(), "`--data`: {data} is not a folder");
+        variables.push(("TOKENRAIL_TEST_DATA", std::path::absolute(data)?));
+    }
+    variables.push(("TOKENRAIL_TEST_MODEL", setup::test_model()?));
+    variables.push(("TOKENRAIL_TEST_BINARY", setup::binary()?));
+    if only != Some("browser") {
+        rust(variables.clone())?;
+    }
+    if only != Some("rust") {
+        browser(variables)?;
+    }
+    Ok(())
+}
+
+/// What only some tests need: without it they say that they are skipped, but CI must run them all.
+fn optional<T>(found: Result<T>) -> Result<Option<T>> {
+    match found {
+        Err(error) if env::var_os("CI").is_none() => {
+            eprintln!("warning: some tests will be skipped: {error:#}");
+            Ok(None)
+        }
+        found => found.map(Some),
+    }
+}
+
+fn rust(mut variables: Variables) -> Result<()> {
+    variables.push(("TOKENRAIL_TEST_PYTHON", setup::python()?));
+    variables.extend(optional(setup::llama())?.map(|dir| ("TOKENRAIL_TEST_LLAMA", dir)));
+    let driver = optional(setup::vulkan())?.flatten();
+    variables.extend(driver.map(|file| ("VK_DRIVER_FILES", file)));
+    step("running the Rust tests");
+    command("cargo", "test --workspace --no-fail-fast")
+        .envs(variables)
+        .run()
+}
+
+fn browser(mut variables: Variables) -> Result<()> {
+    variables.push(("TOKENRAIL_TEST_BROWSER", setup::browser()?));
+    variables.push(("TOKENRAIL_TEST_TARBALL", package::pack()?));
+    step("running the browser tests");
+    // One file at a time: a software GPU takes every core.
+    command("node", "--test --test-concurrency=1 --test-reporter=spec")
+        .args(files(&target("js/tests/browser"), ".test.js")?)
+        .envs(variables)
+        .run()
+}
