@@ -179,7 +179,7 @@ fn decoder(format: Format) -> &'static str {
 fn weights<'a>(source: &'a mut Source, formats: &[Format]) -> &'a mut Source {
     source.counter("PARTS", "$part", formats.len() as u32);
     for (part, &format) in formats.iter().enumerate() {
-        source.line(decoder(format).replace("$part", &part.to_string()));
+        source.file_for(part, decoder(format));
     }
     source.file(wgsl!("formats/patch"))
 }
@@ -201,10 +201,13 @@ fn linear<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut Source {
                 }
             };
             source.constant("LANES", lanes);
-            source.counter("TOKENS", "$token", tokens)
+            source.counter("TOKENS", "$token", tokens);
+            for part in 0..kernel.formats.len() {
+                source.file_for(part, wgsl!("linear/sweep"));
+            }
         }
-        Tiling::Matmul => source.counter("TOKENS", "$token", 4),
-    };
+        Tiling::Matmul => _ = source.counter("TOKENS", "$token", 4),
+    }
     weights(source, &kernel.formats)
         .counter("SIDES", "$side", kernel.ending.sides())
         .file(wgsl!("linear/parts"))

@@ -2,7 +2,7 @@
 //!
 //! WGSL can't pass a binding to a function, and whether a loop over registers is unrolled is up to
 //! the driver. So a line that holds a counter such as `$part` or `$token` is written once for each of
-//! the counter's values.
+//! the counter's values, unless the whole file is added for one part.
 
 use std::fmt::{Display, Write};
 
@@ -42,6 +42,11 @@ impl Source {
             }
         }
         self
+    }
+
+    /// Adds a whole file for one part.
+    pub(crate) fn file_for(&mut self, part: usize, file: &str) -> &mut Self {
+        self.file(&file.replace("$part", &part.to_string()))
     }
 
     pub(crate) fn finish(self) -> String {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokenrail_error::{Code, Result};
 
 use crate::faults::Health;
+use crate::pipelines::Pipelines;
 
 /// An open device, which any number of back ends may share. Once it is lost, open another.
 #[derive(Clone, Debug)]
@@ -12,6 +13,7 @@ pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) health: Arc<Health>,
+    pub(crate) pipelines: Arc<Pipelines>,
     info: wgpu::AdapterInfo,
 }
 
@@ -55,6 +57,7 @@ impl Gpu {
         })?;
         Ok(Self {
             health: Health::watch(&device),
+            pipelines: Arc::default(),
             info: adapter.get_info(),
             device,
             queue,

@@ -10,6 +10,7 @@ mod backend;
 mod device;
 mod faults;
 mod lower;
+mod pipelines;
 mod program;
 mod readback;
 mod resources;

@@ -1,6 +1,5 @@
-//! Makes and owns a back end's buffers, pipelines and bind groups.
+//! Makes a back end's buffers and bind groups.
 
-use std::collections::HashMap;
 use std::num::NonZeroU64;
 
 use tokenrail_error::{Code, Result};
@@ -29,11 +28,10 @@ impl<'a> Binding<'a> {
     }
 }
 
-/// The only maker of device objects. Dropping it frees their memory.
+/// The only maker of buffers. Dropping it frees their memory.
 pub(crate) struct Resources {
     gpu: Gpu,
     buffers: Vec<wgpu::Buffer>,
-    pipelines: HashMap<Kernel, wgpu::ComputePipeline>,
     bind_groups: usize,
 }
 
@@ -42,7 +40,6 @@ impl Resources {
         Self {
             gpu: gpu.clone(),
             buffers: Vec::new(),
-            pipelines: HashMap::new(),
             bind_groups: 0,
         }
     }
@@ -101,8 +98,7 @@ impl Resources {
         bindings: &[Binding<'_>],
     ) -> (wgpu::ComputePipeline, wgpu::BindGroup) {
         let device = &self.gpu.device;
-        let pipeline = self.pipelines.entry(kernel);
-        let pipeline = pipeline.or_insert_with_key(|kernel| compile(device, kernel));
+        let pipeline = self.gpu.pipelines.get(device, kernel);
         let entries = bindings.iter().map(|binding| wgpu::BindGroupEntry {
             binding: binding.number,
             resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
@@ -117,13 +113,14 @@ impl Resources {
             entries: &entries.collect::<Vec<_>>(),
         });
         self.bind_groups += 1;
-        (pipeline.clone(), group)
+        (pipeline, group)
     }
 
     /// How many buffers, pipelines and bind groups have been made.
     #[cfg(test)]
     pub(crate) fn made(&self) -> [usize; 3] {
-        [self.buffers.len(), self.pipelines.len(), self.bind_groups]
+        let pipelines = self.gpu.pipelines.compiled().len();
+        [self.buffers.len(), pipelines, self.bind_groups]
     }
 }
 
@@ -134,32 +131,4 @@ impl Drop for Resources {
         self.buffers.iter().for_each(wgpu::Buffer::destroy);
         self.gpu.drive();
     }
-}
-
-fn compile(device: &wgpu::Device, kernel: &Kernel) -> wgpu::ComputePipeline {
-    let label = format!("{kernel:?}");
-    let descriptor = wgpu::ShaderModuleDescriptor {
-        label: Some(&label),
-        source: wgpu::ShaderSource::Wgsl(kernel.source().into()),
-    };
-    // The counter that naga adds to every loop stops drivers from unrolling it.
-    let checks = wgpu::ShaderRuntimeChecks {
-        force_loop_bounding: false,
-        ..wgpu::ShaderRuntimeChecks::checked()
-    };
-    // SAFETY: every loop in the kernels counts up to a size far below 2³², so none is endless.
-    // Bounds checks stay on.
-    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
-    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some(&label),
-        layout: None,
-        module: &module,
-        entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            // Kernels write workgroup memory before they read it.
-            zero_initialize_workgroup_memory: false,
-        },
-        cache: None,
-    })
 }

@@ -15,6 +15,11 @@ var<workgroup> weight_tile: array<vec4f, EDGE * QUAD_LENGTH>;
 // Indexed by group of four tokens and quad; each matrix column is a token.
 var<workgroup> input_tile: array<mat4x4f, EDGE * EDGE>;
 
+fn decode(part: u32, band: u32, quad: u32) -> Patch {
+    if $part + 1 == PARTS || part == $part { return decode_$part(band, quad, shape.quads); }
+    return Patch();
+}
+
 fn put_strip(quad: u32, strip: u32, values: mat4x4f) {
     let at = quad * QUAD_LENGTH + strip;
     weight_tile[at] = values[0];

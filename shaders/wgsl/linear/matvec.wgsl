@@ -16,24 +16,11 @@ fn accumulate(sums: Sums, weights: Patch, x: vec4f, gains: vec4f) -> Sums {
     return Sums(sums.products + products, sums.squares + select(0.0, dot(x, x), NORMED));
 }
 
-fn multiply(lane: Lane, side: u32, place: Place, first_token: u32) {
-    let part = place.part + side;
-    let band = band_of(part, place.row);
-    let start_$token = input_start(first_token + $token);
-    var sums_$token = Sums();
-    for (var quad = lane.index; quad < shape.quads; quad += LANES) {
-        let weights = decode(part, band, quad);
-        let gains = gain(quad);
-        sums_$token = accumulate(sums_$token, weights, input[start_$token + quad], gains);
-    }
-    reduce(lane, side * TOKENS + $token, sums_$token);
-}
-
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, lane: Lane) {
     let place = locate(group.x, BAND_ROWS);
     let first_token = group.y * TOKENS;
-    multiply(lane, $side, place, first_token);
+    if place.part == $part / SIDES { sweep_$part(lane, place.row, first_token); }
     workgroupBarrier();
 
     if lane.index < TOKENS * BAND_ROWS {

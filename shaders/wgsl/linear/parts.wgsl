@@ -50,11 +50,6 @@ fn input_start(token: u32) -> u32 {
     return min(token, batch.rows - 1u) * shape.quads;
 }
 
-fn decode(part: u32, band: u32, quad: u32) -> Patch {
-    if $part + 1 == PARTS || part == $part { return decode_$part(band, quad, shape.quads); }
-    return Patch();
-}
-
 // `products` has one for each side.
 fn finish(part: u32, token: u32, row: u32, products: vec2f) {
     let place = shape.parts[part];

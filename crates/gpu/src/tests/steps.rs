@@ -29,7 +29,7 @@ fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
 }
 
 #[test]
-fn layers_share_pipelines() {
+fn layers_and_back_ends_share_pipelines() {
     let Some(gpu) = open() else { return };
     let [one, four] = [1, 4].map(|layers| {
         let backend = Model::llama(layers, 8).on(&gpu, Tuning::of(&gpu));
