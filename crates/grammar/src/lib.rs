@@ -1,107 +1,46 @@
-//! Compiles constraints and computes token masks.
+//! Compiles JSON Schemas, regexes and Lark or GBNF grammars, and says which tokens may come next.
 //!
-//! This revision fixes the interface only: every constraint is refused.
-#![allow(missing_docs)]
+//! Masks are *sound*: whatever they let finish is valid. They are *live*: every token that they
+//! allow leaves a way to finish. What can't be enforced in that way is refused when it is compiled,
+//! and nothing can fail afterwards.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use tokenrail_grammar::{Grammar, Matcher, Vocabulary};
+//!
+//! let schema = serde_json::json!({"type": "array", "items": {"enum": ["up", "down"]}});
+//! let grammar = Arc::new(Grammar::json_schema(&schema)?);
+//! let mut matcher = Matcher::new(grammar, Arc::new(Vocabulary::bytes()));
+//!
+//! assert!(matcher.advance_bytes(br#"["up", "d"#));
+//! let allowed: u32 = matcher.mask().iter().map(|word| word.count_ones()).sum();
+//! assert_eq!(allowed, 1);
+//! assert!(matcher.advance(u32::from(b'o')));
+//! # Ok::<(), tokenrail_error::Error>(())
+//! ```
+//!
+//! # How it works
+//!
+//! Each front end lowers to one form (`ir`): rules that read *lexemes*, which are automata over
+//! bytes. Lengths, counts and the keys seen so far are kept in counters and sets beside the
+//! automata, so a bound of a million costs no more than a bound of ten.
+//!
+//! The matcher is an Earley parser over lazy DFAs. All that it works out goes into one cache, which
+//! is emptied when it is full, so running out costs time and never the request. A mask is mostly
+//! put together from what the vocabulary does within each lexeme, which is remembered for each DFA
+//! state. The parser sees only the few tokens that cross from one lexeme into the next.
 
-use std::sync::Arc;
+mod automaton;
+mod collections;
+mod grammar;
+mod ir;
+mod limits;
+mod matcher;
+mod regex;
+mod schema;
+mod vocabulary;
 
-use serde_json::Value;
-use tokenrail_error::{Code, Result};
-
-fn refuse<T>() -> Result<T> {
-    Err(Code::ConstraintUnsupported.error("this build has no mask engine"))
-}
-
-pub struct Vocabulary(usize);
-
-impl Vocabulary {
-    pub fn new<'a>(
-        tokens: impl IntoIterator<Item = Option<&'a [u8]>>,
-        _end: &[u32],
-    ) -> Result<Self> {
-        Ok(Self(tokens.into_iter().count()))
-    }
-    pub fn bytes() -> Self {
-        Self(257)
-    }
-    pub fn len(&self) -> usize {
-        self.0
-    }
-    pub fn is_empty(&self) -> bool {
-        self.0 == 0
-    }
-}
-
-pub struct Grammar(Vec<String>);
-
-impl Grammar {
-    pub fn json_schema(_schema: &Value) -> Result<Self> {
-        refuse()
-    }
-    pub fn regex(_pattern: &str) -> Result<Self> {
-        refuse()
-    }
-    pub fn lark(_source: &str) -> Result<Self> {
-        refuse()
-    }
-    pub fn gbnf(_source: &str) -> Result<Self> {
-        refuse()
-    }
-    pub fn warnings(&self) -> &[String] {
-        &self.0
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rule(());
-
-#[derive(Default)]
-pub struct GrammarBuilder(());
-
-impl GrammarBuilder {
-    pub fn new() -> Self {
-        Self(())
-    }
-    pub fn literal(&mut self, _text: &str) -> Rule {
-        Rule(())
-    }
-    pub fn regex(&mut self, _pattern: &str) -> Result<Rule> {
-        refuse()
-    }
-    pub fn json_schema(&mut self, _schema: &Value) -> Result<Rule> {
-        refuse()
-    }
-    pub fn sequence(&mut self, _parts: &[Rule]) -> Rule {
-        Rule(())
-    }
-    pub fn choice(&mut self, _options: &[Rule]) -> Rule {
-        Rule(())
-    }
-    pub fn repeat(&mut self, _item: Rule) -> Rule {
-        Rule(())
-    }
-    pub fn finish(self, _start: Rule) -> Result<Grammar> {
-        refuse()
-    }
-}
-
-pub struct Matcher(Vec<u32>);
-
-impl Matcher {
-    pub fn new(_grammar: Arc<Grammar>, vocabulary: Arc<Vocabulary>) -> Self {
-        Self(vec![0; vocabulary.len().div_ceil(32)])
-    }
-    pub fn mask(&mut self) -> &[u32] {
-        &self.0
-    }
-    pub fn advance(&mut self, _token: u32) -> bool {
-        false
-    }
-    pub fn advance_bytes(&mut self, _bytes: &[u8]) -> bool {
-        false
-    }
-    pub fn is_complete(&self) -> bool {
-        false
-    }
-    pub fn reset(&mut self) {}
-}
+pub use grammar::{Grammar, GrammarBuilder, Rule};
+pub use matcher::{Matcher, Snapshot};
+pub use schema::JsonOptions;
+pub use vocabulary::Vocabulary;

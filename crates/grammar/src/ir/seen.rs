@@ -1,0 +1,98 @@
+//! The keys of an object, or the items of a unique array, that have been written so far.
+//!
+//! The set is a persistent trie: inserting copies one path and shares the rest. A subtrie is again
+//! a set, so the same type follows the key being written and says what it must not go on to be.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+#[derive(Clone, Default)]
+struct Node {
+    is_member: bool,
+    children: Vec<(u8, Arc<Node>)>,
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        while let Some((_, child)) = self.children.pop() {
+            if let Some(mut child) = Arc::into_inner(child) {
+                self.children.append(&mut child.children);
+            }
+        }
+    }
+}
+
+/// Compares by identity: sets that were built apart are never equal.
+#[derive(Clone, Default)]
+pub(crate) struct Seen {
+    root: Option<Arc<Node>>,
+    /// The set also holds a text that isn't known. That happens only while a mask is computed,
+    /// where one position stands for many tokens that each end a key differently.
+    pub has_unknown: bool,
+}
+
+impl Seen {
+    /// Roughly the memory that one byte of a member takes.
+    pub const BYTES_PER_NODE: usize = 112;
+
+    pub fn insert(&mut self, text: &[u8]) {
+        let mut node = Arc::make_mut(self.root.get_or_insert_default());
+        for &byte in text {
+            let index = node
+                .children
+                .binary_search_by_key(&byte, |child| child.0)
+                .unwrap_or_else(|index| {
+                    node.children.insert(index, (byte, Arc::default()));
+                    index
+                });
+            node = Arc::make_mut(&mut node.children[index].1);
+        }
+        node.is_member = true;
+    }
+
+    /// Whether no member is known.
+    pub fn is_empty(&self) -> bool {
+        self.root.is_none()
+    }
+
+    pub fn has_empty_text(&self) -> bool {
+        self.root.as_ref().is_some_and(|root| root.is_member)
+    }
+
+    /// The rest of each member that starts with `byte`.
+    pub fn after(&self, byte: u8) -> Self {
+        let children = self.children();
+        let index = children.binary_search_by_key(&byte, |child| child.0).ok();
+        Self {
+            root: index.map(|index| children[index].1.clone()),
+            has_unknown: self.has_unknown,
+        }
+    }
+
+    /// The bytes that members start with, in order.
+    pub fn first_bytes(&self) -> impl Iterator<Item = u8> {
+        self.children().iter().map(|child| child.0)
+    }
+
+    fn children(&self) -> &[(u8, Arc<Node>)] {
+        self.root.as_ref().map_or(&[], |root| &root.children)
+    }
+
+    fn identity(&self) -> (Option<*const Node>, bool) {
+        (self.root.as_ref().map(Arc::as_ptr), self.has_unknown)
+    }
+}
+
+impl PartialEq for Seen {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Seen {}
+
+impl Hash for Seen {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}

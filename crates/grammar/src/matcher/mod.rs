@@ -1,0 +1,295 @@
+//! Follows a text through a grammar, and says which tokens may come next.
+
+mod closing;
+mod lexer;
+mod mask;
+mod parser;
+mod positions;
+mod scan;
+mod stack;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokenrail_error::{Code, Result};
+
+use crate::collections::Map;
+use crate::vocabulary::bits;
+use crate::vocabulary::trie::ROOT;
+use crate::{Grammar, Vocabulary};
+use closing::Closer;
+use mask::{Found, Recipe, Walk};
+use positions::{PositionId, Positions, STUCK, Saved};
+use scan::Scans;
+use stack::Tail;
+
+const DEFAULT_CACHE_BYTES: usize = 64 << 20;
+
+/// Everything that a matcher has worked out and could work out again.
+struct Cache {
+    positions: Positions,
+    scans: Scans,
+    recipes: Map<PositionId, Recipe>,
+    recipe_bytes: usize,
+    budget: usize,
+}
+
+impl Cache {
+    fn new(grammar: &Grammar, budget: usize) -> Self {
+        Self {
+            positions: Positions::new(grammar.ir.clone(), grammar.start),
+            scans: Scans::default(),
+            recipes: Map::default(),
+            recipe_bytes: 0,
+            budget,
+        }
+    }
+
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        self.positions.heap_bytes() + self.scans.heap_bytes + self.recipe_bytes
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.heap_bytes() > self.budget
+    }
+}
+
+/// A place in the text to which a [`Matcher`] can go back, or forward again.
+///
+/// Its size doesn't grow with the text, and it stays good for any matcher of the same grammar.
+#[derive(Clone)]
+pub struct Snapshot {
+    grammar: Arc<Grammar>,
+    position: Saved,
+    tail: Tail,
+}
+
+/// The state of one constrained text. Once made, nothing it does can fail.
+pub struct Matcher {
+    grammar: Arc<Grammar>,
+    vocabulary: Arc<Vocabulary>,
+    cache: Cache,
+    position: PositionId,
+    tail: Tail,
+    is_complete: bool,
+    mask: Vec<u32>,
+    /// The position that `mask` is for, if it depends on nothing else.
+    masked: Option<PositionId>,
+}
+
+impl Matcher {
+    /// A matcher at the start of the text.
+    pub fn new(grammar: Arc<Grammar>, vocabulary: Arc<Vocabulary>) -> Self {
+        let mut matcher = Self {
+            cache: Cache::new(&grammar, 0),
+            mask: vec![0; vocabulary.words()],
+            grammar,
+            vocabulary,
+            position: STUCK,
+            tail: Tail::default(),
+            is_complete: false,
+            masked: None,
+        };
+        matcher.set_cache_limit(DEFAULT_CACHE_BYTES);
+        matcher.reset();
+        matcher
+    }
+
+    /// Limits the memory for cached states and masks, 64 MiB unless set. Less costs only time.
+    pub fn set_cache_limit(&mut self, bytes: usize) {
+        // A table doubles as it grows, so fullness is declared with room left for that. The cap
+        // keeps indices within 32 bits.
+        self.cache.budget = bytes.min(1 << 31) / 2;
+    }
+
+    /// An estimate of the memory that cached states and masks take now.
+    pub fn cache_bytes(&self) -> usize {
+        self.cache.heap_bytes()
+    }
+
+    /// Goes back to the start, keeping the cache.
+    pub fn reset(&mut self) {
+        let start = self.cache.positions.begin();
+        self.settle(start, Tail::default());
+    }
+
+    /// Whether the text so far is a whole match.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    /// The tokens that may come next: token `id` is bit `id % 32` of word `id / 32`.
+    ///
+    /// Each of them leaves a way to finish. So the mask is never empty, given a vocabulary that
+    /// [can spell](Grammar::check_vocabulary) the grammar's texts.
+    pub fn mask(&mut self) -> &[u32] {
+        if self.masked == Some(self.position) {
+            return &self.mask;
+        }
+        let vocabulary = self.vocabulary.clone();
+        self.mask.fill(0);
+        let doubtful = match self.prepare_recipe(&vocabulary) {
+            true => {
+                self.cache.recipes[&self.position].apply(&self.cache, &vocabulary, &mut self.mask)
+            }
+            false => self.walk_whole_trie(&vocabulary),
+        };
+        for &token in &doubtful {
+            match vocabulary
+                .token(token)
+                .and_then(|bytes| self.try_bytes(bytes))
+            {
+                Some(_) => bits::set(&mut self.mask, token),
+                None => bits::clear(&mut self.mask, token),
+            }
+        }
+        if self.is_complete {
+            bits::set_all(&mut self.mask, &vocabulary.end);
+        }
+        self.masked = doubtful.is_empty().then_some(self.position);
+        &self.mask
+    }
+
+    /// Takes a token. If it isn't allowed, returns false and changes nothing. After an end token,
+    /// only end tokens are allowed.
+    pub fn advance(&mut self, token: u32) -> bool {
+        let vocabulary = self.vocabulary.clone();
+        if let Some(bytes) = vocabulary.token(token) {
+            return self.advance_bytes(bytes);
+        }
+        let ends = self.is_complete && vocabulary.end.contains(&token);
+        if ends {
+            let ended = self.cache.positions.intern(Vec::new(), true);
+            self.settle(ended, Tail::default());
+        }
+        ends
+    }
+
+    /// Takes all of `bytes`, or returns false and takes none.
+    pub fn advance_bytes(&mut self, bytes: &[u8]) -> bool {
+        self.try_bytes(bytes)
+            .map(|(position, tail)| self.settle(position, tail))
+            .is_some()
+    }
+
+    /// A short text that [`Self::advance_bytes`] would take, and that would complete the output.
+    /// It is empty just when the output is complete. The matcher stays where it is.
+    pub fn closing_bytes(&mut self) -> Vec<u8> {
+        if self.is_complete {
+            return Vec::new();
+        }
+        self.cache.positions.span(self.position);
+        let threads: Vec<_> = self
+            .cache
+            .positions
+            .threads(self.position)
+            .cloned()
+            .collect();
+        let mut closer = Closer {
+            ir: &self.grammar.ir,
+            lexer: &mut self.cache.positions.lexer,
+        };
+        closer.close(&threads, &self.tail, self.grammar.start)
+    }
+
+    /// Marks the present place, for [`Self::rollback`].
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            grammar: self.grammar.clone(),
+            position: self.cache.positions.save(self.position),
+            tail: self.tail.clone(),
+        }
+    }
+
+    /// Goes to the place that `snapshot` marks. Fails only if it is of another grammar.
+    pub fn rollback(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if !Arc::ptr_eq(&snapshot.grammar, &self.grammar) {
+            return Err(Code::InvalidRequest.error("the snapshot was taken under another grammar"));
+        }
+        let position = self.cache.positions.restore(&snapshot.position);
+        self.settle(position, snapshot.tail.clone());
+        Ok(())
+    }
+
+    fn settle(&mut self, position: PositionId, tail: Tail) {
+        (self.position, self.tail) = (position, tail);
+        if self.cache.is_full() {
+            self.evict(&mut []);
+        }
+        self.is_complete = self.cache.positions.is_complete(self.position);
+    }
+
+    fn try_bytes(&mut self, bytes: &[u8]) -> Option<(PositionId, Tail)> {
+        let (mut position, mut tail) = (self.position, self.tail.clone());
+        for &byte in bytes {
+            if self.cache.is_full() {
+                self.evict(&mut [&mut position]);
+            }
+            position = self.cache.positions.read(position, &mut tail, byte);
+            if position == STUCK {
+                return None;
+            }
+        }
+        Some((position, tail))
+    }
+
+    /// Empties the cache, and renumbers the present position and those in `kept`.
+    fn evict(&mut self, kept: &mut [&mut PositionId]) {
+        let fresh = Cache::new(&self.grammar, self.cache.budget);
+        let old = std::mem::replace(&mut self.cache, fresh);
+        for position in kept
+            .iter_mut()
+            .map(|position| &mut **position)
+            .chain([&mut self.position])
+        {
+            *position = self.cache.positions.restore(&old.positions.save(*position));
+        }
+        self.masked = None;
+    }
+
+    /// Makes sure that the position has a recipe, unless even an empty cache is too small for it.
+    fn prepare_recipe(&mut self, vocabulary: &Vocabulary) -> bool {
+        if self.cache.recipes.contains_key(&self.position) {
+            return true;
+        }
+        for _ in 0..2 {
+            if let Ok(recipe) = self.cache.recipe(vocabulary, self.position) {
+                self.cache.recipe_bytes += recipe.heap_bytes();
+                self.cache.recipes.insert(self.position, recipe);
+                return true;
+            }
+            self.evict(&mut []);
+        }
+        false
+    }
+
+    /// The slow way to a mask, which can empty the cache as it goes. Returns the tokens in doubt.
+    fn walk_whole_trie(&mut self, vocabulary: &Vocabulary) -> Vec<u32> {
+        let mut found = Found::default();
+        let mut walk = Walk::new(vocabulary, vocabulary.whole_trie());
+        walk.descend(&mut self.cache, ROOT, self.position);
+        while walk.run(&mut self.cache, &mut found).is_err() {
+            self.evict(&mut Vec::from_iter(
+                walk.pending.iter_mut().map(|(_, position)| position),
+            ));
+        }
+        found.allowed.add_to(&mut self.mask);
+        found.doubtful
+    }
+}
+
+impl fmt::Debug for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Matcher")
+            .field("is_complete", &self.is_complete)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,484 @@
+//! Reads each keyword into a formula.
+
+use serde_json::{Map as Object, Value};
+use tokenrail_error::{Code, Error, Result};
+
+use super::decimal::Decimal;
+use super::formats::{self, Format};
+use super::references::{Located, References, Resource, pointer, pointers};
+use super::terms::{Atom, FALSE, Formula, Kind, TRUE, Term, Terms};
+use crate::automaton::INFINITE;
+use crate::collections::Map;
+
+/// Warnings past this many are dropped.
+const WARNINGS: usize = 100;
+/// The keywords that are worth a warning when `$ref` hides them.
+const ASSERTIONS: &str = "additionalProperties allOf anyOf const contains dependencies enum exclusiveMaximum \
+    exclusiveMinimum format if items maxItems maxLength maxProperties maximum minItems minLength \
+    minProperties minimum multipleOf not oneOf pattern patternProperties properties propertyNames \
+    required uniqueItems";
+
+pub(super) struct Reader<'a> {
+    pub terms: Terms<'a>,
+    pub references: References<'a>,
+    /// Up to draft-07, `$ref` hides the keywords beside it.
+    pub ref_hides_siblings: bool,
+    formulas: Map<*const Value, Formula>,
+    unread: Vec<(Formula, Located<'a>)>,
+    warnings: Vec<(&'a Value, String)>,
+}
+
+/// Reads every schema that `document` can reach. Returns the terms, its formula and any warnings.
+pub(super) fn read(document: &Value) -> Result<(Terms<'_>, Formula, Vec<String>)> {
+    let dialect = document
+        .get("$schema")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
+    let is_draft = |drafts: &[&str]| drafts.iter().any(|draft| dialect.contains(draft));
+    let mut reader = Reader {
+        terms: Terms::new(document),
+        references: References::new(document, !is_draft(&["draft-06", "draft-07", "/draft/20"])),
+        ref_hides_siblings: is_draft(&["draft-0"]),
+        formulas: Map::default(),
+        unread: Vec::new(),
+        warnings: Vec::new(),
+    };
+    let root = reader.formula((document, reader.references.top.clone()));
+    let mut next = 0;
+    while let Some((formula, (schema, resource))) = reader.unread.get(next).cloned() {
+        next += 1;
+        let parts = reader
+            .schema(schema, &resource)
+            .map_err(|error| error.at(pointer(document, reader.terms.here)))?;
+        reader.terms.define(formula, parts);
+    }
+    let (places, messages): (Vec<_>, Vec<_>) = reader.warnings.into_iter().unzip();
+    let places = if places.is_empty() {
+        Vec::new()
+    } else {
+        pointers(document, &places)
+    };
+    let warnings = places
+        .iter()
+        .zip(messages)
+        .map(|(place, message)| format!("{place}: {message}"));
+    Ok((reader.terms, root, warnings.collect()))
+}
+
+pub(super) fn expected(what: &str) -> Error {
+    Code::ConstraintInvalid.error(format!("this must be {what}"))
+}
+
+pub(super) fn text(value: &Value) -> Result<&str> {
+    value.as_str().ok_or_else(|| expected("a string"))
+}
+
+pub(super) fn list(value: &Value) -> Result<&Vec<Value>> {
+    value.as_array().ok_or_else(|| expected("an array"))
+}
+
+pub(super) fn object(value: &Value) -> Result<&Object<String, Value>> {
+    value.as_object().ok_or_else(|| expected("an object"))
+}
+
+fn number(value: &Value) -> Result<Decimal> {
+    value
+        .as_number()
+        .map(Decimal::new)
+        .ok_or_else(|| expected("a number"))
+}
+
+/// Counts too large to reach all come to the same.
+fn count(value: &Value) -> Result<u32> {
+    let count = value
+        .as_f64()
+        .filter(|count| *count >= 0.0 && count.fract() == 0.0);
+    count
+        .map(|count| (count as u32).min(INFINITE - 2))
+        .ok_or_else(|| expected("a whole number, zero or more"))
+}
+
+impl<'a> Reader<'a> {
+    /// The formula for a schema, which is read later if it is new.
+    pub fn formula(&mut self, located: Located<'a>) -> Formula {
+        *self.formulas.entry(located.0).or_insert_with(|| {
+            let formula = self.terms.declare(located.0);
+            self.unread.push((formula, located));
+            formula
+        })
+    }
+
+    pub fn inner(&mut self, schema: &'a Value, resource: &Resource<'a>) -> Formula {
+        self.formula(self.references.enter(schema, resource))
+    }
+
+    fn inner_list(&mut self, schemas: &'a Value, resource: &Resource<'a>) -> Result<Vec<Formula>> {
+        Ok(list(schemas)?
+            .iter()
+            .map(|schema| self.inner(schema, resource))
+            .collect())
+    }
+
+    fn warn(&mut self, message: String) {
+        if self.warnings.len() < WARNINGS {
+            self.warnings.push((self.terms.here, message));
+        }
+    }
+
+    fn schema(&mut self, schema: &'a Value, resource: &Resource<'a>) -> Result<Vec<Formula>> {
+        self.terms.here = schema;
+        let keywords = match schema {
+            Value::Bool(holds) => return Ok(vec![TRUE.negated_if(!holds)]),
+            Value::Object(keywords) => keywords,
+            _ => return Err(expected("a schema: an object, `true` or `false`")),
+        };
+        let only_ref = self.ref_hides_siblings && keywords.contains_key("$ref");
+        let mut parts = Vec::new();
+        for (keyword, value) in keywords {
+            self.terms.here = value;
+            if only_ref && keyword != "$ref" {
+                if ASSERTIONS.split(' ').any(|assertion| assertion == keyword) {
+                    self.warn(
+                        "this draft ignores keywords beside `$ref`; put both in an `allOf`".into(),
+                    );
+                }
+                continue;
+            }
+            parts.push(self.keyword(keyword, value, schema, resource)?);
+        }
+        parts.retain(|&part| part != TRUE);
+        Ok(parts)
+    }
+
+    fn keyword(
+        &mut self,
+        keyword: &str,
+        value: &'a Value,
+        schema: &'a Value,
+        resource: &Resource<'a>,
+    ) -> Result<Formula> {
+        let is_set = |flag: &str| schema.get(flag).is_some_and(|flag| flag == true);
+        let (atom, holds) = match keyword {
+            "minLength" => (Atom::MinLength(count(value)?), true),
+            "maxLength" => (Atom::MinLength(count(value)? + 1), false),
+            "pattern" => (Atom::Pattern(text(value)?), true),
+            "minimum" => (
+                Atom::Above {
+                    bound: number(value)?,
+                    or_equal: !is_set("exclusiveMinimum"),
+                },
+                true,
+            ),
+            "maximum" => (
+                Atom::Above {
+                    bound: number(value)?,
+                    or_equal: is_set("exclusiveMaximum"),
+                },
+                false,
+            ),
+            "exclusiveMinimum" | "exclusiveMaximum" if value.is_boolean() => return Ok(TRUE),
+            "exclusiveMinimum" => (
+                Atom::Above {
+                    bound: number(value)?,
+                    or_equal: false,
+                },
+                true,
+            ),
+            "exclusiveMaximum" => (
+                Atom::Above {
+                    bound: number(value)?,
+                    or_equal: true,
+                },
+                false,
+            ),
+            "multipleOf" | "divisibleBy" if number(value)?.sign().is_le() => {
+                return Err(expected("above zero"));
+            }
+            "multipleOf" | "divisibleBy" => (Atom::MultipleOf(number(value)?), true),
+            "minItems" => (Atom::MinItems(count(value)?), true),
+            "maxItems" => (Atom::MinItems(count(value)? + 1), false),
+            "uniqueItems"
+                if !value
+                    .as_bool()
+                    .ok_or_else(|| expected("`true` or `false`"))? =>
+            {
+                return Ok(TRUE);
+            }
+            "uniqueItems" => (Atom::Unique, true),
+            "minProperties" => (Atom::MinProperties(count(value)?), true),
+            "maxProperties" => (Atom::MinProperties(count(value)? + 1), false),
+            "format" => match Format::named(text(value)?) {
+                Some(format) => (Atom::Format(format), true),
+                None => {
+                    if !formats::is_annotation(text(value)?) {
+                        self.warn(format!(
+                            "the format {value} is unknown, so it isn't enforced"
+                        ));
+                    }
+                    return Ok(TRUE);
+                }
+            },
+            "type" => return self.types(value, is_set("nullable")),
+            "const" => return self.terms.constants(std::slice::from_ref(value), 0),
+            "enum" => return self.terms.constants(list(value)?, 0),
+            // Draft-03's flag, which `properties` reads.
+            "required" if value.is_boolean() => return Ok(TRUE),
+            "required" => return self.required(value),
+            "extends" | "disallow" if self.is_draft_03() => {
+                return Err(Code::ConstraintUnsupported.error(format!(
+                    "draft-03's `{keyword}` isn't supported; use `allOf` or `not`"
+                )));
+            }
+            _ => return self.applicator(keyword, value, schema, resource),
+        };
+        Ok(self.terms.fact(atom, holds))
+    }
+
+    fn is_draft_03(&self) -> bool {
+        self.references
+            .document()
+            .get("$schema")
+            .and_then(Value::as_str)
+            .is_some_and(|dialect| dialect.contains("draft-03"))
+    }
+
+    /// Reads a keyword that holds schemas. Any other is an annotation.
+    fn applicator(
+        &mut self,
+        keyword: &str,
+        value: &'a Value,
+        schema: &'a Value,
+        resource: &Resource<'a>,
+    ) -> Result<Formula> {
+        let term = match keyword {
+            "$ref" => return Ok(self.formula(self.references.resolve(text(value)?, resource)?)),
+            "$dynamicRef" | "$recursiveRef" => {
+                return Ok(self.formula(self.references.resolve_dynamic(text(value)?, resource)?));
+            }
+            "allOf" => Term::All(self.inner_list(value, resource)?),
+            "anyOf" => Term::Any(self.inner_list(value, resource)?),
+            "oneOf" => Term::ExactlyOne(self.inner_list(value, resource)?),
+            "not" => return Ok(!self.inner(value, resource)),
+            "if" if schema.get("then").or(schema.get("else")).is_some() => {
+                let condition = self.inner(value, resource);
+                let [then, otherwise] = ["then", "else"].map(|branch| {
+                    schema
+                        .get(branch)
+                        .map_or(TRUE, |branch| self.inner(branch, resource))
+                });
+                Term::Any(vec![
+                    self.terms.all([condition, then]),
+                    self.terms.all([!condition, otherwise]),
+                ])
+            }
+            "dependencies" | "dependentRequired" | "dependentSchemas" => {
+                Term::All(self.dependencies(value, resource)?)
+            }
+            "properties" => Term::All(self.properties(value, resource)?),
+            "patternProperties" => {
+                let members = object(value)?.iter().map(|(pattern, schema)| {
+                    self.terms.here = schema;
+                    let keys = self.terms.fact(Atom::Pattern(pattern), true);
+                    self.members(Vec::new(), keys, schema, resource)
+                });
+                Term::All(members.collect())
+            }
+            "additionalProperties" => {
+                let (except, patterns) = self.declared_keys(schema);
+                let keys = self
+                    .terms
+                    .all(Vec::from_iter(patterns.into_iter().map(|pattern| !pattern)));
+                return Ok(self.members(except, keys, value, resource));
+            }
+            "propertyNames" => {
+                let keys = !self.inner(value, resource);
+                return Ok(self.terms.fact(
+                    Atom::Members {
+                        except: Vec::new(),
+                        keys,
+                        value: FALSE,
+                    },
+                    true,
+                ));
+            }
+            "prefixItems" | "items" if keyword == "prefixItems" || value.is_array() => {
+                let items = self.inner_list(value, resource)?;
+                Term::All(
+                    (0..)
+                        .zip(items)
+                        .map(|(index, item)| self.terms.fact(Atom::Item(index, item), true))
+                        .collect(),
+                )
+            }
+            "items" | "additionalItems" => {
+                let prefix = schema
+                    .get(if keyword == "items" {
+                        "prefixItems"
+                    } else {
+                        "items"
+                    })
+                    .and_then(Value::as_array);
+                if keyword == "additionalItems" && prefix.is_none() {
+                    return Ok(TRUE);
+                }
+                let item = self.inner(value, resource);
+                return Ok(self.terms.items(prefix.map_or(0, Vec::len) as u32, item));
+            }
+            "contains" => {
+                let item = self.inner(value, resource);
+                let [min, max] = ["minContains", "maxContains"]
+                    .map(|bound| schema.get(bound).map(count).transpose());
+                let bounds = [
+                    Some((min?.unwrap_or(1), true)),
+                    max?.map(|max| (max + 1, false)),
+                ];
+                Term::All(
+                    bounds
+                        .into_iter()
+                        .flatten()
+                        .map(|(times, holds)| {
+                            self.terms.fact(
+                                Atom::Contains {
+                                    from: 0,
+                                    item,
+                                    times,
+                                },
+                                holds,
+                            )
+                        })
+                        .collect(),
+                )
+            }
+            "unevaluatedProperties" => {
+                return self.unevaluated(Kind::Object, value, (schema, resource.clone()));
+            }
+            "unevaluatedItems" => {
+                return self.unevaluated(Kind::Array, value, (schema, resource.clone()));
+            }
+            _ => return Ok(TRUE),
+        };
+        Ok(self.terms.add(term))
+    }
+
+    /// `nullable` is OpenAPI 3.0's way to add `null`.
+    fn types(&mut self, value: &Value, nullable: bool) -> Result<Formula> {
+        let (mut kinds, mut integer) = (if nullable { Kind::Null.bit() } else { 0 }, false);
+        for name in value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+        {
+            match name.as_str().unwrap_or_default() {
+                "null" => kinds |= Kind::Null.bit(),
+                "boolean" => kinds |= Kind::False.bit() | Kind::True.bit(),
+                "integer" => integer = true,
+                "number" => kinds |= Kind::Number.bit(),
+                "string" => kinds |= Kind::String.bit(),
+                "array" => kinds |= Kind::Array.bit(),
+                "object" => kinds |= Kind::Object.bit(),
+                "any" => kinds = u8::MAX,
+                _ => {
+                    return Err(expected(
+                        "null, boolean, integer, number, string, array or object, or a list of these",
+                    ));
+                }
+            }
+        }
+        if !integer || kinds & Kind::Number.bit() != 0 {
+            return Ok(self.terms.add(Term::Kinds(kinds)));
+        }
+        let parts = [
+            self.terms.add(Term::Kinds(kinds | Kind::Number.bit())),
+            self.terms.fact(Atom::Integer, true),
+        ];
+        Ok(self.terms.all(parts))
+    }
+
+    fn required(&mut self, names: &'a Value) -> Result<Formula> {
+        let names = names
+            .as_array()
+            .and_then(|names| names.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
+        let names = names.ok_or_else(|| expected("an array of property names"))?;
+        let parts: Vec<_> = names
+            .into_iter()
+            .map(|name| self.terms.fact(Atom::Required(name), true))
+            .collect();
+        Ok(self.terms.all(parts))
+    }
+
+    fn properties(&mut self, value: &'a Value, resource: &Resource<'a>) -> Result<Vec<Formula>> {
+        let properties = object(value)?;
+        let mut entries: Vec<_> = properties
+            .iter()
+            .map(|(name, schema)| (name.as_str(), self.inner(schema, resource)))
+            .collect();
+        let order = entries.iter().map(|entry| entry.0).collect();
+        entries.sort_unstable();
+        let mut parts = vec![self.terms.fact(Atom::Properties { entries, order }, true)];
+        for (name, _) in properties
+            .iter()
+            .filter(|(_, schema)| schema.get("required").is_some_and(|flag| flag == true))
+        {
+            parts.push(self.terms.fact(Atom::Required(name), true));
+        }
+        Ok(parts)
+    }
+
+    /// The names in a schema's `properties`, and the patterns in its `patternProperties`.
+    pub fn declared_keys(&mut self, schema: &'a Value) -> (Vec<&'a str>, Vec<Formula>) {
+        let entries = |keyword| {
+            schema
+                .get(keyword)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+        };
+        let patterns = entries("patternProperties").map(|(pattern, schema)| {
+            let here = std::mem::replace(&mut self.terms.here, schema);
+            let formula = self.terms.fact(Atom::Pattern(pattern), true);
+            self.terms.here = here;
+            formula
+        });
+        (
+            entries("properties")
+                .map(|(name, _)| name.as_str())
+                .collect(),
+            patterns.collect(),
+        )
+    }
+
+    pub fn members(
+        &mut self,
+        mut except: Vec<&'a str>,
+        keys: Formula,
+        schema: &'a Value,
+        resource: &Resource<'a>,
+    ) -> Formula {
+        except.sort_unstable();
+        let value = self.inner(schema, resource);
+        self.terms.fact(
+            Atom::Members {
+                except,
+                keys,
+                value,
+            },
+            true,
+        )
+    }
+
+    fn dependencies(&mut self, value: &'a Value, resource: &Resource<'a>) -> Result<Vec<Formula>> {
+        let mut parts = Vec::new();
+        for (name, needs) in object(value)? {
+            self.terms.here = needs;
+            let needs = match needs {
+                Value::Array(_) => self.required(needs)?,
+                Value::String(other) => self.terms.fact(Atom::Required(other), true),
+                _ => self.inner(needs, resource),
+            };
+            let [absent, present] =
+                [false, true].map(|holds| self.terms.fact(Atom::Required(name), holds));
+            let met = self.terms.all([present, needs]);
+            parts.push(self.terms.any([absent, met]));
+        }
+        Ok(parts)
+    }
+}

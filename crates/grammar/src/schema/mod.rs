@@ -1,0 +1,247 @@
+//! JSON Schema, from draft-04 to 2020-12.
+//!
+//! 1. [`keywords`] reads the document into a Boolean formula over *atoms*, each of which says one
+//!    thing about one kind of value. To add a keyword, add it there.
+//! 2. [`expand`] turns the formula for a value into alternatives, each a list of facts.
+//! 3. [`strings`], [`numbers`], [`arrays`] and [`objects`] lower one alternative to a lexeme or a
+//!    rule. The schemas for items and properties go back to step 2.
+
+mod arrays;
+mod constants;
+mod decimal;
+mod expand;
+mod formats;
+mod keywords;
+mod numbers;
+mod objects;
+mod quoting;
+mod references;
+mod strings;
+mod terms;
+mod unevaluated;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokenrail_error::{Code, Error, Result};
+
+use crate::automaton::{Nfa, NfaBuilder, Scratch};
+use crate::collections::Map;
+use crate::ir::{
+    AutomatonId, Bounds, IMPOSSIBLE, Ir, LexemeId, Punctuation, RuleId, RuleKind, Symbol,
+};
+use crate::limits::{SCHEMA_WORK, too_large};
+use crate::regex::RegexCompiler;
+use expand::Facts;
+use terms::{Fact, Formula, Kind, Terms};
+
+/// How JSON is laid out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct JsonOptions {
+    /// Let properties come in any order. By default they keep the schema's.
+    pub any_order: bool,
+    /// The most whitespace characters between two JSON tokens: 32 by default.
+    pub max_whitespace: u16,
+}
+
+impl Default for JsonOptions {
+    fn default() -> Self {
+        Self {
+            any_order: false,
+            max_whitespace: 32,
+        }
+    }
+}
+
+struct Compiler<'a> {
+    ir: &'a mut Ir,
+    regexes: &'a RegexCompiler,
+    options: &'a JsonOptions,
+    terms: Terms<'a>,
+    braces: Punctuation,
+    brackets: Punctuation,
+    scratch: Scratch,
+    work: usize,
+    /// How deep `apply` has recursed, and how many properties down a check for emptiness is.
+    depth: usize,
+    probe_depth: usize,
+
+    values: Map<Vec<Formula>, RuleId>,
+    unlowered: VecDeque<(RuleId, Vec<Formula>)>,
+    /// A formula of each value's rule, for naming the place of an error.
+    origins: Map<RuleId, Formula>,
+    alternatives: Map<(Kind, Facts), Vec<Symbol>>,
+    emptiness: Map<Vec<Formula>, bool>,
+    string_alternatives: Map<Formula, Rc<Vec<Facts>>>,
+    languages: Map<(Vec<Fact>, bool), Arc<Nfa>>,
+    quoted: Map<(Vec<Fact>, bool), AutomatonId>,
+}
+
+/// Adds the rule for a value of `schema` to `ir`, and returns it with any warnings.
+pub(crate) fn compile(
+    ir: &mut Ir,
+    regexes: &RegexCompiler,
+    schema: &Value,
+    options: &JsonOptions,
+) -> Result<(RuleId, Vec<String>)> {
+    let (terms, root, warnings) = keywords::read(schema)?;
+    let space = (options.max_whitespace > 0)
+        .then(|| whitespace(ir, options.max_whitespace))
+        .transpose()?;
+    let [comma, colon, open, close] = [",", ":", "{", "}"].map(|text| ir.add_literal(text));
+    let braces = Punctuation {
+        open,
+        close,
+        comma,
+        colon,
+        space,
+    };
+    let brackets = Punctuation {
+        open: ir.add_literal("["),
+        close: ir.add_literal("]"),
+        ..braces
+    };
+    let mut compiler = Compiler {
+        ir,
+        regexes,
+        options,
+        terms,
+        braces,
+        brackets,
+        scratch: Scratch::default(),
+        work: 0,
+        depth: 0,
+        probe_depth: 0,
+        values: Map::default(),
+        unlowered: VecDeque::new(),
+        origins: Map::default(),
+        alternatives: Map::default(),
+        emptiness: Map::default(),
+        string_alternatives: Map::default(),
+        languages: Map::default(),
+        quoted: Map::default(),
+    };
+    let rule = compiler.value(&[root])?;
+    while let Some((rule, formulas)) = compiler.unlowered.pop_front() {
+        compiler
+            .lower(rule, &formulas)
+            .map_err(|error| compiler.locate(error, rule))?;
+    }
+    compiler.ir.analyse()?;
+    if compiler.ir.costs.of_rule(rule) == IMPOSSIBLE {
+        let error = Code::ConstraintUnsatisfiable.error("no value can satisfy this schema; look for keywords that contradict each other, or a required property that refers to itself");
+        return Err(compiler.locate(error, compiler.culprit(rule)));
+    }
+    Ok((rule, warnings))
+}
+
+fn whitespace(ir: &mut Ir, max: u16) -> Result<LexemeId> {
+    let mut builder = NfaBuilder::with_states(2);
+    for from in 0..2 {
+        for (low, high) in [(b'\t', b'\n'), (b'\r', b'\r'), (b' ', b' ')] {
+            builder.bytes(from, low, high, 1);
+        }
+    }
+    builder.accept(1, 0);
+    let automaton = ir.add_automaton(Arc::new(builder.finish()))?;
+    ir.add_bounded(automaton, Bounds::at_most(max.into()))
+}
+
+impl Compiler<'_> {
+    fn charge(&mut self, work: usize) -> Result<()> {
+        self.work = self.work.saturating_add(work);
+        if self.work > SCHEMA_WORK {
+            Err(too_large("the schema's combinators expand to too much"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The rule for a value that satisfies all of `formulas`. It is lowered later.
+    fn value(&mut self, formulas: &[Formula]) -> Result<RuleId> {
+        let parts = self.conjuncts(formulas)?;
+        let mut key = parts.clone();
+        key.sort_unstable();
+        Ok(*self.values.entry(key).or_insert_with(|| {
+            let rule = self.ir.declare();
+            self.unlowered.push_back((rule, parts));
+            self.origins
+                .extend(formulas.first().map(|&formula| (rule, formula)));
+            rule
+        }))
+    }
+
+    fn lower(&mut self, rule: RuleId, formulas: &[Formula]) -> Result<()> {
+        let mut productions = Vec::new();
+        for kind in self.terms.possible_kinds(formulas) {
+            for facts in self.expand(formulas, kind)? {
+                let key = (kind, facts);
+                if !self.alternatives.contains_key(&key) {
+                    let symbols = self.lower_alternative(kind, &key.1)?;
+                    self.alternatives.insert(key.clone(), symbols);
+                }
+                productions.extend(self.alternatives[&key].iter().map(|&symbol| vec![symbol]));
+            }
+        }
+        self.ir.charge(16 + productions.len())?;
+        self.ir.define(rule, productions);
+        Ok(())
+    }
+
+    fn lower_alternative(&mut self, kind: Kind, facts: &Facts) -> Result<Vec<Symbol>> {
+        Ok(match kind {
+            Kind::Object => self.objects(facts)?.into_iter().map(Symbol::Rule).collect(),
+            Kind::Array => vec![Symbol::Rule(self.array(facts)?)],
+            _ => vec![Symbol::Lexeme(self.scalar(kind, facts, false)?)],
+        })
+    }
+
+    /// With `one_spelling`, texts differ only if their values do.
+    fn scalar(&mut self, kind: Kind, facts: &Facts, one_spelling: bool) -> Result<LexemeId> {
+        match kind {
+            Kind::String => self.string(facts, one_spelling),
+            Kind::Number => self.number(facts, one_spelling),
+            Kind::True => Ok(self.ir.add_literal("true")),
+            Kind::False => Ok(self.ir.add_literal("false")),
+            _ => Ok(self.ir.add_literal("null")),
+        }
+    }
+
+    /// Gives an error the place of the schema for `rule`, unless it has one.
+    fn locate(&self, error: Error, rule: RuleId) -> Error {
+        match self.origins.get(&rule) {
+            Some(&formula) if !error.place().is_some_and(|place| place.starts_with('#')) => {
+                error.at(self.terms.pointer_to(formula))
+            }
+            _ => error,
+        }
+    }
+
+    /// The innermost required property that makes `rule` impossible.
+    fn culprit(&self, mut rule: RuleId) -> RuleId {
+        let mut visited = crate::collections::Set::default();
+        while visited.insert(rule)
+            && let Some(Symbol::Rule(object)) = self.first_alternative(rule)
+            && let RuleKind::Object(object) = self.ir.rule(object)
+            && let mut required = object
+                .properties
+                .iter()
+                .filter(|property| property.required)
+                .filter_map(|property| property.value)
+            && let Some(inner) = required.find(|&value| self.ir.costs.of_rule(value) == IMPOSSIBLE)
+        {
+            rule = inner;
+        }
+        rule
+    }
+
+    fn first_alternative(&self, rule: RuleId) -> Option<Symbol> {
+        match self.ir.rule(rule) {
+            RuleKind::Choice(productions) => productions.first()?.first().copied(),
+            _ => None,
+        }
+    }
+}

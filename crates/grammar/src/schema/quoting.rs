@@ -1,0 +1,168 @@
+//! Turns an automaton over a string's characters into one over its JSON spelling, in which each
+//! character has length one, however it is written.
+
+use regex_syntax::utf8::Utf8Sequences;
+
+use crate::automaton::EdgeKind::{Counted, Empty, Silent};
+use crate::automaton::{NO_TAG, Nfa, NfaBuilder};
+
+const SHORT_ESCAPES: [(u8, u8); 7] = [
+    (b'"', b'"'),
+    (b'\\', b'\\'),
+    (0x08, b'b'),
+    (0x0c, b'f'),
+    (b'\n', b'n'),
+    (b'\r', b'r'),
+    (b'\t', b't'),
+];
+const UNESCAPED: [(u8, u8, crate::automaton::EdgeKind); 5] = [
+    (b' ', b'!', Counted),
+    (b'#', b'[', Counted),
+    (b']', 0x7f, Counted),
+    (0x80, 0xbf, Silent),
+    (0xc0, 0xff, Counted),
+];
+
+/// The one spelling of `text` that [`quote`] accepts.
+pub(super) fn spell(text: &str) -> Vec<u8> {
+    serde_json::to_vec(text).unwrap_or_default()
+}
+
+/// Any characters at all.
+pub(super) fn any_characters() -> Nfa {
+    let mut builder = NfaBuilder::new();
+    builder.accept(0, 0);
+    // State `n` lacks `n` continuation bytes.
+    for lacking in 0..3 {
+        let state = builder.state();
+        builder.bytes(state, 0x80, 0xbf, lacking);
+    }
+    for sequence in Utf8Sequences::new('\0', char::MAX) {
+        let (first, more) = (sequence.as_slice()[0], sequence.len() as u32 - 1);
+        match sequence
+            .as_slice()
+            .get(1)
+            .filter(|second| (second.start, second.end) != (0x80, 0xbf))
+        {
+            None => builder.bytes(0, first.start, first.end, more),
+            Some(second) => {
+                let state = builder.state();
+                builder.bytes(0, first.start, first.end, state);
+                builder.bytes(state, second.start, second.end, more - 1);
+            }
+        }
+    }
+    builder.finish()
+}
+
+/// Gives each string one spelling, the shortest: only what must be escaped is.
+pub(super) fn quote(characters: &Nfa) -> Nfa {
+    quote_into(characters).finish()
+}
+
+/// Any string, with any escapes but those of lone surrogates.
+pub(super) fn any_string() -> Nfa {
+    const HEX: &[u8] = b"09afAF";
+    const INSIDE: u32 = 1;
+    let escapes: [&[&[u8]]; 4] = [
+        &[b"//"],
+        &[b"uu", b"09acACefEF", HEX, HEX, HEX],
+        &[b"uu", b"ddDD", b"07", HEX, HEX],
+        &[
+            b"uu", b"ddDD", b"89abAB", HEX, HEX, b"\\\\", b"uu", b"ddDD", b"cfCF", HEX, HEX,
+        ],
+    ];
+    let mut builder = quote_into(&any_characters());
+    let backslash = builder.state();
+    builder.bytes(INSIDE, b'\\', b'\\', backslash);
+    for escape in escapes {
+        let mut from = backslash;
+        for (index, ranges) in escape.iter().enumerate() {
+            let to = if index + 1 == escape.len() {
+                INSIDE
+            } else {
+                builder.state()
+            };
+            ranges
+                .chunks(2)
+                .for_each(|range| builder.edge(from, (range[0], range[1]), Silent, to));
+            from = to;
+        }
+    }
+    builder.finish()
+}
+
+/// State `n` of `characters` becomes state `n + 1`.
+fn quote_into(characters: &Nfa) -> NfaBuilder {
+    let mut builder = NfaBuilder::with_states(characters.states() + 1);
+    let end = builder.state();
+    builder.accept(end, 0);
+    builder.edge(0, (b'"', b'"'), Silent, 1);
+    for state in 0..characters.states() as u32 {
+        let from = state + 1;
+        if characters.tag(state) != NO_TAG {
+            builder.edge(from, (b'"', b'"'), Silent, end);
+        }
+        let mut escapes = Escapes {
+            from,
+            made: Vec::new(),
+        };
+        for edge in characters.edges(state) {
+            let to = edge.to + 1;
+            if edge.kind == Empty {
+                builder.empty(from, to);
+                continue;
+            }
+            for (low, high, kind) in UNESCAPED {
+                if low <= edge.high && edge.low <= high {
+                    builder.edge(from, (low.max(edge.low), high.min(edge.high)), kind, to);
+                }
+            }
+            for byte in (edge.low..=edge.high.min(b'\\'))
+                .filter(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
+            {
+                escapes.add(&mut builder, byte, to);
+            }
+        }
+    }
+    builder
+}
+
+/// The escapes that leave one state, sharing their beginnings.
+struct Escapes {
+    from: u32,
+    /// The edges made so far, as source, byte and target.
+    made: Vec<(u32, u8, u32)>,
+}
+
+impl Escapes {
+    fn add(&mut self, builder: &mut NfaBuilder, byte: u8, to: u32) {
+        let long = [b'\\', b'u', b'0', b'0', b'0' + byte / 16];
+        let (prefix, last) = match SHORT_ESCAPES.iter().find(|escape| escape.0 == byte) {
+            Some(&(_, letter)) => (&long[..1], letter),
+            None => (&long[..], b"0123456789abcdef"[usize::from(byte % 16)]),
+        };
+        let mut state = self.from;
+        for &byte in prefix {
+            state = match self
+                .made
+                .iter()
+                .find(|edge| (edge.0, edge.1) == (state, byte))
+            {
+                Some(edge) => edge.2,
+                None => {
+                    let next = builder.state();
+                    builder.edge(
+                        state,
+                        (byte, byte),
+                        if state == self.from { Counted } else { Silent },
+                        next,
+                    );
+                    self.made.push((state, byte, next));
+                    next
+                }
+            };
+        }
+        builder.edge(state, (last, last), Silent, to);
+    }
+}

@@ -1,0 +1,175 @@
+//! Lowers facts about a string to a lexeme.
+
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use tokenrail_error::Result;
+
+use super::expand::Facts;
+use super::terms::{Atom, Fact, Formula, Kind};
+use super::{Compiler, quoting};
+use crate::automaton::Nfa;
+use crate::ir::{Bounds, LexemeId};
+use crate::regex::Usage;
+
+static ANY_CHARACTERS: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_characters()));
+static ANY_STRING: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_string()));
+static ANY_KEY: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::quote(&ANY_CHARACTERS)));
+
+/// Some formats are known only between two bounds. Output must keep to the inner one, and a proof
+/// that no string fits must hold for the outer.
+const INNER: bool = false;
+const OUTER: bool = true;
+
+impl<'a> Compiler<'a> {
+    /// The length bounds, and the other facts with those that hold first.
+    fn split_length(&self, facts: &Facts) -> (Bounds, Vec<Fact>) {
+        let mut bounds = Bounds::ANY;
+        let mut others = Vec::new();
+        for &fact in facts {
+            match *self.terms.atom(fact) {
+                Atom::MinLength(limit) => bounds.narrow(limit, fact.holds),
+                _ => others.push(fact),
+            }
+        }
+        others.sort_by_key(|fact| (!fact.holds, fact.atom));
+        (bounds, others)
+    }
+
+    /// The characters of the strings for which an atom holds.
+    fn atom_language(&mut self, fact: Fact, side: bool) -> Result<Arc<Nfa>> {
+        let atom = self.terms.atom(fact);
+        if let Atom::Format(format) = *atom {
+            return format.language(side == OUTER, self.regexes);
+        }
+        let key = (
+            vec![Fact {
+                holds: true,
+                ..fact
+            }],
+            INNER,
+        );
+        if let Some(known) = self.languages.get(&key) {
+            return Ok(known.clone());
+        }
+        let nfa = match &*atom {
+            Atom::Pattern(pattern) => self
+                .regexes
+                .compile(pattern, Usage::Search)
+                .map_err(|error| error.at(self.terms.pointer_to_fact(fact)()))?,
+            Atom::Strings(strings) => Nfa::words(strings),
+            _ => return Ok(ANY_CHARACTERS.clone()),
+        };
+        self.remember(key, nfa)
+    }
+
+    fn remember(&mut self, key: (Vec<Fact>, bool), nfa: Nfa) -> Result<Arc<Nfa>> {
+        self.charge(4 * (nfa.states() + nfa.size()))?;
+        Ok(self.languages.entry(key).or_insert(Arc::new(nfa)).clone())
+    }
+
+    /// The characters of the strings that have all of `facts`, none of which is a length.
+    fn language(&mut self, facts: &[Fact], side: bool) -> Result<Arc<Nfa>> {
+        let mut language = ANY_CHARACTERS.clone();
+        for (index, &fact) in facts.iter().enumerate() {
+            self.charge(index)?;
+            let atom = self.atom_language(fact, side == fact.holds)?;
+            let key = (facts[..=index].to_vec(), side);
+            language = match self.languages.get(&key) {
+                _ if index == 0 && fact.holds => atom,
+                Some(known) => known.clone(),
+                None if fact.holds => self.remember(key, language.intersection(&atom)?)?,
+                None => self.remember(key, language.difference(&atom)?)?,
+            };
+        }
+        Ok(language)
+    }
+
+    fn has_facts(&mut self, text: &str, facts: &[Fact], side: bool) -> Result<bool> {
+        for &fact in facts {
+            self.charge(1 + text.len() / 4)?;
+            let holds = match &*self.terms.atom(fact) {
+                &Atom::MinLength(limit) => text.chars().count() >= limit as usize,
+                Atom::Strings(strings) => strings.binary_search(&text).is_ok(),
+                _ => self
+                    .atom_language(fact, side == fact.holds)?
+                    .matches(text.as_bytes(), &mut self.scratch),
+            };
+            if holds != fact.holds {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// If `facts` include an `enum`, those of its strings that have them all, up to `enough`.
+    fn listed_strings(
+        &mut self,
+        facts: &Facts,
+        side: bool,
+        enough: usize,
+    ) -> Result<Option<Vec<&'a str>>> {
+        for (index, &fact) in facts.iter().enumerate() {
+            if let (Atom::Strings(strings), true) = (&*self.terms.atom(fact), fact.holds) {
+                let others = [&facts[..index], &facts[index + 1..]].concat();
+                let mut kept = Vec::new();
+                for &string in strings {
+                    if kept.len() < enough && self.has_facts(string, &others, side)? {
+                        kept.push(string);
+                    }
+                }
+                return Ok(Some(kept));
+            }
+        }
+        Ok(None)
+    }
+
+    /// True only if the string `text` is sure to satisfy `formula`.
+    pub(super) fn surely_satisfies(&mut self, text: &str, formula: Formula) -> Result<bool> {
+        if !self.string_alternatives.contains_key(&formula) {
+            let alternatives = self.apply(vec![Facts::new()], formula, Kind::String)?;
+            self.string_alternatives
+                .insert(formula, Rc::new(alternatives));
+        }
+        for facts in self.string_alternatives[&formula].clone().iter() {
+            if self.has_facts(text, facts, INNER)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn string_contradicts(&mut self, facts: &Facts) -> Result<bool> {
+        if let Some(strings) = self.listed_strings(facts, OUTER, 1)? {
+            return Ok(strings.is_empty());
+        }
+        let (bounds, others) = self.split_length(facts);
+        // With one pattern, or none that holds, a contradiction is too rare to look for.
+        let worth_checking = others.len() > 1 && others[0].holds;
+        Ok(bounds.min > bounds.max || worth_checking && self.language(&others, OUTER)?.is_empty())
+    }
+
+    pub(super) fn string(&mut self, facts: &Facts, one_spelling: bool) -> Result<LexemeId> {
+        if let Some(strings) = self.listed_strings(facts, INNER, usize::MAX)? {
+            return Ok(self
+                .ir
+                .add_words(strings.into_iter().map(quoting::spell).collect()));
+        }
+        let (bounds, others) = self.split_length(facts);
+        let is_free = others.is_empty();
+        let key = (others, one_spelling && is_free);
+        if !self.quoted.contains_key(&key) {
+            let nfa = match (is_free, one_spelling) {
+                (true, true) => ANY_KEY.clone(),
+                (true, false) => ANY_STRING.clone(),
+                (false, _) => Arc::new(quoting::quote(&*self.language(&key.0, INNER)?)),
+            };
+            self.quoted.insert(key.clone(), self.ir.add_automaton(nfa)?);
+        }
+        let lexeme = self.ir.add_bounded(self.quoted[&key], bounds)?;
+        if one_spelling {
+            self.ir.assess_supply(lexeme, is_free);
+        }
+        Ok(lexeme)
+    }
+}

@@ -1,0 +1,6 @@
+//! The mask engine through its public interface. It is one binary because each costs a link.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod cases;
+mod corpus;
+mod support;
