@@ -1,6 +1,7 @@
 //! The project's tasks. Each one sets up what it needs, under `target/` wherever it can, so a
 //! machine with cargo, Node and Python is ready for any of them.
 
+mod bench;
 mod demo;
 mod lint;
 mod options;
@@ -26,7 +27,11 @@ usage: cargo xtask TASK
             --only PART    `rust` or `browser`
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
-  lint    check formatting, lints and types in every language";
+  lint    check formatting, lints and types in every language
+  bench   measure the CPU back end beside llama.cpp, which it builds
+            --model MODEL  as for `demo` (default SmolLM2-135M-Instruct)
+            --threads N    for both (default 2)
+            --rounds N     turns that each gets (default 7)";
 
 fn run(args: &[String]) -> Result<()> {
     let wants_help = args.iter().any(|arg| arg == "--help" || arg == "-h");
@@ -39,6 +44,10 @@ fn run(args: &[String]) -> Result<()> {
         "test" => test::run(&Options::parse(rest, &["--only", "--data"])?),
         "pack" => Options::parse(rest, &[]).and_then(|_| package::pack().map(drop)),
         "lint" => Options::parse(rest, &[]).and_then(|_| lint::run()),
+        "bench" => bench::run(&Options::parse(
+            rest,
+            &["--model", "--threads", "--rounds"],
+        )?),
         "help" => {
             println!("{USAGE}");
             Ok(())
