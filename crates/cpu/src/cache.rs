@@ -102,3 +102,24 @@ impl Writer<'_> {
         cast_slice_mut(unsafe { self.lines.part(start, self.page_lines).assume_init_mut() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_pages_that_a_sequence_reaches_are_touched() {
+        let shape = Cache {
+            heads: 2,
+            head_size: 8,
+        };
+        let mut pages = Pages::new(shape, 5 * PAGE).unwrap();
+        pages.open(&[Row {
+            token: 0,
+            position: 1,
+            first_slot: 3 * PAGE as u32 - 1,
+        }]);
+        assert_eq!(pages.ready, [false, false, true, true, false]);
+        assert_eq!(pages.page(3, 1), [0; page_bytes(8)]);
+    }
+}

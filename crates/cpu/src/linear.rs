@@ -3,6 +3,8 @@
 //! The input is normalised and quantised once. Then a task is one panel times every row, so each
 //! weight comes from memory once in a step.
 
+use std::array::from_fn;
+
 use bytemuck::cast_slice;
 use tokenrail_error::Result;
 use tokenrail_kernels::{Kernels, PANEL};
@@ -202,8 +204,13 @@ impl<'a> Target<'a> {
                 self.output
                     .part(row * width + first, PANEL.min(width - first))
             };
-            for (output, &product) in output.iter_mut().zip(products) {
-                *output = combine(*output, product);
+            // A whole panel has a length that the compiler knows, and becomes a few vectors.
+            match output.first_chunk_mut::<PANEL>() {
+                Some(output) => *output = from_fn(|i| combine(output[i], products[i])),
+                None => output
+                    .iter_mut()
+                    .zip(products)
+                    .for_each(|(x, &p)| *x = combine(*x, p)),
             }
         }
     }

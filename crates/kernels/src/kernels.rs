@@ -120,3 +120,85 @@ impl<S: Simd> Kernels for S {
         attention::attend(*self, span, queries, scores, partials);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::bytes_of;
+
+    use super::*;
+    use crate::pack_row;
+
+    #[test]
+    fn every_f16_weight_converts_exactly() {
+        for kernels in available() {
+            for bits in 0..=u16::MAX {
+                let mut panel = [[0u16; PANEL]; 4];
+                panel[0] = [bits; PANEL];
+                let (input, mut result) = ([1f32, 0.0, 0.0, 0.0], [[0.0; PANEL]]);
+                kernels.multiply(Format::F16, bytes_of(&panel), bytes_of(&input), &mut result);
+                let mut expected = [0.0];
+                Format::F16.decode(&bits.to_le_bytes(), &mut expected);
+                let same = |x: &f32| *x == expected[0] || (x.is_nan() && expected[0].is_nan());
+                assert!(result[0].iter().all(same), "{bits:#x} gave {result:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn extreme_codes_do_not_saturate() {
+        // Blocks with a scale of one, and the value of each of their codes.
+        let blocks = [
+            (Format::Q8_0, 0x7f, 127.0),
+            (Format::Q8_0, 0x80, -128.0),
+            (Format::Q4_0, 0xff, 7.0),
+            (Format::Q4_0, 0x00, -8.0),
+        ];
+        let pairs = [
+            [1.0, 1.0],
+            [-1.0, -1.0],
+            [1.0, 0.0],
+            [-1.0, 0.5],
+            [3e6, 1e6],
+        ];
+        for kernels in available() {
+            for (format, byte, weight) in blocks {
+                let mut row = [byte; 34];
+                row[..2].copy_from_slice(&[0x00, 0x3c]);
+                let mut panel = [0u32; 34 * PANEL / 4];
+                let panel = &mut cast_slice_mut(&mut panel)[..format.block_bytes() * PANEL];
+                pack_row(format, &row[..format.block_bytes()], 9, panel);
+                for pair in pairs {
+                    let (mut input, mut result) = ([0u32; 32], [[0.0; PANEL]]);
+                    let input = &mut cast_slice_mut(&mut input)[..kernels.quantised_bytes(BLOCK)];
+                    kernels.quantise([pair; BLOCK / 2].as_flattened(), input);
+                    kernels.multiply(format, panel, input, &mut result);
+                    let ratio = result[0][9] / (16.0 * weight * (pair[0] + pair[1]));
+                    assert!((ratio - 1.0).abs() < 0.01, "{format} {pair:?}: {ratio}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn silu_is_accurate_over_its_whole_range() {
+        let inputs = (-9000..9000).map(|i| i as f32 * 0.0101);
+        for x in inputs.chain([1e6, -1e6, f32::MAX, f32::MIN]) {
+            let expected = f64::from(x) / (1.0 + libm::exp(-f64::from(x)));
+            for kernels in available() {
+                let mut gates = [[x; PANEL]];
+                kernels.silu_gate(&mut gates, &[[1.0; PANEL]]);
+                let error = (f64::from(gates[0][0]) - expected).abs();
+                assert!(error <= 5e-7 * expected.abs() + 1e-25, "{x}: {gates:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn normalising_survives_values_whose_squares_overflow() {
+        for kernels in available() {
+            let mut output = [0.0; 20];
+            kernels.normalise(&[-1e30; 20], &[2.0; 20], 1e-5, &mut output);
+            assert!(output.iter().all(|x| (x + 2.0).abs() < 1e-6), "{output:?}");
+        }
+    }
+}

@@ -64,6 +64,11 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
             }
         }
 
+        if P::INTEGER && T > 2 {
+            // The integer sums fill the registers. These wait in memory, and this aligns them.
+            core::hint::black_box(&mut sums);
+        }
+
         // What follows a panel in memory is what is needed next. A few inputs pass once and wait
         // on memory, so they fetch it all. Many share the job, a line for each stripe of each tile.
         let start = panel.as_ptr().cast::<u8>();
@@ -79,7 +84,7 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
             )
         };
 
-        for (index, stripe) in panel.iter().enumerate() {
+        for index in 0..panel.len() {
             for line in 0..lines {
                 simd.prefetch(ahead.wrapping_add(line * CACHE_LINE));
             }
@@ -88,7 +93,7 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
             for t in 1..T {
                 columns[t] = &inputs[t][index];
             }
-            stripe.accumulate(simd, row, columns, &mut sums);
+            panel[index].accumulate(simd, row, columns, &mut sums);
         }
 
         for (t, sums) in sums.iter().enumerate() {

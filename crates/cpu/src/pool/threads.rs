@@ -242,3 +242,54 @@ impl<S> Drop for Pool<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn every_task_is_done_once() {
+        // The last is far more threads than a test machine has cores.
+        for threads in [1, 2, 3, 40] {
+            let mut pool = Pool::new(threads, || Ok(())).unwrap();
+            for tasks in (0..260).chain([3072, 9973]) {
+                let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+                pool.run(tasks, &|range, ()| {
+                    for count in &counts[range] {
+                        count.fetch_add(1, Relaxed);
+                    }
+                });
+                let once = counts.iter().all(|count| count.load(Relaxed) == 1);
+                assert!(once, "{tasks} tasks on {threads} threads");
+            }
+        }
+    }
+
+    #[test]
+    fn idle_workers_sleep_then_wake_and_end_with_the_pool() {
+        let alive = Arc::new(());
+        let mut pool = Pool::new(3, || Ok(Arc::clone(&alive))).unwrap();
+        for _ in 0..3 {
+            let start = Instant::now();
+            while pool.board.sleepers.load(SeqCst) < 2 {
+                assert!(start.elapsed() < Duration::from_secs(30), "still awake");
+                thread::sleep(PATIENCE);
+            }
+            // Only three threads at once get past this.
+            let barrier = Barrier::new(3);
+            pool.run(3, &|_, _| _ = barrier.wait());
+        }
+        drop(pool);
+        assert_eq!(Arc::strong_count(&alive), 1);
+    }
+
+    #[test]
+    fn thread_counts_are_bounded() {
+        assert_eq!(thread_count(0, 1 << 20), Ok(1));
+        assert_eq!(thread_count(7, 1 << 20), Ok(7));
+        let error = thread_count(MAX_THREADS + 1, 0).unwrap_err();
+        assert_eq!(error.code(), Code::InvalidRequest);
+    }
+}

@@ -1,5 +1,10 @@
 //! The CPU back end through its public interface, with every instruction set that the machine has.
 
+mod invariance;
+mod memory;
+mod model;
+mod non_finite;
+
 use tokenrail_cpu::CpuBackend;
 use tokenrail_plan::Backend;
 

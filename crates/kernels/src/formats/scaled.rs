@@ -36,6 +36,26 @@ unsafe impl<C: Codes> Zeroable for Scaled<C> {}
 unsafe impl<C: Codes> Pod for Scaled<C> {}
 
 impl<C: Codes> Scaled<C> {
+    #[inline(always)]
+    fn add_quad<S: Simd, const NARROW: bool, const V: usize, const T: usize>(
+        &self,
+        simd: S,
+        quad: usize,
+        first_row: usize,
+        inputs: [&Block<S>; T],
+        sums: &mut [[S::Int; V]; T],
+    ) {
+        let mut weights = [simd.weights(simd.splat_int(0)); V];
+        for (v, weights) in weights.iter_mut().enumerate() {
+            *weights = simd.weights(self.codes.load(simd, quad, first_row + v * S::LANES));
+        }
+        for t in 0..T {
+            for v in 0..V {
+                sums[t][v] = simd.dot::<NARROW>(sums[t][v], weights[v], &inputs[t].quads[quad]);
+            }
+        }
+    }
+
     /// The integer products of one block.
     #[inline(always)]
     fn dot<S: Simd, const NARROW: bool, const V: usize, const T: usize>(
@@ -45,21 +65,16 @@ impl<C: Codes> Scaled<C> {
         inputs: [&Block<S>; T],
     ) -> [[S::Int; V]; T] {
         let mut sums = [[simd.splat_int(0); V]; T];
-        // Quads four apart go together, since 4-bit formats keep them in the same bytes.
-        for low in 0..4 {
-            for quad in [low, low + 4] {
-                let mut weights = [simd.weights(simd.splat_int(0)); V];
-                for (v, weights) in weights.iter_mut().enumerate() {
-                    *weights = simd.weights(self.codes.load(simd, quad, first_row + v * S::LANES));
+        let wanted = simd.opaque(u8::MAX);
+        macro_rules! add_quads {
+            ($($quad:literal)*) => {$(
+                if $quad == 0 || wanted & (1 << $quad) != 0 {
+                    self.add_quad::<S, NARROW, V, T>(simd, $quad, first_row, inputs, &mut sums);
                 }
-                for t in 0..T {
-                    let input = &inputs[t].quads[quad];
-                    for v in 0..V {
-                        sums[t][v] = simd.dot::<NARROW>(sums[t][v], weights[v], input);
-                    }
-                }
-            }
+            )*};
         }
+        // Quads four apart go together, since 4-bit formats keep them in the same bytes.
+        add_quads!(0 4 1 5 2 6 3 7);
         for sum in sums.as_flattened_mut() {
             *sum = simd.total::<NARROW>(*sum);
         }

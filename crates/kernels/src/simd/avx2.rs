@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C: x86 CPUs since about 2013.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
@@ -22,6 +23,16 @@ impl Avx2 {
             && unsafe { _xgetbv(0) } & SAVES_YMM == SAVES_YMM;
         present.then_some(&Self(()))
     }
+}
+
+/// Makes the compiler finish a sum here. Otherwise it reorders a tile's integer additions, one
+/// result after another, and spills every weight to the stack to do so.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pin(mut sum: __m256i) -> __m256i {
+    // SAFETY: there is no instruction in it.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }
 
 /// Defines methods whose bodies call intrinsics on values, never on pointers that they read.
@@ -61,6 +72,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn opaque(self, value: u8) -> u8 {
+        value
+    }
+
+    #[inline(always)]
     fn weights(self, bytes: __m256i) -> __m256i {
         bytes
     }
@@ -84,7 +100,8 @@ impl Simd for Avx2 {
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
         fn shift_left(a: __m256i, bits: u32) -> __m256i {
-            _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32))
+            // Or else a broadcast is shifted as a scalar first, which takes twice the instructions.
+            _mm256_sll_epi32(pin(a), _mm_cvtsi32_si128(bits as i32))
         }
 
         fn shift_right(a: __m256i, bits: u32) -> __m256i {
@@ -121,9 +138,9 @@ impl Simd for Avx2 {
             let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(*quad));
             if NARROW {
                 // A block is 8 pairs of at most 31 × 128 each.
-                _mm256_add_epi16(sum, pairs)
+                pin(_mm256_add_epi16(sum, pairs))
             } else {
-                _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+                pin(_mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
             }
         }
 

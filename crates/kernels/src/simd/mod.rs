@@ -75,6 +75,14 @@ pub(crate) trait Simd: Copy + Sync + 'static {
         quad: &Self::Quad,
     ) -> Self::Int;
 
+    /// A value that the compiler can't see through, unless [`Self::dot`] keeps its own order.
+    /// Compilers like to mix a block's steps together and then spill most of their values, which a
+    /// branch on this between the steps prevents.
+    #[inline(always)]
+    fn opaque(self, value: u8) -> u8 {
+        core::hint::black_box(value)
+    }
+
     /// Turns a running sum of [`Self::dot`] into 32-bit integers.
     #[inline(always)]
     fn total<const NARROW: bool>(self, sum: Self::Int) -> Self::Int {

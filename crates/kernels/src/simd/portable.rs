@@ -3,7 +3,7 @@
 //! The one integer dot product that all of these have takes pairs of 16-bit values. So weights are
 //! widened in registers, and inputs get 16-bit codes at no cost.
 
-use bytemuck::{cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{cast, cast_slice_mut};
 use wide::{f32x4, i16x8, i32x4, u16x8, u32x4};
 
 use super::Simd;
@@ -60,14 +60,25 @@ impl Simd for Portable {
         fn shift_right(a: i32x4, bits: u32) -> i32x4 { cast(cast::<_, u32x4>(a) >> bits) }
         fn to_float(a: i32x4) -> f32x4 { a.round_float() }
 
-        fn load_i16(values: &[i16]) -> i32x4 {
-            let [a, b, c, d]: [i16; 4] = pod_read_unaligned(cast_slice(&values[..4]));
-            i32x4::from_array([a.into(), b.into(), c.into(), d.into()])
-        }
-
         fn weights(bytes: i32x4) -> [i16x8; 2] {
             let pairs: u16x8 = cast(bytes);
             [cast(pairs & u16x8::splat(0xff)), cast(pairs >> 8u32)]
+        }
+    }
+
+    #[inline(always)]
+    fn load_i16(self, values: &[i16]) -> i32x4 {
+        let values = &values[..4];
+        #[cfg(target_feature = "simd128")]
+        // SAFETY: it reads four values, which are there.
+        return unsafe { core::arch::wasm32::i32x4_load_extend_i16x4(values.as_ptr()) }.into();
+        #[cfg(not(target_feature = "simd128"))]
+        {
+            let values: u16x8 = cast([
+                bytemuck::pod_read_unaligned(bytemuck::cast_slice(values)),
+                0u64,
+            ]);
+            cast::<_, i32x4>(values.interleave_low(values)) >> 16u32
         }
     }
 
