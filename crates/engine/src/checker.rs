@@ -8,10 +8,10 @@ use tokenrail_error::Result;
 use tokenrail_grammar::{Matcher, Vocabulary};
 use tokenrail_models::Text;
 
-use crate::constraint::{Answer, allows, vocabulary};
+use crate::constraint::{Answer, json_options};
 use crate::hash::Hash;
+use crate::lexicon::{Lexicon, allows};
 use crate::request::invalid;
-use crate::spelling::Spelling;
 
 /// The end token of [`Vocabulary::bytes`].
 const BYTES_END: u32 = 256;
@@ -19,18 +19,21 @@ const BYTES_END: u32 = 256;
 /// Answers the lines of `tokenrail match`. A text matches when the masks that generation would use
 /// allow each of its tokens, and then the end.
 pub struct Checker {
-    model: Option<(Text, Spelling)>,
+    model: Option<(Text, Lexicon)>,
     vocabulary: Arc<Vocabulary>,
     end: u32,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Line {
     kind: Kind,
     source: Value,
     texts: Vec<String>,
     #[serde(default)]
     digests: bool,
+    #[serde(default)]
+    any_order: bool,
 }
 
 #[derive(Deserialize)]
@@ -52,12 +55,11 @@ impl Checker {
                 end: BYTES_END,
             });
         };
-        let size = text.tokenizer.len();
-        let spelling = Spelling::new(&text.tokenizer, size);
+        let lexicon = Lexicon::new(&text, text.tokenizer.len(), "");
         Ok(Self {
-            vocabulary: vocabulary(&text, size)?,
+            vocabulary: lexicon.vocabulary()?,
             end: text.end_tokens.first().copied().unwrap_or_default(),
-            model: Some((text, spelling)),
+            model: Some((text, lexicon)),
         })
     }
 
@@ -81,7 +83,8 @@ impl Checker {
             Kind::Lark => Answer::Lark(source()?),
             Kind::Gbnf => Answer::Gbnf(source()?),
         };
-        let mut matcher = Matcher::new(Arc::new(answer.compile()?), Arc::clone(&self.vocabulary));
+        let grammar = answer.compile(&json_options(line.any_order))?;
+        let mut matcher = Matcher::new(Arc::new(grammar), Arc::clone(&self.vocabulary));
         let (mut matches, mut digests) = (Vec::new(), Vec::new());
         for text in &line.texts {
             matcher.reset();
@@ -107,7 +110,7 @@ impl Checker {
 
     /// The tokenizer's own split where that gives back the text, and otherwise any that does.
     fn tokens(&self, text: &str) -> Option<Vec<u32>> {
-        let Some((Text { tokenizer, .. }, spelling)) = &self.model else {
+        let Some((Text { tokenizer, .. }, lexicon)) = &self.model else {
             return Some(text.bytes().map(u32::from).collect());
         };
         let exact = |tokens: &Vec<u32>| {
@@ -115,6 +118,6 @@ impl Checker {
             pieces.flatten().eq(text.as_bytes())
         };
         let encoded = tokenizer.encode(text).ok().filter(exact);
-        encoded.or_else(|| spelling.spell(tokenizer, text.as_bytes()))
+        encoded.or_else(|| lexicon.spell(text.as_bytes()))
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenrail_error::{Code, Result};
-use tokenrail_grammar::{Grammar, GrammarBuilder, Vocabulary};
-use tokenrail_models::Text;
+use tokenrail_error::Result;
+use tokenrail_grammar::{Grammar, GrammarBuilder, JsonOptions, Matcher};
 
+use crate::lexicon::Lexicon;
 use crate::request::{Request, invalid};
 use crate::tools::Calls;
 
@@ -35,9 +35,11 @@ impl Answer {
         }
     }
 
-    pub(crate) fn compile(&self) -> Result<Grammar> {
+    pub(crate) fn compile(&self, json: &JsonOptions) -> Result<Grammar> {
         match self {
-            Self::Schema(schema) => Grammar::json_schema(schema).map_err(|e| e.at("schema")),
+            Self::Schema(schema) => {
+                Grammar::json_schema_with(schema, json).map_err(|e| e.at("schema"))
+            }
             Self::Regex(pattern) => Grammar::regex(pattern).map_err(|e| e.at("regex")),
             Self::Lark(source) => Grammar::lark(source).map_err(|e| e.at("grammar")),
             Self::Gbnf(source) => Grammar::gbnf(source).map_err(|e| e.at("grammar")),
@@ -45,18 +47,67 @@ impl Answer {
     }
 }
 
+pub(crate) fn json_options(any_order: bool) -> JsonOptions {
+    let mut options = JsonOptions::default();
+    options.any_order = any_order;
+    options
+}
+
+/// A constraint that is ready to use.
+pub(crate) struct Compiled {
+    /// What it was compiled from, as text: two schemas that differ only in the order of their
+    /// properties are equal as values, but not as constraints.
+    source: String,
+    pub(crate) grammar: Arc<Grammar>,
+    pub(crate) matcher: Matcher,
+}
+
+impl Compiled {
+    /// Takes `last`, with its warm caches, if it is the same constraint: an agent sends the same
+    /// tools every turn.
+    pub(crate) fn new(
+        answer: Option<&Answer>,
+        calls: Option<&Calls>,
+        json: &JsonOptions,
+        lexicon: &Lexicon,
+        last: &mut Option<Self>,
+    ) -> Result<Option<Self>> {
+        let source = format!("{answer:?}{calls:?}{json:?}");
+        if let Some(mut compiled) = last.take_if(|last| last.source == source) {
+            compiled.matcher.reset();
+            return Ok(Some(compiled));
+        }
+        let Some(grammar) = compile(answer, calls, json)?.map(Arc::new) else {
+            return Ok(None);
+        };
+        let vocabulary = lexicon.vocabulary()?;
+        grammar.check_vocabulary(&vocabulary)?;
+        Ok(Some(Self {
+            source,
+            matcher: Matcher::new(Arc::clone(&grammar), vocabulary),
+            grammar,
+        }))
+    }
+}
+
 /// The grammar of a reply, or of its calls if the rest is free text. `None` if all of it is free.
-pub(crate) fn compile(answer: Option<&Answer>, calls: Option<&Calls>) -> Result<Option<Grammar>> {
+fn compile(
+    answer: Option<&Answer>,
+    calls: Option<&Calls>,
+    json: &JsonOptions,
+) -> Result<Option<Grammar>> {
     let Some(calls) = calls else {
-        return answer.map(Answer::compile).transpose();
+        return answer.map(|answer| answer.compile(json)).transpose();
     };
     let mut builder = GrammarBuilder::new();
-    let mut start = calls.rule(&mut builder)?;
+    let mut start = calls.rule(&mut builder, json)?;
     match answer {
         None => {}
-        Some(answer) if calls.required => drop(answer.compile()?),
+        Some(answer) if calls.required => drop(answer.compile(json)?),
         Some(Answer::Schema(schema)) => {
-            let answer = builder.json_schema(schema).map_err(|e| e.at("schema"))?;
+            let answer = builder
+                .json_schema_with(schema, json)
+                .map_err(|e| e.at("schema"))?;
             start = builder.choice(&[start, answer]);
         }
         Some(_) => {
@@ -67,27 +118,4 @@ pub(crate) fn compile(answer: Option<&Answer>, calls: Option<&Calls>) -> Result<
         }
     }
     builder.finish(start).map(Some)
-}
-
-/// The mask engine's view of a tokenizer, for a model with `size` logits.
-pub(crate) fn vocabulary(text: &Text, size: usize) -> Result<Arc<Vocabulary>> {
-    let known = |id: &u32| (*id as usize) < size;
-    let ends: Vec<u32> = text.end_tokens.iter().copied().filter(known).collect();
-    if ends.is_empty() {
-        let message = "the model names no end token, so constrained output could never end";
-        return Err(Code::ModelInvalid.error(message));
-    }
-    let tokens = (0..size as u32).map(|id| text.tokenizer.token_bytes(id));
-    Vocabulary::new(tokens, &ends).map(Arc::new)
-}
-
-pub(crate) fn allows(mask: &[u32], token: u32) -> bool {
-    let word = mask.get(token as usize / 32);
-    word.is_some_and(|word| word >> (token % 32) & 1 == 1)
-}
-
-pub(crate) fn forbid(mask: &mut [u32], token: u32) {
-    if let Some(word) = mask.get_mut(token as usize / 32) {
-        *word &= !(1 << (token % 32));
-    }
 }

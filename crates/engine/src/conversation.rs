@@ -3,8 +3,9 @@
 use serde_json::{Map, Value, json};
 use tokenrail_error::{Code, Result};
 use tokenrail_models::Text;
-use tokenrail_text::ChatTemplate;
+use tokenrail_text::{ChatTemplate, Prompt};
 
+use crate::reasoning::Tags;
 use crate::request::invalid;
 use crate::tools::{Calls, Syntax, explain};
 
@@ -128,6 +129,7 @@ fn text_part(part: &Value) -> Result<&str> {
 pub(crate) struct Chat {
     template: ChatTemplate,
     pub(crate) syntax: &'static Syntax,
+    pub(crate) reasoning: Option<&'static Tags>,
 }
 
 impl Chat {
@@ -139,40 +141,63 @@ impl Chat {
         Ok(Self {
             template: ChatTemplate::new(source)?,
             syntax: Syntax::of_template(source),
+            reasoning: Tags::of_template(source),
         })
     }
 
-    pub(crate) fn encode(
+    /// All the fixed text of the model's calls and reasoning.
+    pub(crate) fn markup(&self) -> String {
+        let tags = self
+            .reasoning
+            .iter()
+            .flat_map(|tags| [tags.open, tags.close]);
+        self.syntax.pieces().into_iter().chain(tags).collect()
+    }
+
+    /// Writes a conversation up to where the model's reply starts.
+    pub(crate) fn prompt(
         &self,
         text: &Text,
         messages: Vec<Value>,
         calls: Option<&Calls>,
-    ) -> Result<Vec<u32>> {
+        may_think: bool,
+    ) -> Result<Prompt> {
         let parse = |(i, message)| {
             Message::parse(message).map_err(|error| error.at(format_args!("messages[{i}]")))
         };
         let messages = messages.into_iter().enumerate().map(parse);
         let mut messages = messages.collect::<Result<Vec<_>>>()?;
         let mut tools = Value::Null;
-        if !self.syntax.in_template {
-            messages = explain(self.syntax, messages, calls);
+        let syntax = calls.map_or(self.syntax, |calls| calls.syntax);
+        if !syntax.in_template {
+            messages = explain(syntax, messages, calls);
         } else if let Some(calls) = calls {
             tools = calls.tools.iter().map(|t| t.definition.clone()).collect();
         }
-        let rendered = self.render(text, &messages, &tools);
+        let rendered = self.render(text, &messages, &tools, may_think);
         // Some templates refuse a system message, which the description of tools may have added.
         rendered.or_else(|error| match messages.as_mut_slice() {
             [system, user, ..] if (system.role, user.role) == (Role::System, Role::User) => {
                 user.content = format!("{}\n\n{}", system.content, user.content);
-                self.render(text, &messages[1..], &tools).map_err(|_| error)
+                self.render(text, &messages[1..], &tools, may_think)
+                    .map_err(|_| error)
             }
             _ => Err(error),
         })
     }
 
-    fn render(&self, text: &Text, messages: &[Message], tools: &Value) -> Result<Vec<u32>> {
+    fn render(
+        &self,
+        text: &Text,
+        messages: &[Message],
+        tools: &Value,
+        may_think: bool,
+    ) -> Result<Prompt> {
         let mut trusted = Map::new();
         trusted.insert("add_generation_prompt".into(), true.into());
+        if !may_think {
+            trusted.insert("enable_thinking".into(), false.into());
+        }
         for (name, token) in [
             ("bos_token", &text.bos_token),
             ("eos_token", &text.eos_token),
@@ -183,9 +208,6 @@ impl Chat {
         let messages = messages.iter().map(Message::to_json).collect();
         untrusted.insert("messages".into(), messages);
         untrusted.insert("tools".into(), tools.clone());
-        let prompt = self
-            .template
-            .render(&trusted, &untrusted, &text.tokenizer)?;
-        text.tokenizer.encode_prompt(&prompt)
+        self.template.render(&trusted, &untrusted, &text.tokenizer)
     }
 }

@@ -1,110 +1,311 @@
-//! One request in progress: choosing each token, and knowing when to end.
+//! One request in progress: choosing each token, and the guards that make it end well.
+//!
+//! Under a constraint the generation always holds an *escape*: a concrete text that would complete
+//! the output, and that is known to fit in the tokens left. A token is taken only if there is still
+//! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
-use tokenrail_error::{Code, Result};
-use tokenrail_models::Text;
+use std::rc::Rc;
+
+use tokenrail_error::{Code, Error, Result};
+use tokenrail_grammar::Matcher;
 use tokenrail_sampler::Sampler;
 
-use crate::constraint::{allows, forbid};
-use crate::engine::ConstraintKey;
+use crate::constraint::Compiled;
+use crate::lexicon::{Lexicon, allows, set};
+use crate::loops::{Footprint, LoopDetector};
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
-use crate::reply::Reply;
+use crate::reasoning::{Reasoning, Stage};
+use crate::reply::{Phase, Reply};
+use crate::request::OnLimit;
 
-/// A request that has been started. It holds nothing of the engine's, so it may be dropped at any
+/// After leaving this many looping values, the next loop ends the whole reply.
+const MAX_LOOPS_LEFT: usize = 3;
+
+/// A request that has been started. It borrows nothing from the engine, so it may be dropped at any
 /// point, and several may be advanced in turn.
 pub struct Generation {
+    pub(crate) lexicon: Rc<Lexicon>,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
     pub(crate) usage: Usage,
     /// Whether any step has run.
     pub(crate) begun: bool,
-    /// The most tokens to generate.
-    pub(crate) budget: usize,
     pub(crate) sampler: Sampler,
+    pub(crate) reasoning: Reasoning,
     pub(crate) reply: Reply,
-    pub(crate) key: ConstraintKey,
-    pub(crate) warnings: Vec<String>,
+    /// Follows the constrained part of the reply.
+    pub(crate) compiled: Option<Compiled>,
+    pub(crate) guards: Guards,
     /// The tokens allowed next.
     pub(crate) mask: Vec<u32>,
     pub(crate) ended: Option<FinishReason>,
+    /// An error is final: the state after it is not fit to go on from.
+    pub(crate) failure: Option<Error>,
+}
+
+pub(crate) struct Guards {
+    /// The most tokens to generate.
+    pub(crate) budget: usize,
+    pub(crate) on_limit: OnLimit,
+    pub(crate) stop_when_done: bool,
+    pub(crate) escape: Vec<u8>,
+    pub(crate) loops: LoopDetector,
+    pub(crate) loops_met: usize,
+    /// Whether the constraint has seen any text. Nothing at all is no answer to stop at.
+    pub(crate) has_text: bool,
+}
+
+enum Verdict {
+    Taken,
+    /// It can't come next, though no mask could tell: it straddles a trigger or a closing tag.
+    Refused,
+    /// The output could not be completed after it.
+    TooLate,
 }
 
 impl Generation {
     /// What the constraint holds that has no effect, such as an unknown `format`.
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        self.compiled.as_ref().map_or(&[], |c| c.grammar.warnings())
     }
 
     /// Ends the generation with what it has so far.
     pub fn abort(mut self) -> Outcome {
         let reason = self.ended.unwrap_or(FinishReason::Abort);
-        self.reply.finish(reason, self.usage, &mut Vec::new())
+        self.finish(reason, &mut Vec::new())
     }
 
-    /// Works out the next mask. `free` is the mask of unconstrained text.
-    pub(crate) fn prepare(&mut self, free: &[u32]) {
-        self.mask.clear();
-        match self.reply.constraint() {
-            Some(matcher) => self.mask.extend(matcher.mask()),
-            None => self.mask.extend(free),
+    pub(crate) fn finish(&mut self, reason: FinishReason, events: &mut Vec<Event>) -> Outcome {
+        let whole = self.guards.escape.is_empty() && reason != FinishReason::Abort;
+        self.reasoning.end(events);
+        Outcome {
+            reasoning: self.reasoning.text.clone(),
+            ..self.reply.finish(reason, whole, self.usage, events)
         }
     }
 
-    /// Picks a token under the prepared mask and adds it to the reply.
-    pub(crate) fn extend(
-        &mut self,
-        logits: &[f32],
-        text: &Text,
-        events: &mut Vec<Event>,
-    ) -> Result<()> {
-        let token = loop {
-            let token = self.sampler.sample(logits, Some(&self.mask))?;
-            if text.end_tokens.contains(&token) {
-                self.ended = Some(FinishReason::Stop);
-                break token;
+    /// The matcher, while it governs the next token.
+    fn constraint(&mut self) -> Option<&mut Matcher> {
+        let governs = self.reply.is_constrained() && self.reasoning.stage != Stage::Inside;
+        let compiled = self.compiled.as_mut().filter(|_| governs);
+        compiled.map(|compiled| &mut compiled.matcher)
+    }
+
+    fn tokens_left(&self) -> usize {
+        self.guards.budget - self.usage.completion_tokens
+    }
+
+    /// Works out the next mask.
+    pub(crate) fn prepare(&mut self) {
+        let (lexicon, mut mask) = (Rc::clone(&self.lexicon), std::mem::take(&mut self.mask));
+        mask.clear();
+        let forbidden: &[u32] = if let Some(matcher) = self.constraint() {
+            mask.extend(matcher.mask());
+            // A marker's name is fair text for a string, but the control token is not.
+            if self.reply.is_in_syntax() {
+                &[]
+            } else {
+                &lexicon.markers
             }
-            if self.push(token, text, events) {
-                break token;
+        } else {
+            mask.extend(&lexicon.free_mask);
+            // Reasoning may not end a reply that owes an answer.
+            if self.reply.is_constrained() {
+                &lexicon.ends
+            } else {
+                &[]
             }
-            if self.reply.constraint().is_some() {
-                let message = format!("the mask allowed token {token}, but the matcher refuses it");
-                return Err(Code::Internal.error(message));
-            }
-            forbid(&mut self.mask, token);
         };
+        forbidden.iter().for_each(|&id| set(&mut mask, id, false));
+        if let Stage::MayOpen(token) = self.reasoning.stage {
+            set(&mut mask, token, true);
+        }
+        self.mask = mask;
+    }
+
+    /// Picks a token under the prepared mask, adds it, and lets the guards act.
+    pub(crate) fn extend(&mut self, logits: &[f32], events: &mut Vec<Event>) -> Result<()> {
+        loop {
+            let token = self.sampler.sample(logits, Some(&self.mask))?;
+            if self.lexicon.ends.contains(&token) {
+                self.record(token);
+                return self.end(FinishReason::Stop);
+            }
+            if self.is_done(logits) {
+                return self.end(FinishReason::Stop);
+            }
+            match self.take(token, events)? {
+                Verdict::Taken => return self.guard(token, events),
+                Verdict::TooLate => return self.close(FinishReason::Length, events),
+                Verdict::Refused => set(&mut self.mask, token, false),
+            }
+        }
+    }
+
+    /// Whether the text is complete and the model would rather say something outside the constraint.
+    fn is_done(&mut self, logits: &[f32]) -> bool {
+        let guards = &self.guards;
+        let may_stop = guards.stop_when_done && guards.has_text && guards.escape.is_empty();
+        may_stop && self.constraint().is_some() && {
+            let better =
+                |best: (u32, f32), next: (u32, f32)| if next.1 > best.1 { next } else { best };
+            let first_choice = (0..).zip(logits.iter().copied()).reduce(better);
+            first_choice.is_some_and(|(token, _)| !allows(&self.mask, token))
+        }
+    }
+
+    fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
+        let lexicon = Rc::clone(&self.lexicon);
+        let bytes = lexicon.bytes(token);
+        match self.reasoning.stage {
+            Stage::MayOpen(open) if open == token => self.reasoning.stage = Stage::Inside,
+            Stage::Inside => match self.reasoning.push(bytes, events) {
+                true => self.reply.trim_start = true,
+                false => return Ok(Verdict::Refused),
+            },
+            Stage::MayOpen(_) | Stage::Over => {
+                if let Some(part) = self.reply.constrained_part(bytes)
+                    && let verdict @ (Verdict::Refused | Verdict::TooLate) =
+                        self.advance_matcher(&part)?
+                {
+                    return Ok(verdict);
+                }
+                self.reasoning.stage = Stage::Over;
+                self.reply.push(bytes, false, events);
+            }
+        }
+        self.record(token);
+        Ok(Verdict::Taken)
+    }
+
+    /// Moves the matcher and the escape on by one token's bytes, or changes nothing.
+    fn advance_matcher(&mut self, bytes: &[u8]) -> Result<Verdict> {
+        let left = self.tokens_left() - 1;
+        let (guards, lexicon) = (&mut self.guards, &self.lexicon);
+        let Some(Compiled { matcher, .. }) = &mut self.compiled else {
+            return Ok(Verdict::Refused);
+        };
+        let before = matcher.snapshot();
+        if !matcher.advance_bytes(bytes) {
+            return Ok(Verdict::Refused);
+        }
+        let fits = |text: &[u8]| guards.on_limit == OnLimit::Truncate || lexicon.fits(text, left);
+        let shortest = Some(matcher.closing_bytes()).filter(|text| fits(text));
+        // The fewest bytes are not always the fewest tokens, so the old escape may still be best.
+        let old = || guards.escape.strip_prefix(bytes).filter(|rest| fits(rest));
+        let Some(escape) = shortest.or_else(|| old().map(<[u8]>::to_vec)) else {
+            matcher.rollback(&before)?;
+            return Ok(Verdict::TooLate);
+        };
+        (guards.escape, guards.has_text) = (escape, true);
+        Ok(Verdict::Taken)
+    }
+
+    fn record(&mut self, token: u32) {
         self.sampler.accept(token);
         self.tokens.push(token);
         self.usage.completion_tokens += 1;
-        if self.ended.is_none() {
-            self.ended = self.reason_to_end(text);
-        }
-        Ok(())
     }
 
-    fn push(&mut self, token: u32, text: &Text, events: &mut Vec<Event>) -> bool {
-        // Control tokens have no text, but some vocabularies make the trigger one.
-        let trigger = self.reply.trigger();
-        let trigger = || trigger.filter(|&t| text.tokenizer.token_id(t) == Some(token));
-        let bytes = text.tokenizer.token_bytes(token);
-        let bytes = bytes.or_else(|| trigger().map(str::as_bytes));
-        self.reply.push(bytes.unwrap_or_default(), events)
+    fn guard(&mut self, token: u32, events: &mut Vec<Event>) -> Result<()> {
+        let looping = self.guards.loops.push(Footprint {
+            token,
+            depth: self.reply.least_depth,
+            owed: self.guards.escape.len(),
+        });
+        self.guards.loops_met += usize::from(looping.is_some());
+        if self.reasoning.stage == Stage::Inside {
+            if looping.is_some() || self.usage.completion_tokens >= self.reasoning.limit {
+                self.end_reasoning(events);
+            }
+        } else if let Some(depth) = looping
+            && !self.leave_value(depth, events)
+        {
+            return self.close(FinishReason::Loop, events);
+        }
+        if self.reply.phase == Phase::Stopped || self.only_the_end_is_possible() {
+            self.end(FinishReason::Stop)
+        } else if self.tokens_left() == 0 {
+            self.close(FinishReason::Length, events)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn end_reasoning(&mut self, events: &mut Vec<Event>) {
+        self.reasoning.end(events);
+        self.reply.trim_start = true;
+        let closing = std::mem::take(&mut self.reasoning.closing);
+        for token in closing.into_iter().take(self.tokens_left()) {
+            self.record(token);
+        }
     }
 
     /// Spares the forward pass whose only possible result is the end token.
-    pub(crate) fn reason_to_end(&mut self, text: &Text) -> Option<FinishReason> {
-        let only_the_end = self.reply.constraint().is_some_and(|matcher| {
-            matcher.is_complete() && {
-                let mask = matcher.mask();
-                let ends = text.end_tokens.iter().filter(|&&end| allows(mask, end));
-                mask.iter()
-                    .map(|word| word.count_ones() as usize)
-                    .sum::<usize>()
-                    == ends.count()
-            }
+    fn only_the_end_is_possible(&mut self) -> bool {
+        let lexicon = Rc::clone(&self.lexicon);
+        self.guards.escape.is_empty()
+            && self.constraint().is_some_and(|matcher| {
+                let allowed = matcher.mask().iter().map(|word| word.count_ones() as usize);
+                allowed.sum::<usize>() == lexicon.ends.len()
+            })
+    }
+
+    /// Writes as much of the escape as ends the JSON value at `depth`, if the rest still fits then.
+    fn leave_value(&mut self, depth: usize, events: &mut Vec<Event>) -> bool {
+        let escape = self.guards.escape.clone();
+        let len = self.reply.bytes_to_leave(depth, &escape);
+        let Some(len) = len.filter(|_| self.guards.loops_met <= MAX_LOOPS_LEFT) else {
+            return false;
+        };
+        let (now, later) = escape.split_at(len);
+        let tokens = self.lexicon.spell(now).filter(|tokens| {
+            let left = self.tokens_left().checked_sub(tokens.len());
+            left.is_some_and(|left| self.lexicon.fits(later, left))
         });
-        if only_the_end || self.reply.is_stopped() {
-            Some(FinishReason::Stop)
-        } else {
-            (self.usage.completion_tokens >= self.budget).then_some(FinishReason::Length)
+        tokens.map(|tokens| self.force(&tokens, events)).is_some()
+    }
+
+    /// Completes the output, unless the request would rather have it cut off or refused.
+    fn close(&mut self, reason: FinishReason, events: &mut Vec<Event>) -> Result<()> {
+        let budget = self.guards.budget;
+        if reason == FinishReason::Length && self.guards.on_limit == OnLimit::Error {
+            let message = format!("the reply did not end within {budget} tokens. Allow it more");
+            return Err(Code::LimitReached.error(message));
         }
+        let tokens = self.lexicon.spell(&self.guards.escape);
+        if let Some(tokens) = tokens.filter(|tokens| tokens.len() <= self.tokens_left()) {
+            self.force(&tokens, events);
+        }
+        self.end(reason)
+    }
+
+    /// Writes tokens that spell the front of the escape.
+    fn force(&mut self, tokens: &[u32], events: &mut Vec<Event>) {
+        let lexicon = Rc::clone(&self.lexicon);
+        let mut written = 0;
+        for &token in tokens {
+            let bytes = lexicon.bytes(token);
+            if !self.constraint().is_some_and(|m| m.advance_bytes(bytes)) {
+                break;
+            }
+            self.reply.push(bytes, true, events);
+            self.record(token);
+            written += bytes.len();
+        }
+        self.guards.escape.drain(..written);
+    }
+
+    fn end(&mut self, reason: FinishReason) -> Result<()> {
+        self.ended = Some(match reason {
+            FinishReason::Stop if self.guards.loops_met > 0 => FinishReason::Loop,
+            reason => reason,
+        });
+        // The product's one promise, checked by the matcher itself.
+        let owed = self.guards.on_limit != OnLimit::Truncate || reason == FinishReason::Stop;
+        if owed && self.constraint().is_some_and(|m| !m.is_complete()) {
+            return Err(Code::Internal.error("the constrained output could not be completed"));
+        }
+        Ok(())
     }
 }

@@ -10,21 +10,25 @@
 mod checker;
 mod constraint;
 mod conversation;
+mod cursor;
 mod engine;
 mod generation;
 mod hash;
+mod lexicon;
+mod loops;
 mod outcome;
+mod reasoning;
 mod reply;
 mod request;
 mod search;
-mod spelling;
+mod start;
 mod tools;
 
 pub use checker::Checker;
 pub use engine::Engine;
 pub use generation::Generation;
 pub use outcome::{Event, FinishReason, Outcome, ToolCall, Usage};
-pub use request::{Request, ToolChoice};
+pub use request::{OnLimit, Request, ToolChoice};
 pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_models::{LoadOptions, Model, Source, Text};
 pub use tokenrail_plan::{Backend, Plan, Row, Step};

@@ -12,6 +12,11 @@ pub enum Event {
         /// What is new.
         text: String,
     },
+    /// More of what the model thinks before it answers.
+    Reasoning {
+        /// What is new.
+        text: String,
+    },
     /// More of a tool call.
     ToolCall {
         /// Which of the reply's calls.
@@ -49,7 +54,8 @@ pub struct Outcome {
     pub tool_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish_reason: FinishReason,
-    /// JSON pointers of the values that a guard cut short or filled in.
+    /// JSON pointers of what a guard cut short or filled in: into `value`, or into `tool_calls` if
+    /// the reply is calls. The empty pointer is the whole of that, or of a constrained text.
     pub forced: Vec<String>,
     /// Token counts.
     pub usage: Usage,
@@ -78,6 +84,8 @@ pub enum FinishReason {
     ToolCalls,
     /// The token limit or the end of the context was reached.
     Length,
+    /// The model fell into a loop, which a guard ended.
+    Loop,
     /// The caller stopped it.
     Abort,
 }

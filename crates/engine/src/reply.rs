@@ -1,120 +1,146 @@
-//! The text of a reply: what may come next, and sorting what came into answer and calls.
+//! Sorts the text of a reply into answer and calls.
+
+use std::borrow::Cow;
 
 use serde_json::value::RawValue;
-use tokenrail_grammar::Matcher;
 use tokenrail_text::Utf8Stream;
 
 use crate::constraint::Answer;
+use crate::cursor::Cursor;
 use crate::hash::Hash;
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
 use crate::search::Search;
 use crate::tools::{CallParser, Calls, Syntax};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+pub(crate) enum Phase {
     /// Any text, until a stop string or the trigger.
     Free,
-    /// Constrained, but the first byte has yet to show whether this is an answer or calls.
-    Undecided,
+    /// Constrained text that is not known to be calls.
     Answer,
     Calls,
+    /// A stop string has been written.
     Stopped,
 }
 
+#[derive(Clone, Debug)]
 pub(crate) struct Reply {
-    phase: Phase,
-    /// Follows every phase but free text.
-    matcher: Option<Matcher>,
-    /// The trigger, if there is one, is its first pattern.
+    pub(crate) phase: Phase,
     search: Search,
-    trigger: Option<&'static str>,
+    trigger: &'static str,
     parser: CallParser,
+    /// Follows an answer that is JSON.
+    cursor: Option<Cursor>,
     characters: Utf8Stream,
     text: String,
-    answer_is_json: bool,
+    /// Whether to drop whitespace before the answer, which only parts it from the reasoning.
+    pub(crate) trim_start: bool,
+    /// The least JSON nesting since the last push began.
+    pub(crate) least_depth: usize,
 }
 
 impl Reply {
     pub(crate) fn new(
-        matcher: Option<Matcher>,
         answer: Option<&Answer>,
         calls: Option<&Calls>,
-        stop: &[String],
+        stops: &[String],
         call_ids: Hash,
     ) -> Self {
-        let trigger = calls.map(|calls| calls.syntax.trigger);
+        let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
+        let trigger = calls.map(|_| (syntax.trigger, syntax.bare || answer.is_some()));
         Self {
-            phase: match (answer, calls) {
-                (_, Some(calls)) if calls.required => Phase::Calls,
-                (Some(_), Some(_)) => Phase::Undecided,
-                (Some(_), None) => Phase::Answer,
-                (None, _) => Phase::Free,
+            phase: match answer {
+                _ if calls.is_some_and(|calls| calls.required) => Phase::Calls,
+                Some(_) => Phase::Answer,
+                None => Phase::Free,
             },
-            matcher,
-            search: Search::new(trigger.into_iter().chain(stop.iter().map(String::as_str))),
-            trigger,
-            parser: CallParser::new(calls.map_or(Syntax::GENERIC, |c| c.syntax), call_ids),
+            search: Search::new(trigger, stops.iter().map(String::as_str)),
+            trigger: syntax.trigger,
+            parser: CallParser::new(syntax, call_ids),
+            cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
             characters: Utf8Stream::default(),
             text: String::new(),
-            answer_is_json: matches!(answer, Some(Answer::Schema(_))),
+            trim_start: false,
+            least_depth: 0,
         }
     }
 
-    pub(crate) fn trigger(&self) -> Option<&'static str> {
-        self.trigger
+    pub(crate) fn is_constrained(&self) -> bool {
+        matches!(self.phase, Phase::Answer | Phase::Calls)
     }
 
-    /// The matcher, while the text is constrained.
-    pub(crate) fn constraint(&mut self) -> Option<&mut Matcher> {
-        let constrained = !matches!(self.phase, Phase::Free | Phase::Stopped);
-        self.matcher.as_mut().filter(|_| constrained)
+    /// Whether a tag of the call syntax may come next, as opposed to the text of a value.
+    pub(crate) fn is_in_syntax(&self) -> bool {
+        let may_start_calls = self.search.has_trigger && self.text.is_empty();
+        self.depth() == 0 && (self.phase == Phase::Calls || may_start_calls)
     }
 
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.phase == Phase::Stopped
+    /// How deep the text is in JSON values.
+    pub(crate) fn depth(&self) -> usize {
+        self.cursor.as_ref().map_or(0, Cursor::depth) + self.parser.depth()
     }
 
-    /// Adds a token's bytes, unless they would break the constraint. The mask rules that out but
-    /// for one case: a token of free text that runs on past the trigger.
-    pub(crate) fn push(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> bool {
-        if self.phase == Phase::Free {
-            return self.push_free(bytes, events);
+    /// What the constraint would have to accept for these bytes to be added: all of them, none of
+    /// them, or the trigger that they complete and what follows it.
+    pub(crate) fn constrained_part<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        if self.is_constrained() {
+            return Some(bytes.into());
         }
-        if !self.constraint().is_some_and(|m| m.advance_bytes(bytes)) {
-            return false;
-        }
-        if self.phase == Phase::Undecided {
-            let calls = self.trigger.and_then(|t| t.as_bytes().first()) == bytes.first();
-            self.phase = if calls { Phase::Calls } else { Phase::Answer };
-        }
-        match self.phase {
-            Phase::Calls => self.parser.push(bytes, events),
-            _ => self.add_text(bytes, events),
-        }
-        true
+        let found = self.search.peek(bytes).filter(|found| found.is_trigger)?;
+        Some(
+            [self.trigger.as_bytes(), &bytes[found.end..]]
+                .concat()
+                .into(),
+        )
     }
 
-    fn push_free(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> bool {
-        let found = self.search.peek(bytes).filter(|found| found.pattern == 0);
-        let call = self.trigger.zip(found);
-        let call = call.map(|(trigger, found)| [trigger.as_bytes(), &bytes[found.end..]].concat());
-        if let (Some(call), Some(matcher)) = (&call, &mut self.matcher)
-            && !matcher.advance_bytes(call)
-        {
-            return false;
+    /// Adds bytes that the constraint has accepted. `forced` ones come from a guard.
+    pub(crate) fn push(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
+        self.least_depth = self.depth();
+        if self.phase == Phase::Calls {
+            return self.add_calls(bytes, forced, events);
         }
         let (text, found) = self.search.push(bytes);
-        self.add_text(&text, events);
-        if let Some(call) = call {
-            self.phase = Phase::Calls;
-            self.parser.push(&call, events);
-        } else if found.is_some() {
-            self.phase = Phase::Stopped;
+        self.add_text(&text, forced, events);
+        match found {
+            Some(found) if found.is_trigger => {
+                self.phase = Phase::Calls;
+                self.add_calls(self.trigger.as_bytes(), forced, events);
+                self.add_calls(&bytes[found.end..], forced, events);
+            }
+            Some(_) => self.phase = Phase::Stopped,
+            None => {}
         }
-        true
     }
 
-    fn add_text(&mut self, bytes: &[u8], events: &mut Vec<Event>) {
+    /// How much of a closing text it takes to get out of the value at `depth`.
+    pub(crate) fn bytes_to_leave(&self, depth: usize, closing: &[u8]) -> Option<usize> {
+        let mut trial = self.clone();
+        let leaves = |&byte: &u8| {
+            trial.push(&[byte], false, &mut Vec::new());
+            trial.depth() < depth
+        };
+        closing.iter().position(leaves).map(|last| last + 1)
+    }
+
+    fn add_calls(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
+        for &byte in bytes {
+            self.parser.push(byte, forced, events);
+            self.least_depth = self.least_depth.min(self.parser.depth());
+        }
+        self.parser.flush(events);
+    }
+
+    fn add_text(&mut self, mut bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
+        if let Some(cursor) = &mut self.cursor {
+            for &byte in bytes {
+                cursor.push(byte, forced);
+                self.least_depth = self.least_depth.min(cursor.depth());
+            }
+        }
+        if self.trim_start && self.phase == Phase::Free && self.text.is_empty() {
+            bytes = bytes.trim_ascii_start();
+        }
         let text = self.characters.push(bytes);
         self.emit(text, events);
     }
@@ -126,37 +152,44 @@ impl Reply {
         }
     }
 
-    /// The matcher of a finished reply, for another request to use.
-    pub(crate) fn take_matcher(&mut self) -> Option<Matcher> {
-        self.matcher.take()
-    }
-
-    /// Lets go of the text that was held back, and sums up.
+    /// Lets go of the text that was held back, and sums up. `whole` is whether the constraint is
+    /// satisfied, if there is one.
     pub(crate) fn finish(
         &mut self,
         reason: FinishReason,
+        whole: bool,
         usage: Usage,
         events: &mut Vec<Event>,
     ) -> Outcome {
         let held = self.search.flush();
-        self.add_text(&held, events);
+        self.add_text(&held, false, events);
         let rest = self.characters.finish();
         self.emit(rest, events);
 
-        let whole = reason == FinishReason::Stop;
-        let has_value = whole && self.answer_is_json && self.phase == Phase::Answer;
-        let value = has_value.then(|| RawValue::from_string(self.text.clone()).ok());
-        let tool_calls = self.parser.whole_calls();
+        let (tool_calls, mut forced) = self.parser.whole_calls();
+        let mut value = None;
+        if let Some(cursor) = self
+            .cursor
+            .as_ref()
+            .filter(|_| whole && self.phase == Phase::Answer)
+        {
+            value = RawValue::from_string(self.text.clone()).ok();
+            forced.clone_from(&cursor.forced);
+        }
+        // It is valid, but the model did not choose to end it here.
+        if whole && self.is_constrained() && reason != FinishReason::Stop && forced.is_empty() {
+            forced.push(String::new());
+        }
         Outcome {
             text: self.text.clone(),
             reasoning: String::new(),
-            value: value.flatten(),
-            finish_reason: match whole && !tool_calls.is_empty() {
-                true => FinishReason::ToolCalls,
-                false => reason,
+            value,
+            finish_reason: match reason {
+                FinishReason::Stop if !tool_calls.is_empty() => FinishReason::ToolCalls,
+                reason => reason,
             },
             tool_calls,
-            forced: Vec::new(),
+            forced,
             usage,
         }
     }

@@ -30,10 +30,21 @@ pub struct Request {
     pub lark: Option<String>,
     /// A GBNF grammar for the answer.
     pub gbnf: Option<String>,
+    /// Lets the properties of a schema's or a tool's objects come in any order, not only as listed.
+    pub any_order: bool,
     /// Strings that end free text. They are left out of it.
     pub stop: Vec<String>,
     /// The most tokens to generate. By default, all the room in the context.
     pub max_tokens: Option<u32>,
+    /// What happens to a reply that reaches `max_tokens` or the end of the context.
+    pub on_limit: OnLimit,
+    /// How many tokens a repeating cycle may last: 320 by default, and 0 for no limit.
+    pub loop_limit: Option<u32>,
+    /// Whether complete constrained text ends when the model would rather leave the constraint. It
+    /// does by default.
+    pub stop_when_done: Option<bool>,
+    /// The most tokens of reasoning. It never gets more than three quarters of the reply's.
+    pub reasoning_budget: Option<u32>,
     /// Zero, the default, is greedy.
     pub temperature: Option<f32>,
     /// Keeps the likeliest `top_k` tokens.
@@ -52,6 +63,19 @@ pub struct Request {
     pub frequency_penalty: Option<f32>,
     /// Added to the logits of these token ids.
     pub logit_bias: BTreeMap<u32, f32>,
+}
+
+/// What happens when a reply runs out of tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnLimit {
+    /// Constrained output is completed in time, and says which values were forced.
+    #[default]
+    Close,
+    /// It stops where it is. An unfinished value or call is left out of the result.
+    Truncate,
+    /// The request fails.
+    Error,
 }
 
 /// Whether the model calls a tool.

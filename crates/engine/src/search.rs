@@ -9,24 +9,37 @@ struct Pattern {
     /// For each prefix, the length of its longest proper suffix that is a prefix too.
     fallback: Vec<usize>,
     matched: usize,
+    /// Whether it only counts at the very start of the text.
+    anchored: bool,
 }
 
 impl Pattern {
-    fn new(bytes: &[u8]) -> Self {
+    /// The state of an anchored pattern that the text did not start with.
+    const DEAD: usize = usize::MAX;
+
+    fn new(text: &str, anchored: bool) -> Self {
+        let bytes = text.as_bytes();
         let mut pattern = Self {
             bytes: bytes.to_vec(),
             fallback: vec![0; 2],
             matched: 0,
+            anchored: false,
         };
         for &byte in bytes.iter().skip(1) {
             let shorter = pattern.fallback[pattern.fallback.len() - 1];
             pattern.fallback.push(pattern.next(shorter, byte));
         }
-        pattern
+        Self {
+            anchored,
+            ..pattern
+        }
     }
 
     fn next(&self, mut matched: usize, byte: u8) -> usize {
         while self.bytes.get(matched) != Some(&byte) {
+            if self.anchored {
+                return Self::DEAD;
+            }
             if matched == 0 {
                 return 0;
             }
@@ -39,8 +52,8 @@ impl Pattern {
 /// A match within the bytes just offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Found {
-    /// Which pattern.
-    pub(crate) pattern: usize,
+    pub(crate) is_trigger: bool,
+    len: usize,
     /// How many of the bytes it takes to complete it.
     pub(crate) end: usize,
 }
@@ -48,16 +61,24 @@ pub(crate) struct Found {
 /// Passes text on, holding back only what may turn out to start a pattern.
 #[derive(Clone, Debug)]
 pub(crate) struct Search {
+    /// The trigger is first, if there is one.
     patterns: Vec<Pattern>,
+    pub(crate) has_trigger: bool,
     held: Vec<u8>,
 }
 
 impl Search {
     /// The patterns must not be empty. Where two end at the same byte, the longer one wins.
-    pub(crate) fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
-        let patterns = patterns.into_iter().map(|p| Pattern::new(p.as_bytes()));
+    /// With the trigger comes whether it only counts at the very start.
+    pub(crate) fn new<'a>(
+        trigger: Option<(&str, bool)>,
+        stops: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let trigger = trigger.map(|(text, anchored)| Pattern::new(text, anchored));
+        let stops = stops.into_iter().map(|stop| Pattern::new(stop, false));
         Self {
-            patterns: patterns.collect(),
+            has_trigger: trigger.is_some(),
+            patterns: trigger.into_iter().chain(stops).collect(),
             held: Vec::new(),
         }
     }
@@ -73,9 +94,11 @@ impl Search {
             })?;
             Some((last + 1, usize::MAX - matched, index))
         });
-        matches
-            .min()
-            .map(|(end, _, pattern)| Found { pattern, end })
+        matches.min().map(|(end, _, index)| Found {
+            is_trigger: self.has_trigger && index == 0,
+            len: self.patterns[index].bytes.len(),
+            end,
+        })
     }
 
     /// Takes bytes up to the end of the first match. Gives the text that is now known to be no part
@@ -85,7 +108,7 @@ impl Search {
         if let Some(found) = found {
             self.held.extend(&bytes[..found.end]);
             let mut text = self.flush();
-            text.truncate(text.len() - self.patterns[found.pattern].bytes.len());
+            text.truncate(text.len() - found.len);
             return (text, Some(found));
         }
         for pattern in &mut self.patterns {
@@ -93,7 +116,12 @@ impl Search {
             pattern.matched = bytes.iter().fold(pattern.matched, advance);
         }
         self.held.extend(bytes);
-        let keep = self.patterns.iter().map(|pattern| pattern.matched).max();
+        let keep = self
+            .patterns
+            .iter()
+            .map(|pattern| pattern.matched)
+            .filter(|&n| n != Pattern::DEAD)
+            .max();
         let free = self.held.len() - keep.unwrap_or(0);
         (self.held.drain(..free).collect(), None)
     }
@@ -126,7 +154,7 @@ mod tests {
             });
             let first = spans.min();
 
-            let mut search = Search::new(patterns.iter().map(String::as_str));
+            let mut search = Search::new(None, patterns.iter().map(String::as_str));
             let (mut passed, mut found) = (Vec::new(), None);
             for piece in text.as_bytes().chunks(rng.usize(1..5)) {
                 if found.is_none() {

@@ -41,6 +41,10 @@ pub enum Code {
     TemplateFailed,
     /// The prompt leaves no room in the context.
     ContextExceeded,
+    /// The token limit is below what the shortest valid reply needs.
+    LimitTooLow,
+    /// The reply reached its token limit, and the request asked to fail then.
+    LimitReached,
     /// The model produced NaN or infinity.
     NonFiniteLogits,
     /// The back end does not exist on this machine, or can't run this model.
@@ -70,6 +74,8 @@ impl Code {
             Self::InvalidRequest => "invalid_request",
             Self::TemplateFailed => "template_failed",
             Self::ContextExceeded => "context_exceeded",
+            Self::LimitTooLow => "limit_too_low",
+            Self::LimitReached => "limit_reached",
             Self::NonFiniteLogits => "non_finite_logits",
             Self::BackendUnavailable => "backend_unavailable",
             Self::BackendFailed => "backend_failed",

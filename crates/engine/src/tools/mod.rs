@@ -6,7 +6,7 @@ mod parser;
 mod syntax;
 
 use tokenrail_error::Result;
-use tokenrail_grammar::{GrammarBuilder, Rule};
+use tokenrail_grammar::{GrammarBuilder, JsonOptions, Rule};
 
 use crate::request::{Request, ToolChoice, invalid};
 pub(crate) use definition::Tool;
@@ -51,12 +51,12 @@ impl Calls {
             syntax,
             tools,
             required: *choice != ToolChoice::Auto,
-            parallel: request.parallel_tool_calls.unwrap_or(!named),
+            parallel: syntax.separator.is_some() && request.parallel_tool_calls.unwrap_or(!named),
         }))
     }
 
     /// Everything from the trigger on. Each name is followed by its own tool's arguments.
-    pub(crate) fn rule(&self, builder: &mut GrammarBuilder) -> Result<Rule> {
+    pub(crate) fn rule(&self, builder: &mut GrammarBuilder, json: &JsonOptions) -> Result<Rule> {
         let syntax = self.syntax;
         let [
             open,
@@ -68,7 +68,7 @@ impl Calls {
         ] = syntax.rules(builder)?;
         let mut named = Vec::new();
         for tool in &self.tools {
-            let arguments = builder.json_schema(&tool.schema);
+            let arguments = builder.json_schema_with(&tool.schema, json);
             let arguments = arguments.map_err(|e| e.at(format_args!("tool `{}`", tool.name)))?;
             let name = builder.literal(&tool.name);
             named.push(builder.sequence(&[name, after_name, arguments]));

@@ -1,7 +1,10 @@
-//! How each family of models writes its calls. To add a syntax, describe it here.
+//! How each family of models writes its calls. To add a syntax, describe it and list it in [`KNOWN`].
 
 use tokenrail_error::Result;
 use tokenrail_grammar::{GrammarBuilder, Rule};
+
+/// Stands in a piece for a call's id, which is this many letters and digits.
+pub(super) const ID: (char, usize) = ('#', 9);
 
 /// The text round the names and arguments of a reply's calls:
 ///
@@ -20,29 +23,28 @@ pub(crate) struct Syntax {
     pub(crate) in_template: bool,
     /// The start of the calls' text: what turns free text into a call.
     pub(crate) trigger: &'static str,
-    pub(crate) open: &'static str,
-    pub(crate) before_name: &'static str,
-    pub(crate) after_name: &'static str,
-    pub(crate) after_arguments: &'static str,
-    pub(crate) separator: &'static str,
-    pub(crate) close: &'static str,
+    /// Whether the trigger is plain JSON, and so means a call only at the start of a reply.
+    pub(crate) bare: bool,
+    pub(super) open: &'static str,
+    pub(super) before_name: &'static str,
+    pub(super) after_name: &'static str,
+    pub(super) after_arguments: &'static str,
+    /// `None` if a reply holds one call.
+    pub(super) separator: Option<&'static str>,
+    pub(super) close: &'static str,
     /// Whether the model declines to call by writing `open close`.
-    pub(crate) may_be_empty: bool,
+    pub(super) may_be_empty: bool,
 }
 
-/// Hermes, Qwen2.5 and Qwen3: each call in its own tags.
-const HERMES: Syntax = Syntax {
-    evidence: &["<tool_call>", "tool_calls", "arguments\": "],
-    in_template: true,
-    trigger: "<tool_call>",
-    open: "",
-    before_name: "<tool_call>\n{\"name\": \"",
-    after_name: "\", \"arguments\": ",
-    after_arguments: "}\n</tool_call>",
-    separator: "\n",
-    close: "",
-    may_be_empty: false,
-};
+/// The first whose evidence is all there is the template's.
+const KNOWN: [&Syntax; 6] = [
+    &HERMES,
+    &HERMES_UNTEMPLATED,
+    &MISTRAL_WITH_IDS,
+    &MISTRAL,
+    &MISTRAL_LIST,
+    &LLAMA_3,
+];
 
 /// The JSON list that SmolLM2 was trained on. Its template knows nothing of tools, and the syntax
 /// is easy to follow from a description, so it also serves every template that is not recognised.
@@ -50,52 +52,134 @@ const LIST: Syntax = Syntax {
     evidence: &[],
     in_template: false,
     trigger: "<tool_call>",
+    bare: false,
     open: "<tool_call>[\n",
     before_name: "{\"name\": \"",
     after_name: "\", \"arguments\": ",
     after_arguments: "}",
-    separator: ",\n",
+    separator: Some(",\n"),
     close: "\n]</tool_call>",
     may_be_empty: true,
 };
 
+/// Hermes, Qwen2.5 and Qwen3: each call in its own tags.
+const HERMES: Syntax = Syntax {
+    evidence: &["<tool_call>", "arguments\": ", "tool_calls"],
+    in_template: true,
+    open: "",
+    before_name: "<tool_call>\n{\"name\": \"",
+    after_arguments: "}\n</tool_call>",
+    separator: Some("\n"),
+    close: "\n",
+    may_be_empty: false,
+    ..LIST
+};
+
+/// SmolLM3, whose template shows the syntax but drops past calls.
+const HERMES_UNTEMPLATED: Syntax = Syntax {
+    evidence: &["<tool_call>", "arguments\": "],
+    in_template: false,
+    ..HERMES
+};
+
+/// Ministral 3 and later.
+const MISTRAL: Syntax = Syntax {
+    evidence: &["[TOOL_CALLS]", "[ARGS]"],
+    trigger: "[TOOL_CALLS]",
+    before_name: "[TOOL_CALLS]",
+    after_name: "[ARGS]",
+    after_arguments: "",
+    separator: Some(""),
+    close: "",
+    ..HERMES
+};
+
+/// Mistral Small 3.2.
+const MISTRAL_WITH_IDS: Syntax = Syntax {
+    evidence: &["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"],
+    after_name: "[CALL_ID]#[ARGS]",
+    ..MISTRAL
+};
+
+/// Mistral 7B v0.3 and Nemo.
+const MISTRAL_LIST: Syntax = Syntax {
+    evidence: &["[TOOL_CALLS]"],
+    in_template: true,
+    trigger: "[TOOL_CALLS]",
+    open: "[TOOL_CALLS] [",
+    after_arguments: ", \"id\": \"#\"}",
+    separator: Some(", "),
+    close: "]",
+    may_be_empty: false,
+    ..LIST
+};
+
+/// Llama 3.1 to 3.3: the whole reply is one JSON object.
+const LLAMA_3: Syntax = Syntax {
+    evidence: &["<|start_header_id|>", "\"parameters\": "],
+    trigger: "{\"name\"",
+    bare: true,
+    before_name: "{\"name\": \"",
+    after_name: "\", \"parameters\": ",
+    after_arguments: "}",
+    separator: None,
+    close: "",
+    ..HERMES
+};
+
 impl Syntax {
-    /// For a prompt that has no template.
+    /// For when a model's own syntax is unknown, or can't be used.
     pub(crate) const GENERIC: &'static Self = &LIST;
 
     pub(crate) fn of_template(source: &str) -> &'static Self {
         // Templates write their JSON inside Jinja strings of either kind of quote.
         let source = source.replace("\\\"", "\"");
         let fits = |syntax: &&Self| syntax.evidence.iter().all(|text| source.contains(text));
-        [&HERMES].into_iter().find(fits).unwrap_or(Self::GENERIC)
+        KNOWN.into_iter().find(fits).unwrap_or(Self::GENERIC)
     }
 
-    /// The rules for the six pieces, in their order above.
-    pub(super) fn rules(&self, builder: &mut GrammarBuilder) -> Result<[Rule; 6]> {
-        let gap = builder.regex(r"[ \t\n]{0,2}")?;
-        let pieces = [
+    pub(crate) fn pieces(&self) -> [&'static str; 6] {
+        [
             self.open,
             self.before_name,
             self.after_name,
             self.after_arguments,
-            self.separator,
+            self.separator.unwrap_or_default(),
             self.close,
-        ];
-        Ok(pieces.map(|piece| {
-            let words = piece.split([' ', '\n']).map(|word| builder.literal(word));
-            let parts: Vec<Rule> = words.flat_map(|word| [gap, word]).skip(1).collect();
+        ]
+    }
+
+    /// A rule for each of the pieces.
+    pub(super) fn rules(&self, builder: &mut GrammarBuilder) -> Result<[Rule; 6]> {
+        let gap = builder.regex(r"[ \t\n]{0,2}")?;
+        let id = builder.regex(&format!("[a-zA-Z0-9]{{{}}}", ID.1))?;
+        Ok(self.pieces().map(|piece| {
+            let mut parts = Vec::new();
+            for part in piece.split_inclusive([' ', '\n', ID.0]) {
+                let word = part.trim_end_matches([' ', '\n', ID.0]);
+                parts.push(builder.literal(word));
+                if word != part {
+                    parts.push(if part.ends_with(ID.0) { id } else { gap });
+                }
+            }
             builder.sequence(&parts)
         }))
     }
 
     /// The text of these calls, given as names and the JSON of their arguments.
     pub(super) fn write<'a>(&self, calls: impl IntoIterator<Item = (&'a str, String)>) -> String {
+        let [
+            open,
+            before_name,
+            after_name,
+            after_arguments,
+            separator,
+            close,
+        ] = self.pieces();
         let calls = calls.into_iter().map(|(name, arguments)| {
-            let (before, between, after) =
-                (self.before_name, self.after_name, self.after_arguments);
-            format!("{before}{name}{between}{arguments}{after}")
+            format!("{before_name}{name}{after_name}{arguments}{after_arguments}")
         });
-        let calls = calls.collect::<Vec<_>>().join(self.separator);
-        format!("{}{calls}{}", self.open, self.close)
+        let calls = calls.collect::<Vec<_>>().join(separator);
+        format!("{open}{calls}{}", close.trim_end())
     }
 }

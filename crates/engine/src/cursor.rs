@@ -1,0 +1,189 @@
+//! Follows valid JSON byte by byte, to know where in it the text is and which values were forced.
+
+#[derive(Clone, Debug)]
+enum Place {
+    Item(usize),
+    /// The key as written, quotes included. Empty until the next key starts.
+    Member(Vec<u8>),
+}
+
+/// An open array or object.
+#[derive(Clone, Debug)]
+struct Frame {
+    place: Place,
+    /// How many values had been listed as forced before it opened.
+    listed: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Lexeme {
+    #[default]
+    None,
+    String {
+        is_key: bool,
+        escaped: bool,
+    },
+    Number,
+    /// `true`, `false` or `null`, with this many bytes to go.
+    Word(u8),
+}
+
+/// A value is listed as forced if a guard wrote any of it or of its key, or ended it. Of a value
+/// that was filled in whole only the outermost is listed, and of one cut short only the innermost.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cursor {
+    frames: Vec<Frame>,
+    lexeme: Lexeme,
+    /// The nesting of an open value that is listed already.
+    listed_at: Option<usize>,
+    key_was_forced: bool,
+    /// JSON pointers.
+    pub(crate) forced: Vec<String>,
+}
+
+impl Cursor {
+    /// How many arrays, objects and lexemes are open.
+    pub(crate) fn depth(&self) -> usize {
+        self.frames.len() + usize::from(self.lexeme != Lexeme::None)
+    }
+
+    pub(crate) fn push(&mut self, byte: u8, forced: bool) {
+        match self.lexeme {
+            Lexeme::None => self.push_between(byte, forced),
+            Lexeme::String { is_key, escaped } => {
+                self.lexeme = match byte {
+                    b'"' if !escaped => Lexeme::None,
+                    _ => Lexeme::String {
+                        is_key,
+                        escaped: byte == b'\\' && !escaped,
+                    },
+                };
+                match is_key {
+                    true => self.push_key(byte, forced),
+                    false => self.touch(forced),
+                }
+            }
+            Lexeme::Word(left) => {
+                self.lexeme = match left {
+                    1 => Lexeme::None,
+                    _ => Lexeme::Word(left - 1),
+                };
+                self.touch(forced);
+            }
+            Lexeme::Number => {
+                let goes_on = matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+                if !goes_on {
+                    self.lexeme = Lexeme::None;
+                }
+                self.touch(forced);
+                if !goes_on {
+                    self.push_between(byte, forced);
+                }
+            }
+        }
+    }
+
+    fn push_between(&mut self, byte: u8, forced: bool) {
+        let place = self.frames.last_mut().map(|frame| &mut frame.place);
+        match (byte, place) {
+            (b' ' | b'\t' | b'\n' | b'\r' | b':', _) => {}
+            (b',', Some(Place::Item(index))) => *index += 1,
+            (b',', Some(Place::Member(key))) => key.clear(),
+            (b']' | b'}', _) => {
+                let listed = self.frames.pop().map(|frame| frame.listed);
+                self.touch(forced && listed == Some(self.forced.len()));
+            }
+            (b'"', Some(Place::Member(key))) if key.is_empty() => {
+                self.lexeme = Lexeme::String {
+                    is_key: true,
+                    escaped: false,
+                };
+                self.push_key(byte, forced);
+            }
+            _ => self.start_value(byte, forced),
+        }
+    }
+
+    fn push_key(&mut self, byte: u8, forced: bool) {
+        self.key_was_forced |= forced;
+        if let Some(Place::Member(key)) = self.frames.last_mut().map(|frame| &mut frame.place) {
+            key.push(byte);
+        }
+    }
+
+    fn start_value(&mut self, byte: u8, forced: bool) {
+        if std::mem::take(&mut self.key_was_forced) || forced {
+            self.list();
+        }
+        let listed = self.forced.len();
+        let mut open = |place| self.frames.push(Frame { place, listed });
+        match byte {
+            b'[' => open(Place::Item(0)),
+            b'{' => open(Place::Member(Vec::new())),
+            b't' | b'n' => self.lexeme = Lexeme::Word(3),
+            b'f' => self.lexeme = Lexeme::Word(4),
+            b'"' => {
+                self.lexeme = Lexeme::String {
+                    is_key: false,
+                    escaped: false,
+                }
+            }
+            _ => self.lexeme = Lexeme::Number,
+        }
+    }
+
+    /// Accounts for a byte of the current value, which may have been its last.
+    fn touch(&mut self, forced: bool) {
+        if forced {
+            self.list();
+        }
+        if self.listed_at == Some(self.depth()) {
+            self.listed_at = None;
+        }
+    }
+
+    fn list(&mut self) {
+        if self.listed_at.is_some() {
+            return;
+        }
+        self.listed_at = Some(self.frames.len());
+        let step = |frame: &Frame| match &frame.place {
+            Place::Item(index) => format!("/{index}"),
+            Place::Member(key) => {
+                let key: String = serde_json::from_slice(key).unwrap_or_default();
+                format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+            }
+        };
+        self.forced.push(self.frames.iter().map(step).collect());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_what_was_cut_short_or_filled_in() {
+        // Each `|` switches between the model's bytes and a guard's.
+        let cases: [(&str, &[&str]); 10] = [
+            (r#"{"a": "x\"}", "b": [1, true]}"#, &[]),
+            (r#"{"a": "lo|","b":{"c":0},"d":[]}"#, &["/a", "/b", "/d"]),
+            (r#"{"a": [1, [2, 3|]]}"#, &["/a/1/1"]),
+            (r#"{"a": [true|]}"#, &["/a"]),
+            (r#"{"a": [nu|ll]}"#, &["/a/0"]),
+            (r#"{"a": "done"|}"#, &[""]),
+            (r#"{"a/\u0062~": [{"c|d":0}]}"#, &["/a~1b~0/0/cd"]),
+            (r#"{"a": "aaa|"|, "b": "own"}"#, &["/a"]),
+            (r#"{"aaa|"|: "own", "b": 1}"#, &["/aaa"]),
+            (r#"|{"a":[0]}"#, &[""]),
+        ];
+        for (text, expected) in cases {
+            let mut cursor = Cursor::default();
+            for (i, part) in text.split('|').enumerate() {
+                part.bytes().for_each(|byte| cursor.push(byte, i % 2 == 1));
+            }
+            assert_eq!(cursor.forced, expected, "{text}");
+            assert_eq!(cursor.depth(), 0, "{text}");
+        }
+    }
+}

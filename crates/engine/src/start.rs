@@ -1,0 +1,195 @@
+//! Turns a request into a generation, or refuses it.
+
+use std::rc::Rc;
+
+use tokenrail_error::{Code, Result};
+use tokenrail_sampler::Sampler;
+
+use crate::constraint::{Answer, Compiled, json_options};
+use crate::engine::Engine;
+use crate::generation::{Generation, Guards};
+use crate::hash::Hash;
+use crate::loops::{self, LoopDetector};
+use crate::outcome::Usage;
+use crate::reasoning::{Reasoning, Stage, Tags};
+use crate::reply::Reply;
+use crate::request::{OnLimit, Request, invalid};
+use crate::tools::{Calls, Syntax};
+
+/// OpenAI's limit is 4.
+const MAX_STOPS: usize = 256;
+const MAX_STOP_BYTES: usize = 4096;
+
+struct Prompt {
+    tokens: Vec<u32>,
+    /// The tags of the model's reasoning, if it has any.
+    tags: Option<&'static Tags>,
+    /// Whether the prompt ends inside them.
+    thinking: bool,
+}
+
+impl Engine {
+    /// Checks a request, compiles its constraint and renders its prompt. Whatever is wrong with a
+    /// request is refused here, before any work on the back end.
+    pub fn start(&mut self, mut request: Request) -> Result<Generation> {
+        let answer = Answer::take(&mut request)?;
+        let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
+        // A bare call could not be told from an answer that is JSON too.
+        let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
+        let calls = Calls::of(&request, syntax.unwrap_or(Syntax::GENERIC))?;
+        let (answer, calls) = (answer.as_ref(), calls.as_ref());
+        check_stops(&request.stop, answer.is_some())?;
+        let settings = request.sampling();
+        let seed = [settings.seed as u32, (settings.seed >> 32) as u32];
+        let sampler = Sampler::new(settings, self.model.plan().tokens)?;
+        let (json, last) = (json_options(request.any_order), &mut self.last_compiled);
+        let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, last)?;
+        let prompt = self.prompt(&mut request, calls)?;
+
+        let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
+        let reply = Reply::new(answer, calls, &request.stop, call_ids);
+        let owed = compiled.as_mut().filter(|_| reply.is_constrained());
+        let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
+        let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
+        let loop_limit = request
+            .loop_limit
+            .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
+        let mut generation = Generation {
+            lexicon: Rc::clone(&self.lexicon),
+            usage: Usage {
+                prompt_tokens: prompt.tokens.len(),
+                ..Usage::default()
+            },
+            tokens: prompt.tokens,
+            begun: false,
+            sampler,
+            reasoning,
+            reply,
+            compiled,
+            guards: Guards {
+                budget,
+                on_limit: request.on_limit,
+                stop_when_done: request.stop_when_done.unwrap_or(true),
+                escape,
+                loops: LoopDetector::new(loop_limit),
+                loops_met: 0,
+                has_text: false,
+            },
+            mask: Vec::new(),
+            ended: None,
+            failure: None,
+        };
+        if prompt.thinking && generation.reasoning.limit == 0 {
+            generation.end_reasoning(&mut Vec::new());
+        }
+        Ok(generation)
+    }
+
+    fn prompt(&self, request: &mut Request, calls: Option<&Calls>) -> Result<Prompt> {
+        let text = self.model.text();
+        let messages = std::mem::take(&mut request.messages);
+        let (tokens, tags, thinking) = match (&request.prompt, messages.is_empty()) {
+            (None, false) => {
+                let chat = self.chat.as_ref().map_err(Clone::clone)?;
+                let may_think = request.reasoning_budget != Some(0);
+                let prompt = chat.prompt(text, messages, calls, may_think)?;
+                let thinking = chat.reasoning.is_some_and(|t| t.opened_by(prompt.text()));
+                (
+                    text.tokenizer.encode_prompt(&prompt)?,
+                    chat.reasoning,
+                    thinking,
+                )
+            }
+            (Some(prompt), true) => {
+                let mut tokens = text.tokenizer.encode(prompt)?;
+                let bos = text.tokenizer.bos();
+                tokens.splice(..0, bos.filter(|bos| tokens.first() != Some(bos)));
+                (tokens, None, false)
+            }
+            (None, true) => return Err(invalid("there are no messages")),
+            (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
+        };
+        let size = self.model.plan().tokens;
+        match tokens.iter().max() {
+            None => Err(invalid("the prompt is empty")),
+            Some(&token) if token as usize >= size => Err(Code::ModelInvalid.error(format!(
+                "the tokenizer made token {token}, but the model has only {size}"
+            ))),
+            Some(_) => Ok(Prompt {
+                tokens,
+                tags,
+                thinking,
+            }),
+        }
+    }
+
+    /// The reply's budget, and the part of it that reasoning may use. `shortest` is the shortest
+    /// output known to satisfy the constraint.
+    fn share_out_tokens(
+        &self,
+        request: &Request,
+        prompt: &Prompt,
+        shortest: &[u8],
+    ) -> Result<(usize, Reasoning)> {
+        let spell = |text: &[u8]| {
+            let message = "the model's vocabulary can't spell the text that has to be written";
+            let tokens = self.lexicon.spell(text);
+            tokens.ok_or_else(|| Code::ConstraintUnsatisfiable.error(message))
+        };
+        let closing = spell(prompt.tags.map_or("", |tags| tags.close).as_bytes())?;
+        let answer = match request.on_limit {
+            OnLimit::Truncate => 1,
+            OnLimit::Close | OnLimit::Error => spell(shortest)?.len().max(1),
+        };
+        let needed = answer + if prompt.thinking { closing.len() } else { 0 };
+        let budget = self.budget(prompt.tokens.len(), needed, request.max_tokens)?;
+
+        let room = budget.saturating_sub(closing.len() + answer.max(budget / 4));
+        let limit = request
+            .reasoning_budget
+            .map_or(room, |n| room.min(n as usize));
+        let open = prompt.tags.filter(|_| limit > 0);
+        let stage = match open.and_then(|tags| self.model.text().tokenizer.token_id(tags.open)) {
+            _ if prompt.thinking => Stage::Inside,
+            Some(token) => Stage::MayOpen(token),
+            None => Stage::Over,
+        };
+        Ok((budget, Reasoning::new(prompt.tags, stage, limit, closing)))
+    }
+
+    fn budget(&self, prompt: usize, needed: usize, max_tokens: Option<u32>) -> Result<usize> {
+        let (context, longest) = (self.model.plan().limits.slots, self.model.trained_context());
+        if prompt + needed > context {
+            let or_else = match prompt + needed <= longest {
+                true => format!(", or load the model with a larger context (up to {longest})"),
+                false => String::new(),
+            };
+            return Err(Code::ContextExceeded.error(format!(
+                "the prompt is {prompt} tokens and the reply needs at least {needed}, but the \
+                 context is {context}. Shorten the prompt{or_else}"
+            )));
+        }
+        match max_tokens.map(|limit| limit as usize) {
+            Some(0) => Err(invalid("the token limit must be at least 1")),
+            Some(limit) if limit < needed => Err(Code::LimitTooLow.error(format!(
+                "the shortest valid reply known needs {needed} tokens, but the limit is {limit}"
+            ))),
+            limit => Ok(limit.unwrap_or(context).min(context - prompt)),
+        }
+    }
+}
+
+fn check_stops(stops: &[String], constrained: bool) -> Result<()> {
+    let fits = |stop: &String| (1..=MAX_STOP_BYTES).contains(&stop.len());
+    if stops.len() > MAX_STOPS || !stops.iter().all(fits) {
+        Err(invalid(format!(
+            "there may be {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes"
+        )))
+    } else if constrained && !stops.is_empty() {
+        Err(invalid(
+            "a stop string could cut a constrained answer short. Leave one of them out",
+        ))
+    } else {
+        Ok(())
+    }
+}

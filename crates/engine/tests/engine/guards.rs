@@ -1,0 +1,253 @@
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tokenrail_engine::{Checker, Code};
+
+use crate::script::{END, Pieces, Rig, assert_contains, calls, saying, shared_data, tools};
+
+fn note_schema() -> Value {
+    json!({
+        "type": "object",
+        "properties": { "body": { "type": "string" }, "pages": { "type": "integer" } },
+        "required": ["body", "pages"],
+    })
+}
+
+/// Says `start`, and then `cycle` for as long as it may. Once pushed out of that, it says `rest`.
+fn looping(start: &str, cycle: &str, rest: &str) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
+    let endless = format!("{start}{}", cycle.repeat(2000));
+    let (mut before, mut after) = (saying(&endless, 1), saying(rest, 1));
+    move |pieces, reply| match reply.iter().zip(endless.bytes()).position(|(a, b)| *a != b) {
+        None => before(pieces, reply),
+        Some(cut) => after(pieces, &reply[cut..]),
+    }
+}
+
+#[test]
+fn a_value_is_closed_within_the_limit_and_flagged() {
+    let request = json!({ "schema": note_schema(), "maxTokens": 40 });
+    let result = Rig::new()
+        .try_run(request, looping(r#"{"body": ""#, "x", ""))
+        .unwrap();
+    assert!(
+        result["value"]["body"]
+            .as_str()
+            .unwrap()
+            .starts_with("xxxxxxxxxx")
+    );
+    assert!(result["value"]["pages"].is_i64());
+    assert_eq!(result["forced"], json!(["/body", "/pages"]));
+    assert_eq!(result["finishReason"], "length");
+    assert_eq!(result["usage"]["completionTokens"], 40);
+}
+
+#[test]
+fn a_reply_that_just_fits_is_untouched() {
+    let text = r#"{"body":"hello","pages":3}"#;
+    let request = json!({ "schema": note_schema(), "maxTokens": text.len() });
+    let result = Rig::new().run(request, text);
+    assert_eq!([&result["text"], &result["finishReason"]], [text, "stop"]);
+    assert_eq!(result["forced"], json!([]));
+}
+
+#[test]
+fn a_limit_that_nothing_fits_is_refused_with_the_number_needed() {
+    let mut rig = Rig::new();
+    let request = |limit| json!({ "regex": "\u{1}{30}", "maxTokens": limit });
+    assert_contains(&rig.refusal(request(29)), "limit_too_low: ");
+    assert_contains(&rig.refusal(request(29)), "needs 30 tokens");
+    assert_eq!(rig.run(request(30), "")["text"], "\u{1}".repeat(30));
+    assert_contains(
+        &rig.refusal(json!({ "regex": "\u{1}{3000}" })),
+        "context_exceeded",
+    );
+}
+
+#[test]
+fn the_limit_can_truncate_or_fail_instead() {
+    let mut rig = Rig::new();
+    let mut run = |mode| {
+        let request = json!({ "schema": note_schema(), "maxTokens": 30, "onLimit": mode });
+        rig.try_run(request, looping(r#"{"body": ""#, "x", ""))
+    };
+    let result = run("truncate").unwrap();
+    assert_eq!(result["text"], format!(r#"{{"body": "{}"#, "x".repeat(20)));
+    assert!(result.get("value").is_none());
+    assert_eq!(run("error").unwrap_err().code(), Code::LimitReached);
+}
+
+#[test]
+fn a_runaway_argument_is_left_and_the_model_finishes_the_call() {
+    let start = r#"<tool_call>[{"name": "weather", "arguments": {"city": ""#;
+    let model = looping(start, "QUJD", r#"", "unit": "F"}}]</tool_call>"#);
+    let result = Rig::new()
+        .try_run(json!({ "tools": tools() }), model)
+        .unwrap();
+    assert_eq!(calls(&result)[0][1]["unit"], "F");
+    assert_eq!(result["forced"], json!(["/0/arguments/city"]));
+    assert_eq!(result["finishReason"], "loop");
+    assert!(result["usage"]["completionTokens"].as_u64().unwrap() < 600);
+}
+
+#[test]
+fn a_loop_of_items_leaves_the_array() {
+    let schema = json!({ "type": "object", "properties": {
+        "rows": { "type": "array" }, "note": { "type": "string" },
+    }});
+    let model = looping(r#"{"rows":["#, r#"{"a":"b"},"#, "");
+    let result = Rig::new()
+        .try_run(json!({ "schema": schema }), model)
+        .unwrap();
+    assert!(result["value"]["rows"].as_array().unwrap().len() < 40);
+    assert!(result["forced"][0].as_str().unwrap().starts_with("/rows"));
+    assert_eq!(result["finishReason"], "loop");
+}
+
+#[test]
+fn a_loop_in_free_text_ends_it_unless_the_guard_is_off() {
+    let mut rig = Rig::new();
+    for (limit, reason, tokens) in [
+        (json!(null), "loop", 320),
+        (json!(50), "loop", 50),
+        (json!(0), "length", 500),
+    ] {
+        let request = json!({ "loopLimit": limit, "maxTokens": 500 });
+        let result = rig.try_run(request, looping("", "la ", "")).unwrap();
+        assert_eq!(result["finishReason"], reason);
+        assert_eq!(result["usage"]["completionTokens"], tokens);
+    }
+}
+
+#[test]
+fn repetition_that_the_constraint_demands_is_no_loop() {
+    let request = json!({ "regex": "(0,){300}0" });
+    let result = Rig::new().try_run(request, looping("", "0,", "")).unwrap();
+    assert_eq!(result["finishReason"], "stop");
+    assert_eq!(result["text"].as_str().unwrap().len(), 601);
+}
+
+#[test]
+fn a_model_that_wants_to_leave_complete_text_is_done() {
+    let mut rig = Rig::new();
+    let mut run = |rule: bool| {
+        let request = json!({ "regex": r"\d(\+\d)*", "stopWhenDone": rule, "maxTokens": 9 });
+        let mut says = saying("5+1 is six", 1);
+        let never_ends = move |pieces: &Pieces, reply: &[u8]| {
+            let mut logits = says(pieces, reply);
+            logits[END] = -5.0;
+            logits
+        };
+        rig.try_run(request, never_ends).unwrap()
+    };
+    let result = run(true);
+    assert_eq!([&result["text"], &result["finishReason"]], ["5+1", "stop"]);
+    let result = run(false);
+    assert_eq!(result["text"].as_str().unwrap().len(), 9);
+    assert_eq!(result["forced"], json!([""]));
+}
+
+/// Models that never close anything, always repeat, prefer whitespace, or are random.
+pub fn adversary(seed: u64) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
+    let mut rng = Rng::with_seed(seed);
+    move |pieces, _| {
+        if seed % 4 == 1 {
+            rng.seed(seed);
+        }
+        let logit = |piece: &Vec<u8>| {
+            let bias = match seed % 4 {
+                0 if piece.iter().any(|byte| b"\"]})".contains(byte)) => -9.0,
+                2 if piece.iter().all(u8::is_ascii_whitespace) => 9.0,
+                _ => 0.0,
+            };
+            bias + rng.f32()
+        };
+        let mut logits: Vec<f32> = pieces.iter().map(logit).collect();
+        logits[END] = -20.0;
+        logits
+    }
+}
+
+/// Runs a request against each adversary at budgets from the least that is accepted upward.
+pub fn for_each_ending(rig: &mut Rig, mut request: Value, mut check: impl FnMut(&Value)) {
+    request["stopWhenDone"] = json!(false);
+    request["maxTokens"] = json!(1);
+    let least = match rig.try_run(request.clone(), adversary(0)) {
+        Ok(_) => 1,
+        Err(error) if error.code() == Code::ContextExceeded => return,
+        Err(error) => {
+            assert_eq!(error.code(), Code::LimitTooLow, "{error}");
+            let message = error.to_string();
+            message
+                .split(' ')
+                .find_map(|word| word.parse().ok())
+                .unwrap()
+        }
+    };
+    for (seed, extra) in (0..).zip([0, 1, 2, 3, 5, 9, 17, 40, 70, 30, 50, 90]) {
+        request["maxTokens"] = json!(least + extra);
+        let result = rig.try_run(request.clone(), adversary(seed));
+        let result = result.unwrap_or_else(|error| panic!("{error} for {request}"));
+        assert!(result["usage"]["completionTokens"].as_u64().unwrap() <= least + extra);
+        let own = ["stop", "tool_calls"].contains(&result["finishReason"].as_str().unwrap());
+        assert_eq!(own, result["forced"] == json!([]), "{result}");
+        check(&result);
+    }
+}
+
+/// Checks that every ending under `schema` is a value that an independent validator accepts.
+fn check_endings(rig: &mut Rig, schema: &Value) {
+    let Ok(validator) = jsonschema::options()
+        .should_validate_formats(true)
+        .build(schema)
+    else {
+        return;
+    };
+    for_each_ending(rig, json!({ "schema": schema }), |result| {
+        let value = result.get("value").unwrap();
+        assert!(validator.is_valid(value), "{value} under {schema}");
+    });
+}
+
+fn lines(path: impl AsRef<std::path::Path>) -> Vec<Value> {
+    let text = std::fs::read_to_string(path).unwrap();
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[test]
+fn every_constraint_case_ends_validly_whatever_the_model_wants() {
+    let mut rig = Rig::new();
+    let checker = Checker::new(None).unwrap();
+    for case in lines(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/constraints/cases.jsonl"
+    )) {
+        let (kind, source) = (case["kind"].as_str().unwrap(), &case["source"]);
+        if kind == "json_schema" {
+            check_endings(&mut rig, source);
+            continue;
+        }
+        for_each_ending(&mut rig, json!({ kind: source }), |result| {
+            let line = json!({ "kind": kind, "source": source, "texts": [result["text"]] });
+            assert_eq!(
+                checker.check_line(&line.to_string()),
+                r#"{"matches":[true]}"#
+            );
+        });
+    }
+}
+
+#[test]
+fn real_schemas_end_validly_whatever_the_model_wants() {
+    let Some(data) = shared_data() else { return };
+    let mut rig = Rig::new();
+    let (checker, mut checked) = (Checker::new(None).unwrap(), 0);
+    for case in lines(data.join("schemas.jsonl")).iter().step_by(12) {
+        let line = json!({ "kind": "json_schema", "source": case["schema"], "texts": [] });
+        if checker.check_line(&line.to_string()) == r#"{"matches":[]}"# {
+            check_endings(&mut rig, &case["schema"]);
+            checked += 1;
+        }
+    }
+    assert!(checked > 100, "only {checked} schemas compiled");
+}

@@ -1,0 +1,12 @@
+//! The engine on the tiny fixture's tokenizer, with scripted logits in place of a model.
+
+#![cfg(test)]
+
+mod answers;
+mod calls;
+mod conversations;
+mod guards;
+mod reasoning;
+mod requests;
+mod script;
+mod syntaxes;

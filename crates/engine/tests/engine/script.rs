@@ -1,0 +1,298 @@
+//! A back end whose logits come from a function, and helpers to run requests on it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use pollster::block_on;
+use serde_json::{Value, json};
+use tokenrail_engine::{
+    Backend, Engine, Event, Files, LoadOptions, Model, Request, Result, Source, Step,
+};
+use tokenrail_plan::{LocalFuture, WeightId};
+
+pub const END: usize = 2;
+const FIXTURE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../tests/fixtures/tiny-llama"
+);
+
+/// The fixture's files, some of them replaced.
+struct Folder(HashMap<String, Vec<u8>>);
+
+impl Files for Folder {
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        Ok(self.0.get(name).map(|bytes| bytes.len() as u64))
+    }
+
+    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&self.0[name][offset as usize..][..into.len()]);
+        Ok(())
+    }
+}
+
+/// Each token's bytes, or a control token's name.
+pub type Pieces = [Vec<u8>];
+/// From the tokens and the reply so far to the logits.
+type Policy = Box<dyn FnMut(&Pieces, &[u8]) -> Vec<f32>>;
+
+struct State {
+    pieces: Vec<Vec<u8>>,
+    policy: Policy,
+    /// What the cache holds.
+    slots: Vec<u32>,
+    /// Where the reply starts, once the prompt is in.
+    reply_start: Option<usize>,
+    rows_run: usize,
+}
+
+impl State {
+    fn text(&self, tokens: &[u32]) -> Vec<u8> {
+        let pieces = tokens.iter().map(|&id| &self.pieces[id as usize]);
+        pieces.flatten().copied().collect()
+    }
+}
+
+struct Scripted(Rc<RefCell<State>>, Vec<f32>);
+
+impl Backend for Scripted {
+    fn write_weight(&mut self, _: WeightId, _: usize, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let state = &mut *self.0.borrow_mut();
+        for row in step.rows {
+            assert!(row.slot() <= state.slots.len(), "a gap in the cache");
+            state.slots.truncate(row.slot());
+            state.slots.push(row.token);
+        }
+        state.rows_run += step.rows.len();
+        self.1.clear();
+        if !step.outputs.is_empty() {
+            let start = *state.reply_start.get_or_insert(state.slots.len());
+            let reply = state.text(&state.slots[start..]);
+            self.1 = (state.policy)(&state.pieces, &reply);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
+        Box::pin(async { Ok(self.1.as_slice()) })
+    }
+}
+
+pub struct Rig {
+    pub engine: Engine,
+    state: Rc<RefCell<State>>,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with_files([])
+    }
+
+    pub fn with_template(template: &str) -> Self {
+        Self::with_files([("chat_template.jinja", template.to_owned())])
+    }
+
+    /// The tokenizer's last tokens, which no merge needs, give way to these control tokens.
+    pub fn with_markers(template: &str, markers: &[&str]) -> Self {
+        let tokenizer = std::fs::read(format!("{FIXTURE}/tokenizer.json")).unwrap();
+        let mut tokenizer: Value = serde_json::from_slice(&tokenizer).unwrap();
+        for marker in markers {
+            let merge = tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
+            let merge: Vec<String> = serde_json::from_value(merge.unwrap()).unwrap();
+            let vocabulary = tokenizer["model"]["vocab"].as_object_mut().unwrap();
+            let id = vocabulary.remove(&merge.concat()).unwrap();
+            vocabulary.insert((*marker).to_owned(), id.clone());
+            let mut added = tokenizer["added_tokens"][0].clone();
+            (added["id"], added["content"]) = (id, json!(marker));
+            tokenizer["added_tokens"]
+                .as_array_mut()
+                .unwrap()
+                .push(added);
+        }
+        Self::with_files([
+            ("chat_template.jinja", template.to_owned()),
+            ("tokenizer.json", tokenizer.to_string()),
+        ])
+    }
+
+    pub fn with_files<const N: usize>(replaced: [(&str, String); N]) -> Self {
+        let entries = std::fs::read_dir(FIXTURE).unwrap().map(|entry| {
+            let entry = entry.unwrap();
+            let name = entry.file_name().into_string().unwrap();
+            (name, std::fs::read(entry.path()).unwrap())
+        });
+        let replaced = replaced.map(|(name, text)| (name.to_owned(), text.into_bytes()));
+        let mut files = Folder(entries.chain(replaced).collect());
+        let options = LoadOptions::default();
+        let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
+        let tokenizer = &model.text().tokenizer;
+        let piece = |id| match tokenizer.token_bytes(id) {
+            Some(bytes) => bytes.to_vec(),
+            None => tokenizer.token_text(id).unwrap_or_default().into_bytes(),
+        };
+        let state = Rc::new(RefCell::new(State {
+            pieces: (0..model.plan().tokens as u32).map(piece).collect(),
+            policy: Box::new(saying("", 1)),
+            slots: Vec::new(),
+            reply_start: None,
+            rows_run: 0,
+        }));
+        let backend = Box::new(Scripted(Rc::clone(&state), Vec::new()));
+        let engine = Engine::new(model, backend).unwrap();
+        Self { engine, state }
+    }
+
+    /// Runs a request, to which a question is added if it has none. Checks that the streamed
+    /// events add up to the result, and gives that as JSON.
+    pub fn try_run(
+        &mut self,
+        mut request: Value,
+        policy: impl FnMut(&Pieces, &[u8]) -> Vec<f32> + 'static,
+    ) -> Result<Value> {
+        if request.get("messages").or(request.get("prompt")).is_none() {
+            request["messages"] = json!([{ "role": "user", "content": "Go." }]);
+        }
+        {
+            let mut state = self.state.borrow_mut();
+            (state.policy, state.reply_start, state.rows_run) = (Box::new(policy), None, 0);
+        }
+        let request = Request::from_json(&request.to_string())?;
+        let mut generation = self.engine.start(request)?;
+        let (mut text, mut reasoning, mut arguments) = (String::new(), String::new(), Vec::new());
+        loop {
+            for event in block_on(self.engine.advance(&mut generation))? {
+                match event {
+                    Event::Text { text: more } => text += &more,
+                    Event::Reasoning { text } => reasoning += &text,
+                    Event::ToolCall {
+                        index,
+                        id,
+                        name,
+                        arguments: more,
+                    } => {
+                        arguments.extend(id.zip(name).map(|(id, name)| (id, name, String::new())));
+                        arguments[index].2 += &more;
+                    }
+                    Event::Result { result } => {
+                        assert_eq!([&text, &reasoning], [&result.text, &result.reasoning]);
+                        for (call, streamed) in result.tool_calls.iter().zip(arguments) {
+                            let json = call.arguments.get().to_owned();
+                            assert_eq!((call.id.clone(), call.name.clone(), json), streamed);
+                        }
+                        return Ok(serde_json::to_value(result).unwrap());
+                    }
+                }
+            }
+        }
+    }
+
+    /// The result when the model wants to say `text`, which has to be the same however the text is
+    /// split into tokens.
+    #[track_caller]
+    pub fn run(&mut self, request: Value, text: &str) -> Value {
+        let [bytewise, mut result] = [1, usize::MAX].map(|longest| {
+            self.try_run(request.clone(), saying(text, longest))
+                .unwrap()
+        });
+        let usage = std::mem::replace(&mut result["usage"], bytewise["usage"].clone());
+        assert_eq!(result, bytewise);
+        result["usage"] = usage;
+        result
+    }
+
+    /// The code and message with which a request is refused.
+    #[track_caller]
+    pub fn refusal(&mut self, request: Value) -> String {
+        let error = self.try_run(request, saying("", 1)).unwrap_err();
+        assert_eq!(self.rows_run(), 0, "refused only after prefill");
+        format!("{}: {error}", error.code().as_str())
+    }
+
+    /// The last request's prompt as text.
+    pub fn prompt(&self) -> String {
+        String::from_utf8(self.state.borrow().text(&self.prompt_tokens())).unwrap()
+    }
+
+    pub fn prompt_tokens(&self) -> Vec<u32> {
+        let state = self.state.borrow();
+        state.slots[..state.reply_start.unwrap()].to_vec()
+    }
+
+    /// How many tokens the last request ran through the model.
+    pub fn rows_run(&self) -> usize {
+        self.state.borrow().rows_run
+    }
+}
+
+/// A model that wants to say `text` in tokens of at most `longest` bytes, and then end. Pushed off
+/// its text, it wants to close whatever is open.
+pub fn saying(text: &str, longest: usize) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
+    let text = text.as_bytes().to_vec();
+    move |pieces, reply| {
+        let rest = text.strip_prefix(reply).unwrap_or_default();
+        let logit = |piece: &Vec<u8>| match piece.as_slice() {
+            [] => -9.0,
+            _ if piece.len() <= longest && rest.starts_with(piece) => 10.0 + piece.len() as f32,
+            b"]" | b"}" => 3.0,
+            b"\"" => 4.0,
+            [b'!'..=b'~'] => 1.0,
+            _ => 0.0,
+        };
+        let mut logits: Vec<f32> = pieces.iter().map(logit).collect();
+        logits[END] = 5.0;
+        logits
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+pub fn tools() -> Value {
+    json!([
+        { "type": "function", "function": {
+            "name": "weather", "description": "Today's weather.",
+            "parameters": { "type": "object", "required": ["city"], "properties": {
+                "city": { "type": "string" },
+                "unit": { "enum": ["C", "F"] },
+            }},
+        }},
+        { "type": "function", "function": {
+            "name": "weather.week",
+            "parameters": { "type": "dict", "required": ["days"], "properties": {
+                "days": { "type": "tuple", "items": { "type": "float" } },
+            }},
+        }},
+        { "type": "function", "function": { "name": "ping" } },
+    ])
+}
+
+/// A result's calls as `[name, arguments]` pairs.
+pub fn calls(result: &Value) -> Value {
+    let calls = result["toolCalls"].as_array().unwrap().iter();
+    calls
+        .map(|call| json!([call["name"], call["arguments"]]))
+        .collect()
+}
+
+/// The folder of outside data sets, if there is one.
+pub fn shared_data() -> Option<std::path::PathBuf> {
+    let folder = std::env::var_os("TOKENRAIL_TEST_DATA");
+    if folder.is_none() {
+        // Straight to stderr, which the test harness would otherwise swallow.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            b"skipped: TOKENRAIL_TEST_DATA is not set\n",
+        );
+    }
+    folder.map(Into::into)
+}
