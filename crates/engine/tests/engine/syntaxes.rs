@@ -136,7 +136,8 @@ fn real_templates_are_recognised_and_their_own_calls_read_back() {
         let (reply, _) = rendered[rendered.rfind(start).unwrap()..]
             .split_once(end)
             .unwrap();
-        let request = json!({ "tools": case["context"]["tools"] });
+        let messages = &case["context"]["messages"].as_array().unwrap()[..2];
+        let request = json!({ "messages": messages, "tools": case["context"]["tools"] });
         let mut rig = Rig::with_template(&read(case["template"].as_str().unwrap()));
         let function = &case["context"]["messages"][2]["tool_calls"][0]["function"];
         for longest in [1, 3, usize::MAX] {
