@@ -107,26 +107,36 @@ pub(crate) enum Device {
     Gpu(Box<Gpu>),
 }
 
+/// A back end, and what a measurement should say of it.
+pub(crate) struct Created {
+    pub(crate) backend: Box<dyn Backend>,
+    /// The value of `--backend` that asks for it.
+    pub(crate) name: &'static str,
+    pub(crate) hardware: String,
+}
+
 impl Device {
-    pub(crate) async fn create(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
+    pub(crate) async fn create(&self, plan: Arc<Plan>) -> Result<Created> {
         Ok(match self {
-            Self::Cpu { threads } => Box::new(CpuBackend::new(plan, *threads)?),
-            Self::Gpu(gpu) => Box::new(GpuBackend::new(gpu, plan).await?),
+            Self::Cpu { threads } => {
+                let cpu = CpuBackend::new(plan, *threads)?;
+                Created {
+                    name: "cpu",
+                    hardware: format!("{}, threads: {}", cpu.instruction_set(), cpu.threads()),
+                    backend: Box::new(cpu),
+                }
+            }
+            Self::Gpu(gpu) => Created {
+                name: "wgpu",
+                hardware: self.describe(),
+                backend: Box::new(GpuBackend::new(gpu, plan).await?),
+            },
         })
     }
 
-    /// The value of `--backend` that asks for it.
-    pub(crate) fn backend_name(&self) -> &'static str {
-        match self {
-            Self::Cpu { .. } => "cpu",
-            Self::Gpu(_) => "wgpu",
-        }
-    }
-
-    /// The hardware, for people.
     pub(crate) fn describe(&self) -> String {
         match self {
-            Self::Cpu { .. } => std::env::consts::ARCH.to_owned(),
+            Self::Cpu { .. } => "the CPU".to_owned(),
             Self::Gpu(gpu) if gpu.is_software() => format!("{}, in software", gpu.name()),
             Self::Gpu(gpu) => gpu.name(),
         }

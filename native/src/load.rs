@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use clap::Args;
-use tokenrail_engine::{Backend, Format, LoadOptions, Model, Result, Text};
+use tokenrail_engine::{Format, LoadOptions, Model, Result, Text};
 
-use crate::device::{Device, DeviceArgs};
+use crate::device::{Created, Device, DeviceArgs};
 use crate::files::ModelFiles;
 use crate::progress;
 
@@ -25,15 +25,9 @@ pub(crate) struct LoadArgs {
     device: DeviceArgs,
 }
 
-pub(crate) struct Loaded {
-    pub(crate) model: Model,
-    pub(crate) backend: Box<dyn Backend>,
-    pub(crate) device: Device,
-}
-
 impl LoadArgs {
     /// Loads the model with room for `context` tokens, or else the default.
-    pub(crate) async fn load(&self, context: Option<usize>) -> Result<Loaded> {
+    pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
         // First, so that a missing device doesn't cost a download.
         let mut device = self.device.open().await?;
         let options = LoadOptions {
@@ -45,13 +39,7 @@ impl LoadArgs {
         let model = open_model(&mut files, &options).await?;
         loop {
             match upload(&model, &mut files, &device).await {
-                Ok(backend) => {
-                    return Ok(Loaded {
-                        model,
-                        backend,
-                        device,
-                    });
-                }
+                Ok(created) => return Ok((model, created)),
                 Err(error) => device = self.device.fall_back(&device, error)?,
             }
         }
@@ -73,15 +61,13 @@ pub(crate) async fn open_text(model: &str) -> Result<Text> {
     Text::open(&mut files, &source).await
 }
 
-async fn upload(
-    model: &Model,
-    files: &mut ModelFiles,
-    device: &Device,
-) -> Result<Box<dyn Backend>> {
-    let mut backend = device.create(Arc::clone(model.plan())).await?;
+async fn upload(model: &Model, files: &mut ModelFiles, device: &Device) -> Result<Created> {
+    let mut created = device.create(Arc::clone(model.plan())).await?;
     let bar = progress::bar("Loading");
-    model.write_weights(files, backend.as_mut(), bar).await?;
-    Ok(backend)
+    model
+        .write_weights(files, created.backend.as_mut(), bar)
+        .await?;
+    Ok(created)
 }
 
 pub(crate) fn parse_format(name: &str) -> std::result::Result<Format, String> {

@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 use tokenrail_engine::{Backend, Code, Plan, Result, Row, Step};
 
-use crate::load::{LoadArgs, Loaded};
+use crate::load::LoadArgs;
 use crate::memory;
 use crate::output::{self, CommandResult};
 
@@ -50,12 +50,8 @@ struct Report {
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
     let context = args.prompt.max(args.generate).max(2);
-    let Loaded {
-        model,
-        mut backend,
-        device,
-    } = args.load.load(Some(context as usize)).await?;
-    let (plan, backend) = (model.plan(), backend.as_mut());
+    let (model, mut created) = args.load.load(Some(context as usize)).await?;
+    let (plan, backend) = (model.plan(), created.backend.as_mut());
 
     let prompt = arbitrary_rows(plan, args.prompt);
     let prefill_rounds = measure(backend, &prompt, plan.limits.batch, args.rounds).await?;
@@ -69,8 +65,8 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         decode_rounds,
         prompt_tokens: args.prompt,
         generated_tokens: args.generate,
-        backend: device.backend_name(),
-        device: device.describe(),
+        backend: created.name,
+        device: created.hardware,
         weight_bytes: plan.weight_bytes(),
         cache_bytes: plan.cache_bytes(),
         peak_memory_bytes: memory::peak_bytes(),

@@ -14,12 +14,12 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
     let device = args.device.open().await?;
-    let name = format!("{} ({})", device.backend_name(), device.describe());
+    let name = device.describe();
     output::print(&format!("Testing {name}\n"))?;
 
     // A broken stdout shows again in the summary, which does report it.
     let report = |verdict: &Verdict| drop(output::print(&describe(verdict)));
-    let create = async |plan| device.create(plan).await;
+    let create = async |plan| Ok(device.create(plan).await?.backend);
     let verdicts = tokenrail_conformance::run(create, report).await;
 
     let failures = verdicts.iter().filter(|verdict| verdict.failure.is_some());

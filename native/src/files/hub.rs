@@ -29,7 +29,7 @@ pub(super) struct Hub {
     snapshot: Disk,
     /// `None` when offline.
     server: Option<Server>,
-    /// Weight files that exist on the Hub and not yet in the cache.
+    /// Files that exist on the Hub and not yet in the snapshot.
     pending: BTreeMap<String, Blob>,
 }
 
@@ -179,23 +179,23 @@ impl Store for Hub {
         let Some(blob) = found.map_err(|error| error.at(self.describe(name)))? else {
             return Ok(None);
         };
-        let lower = name.to_ascii_lowercase();
-        let is_weights = lower.ends_with(".gguf") || lower.ends_with(".safetensors");
-        if is_weights && !self.cache.has_blob(&blob.etag, blob.size) {
-            self.pending.insert(name.to_owned(), blob.clone());
-        } else {
-            self.fetch(name, &blob)?;
-        }
-        Ok(Some(blob.size))
+        let size = blob.size;
+        self.pending.insert(name.to_owned(), blob);
+        Ok(Some(size))
     }
 
     fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
         self.size(name)?;
-        if self.pending.contains_key(name) {
-            self.remote_files()?.read(name, offset, into)
-        } else {
-            self.snapshot.read(name, offset, into)
+        if let Some(blob) = self.pending.get(name).cloned() {
+            let lower = name.to_ascii_lowercase();
+            let is_weights = lower.ends_with(".gguf") || lower.ends_with(".safetensors");
+            if is_weights && !self.cache.has_blob(&blob.etag, blob.size) {
+                return self.remote_files()?.read(name, offset, into);
+            }
+            self.fetch(name, &blob)?;
+            self.pending.remove(name);
         }
+        self.snapshot.read(name, offset, into)
     }
 
     fn local_path(&self, name: &str) -> Option<PathBuf> {

@@ -120,7 +120,7 @@ fn a_broken_constraint_names_its_file_and_place() {
     schema(trailing_comma).fails("constraint_invalid", &["c.json, line 2, column 18"]);
     schema(" \n").fails("constraint_invalid", &["c.json", "empty"]);
     schema(r#"{"properties": {"a": {"type": "text"}}}"#)
-        .fails("constraint_invalid", &["c.json", "/properties/a", "text"]);
+        .fails("constraint_invalid", &["c.json", "/properties/a/type"]);
     schema(r##"{"$ref": "#/$defs/gone"}"##).fails("constraint_invalid", &["#/$defs/gone"]);
     with("--tools", r#"{"name": "f"}"#).fails("invalid_request", &["c.json", "array of tools"]);
     with("--grammar", "").fails("invalid_request", &["c.json", ".lark or .gbnf"]);

@@ -18,7 +18,7 @@ pub(crate) struct Args {
     #[arg(help_heading = None)]
     prompt: String,
     /// A system message
-    #[arg(long, value_name = "TEXT", help_heading = None)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
     /// Continue PROMPT as it is, with no chat template
     #[arg(long, conflicts_with_all = ["system", "tools"], help_heading = None)]
@@ -37,8 +37,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
     let request = args.request()?;
-    let loaded = args.load.load(args.context).await?;
-    let mut engine = Engine::new(loaded.model, loaded.backend)?;
+    let (model, created) = args.load.load(args.context).await?;
+    let mut engine = Engine::new(model, created.backend)?;
     let generation = engine.start(request);
     let mut generation = generation.map_err(|error| args.constraint.name_file(error))?;
     for warning in generation.warnings() {
