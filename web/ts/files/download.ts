@@ -30,6 +30,14 @@ export function refusal(status: number, fromHub: boolean): TokenrailError {
   return downloadError(`the server answered ${status}: ${meaning}`);
 }
 
+/** Weights are too large for the HTTP cache to be relied on, so they go round it. */
+function fetchFrom(url: URL, from: number): Promise<Response> {
+  // With a range, browsers also ask for no compression, so the length is the file's own. They then
+  // fail on a file that is stored compressed, and older ones on a server that refuses a preflight.
+  const ranged = fetch(url, { cache: "no-store", headers: { range: `bytes=${from}-` } });
+  return ranged.catch(() => fetch(url, { cache: "no-store" }));
+}
+
 export class Download {
   /** The offset in the file of the next byte that `next` gives. */
   position: number;
@@ -53,10 +61,8 @@ export class Download {
 
   /** Asks for a file: whole, or from an offset on, which a server is free to ignore. */
   static async start(url: URL, from?: number): Promise<Download> {
-    // With a range, browsers also ask for no compression, so the length is the file's own.
-    const ranged: RequestInit = { headers: { range: `bytes=${from ?? 0}-` }, cache: "no-store" };
     try {
-      return new Download(await fetch(url, from === undefined ? {} : ranged), from ?? 0);
+      return new Download(await (from === undefined ? fetch(url) : fetchFrom(url, from)), from ?? 0);
     } catch (thrown) {
       const causes = "the network is down, or the server does not allow this origin (CORS)";
       throw downloadError(`the request failed: ${causes} (${messageOf(thrown)})`);
