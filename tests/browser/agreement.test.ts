@@ -1,0 +1,79 @@
+/** The module that ships agrees with the scalar reference and with the native build. */
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+
+import type { JSHandle } from "playwright-core";
+
+import type * as Bindings from "../../web/ts/bindings.js";
+import type * as Open from "../../web/ts/files/open.js";
+import { DIST, launch, provided, tokenrail } from "./harness.js";
+
+const page = await (await launch("software"))();
+// The package's `exports` hide these modules, but a page can reach them by URL.
+const inner: JSHandle<typeof Bindings & typeof Open> = await page.evaluateHandle(async (dist) => {
+  const bindings = (await import(`${dist}/bindings.js`)) as typeof Bindings;
+  await bindings.default();
+  return { ...bindings, ...((await import(`${dist}/files/open.js`)) as typeof Open) };
+}, DIST);
+
+for (const backend of ["cpu", "webgpu"]) {
+  test(`the conformance suite passes on ${backend}`, { timeout: 600_000 }, async () => {
+    const verdicts = await inner.evaluate((inner, backend) => inner.selftest(backend), backend);
+    assert.ok(verdicts.length > 20);
+    assert.deepEqual(
+      verdicts.filter((verdict) => verdict.failure),
+      [],
+    );
+  });
+}
+
+interface Case {
+  id: string;
+  accept: string[];
+  reject: string[];
+}
+
+const lines = readFileSync("tests/constraints/cases.jsonl", "utf8").trim().split("\n");
+const cases = lines.map((line) => JSON.parse(line) as Case);
+// The case's own text is kept, since parsing it would round its numbers and reorder its keys.
+const inputs = cases.map(({ accept, reject }, index) => {
+  const texts = JSON.stringify([...accept, ...reject]);
+  return `{"digests": true, "texts": ${texts}, ${lines[index]?.trim().slice(1) ?? ""}`;
+});
+
+for (const real of [false, true]) {
+  const tokens = real ? "SmolLM2's tokens" : "byte tokens";
+  test(
+    `masks are identical to the native build's, with ${tokens}`,
+    { timeout: 600_000 },
+    async () => {
+      const model = real ? ["--model", provided("MODEL")] : [];
+      const native = tokenrail(["match", ...model], inputs.join("\n"))
+        .trim()
+        .split("\n");
+      const browser = await inner.evaluate(
+        async ({ Checker, openFiles }, { inputs, real }) => {
+          const files = openFiles({ url: `${location.origin}/real/`, gguf: undefined });
+          const checker = await Checker.open(real ? files : undefined);
+          return inputs.map((line) => checker.checkLine(line));
+        },
+        { inputs, real },
+      );
+
+      assert.ok(cases.length > 0);
+      for (const [index, { id, accept, reject }] of cases.entries()) {
+        const line = browser[index] ?? "{}";
+        const { matches, digests } = JSON.parse(line) as {
+          matches?: boolean[];
+          digests?: string[];
+        };
+        const labels = [...accept.map(() => true), ...reject.map(() => false)];
+        assert.deepEqual(matches, labels, `${id}: ${line}`);
+        assert.equal(digests?.length, labels.length, id);
+        assert.equal(line, native[index], id);
+      }
+    },
+  );
+}

@@ -1,0 +1,148 @@
+/**
+ * What the browser tests share. They meet the package as its users do: the packed tarball,
+ * installed outside the checkout, on a page with no bundler. Run them with `cargo xtask test`.
+ */
+
+import assert from "node:assert/strict";
+import { execFileSync, execSync } from "node:child_process";
+import { copyFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { after } from "node:test";
+
+import { chromium, type JSHandle, type Page } from "playwright-core";
+import type { ChatRequest, ChatResult, LoadOptions, Model, TokenrailError } from "tokenrail";
+
+import { listen, type Mounts, serveFile } from "../../www/server/static.js";
+
+/** Something that `cargo xtask test` has set up. */
+export function provided(name: "BINARY" | "BROWSER" | "MODEL" | "TARBALL"): string {
+  const value = process.env[`TOKENRAIL_TEST_${name}`];
+  assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);
+  return value;
+}
+
+/** Runs the native binary, and gives what it prints. */
+export function tokenrail(args: string[], input = ""): string {
+  const options = { input, encoding: "utf8", maxBuffer: 1 << 28, stdio: "pipe" } as const;
+  return execFileSync(provided("BINARY"), args, options);
+}
+
+export const TINY = resolve("tests/fixtures/tiny-llama");
+/** Keeps the tiny model from ending its reply. */
+export const NEVER_END = { logitBias: { 2: -100 } };
+export const HELLO = { messages: [{ role: "user", content: "Hello" }], maxTokens: 8 } as const;
+
+/** A user's project, with the package installed. */
+export const project = mkdtempSync(join(tmpdir(), "tokenrail-test-"));
+after(() => rmSync(project, { recursive: true }));
+copyFileSync(provided("TARBALL"), join(project, "tokenrail.tgz"));
+writeFileSync(join(project, "package.json"), '{ "private": true, "type": "module" }');
+execSync("npm install --offline --no-audit --no-fund ./tokenrail.tgz", { cwd: project });
+export const DIST = "/node_modules/tokenrail/dist";
+const importMap = JSON.stringify({ imports: { tokenrail: `${DIST}/index.js` } });
+const html = `<!doctype html><script type="importmap">${importMap}</script><input type="file" multiple>`;
+writeFileSync(join(project, "index.html"), html);
+
+/** Writes the tiny model as a GGUF at `/tiny.gguf`, and gives its path. */
+export function tinyGguf(): string {
+  const path = join(project, "tiny.gguf");
+  tokenrail(["convert", TINY, path, "--type", "F32"]);
+  return path;
+}
+
+export const mounts: Mounts = {
+  "": project,
+  "/tiny": TINY,
+  "/sharded": `${TINY}-sharded`,
+  "/hub/owner/repo/resolve/main": TINY,
+  "/real": provided("MODEL"),
+};
+
+/** Stands in for a server with some habit. It answers and gives true, or leaves the request be. */
+export type Quirk = (
+  request: IncomingMessage,
+  response: ServerResponse,
+) => boolean | Promise<boolean>;
+
+/** Serves the mounts, until the file's tests end. */
+export async function serve(quirk?: Quirk): Promise<string> {
+  const { server, origin } = await listen((request, response) => {
+    void Promise.resolve(quirk?.(request, response)).then(async (answered) => {
+      if (!answered) await serveFile(mounts, request, response);
+    });
+  });
+  server.unref();
+  return origin;
+}
+
+/** Starts Chromium with SwiftShader or with no adapter, whatever GPU the machine has. */
+export async function launch(
+  adapter: "software" | "none",
+): Promise<(origin?: string) => Promise<Page>> {
+  const software = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"];
+  const browser = await chromium.launch({
+    executablePath: provided("BROWSER"),
+    args: adapter === "software" ? software : ["--disable-gpu"],
+  });
+  after(() => browser.close());
+  return async (origin) => {
+    const page = await browser.newPage();
+    page.setDefaultTimeout(120_000);
+    await page.goto(origin ?? (await serve()));
+    return page;
+  };
+}
+
+export function load(
+  page: Page,
+  source: string,
+  options: LoadOptions = {},
+): Promise<JSHandle<Model>> {
+  return page.evaluateHandle(
+    async (input) => (await import("tokenrail")).load(input.source, input.options),
+    { source, options },
+  );
+}
+
+export async function chat(model: JSHandle<Model>, request: ChatRequest): Promise<ChatResult> {
+  const reply = async (model: Model, request: string): Promise<string> =>
+    JSON.stringify(await model.chat(JSON.parse(request) as ChatRequest));
+  return JSON.parse(await model.evaluate(reply, JSON.stringify(request))) as ChatResult;
+}
+
+export type Failure = Pick<TokenrailError, "code" | "message" | "place">;
+
+/** Runs a function in the page, and gives the `TokenrailError` that it must reject with. */
+export async function failureOf<T, A>(
+  on: JSHandle<T>,
+  action: (target: T, input: A) => Promise<unknown>,
+  input?: A,
+): Promise<Failure> {
+  const script = `async (target, input) => {
+    const { TokenrailError } = await import("tokenrail");
+    const error = await (${action.toString()})(target, input).then(() => "it succeeded", (e) => e);
+    if (!(error instanceof TokenrailError)) throw new Error("no TokenrailError: " + error);
+    return { code: error.code, message: error.message, place: error.place };
+  }`;
+  const inPage = await on.evaluateHandle<(target: unknown, input: unknown) => Promise<Failure>>(
+    `(${script})`,
+  );
+  return inPage.evaluate((run, [target, input]) => run(target, input), [on, input as unknown]);
+}
+
+/** The error that loading a model must give. */
+export async function loadFailure(
+  page: Page,
+  source: unknown,
+  options: object = {},
+): Promise<Failure> {
+  const api = await page.evaluateHandle(() => import("tokenrail"));
+  return failureOf(api, ({ load }, args) => load(...args), [source, options] as [string, object]);
+}
+
+export function assertFailure(failure: Failure, code: Failure["code"], message: RegExp): void {
+  assert.equal(failure.code, code, failure.message);
+  assert.match(failure.message, message);
+}
