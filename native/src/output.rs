@@ -46,9 +46,15 @@ pub(crate) fn print_json(value: &impl Serialize) -> CommandResult {
     print(&(json + "\n"))
 }
 
-/// Writes a line to stderr. Messages quote models and servers, and logs end up in terminals too.
+/// Writes a line to stderr.
 pub(crate) fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", inert(&message.to_string()));
+    aside(&format!("{message}\n"));
+}
+
+/// Writes to stderr, always made inert: messages quote models and servers, and logs end up in
+/// terminals too.
+pub(crate) fn aside(text: &str) {
+    let _ = io::stderr().write_all(inert(text).as_bytes());
 }
 
 /// The JSON that stands in for a result that failed.

@@ -140,6 +140,54 @@ fn a_tool_call_prints_as_a_line_of_json() {
 }
 
 #[test]
+fn a_call_that_the_limit_cut_short_says_so_on_its_own_line() {
+    // The bias makes the model write exclamation marks for ever.
+    let endless = |flags| {
+        let run = tiny("--logit-bias 3=99 --max-tokens 90 --tool-choice get_weather --tools");
+        run.arg(fixture("tools.json")).words(flags)
+    };
+    let closed = endless("").succeeds();
+    let call = closed.json();
+    assert!(
+        call["arguments"]["city"].as_str().unwrap().ends_with("!!"),
+        "{call}"
+    );
+    assert_eq!(call["forced"][0], "/arguments/city");
+    assert!(closed.stderr.contains("token limit") && closed.stderr.contains("/0/arguments/city"));
+
+    assert_eq!(endless("--on-limit truncate").succeeds().stdout, "");
+    endless("--on-limit error").fails("limit_reached", &[]);
+}
+
+#[test]
+fn each_guard_flag_reaches_the_engine() {
+    let endless = |flags| {
+        tiny("--json --logit-bias 3=99 --max-tokens 40")
+            .words(flags)
+            .succeeds()
+    };
+    let looped = endless("--loop-limit 20");
+    assert_eq!(looped.json()["finishReason"], "loop");
+    assert!(looped.stderr.contains("repeating itself"));
+
+    assert_eq!(text("--regex 7{1,3}"), "7\n");
+    assert_eq!(
+        text("--regex 7{1,3} --no-stop-when-done --logit-bias 2=-99"),
+        "777\n"
+    );
+}
+
+#[test]
+fn reasoning_goes_to_stderr() {
+    let model = Scratch::with_copy_of(TINY);
+    let template = "{# </think> #}{{ messages[0].content }}<think>";
+    model.write("chat_template.jinja", template);
+    let run = run(model.path()).words("--logit-bias 3=99 --reasoning-budget 5 --regex done");
+    let printed = run.succeeds();
+    assert_eq!((&*printed.stdout, &*printed.stderr), ("done\n", "!!!!!\n"));
+}
+
+#[test]
 #[cfg(unix)]
 fn escape_sequences_reach_a_pipe_but_not_a_terminal() {
     let run = || tiny(r"--regex a\x1b\[2J\x{9b}b");

@@ -31,10 +31,14 @@ pub(super) struct Args {
     /// auto, none, required, or the name of the tool to call [default: auto]
     #[arg(long, value_name = "CHOICE", requires = "tools")]
     tool_choice: Option<String>,
+    /// Let an object's properties come in any order, not only as its schema lists them
+    #[arg(long)]
+    any_order: bool,
 }
 
 impl Args {
     pub(super) fn apply(&self, request: &mut Request) -> Result<()> {
+        request.any_order = self.any_order;
         request.regex.clone_from(&self.regex);
         if let Some(path) = &self.schema {
             request.schema = Some(input::read_json(path, Code::ConstraintInvalid)?);

@@ -1,10 +1,12 @@
 //! `tokenrail run`
 
 mod constraint;
+mod display;
+mod guards;
 mod sampling;
 
 use serde_json::json;
-use tokenrail_engine::{Engine, Event, FinishReason, Generation, Outcome, Request, Result};
+use tokenrail_engine::{Engine, Event, Generation, Outcome, Request, Result};
 
 use crate::input;
 use crate::load::LoadArgs;
@@ -33,6 +35,8 @@ pub(crate) struct Args {
     constraint: constraint::Args,
     #[command(flatten)]
     sampling: sampling::Args,
+    #[command(flatten)]
+    guards: guards::Args,
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
@@ -50,9 +54,16 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         output::print_json(&outcome)?;
         outcome
     } else {
-        stream(&mut engine, &mut generation).await?
+        let mut stream = display::Stream::default();
+        let outcome = generate(&mut engine, &mut generation, |event| stream.show(event)).await;
+        // Also before an error, which would otherwise start in the middle of a line.
+        let ended = stream.end_lines();
+        let outcome = outcome?;
+        ended?;
+        display::print_calls(&outcome)?;
+        outcome
     };
-    warn_if_cut_short(&outcome);
+    display::warn_if_cut_short(&outcome);
     Ok(())
 }
 
@@ -61,6 +72,7 @@ impl Args {
         let mut request = Request::default();
         self.constraint.apply(&mut request)?;
         self.sampling.apply(&mut request)?;
+        self.guards.apply(&mut request);
         let prompt = match self.prompt.as_str() {
             "-" => input::unix_lines(&input::read_stdin()?),
             prompt => prompt.to_owned(),
@@ -80,49 +92,14 @@ impl Args {
 async fn generate(
     engine: &mut Engine,
     generation: &mut Generation,
-    mut on_text: impl FnMut(&str) -> CommandResult,
+    mut show: impl FnMut(&Event) -> CommandResult,
 ) -> CommandResult<Outcome> {
     loop {
         for event in engine.advance(generation).await? {
             match event {
-                Event::Text { text } => on_text(&text)?,
                 Event::Result { result } => return Ok(result),
-                _ => {}
+                event => show(&event)?,
             }
         }
-    }
-}
-
-/// Prints the text as it comes, then a line of JSON for each tool call.
-async fn stream(engine: &mut Engine, generation: &mut Generation) -> CommandResult<Outcome> {
-    let mut line_is_open = false;
-    let print = |text: &str| {
-        if let Some(last) = text.chars().next_back() {
-            line_is_open = last != '\n';
-        }
-        output::print(text)
-    };
-    let outcome = generate(engine, generation, print).await;
-    // Also before an error, which would otherwise start in the middle of a line.
-    let closed = output::print(if line_is_open { "\n" } else { "" });
-    let outcome = outcome?;
-    closed?;
-    outcome.tool_calls.iter().try_for_each(output::print_json)?;
-    Ok(outcome)
-}
-
-fn warn_if_cut_short(outcome: &Outcome) {
-    if outcome.finish_reason == FinishReason::Length {
-        let tokens = outcome.usage.completion_tokens;
-        output::note(format_args!(
-            "warning: the reply ended at the token limit, after {tokens} tokens; \
-             raise --max-tokens or --context"
-        ));
-    }
-    if !outcome.forced.is_empty() {
-        let places = json!(outcome.forced);
-        output::note(format_args!(
-            "warning: these values were cut short or filled in: {places}"
-        ));
     }
 }

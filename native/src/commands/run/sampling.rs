@@ -1,4 +1,4 @@
-//! The flags that say how tokens are chosen, and when to stop.
+//! The flags that say how tokens are chosen.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -8,12 +8,6 @@ use tokenrail_engine::{Code, Request, Result};
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 #[group(skip)]
 pub(super) struct Args {
-    /// The most tokens to generate
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<u32>,
-    /// End the reply before this text; may be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
     /// Higher is more random [default: 0, always the likeliest token]
     #[arg(long, value_name = "T")]
     temperature: Option<f32>,
@@ -45,8 +39,6 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn apply(&self, request: &mut Request) -> Result<()> {
-        request.max_tokens = self.max_tokens;
-        request.stop.clone_from(&self.stop);
         request.temperature = self.temperature;
         request.top_k = self.top_k;
         request.top_p = self.top_p;

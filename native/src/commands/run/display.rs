@@ -1,0 +1,87 @@
+//! Showing a reply to a person, as opposed to `--json`.
+
+use serde::Serialize;
+use serde_json::json;
+use tokenrail_engine::{Event, FinishReason, Outcome, ToolCall};
+
+use crate::output::{self, CommandResult};
+
+/// Prints text to stdout and reasoning to stderr, as they come.
+#[derive(Default)]
+pub(super) struct Stream {
+    text_line_is_open: bool,
+    reasoning_line_is_open: bool,
+}
+
+impl Stream {
+    pub(super) fn show(&mut self, event: &Event) -> CommandResult {
+        match event {
+            Event::Reasoning { text } if !text.is_empty() => {
+                self.reasoning_line_is_open = !text.ends_with('\n');
+                output::aside(text);
+                Ok(())
+            }
+            Event::Text { text } if !text.is_empty() => {
+                self.end_reasoning_line();
+                self.text_line_is_open = !text.ends_with('\n');
+                output::print(text)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn end_lines(mut self) -> CommandResult {
+        self.end_reasoning_line();
+        output::print(if self.text_line_is_open { "\n" } else { "" })
+    }
+
+    fn end_reasoning_line(&mut self) {
+        if std::mem::take(&mut self.reasoning_line_is_open) {
+            output::aside("\n");
+        }
+    }
+}
+
+/// A call carries its own forced values, since a script that runs it may never see stderr.
+#[derive(Serialize)]
+struct CallLine<'a> {
+    #[serde(flatten)]
+    call: &'a ToolCall,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    forced: Vec<&'a str>,
+}
+
+pub(super) fn print_calls(outcome: &Outcome) -> CommandResult {
+    for (index, call) in outcome.tool_calls.iter().enumerate() {
+        let prefix = format!("/{index}");
+        let pointers = outcome.forced.iter();
+        let rests = pointers.filter_map(|pointer| pointer.strip_prefix(&prefix));
+        let forced = rests
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            .collect();
+        output::print_json(&CallLine { call, forced })?;
+    }
+    Ok(())
+}
+
+pub(super) fn warn_if_cut_short(outcome: &Outcome) {
+    let tokens = outcome.usage.completion_tokens;
+    match outcome.finish_reason {
+        FinishReason::Length => output::note(format_args!(
+            "warning: the reply ended at the token limit, after {tokens} tokens; \
+             raise --max-tokens or --context"
+        )),
+        FinishReason::Loop => {
+            output::note(
+                "warning: the model was repeating itself, and was stopped; see --loop-limit",
+            );
+        }
+        _ => {}
+    }
+    if outcome.forced.iter().any(|pointer| !pointer.is_empty()) {
+        let places = json!(outcome.forced);
+        output::note(format_args!(
+            "warning: these values were cut short or filled in: {places}"
+        ));
+    }
+}
