@@ -10,6 +10,7 @@ import type { ChatRequest, Model, StreamEvent } from "tokenrail";
 import {
   assertFailure,
   chat,
+  type Failure,
   failureOf,
   HELLO,
   launch,
@@ -94,6 +95,24 @@ test("a random model's value and streamed calls obey their schema", async () => 
   assert.deepEqual(last.result.toolCalls, [
     { id: deltas[0]?.id, name: "lamp", arguments: streamed },
   ]);
+});
+
+test("an endless string is closed at the token limit, cut off or refused, as asked", async () => {
+  const note = { type: "object", properties: { note: { type: "string" } }, required: ["note"] };
+  const { model } = JSON.parse(readFileSync(`${TINY}/tokenizer.json`, "utf8")) as {
+    model: { vocab: { x: number } };
+  };
+  const request = { ...HELLO, schema: note, maxTokens: 60, logitBias: { [model.vocab.x]: 100 } };
+
+  const closed = await chat(cpu, request);
+  assert.ok(new Ajv().validate(note, closed.value));
+  assert.deepEqual([closed.finishReason, closed.forced], ["length", ["/note"]]);
+  assert.equal((await chat(cpu, { ...request, maxTokens: 1500 })).finishReason, "loop");
+  assert.equal((await chat(cpu, { ...request, onLimit: "truncate" })).value, undefined);
+  const fails = (fields: object): Promise<Failure> =>
+    failureOf(cpu, (model, request) => model.chat(request), { ...request, ...fields });
+  assert.equal((await fails({ onLimit: "error" })).code, "limit_reached");
+  assert.equal((await fails({ maxTokens: 2 })).code, "limit_too_low");
 });
 
 test("overlapping requests give what each gives alone, in order", async () => {

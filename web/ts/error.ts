@@ -13,6 +13,8 @@ export type ErrorCode =
   | "invalid_request"
   | "template_failed"
   | "context_exceeded"
+  | "limit_too_low"
+  | "limit_reached"
   | "non_finite_logits"
   | "backend_unavailable"
   | "backend_failed"

@@ -84,7 +84,18 @@ export type GenerationOptions = Options<{
   gbnf: string;
   /** Texts that end the reply, and are left out of it. */
   stop: readonly string[];
+  /** By default, the rest of the context. */
   maxTokens: number;
+  /** At the limit, constrained output is closed validly (the default), cut off, or an error. */
+  onLimit: "close" | "truncate" | "error";
+  /** Tokens of exact repetition that make a loop. By default 320; 0 turns the guard off. */
+  loopLimit: number;
+  /** Ends a complete constrained reply when the model wants to leave the format. On by default. */
+  stopWhenDone: boolean;
+  /** The most tokens that a reasoning model may think for. */
+  reasoningBudget: number;
+  /** Lets an object's properties come in any order, not only the schema's. */
+  anyOrder: boolean;
   /** By default 0, which always takes the likeliest token. */
   temperature: number;
   topK: number;
@@ -138,6 +149,7 @@ export interface ChatResult {
 /** A piece of a reply. The last is always the `result`. Skip types that you don't know. */
 export type StreamEvent =
   | { type: "text"; text: string }
+  | { type: "reasoning"; text: string }
   /** More of the JSON text of call number `index`. Its first event has `id` and `name`. */
   | { type: "toolCall"; index: number; id?: string; name?: string; arguments: string }
   /** Something about the request that its author should know. */

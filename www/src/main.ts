@@ -57,7 +57,6 @@ async function send(): Promise<void> {
 function showMode(): void {
   const { hint, examples } = mode();
   byId("mode-hint", HTMLElement).textContent = hint;
-  input.placeholder = examples[0] ?? "";
   schema.hidden = mode() !== MODES.json;
   const buttons = examples.map((example) => {
     const button = element("button", "", example);

@@ -39,13 +39,17 @@ export class Reply {
   async stream(model: Model, request: ChatRequest): Promise<ChatResult> {
     const isJson = request.schema !== undefined;
     const text = isJson ? element("pre", "") : element("p", "text");
+    const thoughts = element("p", "text hint");
     const started = performance.now();
     const pieces: number[] = [];
     for await (const event of model.stream(request)) {
-      if (event.type === "text" || event.type === "toolCall") pieces.push(performance.now());
+      if (event.type !== "warning" && event.type !== "result") pieces.push(performance.now());
       if (event.type === "text") {
         if (!text.isConnected) this.root.append(isJson ? card("JSON", "", text) : text);
         text.append(event.text);
+      } else if (event.type === "reasoning") {
+        if (!thoughts.isConnected) this.root.append(thoughts);
+        thoughts.append(event.text);
       } else if (event.type === "toolCall") {
         this.#call(event.index, event.name).append(event.arguments);
       } else if (event.type === "warning") {
@@ -53,6 +57,10 @@ export class Reply {
       } else {
         const { result } = event;
         if (result.value !== undefined) text.textContent = JSON.stringify(result.value, null, 2);
+        if (result.forced.length > 0) {
+          const places = result.forced.map((pointer) => pointer || "the whole value").join(", ");
+          this.root.append(element("p", "hint", `Cut short or filled in to stay valid: ${places}`));
+        }
         this.root.append(element("p", "stats", stats(result, started, pieces)));
         return result;
       }

@@ -29,8 +29,8 @@ const LOCAL: Record<string, LocalTool> = {
   calculate: {
     description: "Do arithmetic on two numbers.",
     properties: {
-      a: { type: "number" },
       operation: { enum: Object.keys(OPERATIONS) },
+      a: { type: "number" },
       b: { type: "number" },
     },
     run({ a, operation, b }: { a: number; operation: keyof typeof OPERATIONS; b: number }) {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use wasm_bindgen_cli_support::Bindgen;
 
 use crate::setup::conda;
@@ -13,6 +13,10 @@ use crate::shell::{Run, command, once, step, target, which};
 const TRIPLE: &str = "wasm32-unknown-unknown";
 /// For machines whose own Rust can't get the target.
 const CONDA_TOOLCHAIN: &str = "rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 binaryen";
+
+/// Old releases predate the wasm features that Rust now uses. It saves only about 1% gzipped, which
+/// is worth neither a risk nor an install.
+const OLDEST_WASM_OPT: u32 = 120;
 
 /// A Rust that has the wasm target.
 pub(crate) struct Toolchain {
@@ -90,7 +94,7 @@ pub(crate) fn build() -> Result<PathBuf> {
             .remove_producers_section(true)
             .generate(&out)?;
         if let Err(error) = optimize(optimizer.as_deref(), &out.join("bindings_bg.wasm")) {
-            eprintln!("note: the module works, but is larger than it could be: {error:#}");
+            eprintln!("note: the module works, but could be slightly smaller: {error:#}");
         }
         Ok(())
     })?;
@@ -99,6 +103,12 @@ pub(crate) fn build() -> Result<PathBuf> {
 
 fn optimize(optimizer: Option<&Path>, module: &Path) -> Result<()> {
     let optimizer = optimizer.context("binaryen's wasm-opt is not on PATH")?;
+    let version = command(optimizer, "--version").read()?;
+    let version = version.split(' ').find_map(|word| word.parse::<u32>().ok());
+    ensure!(
+        version >= Some(OLDEST_WASM_OPT),
+        "wasm-opt is older than version {OLDEST_WASM_OPT}"
+    );
     step("running wasm-opt");
     let smaller = module.with_extension("opt");
     command(optimizer, "-O1")

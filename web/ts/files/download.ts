@@ -62,7 +62,10 @@ export class Download {
   /** Asks for a file: whole, or from an offset on, which a server is free to ignore. */
   static async start(url: URL, from?: number): Promise<Download> {
     try {
-      return new Download(await (from === undefined ? fetch(url) : fetchFrom(url, from)), from ?? 0);
+      return new Download(
+        await (from === undefined ? fetch(url) : fetchFrom(url, from)),
+        from ?? 0,
+      );
     } catch (thrown) {
       const causes = "the network is down, or the server does not allow this origin (CORS)";
       throw downloadError(`the request failed: ${causes} (${messageOf(thrown)})`);
