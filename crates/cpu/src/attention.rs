@@ -20,6 +20,8 @@ use crate::memory::{Aligned, Disjoint, product, reserve};
 const BUNDLE_QUERIES: usize = 24;
 /// Steps of up to this many rows may be split by span at any depth.
 const SPLIT_ROWS: usize = 4;
+/// Merging a query is so quick that a thread takes several.
+const MERGE_GRAIN: usize = 4;
 const WHAT: &str = "attention's scratch space";
 
 /// The most query heads, and the largest head, of any layer.
@@ -156,7 +158,7 @@ impl Attention {
     fn run_by_head(&self, executor: &mut Executor, layer: &Layer<'_>, output: &Disjoint<'_, f32>) {
         let (bundles, size) = (&self.bundles, layer.pages.shape.head_size);
         let (tasks, len) = (bundles.len() * layer.pages.shape.heads, partial_len(size));
-        executor.pool.run(tasks, &|tasks, scratch| {
+        executor.pool.run(tasks, 1, &|tasks, scratch| {
             let space = &mut scratch.attention;
             for task in tasks {
                 // Late rows see the most, so they go first and leave short tasks for the end.
@@ -190,7 +192,7 @@ impl Attention {
         let (bundles, most, len) = (&self.bundles, most_spans(layer.rows), partial_len(size));
         let partials = Disjoint::new(&mut self.partials);
         let tasks = bundles.len() * most * heads;
-        executor.pool.run(tasks, &|tasks, scratch| {
+        executor.pool.run(tasks, 1, &|tasks, scratch| {
             for task in tasks {
                 let (bundle, span) = (&bundles[task / heads / most], task / heads % most);
                 if span >= most_spans(&layer.rows[bundle.clone()]) {
@@ -207,7 +209,7 @@ impl Attention {
         });
 
         let (partials, queries) = (&self.partials, layer.queries.len() / size);
-        executor.pool.run(queries, &|tasks, scratch| {
+        executor.pool.run(queries, MERGE_GRAIN, &|tasks, scratch| {
             let merged = &mut scratch.attention.merged[..len];
             for query in tasks {
                 for span in 0..spans(&layer.rows[query / (heads * layer.group)]) {

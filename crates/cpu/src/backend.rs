@@ -37,7 +37,7 @@ impl Executor {
         if rows < LIGHT_ROWS {
             self.pool.run_here(tasks, work);
         } else {
-            self.pool.run(tasks, work);
+            self.pool.run(tasks, 1, work);
         }
     }
 }

@@ -114,7 +114,7 @@ impl Inputs<'_> {
     pub(crate) fn project(&self, executor: &mut Executor, targets: &[Option<Target<'_>>]) {
         let targets = || targets.iter().flatten();
         let panels = targets().map(|target| target.matrix.panels()).sum();
-        executor.pool.run(panels, &|tasks, scratch| {
+        executor.pool.run(panels, self.grain(), &|tasks, scratch| {
             let mut first = 0;
             for target in targets() {
                 let end = first + target.matrix.panels();
@@ -131,7 +131,7 @@ impl Inputs<'_> {
     /// `output += matrix · input`.
     pub(crate) fn add(&self, executor: &mut Executor, target: &Target<'_>) {
         let panels = target.matrix.panels();
-        executor.pool.run(panels, &|tasks, scratch| {
+        executor.pool.run(panels, self.grain(), &|tasks, scratch| {
             for panel in tasks {
                 let tile = self.multiply(target.matrix, panel, &mut scratch.tiles.0[0]);
                 // SAFETY: this task alone has this panel.
@@ -148,18 +148,25 @@ impl Inputs<'_> {
         up: Matrix<'_>,
         activation: Activation,
     ) {
-        executor.pool.run(up.panels(), &|tasks, scratch| {
-            let [gates, ups] = &mut scratch.tiles.0;
-            for panel in tasks {
-                let gates = self.multiply(gate.matrix, panel, gates);
-                let ups = self.multiply(up, panel, ups);
-                match activation {
-                    Activation::Silu => self.kernels.silu_gate(gates, ups),
+        executor
+            .pool
+            .run(up.panels(), self.grain(), &|tasks, scratch| {
+                let [gates, ups] = &mut scratch.tiles.0;
+                for panel in tasks {
+                    let gates = self.multiply(gate.matrix, panel, gates);
+                    let ups = self.multiply(up, panel, ups);
+                    match activation {
+                        Activation::Silu => self.kernels.silu_gate(gates, ups),
+                    }
+                    // SAFETY: this task alone has this panel.
+                    unsafe { gate.write(panel, gates, |_, product| product) };
                 }
-                // SAFETY: this task alone has this panel.
-                unsafe { gate.write(panel, gates, |_, product| product) };
-            }
-        });
+            });
+    }
+
+    /// With few rows the time goes on fetching weights, and each jump in memory restarts that.
+    fn grain(&self) -> usize {
+        (4 / self.rows).max(1)
     }
 
     fn multiply<'t>(

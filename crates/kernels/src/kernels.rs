@@ -49,6 +49,8 @@ pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
     let sets: [Option<&'static dyn Kernels>; _] = [
         #[cfg(target_arch = "x86_64")]
         crate::simd::avx2::Avx2::detect().map(|simd| simd as _),
+        #[cfg(target_arch = "aarch64")]
+        crate::simd::neon::NeonDot::detect().map(|simd| simd as _),
         Some(&Portable),
     ];
     sets.into_iter().flatten()

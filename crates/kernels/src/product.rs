@@ -9,7 +9,7 @@ use crate::simd::Simd;
 
 const CACHE_LINE: usize = 64;
 /// How far ahead of a lone pass its weights are fetched.
-const PREFETCH_BYTES: usize = 2048;
+const PREFETCH_BYTES: usize = 4096;
 
 /// Adds `panel · input` to `PANEL` results, for each of `count` inputs.
 pub(crate) struct Product<'a, S: Simd, P: Stripe> {
@@ -65,8 +65,9 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
         }
 
         if P::INTEGER && T > 2 {
-            // The integer sums fill the registers. These wait in memory, and this aligns them.
-            core::hint::black_box(&mut sums);
+            // The integer sums fill the registers, so these wait on the stack. The compiler only
+            // aligns the stack for vectors if it has to put one there from the start.
+            core::hint::black_box(&mut simd.splat(0.0));
         }
 
         // What follows a panel in memory is what is needed next. A few inputs pass once and wait

@@ -19,7 +19,7 @@ impl<S> Pool<S> {
         1
     }
 
-    pub(crate) fn run(&mut self, tasks: usize, work: &Work<'_, S>) {
+    pub(crate) fn run(&mut self, tasks: usize, _grain: usize, work: &Work<'_, S>) {
         self.run_here(tasks, work);
     }
 

@@ -21,8 +21,8 @@ const MAX_DEFAULT_THREADS: usize = 32;
 /// With less than this for each thread, ops are too short to be worth splitting further.
 const WEIGHT_BYTES_PER_THREAD: u64 = 12 << 20;
 
-/// Tickets for each thread in a job.
-const ROUNDS: usize = 5;
+/// The most tickets for each thread in a job.
+const MAX_ROUNDS: usize = 5;
 /// Checks before a waiting thread starts to offer its core to others.
 const SPINS: u32 = 200;
 /// How long it then stays awake: enough to last from one token to the next.
@@ -65,13 +65,10 @@ impl<S> Job<'_, S> {
         if self.tickets == self.tasks {
             return ticket;
         }
-        let round = (ticket / self.threads).min(ROUNDS - 1);
+        let last = self.tickets / self.threads - 1;
+        let round = (ticket / self.threads).min(last);
         let left = self.tasks >> round;
-        let taken = if round == ROUNDS - 1 {
-            left
-        } else {
-            left - left / 2
-        };
+        let taken = if round == last { left } else { left - left / 2 };
         self.tasks - left + taken * (ticket - round * self.threads) / self.threads
     }
 
@@ -189,13 +186,15 @@ impl<S: Send + 'static> Pool<S> {
         self.workers.len() + 1
     }
 
-    /// Does each of `0..tasks` once, and returns when all are done.
-    pub(crate) fn run(&mut self, tasks: usize, work: &Work<'_, S>) {
+    /// Does each of `0..tasks` once, and returns when all are done. A thread takes at least
+    /// `grain` tasks at a time, where that leaves some for the others.
+    pub(crate) fn run(&mut self, tasks: usize, grain: usize, work: &Work<'_, S>) {
         if self.workers.is_empty() || tasks <= 1 {
             return self.run_here(tasks, work);
         }
         let (board, threads) = (&*self.board, self.threads());
-        let tickets = tasks.min(threads * ROUNDS);
+        let rounds = (tasks / threads / grain).max(1).ilog2() as usize + 1;
+        let tickets = tasks.min(threads * rounds.min(MAX_ROUNDS));
         let job = Job {
             work,
             tasks,
@@ -256,7 +255,7 @@ mod tests {
             let mut pool = Pool::new(threads, || Ok(())).unwrap();
             for tasks in (0..260).chain([3072, 9973]) {
                 let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-                pool.run(tasks, &|range, ()| {
+                pool.run(tasks, 1 + tasks % 4, &|range, ()| {
                     for count in &counts[range] {
                         count.fetch_add(1, Relaxed);
                     }
@@ -279,7 +278,7 @@ mod tests {
             }
             // Only three threads at once get past this.
             let barrier = Barrier::new(3);
-            pool.run(3, &|_, _| _ = barrier.wait());
+            pool.run(3, 1, &|_, _| _ = barrier.wait());
         }
         drop(pool);
         assert_eq!(Arc::strong_count(&alive), 1);

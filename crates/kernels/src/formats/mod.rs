@@ -14,13 +14,13 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use tokenrail_quant::Format;
 
 use crate::PANEL;
-use crate::simd::{QUAD, Simd};
+use crate::simd::{QUAD, Simd, Vectors};
 
 /// A quad of bytes from each row of a panel.
 pub(crate) type Line = [[u8; QUAD]; PANEL];
 
 /// A tile's running results: `V` vectors of panel rows for each of `T` inputs.
-pub(crate) type Sums<S, const V: usize, const T: usize> = [[<S as Simd>::Float; V]; T];
+pub(crate) type Sums<S, const V: usize, const T: usize> = [[<S as Vectors>::Float; V]; T];
 
 /// Some columns of a panel.
 pub(crate) trait Stripe: Pod {

@@ -13,7 +13,7 @@ pub(crate) type Q4 = Scaled<Nibbles>;
 pub(crate) struct Nibbles([Line; 4]);
 
 impl Codes for Nibbles {
-    const ZERO: i32 = 8;
+    const ZERO: u8 = 8;
 
     #[inline(always)]
     fn load<S: Simd>(&self, simd: S, quad: usize, row: usize) -> S::Int {

@@ -13,7 +13,7 @@ pub(crate) type Q8 = Scaled<Bytes>;
 pub(crate) struct Bytes([Line; 8]);
 
 impl Codes for Bytes {
-    const ZERO: i32 = 128;
+    const ZERO: u8 = 128;
     const FLIP: u8 = 0x80;
 
     #[inline(always)]

@@ -9,8 +9,8 @@ use crate::simd::{BLOCK, QUAD, Simd};
 
 /// The codes of one block of each row, as unsigned numbers.
 pub(crate) trait Codes: Pod {
-    /// The code of zero.
-    const ZERO: i32;
+    /// The code of zero: the middle of their range, and a power of two.
+    const ZERO: u8;
     /// What the file's bytes are XORed with, to make them unsigned.
     const FLIP: u8 = 0;
 
@@ -45,9 +45,10 @@ impl<C: Codes> Scaled<C> {
         inputs: [&Block<S>; T],
         sums: &mut [[S::Int; V]; T],
     ) {
-        let mut weights = [simd.weights(simd.splat_int(0)); V];
+        let mut weights = [simd.weights(simd.splat_int(0), 0); V];
         for (v, weights) in weights.iter_mut().enumerate() {
-            *weights = simd.weights(self.codes.load(simd, quad, first_row + v * S::LANES));
+            let codes = self.codes.load(simd, quad, first_row + v * S::LANES);
+            *weights = simd.weights(codes, C::ZERO);
         }
         for t in 0..T {
             for v in 0..V {
@@ -104,7 +105,12 @@ impl<C: Codes> Stripe for Scaled<C> {
             *scales = simd.load_f16(&self.scales[first_row + v * S::LANES..]);
         }
         for t in 0..T {
-            let excess = simd.shift_left(simd.splat_int(inputs[t].negated_sum), C::ZERO.ilog2());
+            let negated_sum = if S::SIGNED_WEIGHTS {
+                0
+            } else {
+                inputs[t].negated_sum
+            };
+            let excess = simd.shift_left(simd.splat_int(negated_sum), C::ZERO.ilog2());
             let input_scale = simd.splat(inputs[t].scale);
             for v in 0..V {
                 let product = simd.to_float(simd.add_int(products[t][v], excess));

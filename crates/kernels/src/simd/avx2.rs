@@ -5,7 +5,7 @@ use core::arch::x86_64::*;
 
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::Simd;
+use super::{Simd, Vectors};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
@@ -50,36 +50,12 @@ macro_rules! intrinsics {
     )*};
 }
 
-impl Simd for Avx2 {
-    const NAME: &'static str = "avx2";
+impl Vectors for Avx2 {
     const LANES: usize = 8;
     const TALL_TILES: bool = true;
-    const INPUT_LIMIT: f32 = 127.0;
 
     type Float = __m256;
     type Int = __m256i;
-    type Weights = __m256i;
-    type Quad = i32;
-
-    #[inline(always)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the token proves that the CPU has the instructions.
-        unsafe { enabled(kernel) }
-    }
-
-    #[inline(always)]
-    fn opaque(self, value: u8) -> u8 {
-        value
-    }
-
-    #[inline(always)]
-    fn weights(self, bytes: __m256i) -> __m256i {
-        bytes
-    }
 
     intrinsics! {
         fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
@@ -115,7 +91,37 @@ impl Simd for Avx2 {
         fn load_f16(bits: &[i16]) -> __m256 {
             _mm256_cvtph_ps(pod_read_unaligned(cast_slice(&bits[..8])))
         }
+    }
+}
 
+impl Simd for Avx2 {
+    const NAME: &'static str = "avx2";
+    const INPUT_LIMIT: f32 = 127.0;
+
+    type Weights = __m256i;
+    type Quad = i32;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the token proves that the CPU has the instructions.
+        unsafe { enabled(kernel) }
+    }
+
+    #[inline(always)]
+    fn opaque(self, value: u8) -> u8 {
+        value
+    }
+
+    #[inline(always)]
+    fn weights(self, bytes: __m256i, _zero: u8) -> __m256i {
+        bytes
+    }
+
+    intrinsics! {
         /// `maddubs` adds two neighbouring products in 16 bits, and saturates. It can't if the two
         /// inputs add up to at most 128, so their sum counts towards the scale. That costs a third
         /// of a bit on typical inputs, and saves moving signs about in every product.
