@@ -27,16 +27,38 @@ pub(crate) fn read_json(path: &Path, malformed: Code) -> Result<Value> {
         return Err(malformed.error("the file is empty").at(path.display()));
     }
     serde_json::from_str(&text).map_err(|error| {
-        let (line, byte) = (error.line(), error.column());
-        let message = error.to_string();
-        let cause = message.split(" at line ").next().unwrap_or(&message);
+        let line = text
+            .lines()
+            .nth(error.line().saturating_sub(1))
+            .unwrap_or("");
         // serde_json counts bytes, and editors count characters.
-        let characters = text.lines().nth(line.saturating_sub(1)).unwrap_or("");
-        let column = characters.char_indices().take_while(|&(at, _)| at < byte);
-        let place = format!("line {line}, column {}", column.count().max(1));
-        let error = malformed.error(format!("this is not JSON: {cause}"));
+        let (before, rest) =
+            line.split_at(line.floor_char_boundary(error.column().saturating_sub(1)));
+        let place = format!(
+            "line {}, column {}",
+            error.line(),
+            before.chars().count() + 1
+        );
+        let message = error.to_string();
+        let cause = common_slip(rest).or(message.split(" at line ").next());
+        let error = malformed.error(format!("this is not JSON: {}", cause.unwrap_or(&message)));
         error.at(place).at(path.display())
     })
+}
+
+/// Names what people put in JSON by habit, given the text from the error on.
+fn common_slip(rest: &str) -> Option<&'static str> {
+    let slips: [(&[&str], _); 5] = [
+        (&["//", "/*", "#"], "remove the comment"),
+        (&["```"], "remove the Markdown fence"),
+        (&["'", "“", "”"], "strings take straight double quotes"),
+        (&["True", "False", "None"], "write true, false and null"),
+        (&["NaN", "Infinity"], "numbers must be finite"),
+    ];
+    let begins = |starts: &[&str]| starts.iter().any(|start| rest.starts_with(start));
+    slips
+        .into_iter()
+        .find_map(|(starts, advice)| begins(starts).then_some(advice))
 }
 
 /// Reads all of stdin, and leaves its line endings as they are.

@@ -118,6 +118,11 @@ fn a_broken_constraint_names_its_file_and_place() {
     let schema = |content| with("--schema", content);
     let trailing_comma = "{\r\n  \"title\": \"né\", }";
     schema(trailing_comma).fails("constraint_invalid", &["c.json, line 2, column 18"]);
+    schema("{\n  // note\n}").fails("constraint_invalid", &["line 2, column 3", "comment"]);
+    schema("{“type”: 1}").fails(
+        "constraint_invalid",
+        &["column 2", "straight double quotes"],
+    );
     schema(" \n").fails("constraint_invalid", &["c.json", "empty"]);
     schema(r#"{"properties": {"a": {"type": "text"}}}"#)
         .fails("constraint_invalid", &["c.json", "/properties/a/type"]);

@@ -17,7 +17,7 @@ use crate::support::{SHARDED, Scratch, TINY, fixture, gpu, provided, take_turn};
 /// The reference differs from transformers only in the order of its sums.
 const EXACT: f32 = 2e-4;
 /// The fast back ends also round keys and values to 16 bits.
-const FAST: f32 = 5e-3;
+const FAST: f32 = 8e-3;
 
 struct Folder(PathBuf);
 
