@@ -1,5 +1,7 @@
 //! The CPU back end through its public interface, with every instruction set that the machine has.
 
+#![cfg(test)]
+
 mod invariance;
 mod memory;
 mod model;
