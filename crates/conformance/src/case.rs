@@ -18,8 +18,8 @@ pub(crate) const POISONED_TOKEN: u32 = 5;
 pub(crate) const FLOAT_TOLERANCE: f32 = 2e-5;
 /// For 16-bit keys and values.
 pub(crate) const CACHE_TOLERANCE: f32 = 1e-3;
-/// For activations rounded to 8 bits, as the CPU does before a quantised matrix. That costs about
-/// 0.4% of a typical result, and the worst of many results is five times further off.
+/// For activations rounded to 8 bits, as the CPU does before a quantised matrix. That costs up to
+/// 0.7% of a typical result, and the worst of many results is several times further off.
 pub(crate) const QUANTISED_TOLERANCE: f32 = 3e-2;
 
 /// What a case's inputs look like.

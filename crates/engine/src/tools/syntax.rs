@@ -180,6 +180,7 @@ impl Syntax {
             format!("{before_name}{name}{after_name}{arguments}{after_arguments}")
         });
         let calls = calls.collect::<Vec<_>>().join(separator);
-        format!("{open}{calls}{}", close.trim_end())
+        // Shown a list with a call on each line, small models add calls until they run out of tools.
+        format!("{}{calls}{}", open.trim(), close.trim())
     }
 }

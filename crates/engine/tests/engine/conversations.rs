@@ -17,8 +17,8 @@ fn after_a_call(arguments: Value) -> Value {
 fn calls_and_results_are_written_out_for_a_template_that_knows_neither() {
     let mut rig = Rig::new();
     rig.run(after_a_call(json!(r#"{"city":"Oslo"}"#)), "Cold.");
-    let expected = "<|im_start|>user\nOslo?<|im_end|>\n<|im_start|>assistant\n<tool_call>[\n\
-        {\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n]</tool_call><|im_end|>\n\
+    let expected = "<|im_start|>user\nOslo?<|im_end|>\n<|im_start|>assistant\n<tool_call>[\
+        {\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}]</tool_call><|im_end|>\n\
         <|im_start|>user\n<tool_response>\ncold\n</tool_response>\n\
         <tool_response>\nwet\n</tool_response><|im_end|>\n<|im_start|>assistant\n";
     assert_contains(&rig.prompt(), expected);
