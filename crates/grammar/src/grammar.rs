@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokenrail_error::{Code, Result};
 
+use crate::ebnf::{gbnf, lark};
 use crate::ir::{IMPOSSIBLE, Ir, RuleId, RuleKind, Symbol};
 use crate::regex::{RegexCompiler, Usage};
 use crate::vocabulary::trie::ROOT;
@@ -129,15 +130,13 @@ impl GrammarBuilder {
     }
 
     /// As [`Grammar::lark`].
-    pub fn lark(&mut self, _source: &str) -> Result<Rule> {
-        Err(Code::ConstraintUnsupported
-            .error("Lark grammars aren't supported; use a regex or a JSON Schema"))
+    pub fn lark(&mut self, source: &str) -> Result<Rule> {
+        lark::compile(&mut self.ir, &self.regexes, source).map(Rule)
     }
 
     /// As [`Grammar::gbnf`].
-    pub fn gbnf(&mut self, _source: &str) -> Result<Rule> {
-        Err(Code::ConstraintUnsupported
-            .error("GBNF grammars aren't supported; use a regex or a JSON Schema"))
+    pub fn gbnf(&mut self, source: &str) -> Result<Rule> {
+        gbnf::compile(&mut self.ir, &self.regexes, source, &mut self.warnings).map(Rule)
     }
 
     /// Each of `parts` in turn.

@@ -32,6 +32,7 @@
 
 mod automaton;
 mod collections;
+mod ebnf;
 mod grammar;
 mod ir;
 mod limits;

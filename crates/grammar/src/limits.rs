@@ -23,3 +23,9 @@ pub(crate) const SHORTEST_TEXT: u64 = 1 << 24;
 pub(crate) fn too_large(what: &str) -> Error {
     Code::ConstraintTooLarge.error(format!("{what}; simplify or split the constraint"))
 }
+
+pub(crate) fn shortest_too_long() -> Error {
+    too_large(&format!(
+        "some part has no text shorter than {SHORTEST_TEXT} bytes"
+    ))
+}

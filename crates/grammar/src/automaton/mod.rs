@@ -293,6 +293,25 @@ impl NfaBuilder {
         self.edge(from, (0, 0), EdgeKind::Empty, to);
     }
 
+    /// Copies `nfa` in, so that its texts lead from `from` to `to`.
+    pub fn embed(&mut self, from: u32, nfa: &Nfa, to: u32) {
+        let base = self.tags.len() as u32;
+        self.tags.resize(self.tags.len() + nfa.states(), NO_TAG);
+        self.empty(from, base);
+        for (state, edge) in nfa.all_edges() {
+            self.edges.push((
+                base + state,
+                Edge {
+                    to: base + edge.to,
+                    ..edge
+                },
+            ));
+        }
+        for state in (0..nfa.states() as u32).filter(|&state| nfa.tag(state) != NO_TAG) {
+            self.empty(base + state, to);
+        }
+    }
+
     pub fn finish(self) -> Nfa {
         let states = self.tags.len();
         let incoming = Adjacency::reversed(states, self.edges.iter().copied());

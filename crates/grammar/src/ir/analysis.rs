@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use tokenrail_error::Result;
 
 use super::{Ir, RuleId, RuleKind, Symbol};
-use crate::limits::{SCHEMA_WORK, SHORTEST_TEXT, too_large};
+use crate::limits::{SCHEMA_WORK, SHORTEST_TEXT, shortest_too_long, too_large};
 
 /// About the number of bytes in a shortest text: characters count as one.
 pub(crate) type Cost = u64;
@@ -111,9 +111,7 @@ impl Ir {
             }
         }
         if self.costs.rules[first..].contains(&(SHORTEST_TEXT + 1)) {
-            return Err(too_large(&format!(
-                "some part has no text shorter than {SHORTEST_TEXT} bytes"
-            )));
+            return Err(shortest_too_long());
         }
         (first..self.rules.len()).try_for_each(|rule| self.prune(rule))
     }

@@ -22,7 +22,7 @@ pub(crate) use seen::Seen;
 
 use crate::automaton::{EdgeKind, Lengths, Nfa};
 use crate::collections::Map;
-use crate::limits::{GRAMMAR_EDGES, too_large};
+use crate::limits::{GRAMMAR_EDGES, SHORTEST_TEXT, shortest_too_long, too_large};
 use array::ArrayRule;
 use object::ObjectRule;
 
@@ -112,6 +112,9 @@ impl Ir {
         } else {
             IMPOSSIBLE
         };
+        if cost != IMPOSSIBLE && cost > SHORTEST_TEXT {
+            return Err(shortest_too_long());
+        }
         self.charge(lengths.size() / 4)?;
         let lexeme = self.push_lexeme(Lexeme {
             automaton,

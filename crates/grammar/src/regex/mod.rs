@@ -67,6 +67,11 @@ impl RegexCompiler {
         }
     }
 
+    /// Compiles HIR that holds no captures or assertions.
+    pub fn compile_hir(&self, hir: &Hir) -> Result<Nfa> {
+        assertions::compile(self, hir, &[], Usage::Whole)
+    }
+
     fn thompson(&self, hir: &Hir) -> Result<thompson::NFA> {
         let compiler = self.0.get_or_init(|| {
             let mut compiler = thompson::Compiler::new();
@@ -77,6 +82,11 @@ impl RegexCompiler {
             .build_from_hir(hir)
             .map_err(|_| too_large("the pattern's repetitions unroll to too large an automaton"))
     }
+}
+
+/// Fails if `source` isn't a pattern that could be compiled, given room.
+pub(crate) fn check(source: &str, usage: Usage) -> Result<()> {
+    parser::parse(source, usage).map(drop)
 }
 
 pub(crate) fn repeat(sub: Hir, min: u32, max: Option<u32>) -> Hir {

@@ -1,17 +1,21 @@
 //! JSON Schema, from draft-04 to 2020-12.
 //!
 //! 1. [`keywords`] reads the document into a Boolean formula over *atoms*, each of which says one
-//!    thing about one kind of value. To add a keyword, add it there.
+//!    thing about one kind of value. To add a keyword, add it there or, if it holds schemas,
+//!    in [`applicators`].
 //! 2. [`expand`] turns the formula for a value into alternatives, each a list of facts.
 //! 3. [`strings`], [`numbers`], [`arrays`] and [`objects`] lower one alternative to a lexeme or a
 //!    rule. The schemas for items and properties go back to step 2.
 
+mod applicators;
 mod arrays;
 mod constants;
 mod decimal;
 mod expand;
 mod formats;
+mod intervals;
 mod keywords;
+mod multiples;
 mod numbers;
 mod objects;
 mod quoting;

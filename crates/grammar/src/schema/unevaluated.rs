@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
                     None => covers.push((condition, cover)),
                 }
             }
-            for (more, inner) in self.applied_in_place(&located)? {
+            for (more, inner) in self.applied_in_place(kind, &located)? {
                 applied.push((
                     if more == TRUE {
                         condition
@@ -160,6 +160,7 @@ impl<'a> Reader<'a> {
     /// The schemas directly within this one that apply to the same value, each with its condition.
     fn applied_in_place(
         &mut self,
+        kind: Kind,
         &(schema, ref resource): &Located<'a>,
     ) -> Result<Vec<(Formula, Located<'a>)>> {
         let mut applied = Vec::new();
@@ -190,7 +191,7 @@ impl<'a> Reader<'a> {
                             .filter_map(|(condition, branch)| Some((condition, branch?))),
                     );
                 }
-                "dependentSchemas" | "dependencies" => {
+                "dependentSchemas" | "dependencies" if kind == Kind::Object => {
                     within.extend(
                         object(value)?.iter().map(|(name, needs)| {
                             (self.terms.fact(Atom::Required(name), true), needs)

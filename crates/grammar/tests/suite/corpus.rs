@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::Value;
 use tokenrail_grammar::{Grammar, JsonOptions, Matcher};
 
+use crate::spacing::spaced;
 use crate::support::{BYTES, accepts, json_lines, parse_strictly, random_text, validator};
 
 fn load(name: &str) -> Option<Vec<Value>> {
@@ -17,20 +18,6 @@ fn load(name: &str) -> Option<Vec<Value>> {
     Some(json_lines(
         &std::fs::read_to_string(Path::new(&folder).join(name)).unwrap(),
     ))
-}
-
-/// As Python's `json.dumps` spaces it.
-fn spaced(value: &Value) -> String {
-    match value {
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(spaced)).join(", ")),
-        Value::Object(members) => {
-            let members = members
-                .iter()
-                .map(|(name, value)| format!("{}: {}", Value::from(&**name), spaced(value)));
-            format!("{{{}}}", Vec::from_iter(members).join(", "))
-        }
-        scalar => scalar.to_string(),
-    }
 }
 
 /// The share of `groups` whose instances all get their labels. No invalid one may be accepted.

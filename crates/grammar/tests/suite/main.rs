@@ -3,4 +3,9 @@
 
 mod cases;
 mod corpus;
+mod generated;
+mod interface;
+mod refusals;
+mod scale;
+mod spacing;
 mod support;

@@ -1,0 +1,8 @@
+#![no_main]
+
+use tokenrail_grammar::Grammar;
+use tokenrail_grammar_fuzz::walk;
+
+libfuzzer_sys::fuzz_target!(|source: &str| {
+    walk(Grammar::regex(source).ok(), source);
+});
