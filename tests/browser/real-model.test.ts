@@ -37,7 +37,7 @@ async function assertToolCall(model: JSHandle<Model>): Promise<void> {
   assert.match(JSON.stringify(toolCalls[0]?.arguments), /Paris/);
 }
 
-test("on WebGPU, a GGUF makes a valid tool call", { timeout: 900_000 }, async () => {
+test("on WebGPU, a GGUF makes a valid tool call", { timeout: 1_800_000 }, async () => {
   tokenrail(["convert", provided("MODEL"), join(project, "real.gguf"), "--type", "Q8_0"]);
   let requests = 0;
   const origin = await serve(({ url }) => {

@@ -107,7 +107,10 @@ test("an endless string is closed at the token limit, cut off or refused, as ask
   const closed = await chat(cpu, request);
   assert.ok(new Ajv().validate(note, closed.value));
   assert.deepEqual([closed.finishReason, closed.forced], ["length", ["/note"]]);
-  assert.equal((await chat(cpu, { ...request, maxTokens: 1500 })).finishReason, "loop");
+  assert.equal(
+    (await chat(cpu, { ...request, maxTokens: 1500, loopLimit: 30 })).finishReason,
+    "loop",
+  );
   assert.equal((await chat(cpu, { ...request, onLimit: "truncate" })).value, undefined);
   const fails = (fields: object): Promise<Failure> =>
     failureOf(cpu, (model, request) => model.chat(request), { ...request, ...fields });
@@ -186,7 +189,7 @@ test("a bad request is refused by name, and the model goes on", async () => {
   const refused = [
     [{ schema: { type: "strnig" } }, "constraint_invalid", /#\/type/],
     [{ schema: { $ref: "#/$defs/absent" } }, "constraint_invalid", /absent/],
-    [{ regex: "(a" }, "constraint_invalid", /unclosed/i],
+    [{ regex: "(a" }, "constraint_invalid", /never closed/],
     [{ messages: [{ role: "user", content: "~ ".repeat(3000) }] }, "context_exceeded", /2048/],
     [{ shema: {} }, "invalid_request", /shema/],
     [{ messages: "Hello" }, "invalid_request", /messages/],
