@@ -43,7 +43,8 @@ pub(crate) fn print(text: &str) -> CommandResult {
 pub(crate) fn print_json(value: &impl Serialize) -> CommandResult {
     let json = serde_json::to_string(value);
     let json = json.map_err(|error| Code::Internal.error(error.to_string()))?;
-    print(&(json + "\n"))
+    // A value keeps the model's own layout. In JSON a raw line break can only be whitespace.
+    print(&(json.replace(['\n', '\r'], "") + "\n"))
 }
 
 /// Writes a line to stderr.

@@ -128,6 +128,8 @@ fn text_part(part: &Value) -> Result<&str> {
 /// A model's chat template and the call syntax that goes with it.
 pub(crate) struct Chat {
     template: ChatTemplate,
+    /// Used instead when there are tools.
+    tool_template: Option<ChatTemplate>,
     pub(crate) syntax: &'static Syntax,
     pub(crate) reasoning: Option<&'static Tags>,
 }
@@ -138,9 +140,11 @@ impl Chat {
             let message = "the model has no chat template. Use an instruct model, or a raw prompt";
             Code::TemplateFailed.error(message)
         })?;
+        let for_tools = text.tool_template.as_deref();
         Ok(Self {
             template: ChatTemplate::new(source)?,
-            syntax: Syntax::of_template(source),
+            tool_template: for_tools.map(ChatTemplate::new).transpose()?,
+            syntax: Syntax::of_template(for_tools.unwrap_or(source)),
             reasoning: Tags::of_template(source),
         })
     }
@@ -208,6 +212,9 @@ impl Chat {
         let messages = messages.iter().map(Message::to_json).collect();
         untrusted.insert("messages".into(), messages);
         untrusted.insert("tools".into(), tools.clone());
-        self.template.render(&trusted, &untrusted, &text.tokenizer)
+        let for_tools = self.tool_template.as_ref().filter(|_| !tools.is_null());
+        for_tools
+            .unwrap_or(&self.template)
+            .render(&trusted, &untrusted, &text.tokenizer)
     }
 }

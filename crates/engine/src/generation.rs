@@ -20,6 +20,9 @@ use crate::request::OnLimit;
 
 /// After leaving this many looping values, the next loop ends the whole reply.
 const MAX_LOOPS_LEFT: usize = 3;
+/// Even output that may be truncated can't owe more than this unless it fits, since each token
+/// costs time in proportion.
+pub(crate) const MAX_OWED_BYTES: usize = 1 << 16;
 
 /// A request that has been started. It borrows nothing from the engine, so it may be dropped at any
 /// point, and several may be advanced in turn.
@@ -118,7 +121,7 @@ impl Generation {
         };
         forbidden.iter().for_each(|&id| set(&mut mask, id, false));
         if let Stage::MayOpen(token) = self.reasoning.stage {
-            set(&mut mask, token, true);
+            set(&mut mask, token, self.reasoning.limit > 0);
         }
         self.mask = mask;
     }
@@ -131,7 +134,7 @@ impl Generation {
                 self.record(token);
                 return self.end(FinishReason::Stop);
             }
-            if self.is_done(logits) {
+            if self.is_done(logits)? {
                 return self.end(FinishReason::Stop);
             }
             match self.take(token, events)? {
@@ -143,15 +146,13 @@ impl Generation {
     }
 
     /// Whether the text is complete and the model would rather say something outside the constraint.
-    fn is_done(&mut self, logits: &[f32]) -> bool {
+    fn is_done(&mut self, logits: &[f32]) -> Result<bool> {
         let guards = &self.guards;
         let may_stop = guards.stop_when_done && guards.has_text && guards.escape.is_empty();
-        may_stop && self.constraint().is_some() && {
-            let better =
-                |best: (u32, f32), next: (u32, f32)| if next.1 > best.1 { next } else { best };
-            let first_choice = (0..).zip(logits.iter().copied()).reduce(better);
-            first_choice.is_some_and(|(token, _)| !allows(&self.mask, token))
+        if !may_stop || self.constraint().is_none() {
+            return Ok(false);
         }
+        Ok(!allows(&self.mask, self.sampler.first_choice(logits)?))
     }
 
     fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
@@ -189,11 +190,17 @@ impl Generation {
         if !matcher.advance_bytes(bytes) {
             return Ok(Verdict::Refused);
         }
-        let fits = |text: &[u8]| guards.on_limit == OnLimit::Truncate || lexicon.fits(text, left);
-        let shortest = Some(matcher.closing_bytes()).filter(|text| fits(text));
-        // The fewest bytes are not always the fewest tokens, so the old escape may still be best.
-        let old = || guards.escape.strip_prefix(bytes).filter(|rest| fits(rest));
-        let Some(escape) = shortest.or_else(|| old().map(<[u8]>::to_vec)) else {
+        let truncates = guards.on_limit == OnLimit::Truncate;
+        let fits =
+            |text: &&[u8]| truncates && text.len() <= MAX_OWED_BYTES || lexicon.fits(text, left);
+        // A model that follows the escape needs no new one.
+        let rest = guards
+            .escape
+            .strip_prefix(bytes)
+            .filter(|_| !matcher.is_complete());
+        let escape = rest.filter(fits).map(<[u8]>::to_vec);
+        let shortest = || Some(matcher.closing_bytes()).filter(|text| fits(&text.as_slice()));
+        let Some(escape) = escape.or_else(shortest) else {
             matcher.rollback(&before)?;
             return Ok(Verdict::TooLate);
         };
@@ -213,15 +220,15 @@ impl Generation {
             depth: self.reply.least_depth,
             owed: self.guards.escape.len(),
         });
-        self.guards.loops_met += usize::from(looping.is_some());
         if self.reasoning.stage == Stage::Inside {
             if looping.is_some() || self.usage.completion_tokens >= self.reasoning.limit {
                 self.end_reasoning(events);
             }
-        } else if let Some(depth) = looping
-            && !self.leave_value(depth, events)
-        {
-            return self.close(FinishReason::Loop, events);
+        } else if let Some(depth) = looping {
+            self.guards.loops_met += 1;
+            if !self.leave_value(depth, events) {
+                return self.close(FinishReason::Loop, events);
+            }
         }
         if self.reply.phase == Phase::Stopped || self.only_the_end_is_possible() {
             self.end(FinishReason::Stop)

@@ -47,7 +47,7 @@ impl Tags {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// The reply's first token may be this one, which opens a block.
+    /// The reply's first token may be this one, which opens a block, unless the limit is zero.
     MayOpen(u32),
     Inside,
     Over,

@@ -7,7 +7,7 @@ use tokenrail_sampler::Sampler;
 
 use crate::constraint::{Answer, Compiled, json_options};
 use crate::engine::Engine;
-use crate::generation::{Generation, Guards};
+use crate::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::hash::Hash;
 use crate::loops::{self, LoopDetector};
 use crate::outcome::Usage;
@@ -138,8 +138,8 @@ impl Engine {
         };
         let closing = spell(prompt.tags.map_or("", |tags| tags.close).as_bytes())?;
         let answer = match request.on_limit {
-            OnLimit::Truncate => 1,
-            OnLimit::Close | OnLimit::Error => spell(shortest)?.len().max(1),
+            OnLimit::Truncate if shortest.len() <= MAX_OWED_BYTES => 1,
+            _ => spell(shortest)?.len().max(1),
         };
         let needed = answer + if prompt.thinking { closing.len() } else { 0 };
         let budget = self.budget(prompt.tokens.len(), needed, request.max_tokens)?;
@@ -148,8 +148,8 @@ impl Engine {
         let limit = request
             .reasoning_budget
             .map_or(room, |n| room.min(n as usize));
-        let open = prompt.tags.filter(|_| limit > 0);
-        let stage = match open.and_then(|tags| self.model.text().tokenizer.token_id(tags.open)) {
+        let open = prompt.tags.map(|tags| tags.open);
+        let stage = match open.and_then(|tag| self.model.text().tokenizer.token_id(tag)) {
             _ if prompt.thinking => Stage::Inside,
             Some(token) => Stage::MayOpen(token),
             None => Stage::Over,

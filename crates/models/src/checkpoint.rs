@@ -10,7 +10,7 @@ use tokenrail_weights::{Files, Tensor, safetensors};
 use crate::architecture::Architecture;
 use crate::families::Family;
 use crate::json::{Json, missing};
-use crate::roles::Naming;
+use crate::roles::{Naming, Role};
 use crate::text::{Text, TextFiles};
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -69,12 +69,18 @@ impl Checkpoint {
                 let config = config.ok_or_else(|| missing(files, CONFIG))?;
                 let described = Family::of_config(&config)
                     .and_then(|family| Ok((family, (family.from_config)(&config)?.checked()?)));
-                let (family, architecture) = described.map_err(|e| e.at(files.describe(CONFIG)))?;
+                let (family, mut architecture) =
+                    described.map_err(|e| e.at(files.describe(CONFIG)))?;
+                let text_files = TextFiles::open(files, &config).await?;
+                let tensors = open_safetensors(files).await?;
+                // As in transformers, an output matrix in the file wins over the configuration.
+                let output = Role::Output.name(Naming::Transformers);
+                architecture.tied &= tensors.iter().all(|tensor| tensor.name != output);
                 Ok(Self {
                     family,
                     architecture,
-                    description: Description::Folder(TextFiles::open(files, &config).await?),
-                    tensors: open_safetensors(files).await?,
+                    description: Description::Folder(text_files),
+                    tensors,
                     place: files.describe(""),
                 })
             }

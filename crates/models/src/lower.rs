@@ -184,8 +184,7 @@ impl Lowering<'_> {
 
     /// A tensor that nothing reads, such as a bias, means that the model computes something else.
     fn check_nothing_is_left(&self) -> Result<()> {
-        let tied_copy = Role::Output.name(self.checkpoint.naming());
-        let redundant = |name: &str| name == tied_copy || name.ends_with("rotary_emb.inv_freq");
+        let redundant = |name: &str| name.ends_with("rotary_emb.inv_freq");
         match self.unused.keys().find(|name| !redundant(name)) {
             Some(name) => Err(Code::ModelUnsupported.error(format!(
                 "the tensor `{name}` is no part of plain {}, so this variant is not supported",

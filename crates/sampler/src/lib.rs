@@ -61,13 +61,7 @@ impl Sampler {
     /// A NaN or infinite logit is an error even where it is masked, since it means that the whole
     /// row can't be trusted.
     pub fn sample(&mut self, logits: &[f32], mask: Option<&[u32]>) -> Result<u32> {
-        if logits.len() != self.vocabulary_size {
-            return Err(Code::InvalidRequest.error(format!(
-                "got {} logits for a vocabulary of {} tokens",
-                logits.len(),
-                self.vocabulary_size
-            )));
-        }
+        self.check_len(logits)?;
         let logits = self.adjustments.apply(logits, &self.settings);
         let best = scan::best_allowed(logits, mask)?;
         if self.settings.temperature == 0.0 {
@@ -75,6 +69,23 @@ impl Sampler {
         }
         self.candidates.gather(logits, mask, best, &self.settings);
         Ok(self.candidates.draw(self.random.next()).unwrap_or(best))
+    }
+
+    /// The best token after bias and penalties, with no mask and no draw.
+    pub fn first_choice(&mut self, logits: &[f32]) -> Result<u32> {
+        self.check_len(logits)?;
+        scan::best_allowed(self.adjustments.apply(logits, &self.settings), None)
+    }
+
+    fn check_len(&self, logits: &[f32]) -> Result<()> {
+        if logits.len() == self.vocabulary_size {
+            return Ok(());
+        }
+        Err(Code::InvalidRequest.error(format!(
+            "got {} logits for a vocabulary of {} tokens",
+            logits.len(),
+            self.vocabulary_size
+        )))
     }
 
     /// Counts a generated token for the penalties. An id outside the vocabulary has no effect.

@@ -212,3 +212,53 @@ fn a_closed_pipe_ends_the_run_quietly() {
     run.0.stdout(writer);
     assert_eq!(run.exits(141).stderr, "");
 }
+
+#[test]
+fn a_grammar_file_works_however_it_was_saved() {
+    let scratch = Scratch::new();
+    for (name, grammar) in [
+        ("reply.lark", "start: word \"!\"\nword: \"oué\"\n"),
+        ("reply.gbnf", "root ::= word \"!\"\nword ::= \"oué\"\n"),
+    ] {
+        for form in saved_forms(grammar) {
+            let printed = tiny("--grammar").arg(scratch.write(name, form)).succeeds();
+            assert_eq!(printed.stdout, "oué!\n");
+        }
+    }
+}
+
+#[test]
+fn json_stays_on_one_line_whatever_layout_the_model_chose() {
+    let scratch = Scratch::new();
+    let newline = tokenrail("tokenize")
+        .arg(fixture(TINY))
+        .stdin("\n")
+        .succeeds()
+        .json();
+    let run = tiny(&format!("--json --logit-bias {}=100 --schema", newline[0]));
+    let printed = run
+        .arg(scratch.write("schema.json", r#"{"const": [1]}"#))
+        .succeeds();
+    assert!(printed.json()["text"].as_str().unwrap().contains('\n'));
+    assert_eq!(printed.json()["value"], json!([1]));
+    assert_eq!(printed.stdout.lines().count(), 1);
+}
+
+#[test]
+fn an_output_matrix_in_the_file_is_used_even_if_the_configuration_ties_it() {
+    let scratch = Scratch::with_copy_of(SHARDED);
+    scratch.edit_json("config.json", |config| {
+        config["tie_word_embeddings"] = json!(true)
+    });
+    Record::of(SHARDED).cases[0].check(tokenrail("run --backend cpu").arg(scratch.path()));
+}
+
+#[test]
+fn every_end_token_survives_conversion() {
+    let scratch = Scratch::with_copy_of(TINY);
+    scratch.edit_json("config.json", |config| {
+        config["eos_token_id"] = json!([2, 60, 61, 62, 63])
+    });
+    let run = run(scratch.convert(scratch.path(), "F32")).words("hi --json --logit-bias 63=100");
+    assert_eq!(run.succeeds().json()["usage"]["completionTokens"], 1);
+}

@@ -87,17 +87,24 @@ fn parameters(tool: &Value, function: &Map<String, Value>) -> Result<Value> {
 /// Arguments are an object. A function takes only the arguments that it lists, so a plain list of
 /// properties is closed unless it says otherwise: small models invent arguments when they may.
 fn arguments_schema(parameters: Value) -> Result<Value> {
-    const PLAIN: [&str; 10] = [
-        "type",
-        "properties",
-        "required",
-        "title",
-        "description",
-        "optional",
-        "$schema",
-        "$id",
-        "$defs",
-        "definitions",
+    /// What may describe or demand properties that `properties` doesn't list.
+    const OPENING: [&str; 16] = [
+        "additionalProperties",
+        "patternProperties",
+        "propertyNames",
+        "unevaluatedProperties",
+        "minProperties",
+        "dependencies",
+        "dependentRequired",
+        "dependentSchemas",
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "not",
+        "if",
+        "$ref",
+        "enum",
+        "const",
     ];
     let Value::Object(mut schema) = parameters else {
         return Err(invalid("`parameters` must be a JSON Schema object"));
@@ -116,8 +123,17 @@ fn arguments_schema(parameters: Value) -> Result<Value> {
         properties.and_then(|all| all.get(name.as_str()?)).is_some()
     };
     let required = schema.get("required").and_then(Value::as_array);
-    if (schema.is_empty() || schema.contains_key("properties"))
-        && schema.keys().all(|key| PLAIN.contains(&key.as_str()))
+    let is_plain = !OPENING.iter().any(|key| schema.contains_key(*key));
+    if is_plain && !schema.contains_key("properties") {
+        let mut stray = schema.iter().filter(|(key, _)| !key.starts_with("x-"));
+        if let Some((key, _)) = stray.find(|(_, value)| value["type"].is_string()) {
+            return Err(invalid(format!(
+                "`{key}` belongs in the `properties` of `parameters`"
+            )));
+        }
+    }
+    if is_plain
+        && (schema.is_empty() || schema.contains_key("properties"))
         && required.into_iter().flatten().all(listed)
     {
         schema.insert("additionalProperties".into(), false.into());

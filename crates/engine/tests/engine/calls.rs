@@ -128,3 +128,30 @@ fn a_call_that_the_limit_cuts_off_is_not_returned() {
     assert_eq!(result["finishReason"], "length");
     assert_eq!(calls(&result), json!([]));
 }
+
+#[test]
+fn an_annotation_does_not_open_a_list_of_arguments() {
+    let parameters = json!({ "properties": {}, "$comment": "", "x-owner": { "type": "team" } });
+    let request = json!({ "tools": [{ "name": "f", "parameters": parameters }] });
+    let result = Rig::new().run(
+        request,
+        r#"<tool_call>[{"name": "f", "arguments": {"a": 1}}]"#,
+    );
+    assert_eq!(calls(&result), json!([["f", {}]]));
+}
+
+#[test]
+fn a_template_named_tool_use_serves_requests_with_tools() {
+    let settings = json!({ "chat_template": [
+        { "name": "default", "template": "plain" },
+        { "name": "tool_use", "template": HERMES },
+    ]});
+    let mut rig = Rig::with_files([("tokenizer_config.json", settings.to_string())]);
+    let call = "<tool_call>\n{\"name\": \"ping\", \"arguments\": {}}\n</tool_call>";
+    assert_eq!(
+        calls(&rig.run(json!({ "tools": tools() }), call)),
+        json!([["ping", {}]])
+    );
+    rig.run(json!({}), "Hi");
+    assert_eq!(rig.prompt(), "plain");
+}

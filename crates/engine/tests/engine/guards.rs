@@ -251,3 +251,19 @@ fn real_schemas_end_validly_whatever_the_model_wants() {
     }
     assert!(checked > 100, "only {checked} schemas compiled");
 }
+
+#[test]
+fn the_first_choice_counts_the_logit_bias() {
+    let mut rig = Rig::new();
+    rig.run(json!({ "prompt": "a" }), "");
+    let bias = json!({ rig.prompt_tokens()[0].to_string(): 50 });
+    let request = json!({ "regex": "a+", "maxTokens": 4, "logitBias": bias });
+    assert_eq!(rig.run(request, "ab")["text"], "aaaa");
+}
+
+#[test]
+fn truncation_does_not_excuse_an_endless_debt() {
+    let schema = json!({ "type": "string", "minLength": 100_000 });
+    let request = json!({ "schema": schema, "onLimit": "truncate" });
+    assert_contains(&Rig::new().refusal(request), "context_exceeded");
+}

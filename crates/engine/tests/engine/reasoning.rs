@@ -51,3 +51,22 @@ fn a_budget_of_zero_turns_thinking_off_in_the_template() {
     assert_eq!([&result["reasoning"], &result["text"]], ["", "Hi"]);
     assert!(rig.prompt().ends_with("</think>\n"));
 }
+
+#[test]
+fn a_budget_of_zero_forbids_a_block_that_the_template_leaves_to_the_model() {
+    let mut rig = Rig::with_markers(MAY_THINK, &["<think>", "</think>"]);
+    let request = json!({ "reasoningBudget": 0, "maxTokens": 1 });
+    let result = rig.try_run(request, saying("<think>", usize::MAX)).unwrap();
+    assert_eq!([&result["reasoning"], &result["text"]], ["", "<"]);
+}
+
+#[test]
+fn a_loop_in_reasoning_ends_the_block_and_not_the_answer() {
+    let model = saying(&"hm ".repeat(500), 1);
+    let result = Rig::with_template(OPENS)
+        .try_run(json!({ "regex": "yes" }), model)
+        .unwrap();
+    assert_eq!(result["reasoning"].as_str().unwrap().len(), 320);
+    assert_eq!([&result["text"], &result["finishReason"]], ["yes", "stop"]);
+    assert_eq!(result["forced"], json!([]));
+}

@@ -24,6 +24,10 @@ fn a_bad_request_is_refused_before_prefill_with_its_place() {
         (json!({ "regex": "a", "schema": {} }), "not several"),
         (json!({ "regex": "a", "stop": ["b"] }), "stop string"),
         (json!({ "stop": [""] }), "stop strings"),
+        (
+            tool(json!({ "name": "f", "parameters": { "city": { "type": "string" } } })),
+            "`city` belongs in the `properties`",
+        ),
         (json!({ "regex": "(a" }), "constraint_invalid: regex"),
         (json!({ "regex": "a", "tools": tools() }), "told apart"),
         (json!({ "schema": broken }), "/properties/a/type"),

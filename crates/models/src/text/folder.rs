@@ -14,12 +14,15 @@ const TOKENIZER: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
 const GENERATION: &str = "generation_config.json";
 const TEMPLATE: &str = "chat_template.jinja";
+/// The name of the template for ordinary conversations.
+const DEFAULT: &str = "default";
 
 /// What the files say, before a tokenizer is built from it.
 pub(crate) struct TextFiles {
     tokenizer: String,
     tokenizer_place: String,
     template: Option<String>,
+    tool_template: Option<String>,
     bos_token: Option<String>,
     eos_token: Option<String>,
     end_ids: Vec<u32>,
@@ -66,7 +69,8 @@ impl TextFiles {
         Ok(Self {
             tokenizer,
             tokenizer_place: files.describe(TOKENIZER),
-            template: template_file.or(template(&settings).map_err(in_settings)?),
+            template: template_file.or(template(&settings, DEFAULT).map_err(in_settings)?),
+            tool_template: template(&settings, "tool_use").map_err(in_settings)?,
             bos_token: token(&settings, "bos_token").map_err(in_settings)?,
             eos_token: token(&settings, "eos_token").map_err(in_settings)?,
             end_ids: ids,
@@ -80,6 +84,7 @@ impl TextFiles {
         let eos = eos.and_then(|token| tokenizer.token_id(token));
         Ok(Text {
             template: self.template.clone(),
+            tool_template: self.tool_template.clone(),
             bos_token: self.bos_token.clone(),
             eos_token: self.eos_token.clone(),
             end_tokens: known_tokens(&tokenizer, self.end_ids.iter().copied().chain(eos)),
@@ -101,13 +106,13 @@ fn token(settings: &Json, key: &str) -> Result<Option<String>> {
     Ok(token.map(|(Token::Text(content) | Token::Object { content })| content))
 }
 
-fn template(settings: &Json) -> Result<Option<String>> {
+fn template(settings: &Json, name: &str) -> Result<Option<String>> {
     Ok(match settings.get("chat_template")? {
         None => None,
-        Some(Templates::One(template)) => Some(template),
+        Some(Templates::One(template)) => (name == DEFAULT).then_some(template),
         Some(Templates::Many(all)) => {
-            let default = all.into_iter().find(|named| named.name == "default");
-            default.map(|named| named.template)
+            let found = all.into_iter().find(|named| named.name == name);
+            found.map(|named| named.template)
         }
     })
 }

@@ -18,6 +18,9 @@ const UNKNOWN: &str = "tokenizer.ggml.unknown_token_id";
 const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
 const TEMPLATE: &str = "tokenizer.chat_template";
+const TOOL_TEMPLATE: &str = "tokenizer.chat_template.tool_use";
+/// Our own key, since GGUF's have room for only three.
+const ALL_ENDS: &str = "tokenrail.end_token_ids";
 const OTHER_ENDS: [&str; 2] = ["tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"];
 
 /// GGUF has no list of end tokens, so converters leave these to be known by name.
@@ -48,6 +51,7 @@ impl Text {
             add_space_prefix: metadata.get(ADD_SPACE_PREFIX)?,
         })?;
         let mut ends = Vec::from_iter(eos);
+        ends.extend(metadata.get::<Vec<u32>>(ALL_ENDS)?.unwrap_or_default());
         for key in OTHER_ENDS {
             ends.extend(metadata.get::<u32>(key)?);
         }
@@ -55,6 +59,7 @@ impl Text {
         ends.extend(named.filter(|&id| tokenizer.token_bytes(id).is_none()));
         Ok(Self {
             template: metadata.get(TEMPLATE)?,
+            tool_template: metadata.get(TOOL_TEMPLATE)?,
             bos_token: bos.and_then(|id| tokenizer.token_text(id)),
             eos_token: eos.and_then(|id| tokenizer.token_text(id)),
             end_tokens: known_tokens(&tokenizer, ends),
@@ -88,6 +93,8 @@ impl Text {
                 vocabulary.add_space_prefix.map(Value::from),
             ),
             (TEMPLATE, self.template.clone().map(Value::from)),
+            (TOOL_TEMPLATE, self.tool_template.clone().map(Value::from)),
+            (ALL_ENDS, filled(self.end_tokens.clone()).map(Value::from)),
         ];
         for (key, value) in entries {
             if let Some(value) = value {

@@ -19,6 +19,8 @@ pub struct Text {
     pub tokenizer: Tokenizer,
     /// The Jinja source of the chat template. A base model has none.
     pub template: Option<String>,
+    /// The template named `tool_use`, which some models keep for conversations with tools.
+    pub tool_template: Option<String>,
     /// What the template knows as `bos_token`.
     pub bos_token: Option<String>,
     /// What the template knows as `eos_token`.
