@@ -77,3 +77,32 @@ for (const real of [false, true]) {
     },
   );
 }
+
+test("masks keep up with very long and very deep texts", { timeout: 300_000 }, async () => {
+  const arithmetic = 'start: start "+" atom | atom\natom: /[0-9]/ | "(" start ")"';
+  const nested = `${"(".repeat(100_000)}1${")".repeat(100_000)}`;
+  let state = 1;
+  const letter = (): string => ((state = (state * 48271) % 0x7fffffff) & 1 ? "a" : "b");
+  const letters = Array.from({ length: 1_000_000 }, letter).join("");
+  const full = "x".repeat(500_000);
+  const words = Array.from({ length: 10_000 }, (_, index) => `w${index * 7}`);
+  // Each has a text that matches, and then one that doesn't.
+  const checks = [
+    ["lark", arithmetic, `5${"+1".repeat(100_000)}`, "5+"],
+    ["lark", arithmetic, nested, nested.slice(0, -1)],
+    ["regex", "(a|b)*a(a|b){24}", `${letters}a${"b".repeat(24)}`, `a${"b".repeat(25)}`],
+    ["json_schema", { type: "string", maxLength: 500_000 }, `"${full}"`, `"${full}x"`],
+    ["json_schema", { enum: words }, '"w69993"', '"w69994"'],
+  ];
+  const answers = await inner.evaluate(
+    async ({ Checker }, inputs) => {
+      const checker = await Checker.open(undefined);
+      return inputs.map((line) => checker.checkLine(line));
+    },
+    checks.map(([kind, source, ...texts]) => JSON.stringify({ kind, source, texts })),
+  );
+  assert.deepEqual(
+    answers,
+    checks.map(() => '{"matches":[true,false]}'),
+  );
+});

@@ -1,11 +1,12 @@
-//! `cargo xtask bench`: tokenrail and llama.cpp in turn, on the same files and threads.
+//! `cargo xtask bench`: tokenrail and llama.cpp in turn, on the same files and threads; then our
+//! masks and llguidance's.
 //!
 //! Machines are noisy, so the figure that counts is the median of each round's ratio.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::options::Options;
@@ -14,6 +15,8 @@ use crate::shell::{Run, command, files, once, step, target};
 
 /// Its source package holds all of llama.cpp. The prebuilt packages lack AVX2.
 const LLAMA_SOURCE: &str = "llama-cpp-python==0.3.38";
+/// It ships Llama 3's vocabulary.
+const VOCABULARY_SOURCE: &str = "llama-models==0.3.0";
 const FORMATS: [&str; 2] = ["Q8_0", "Q4_0"];
 const PROMPT: u32 = 128;
 const GENERATE: u32 = 64;
@@ -22,6 +25,30 @@ const GENERATE: u32 = 64;
 type Speeds = [f64; 2];
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    match (options.get("--only"), options.get("--data")) {
+        (None, Some(data)) => models(options).and_then(|()| masks(data)),
+        (None, None) => models(options).inspect(|()| step("skipping masks, which need `--data`")),
+        (Some("models"), _) => models(options),
+        (Some("masks"), Some(data)) => masks(data),
+        (Some(_), _) => bail!("`--only` takes `models`, or `masks` together with `--data`"),
+    }
+}
+
+fn masks(data: &str) -> Result<()> {
+    let schemas = std::path::absolute(data)?.join("schemas.jsonl");
+    ensure!(schemas.is_file(), "there is no {}", schemas.display());
+    let package = target("tools/llama-vocabulary");
+    once(&package, VOCABULARY_SOURCE.as_bytes(), || {
+        let install = format!("-m pip install --quiet --no-deps {VOCABULARY_SOURCE} --target");
+        command(setup::python()?, &install).arg(&package).run()
+    })?;
+    step("timing masks beside llguidance");
+    let args = "run --release --quiet --manifest-path crates/grammar/bench/Cargo.toml";
+    let vocabulary = package.join("llama_models/llama3/tokenizer.model");
+    command("cargo", args).arg(vocabulary).arg(schemas).run()
+}
+
+fn models(options: &Options) -> Result<()> {
     let count = |name, default: u32| {
         let count = options.get(name).map_or(Ok(default), str::parse).ok();
         let count = count.filter(|&count| count > 0);

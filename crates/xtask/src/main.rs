@@ -28,7 +28,9 @@ usage: cargo xtask TASK
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
   lint    check formatting, lints and types in every language
-  bench   measure the CPU back end beside llama.cpp, which it builds
+  bench   measure the CPU back end beside llama.cpp, and masks beside llguidance
+            --only PART    `models` or `masks`
+            --data DIR     a folder with schemas.jsonl, which the masks need
             --model MODEL  as for `demo` (default SmolLM2-135M-Instruct)
             --threads N    for both (default 2)
             --rounds N     turns that each gets (default 7)";
@@ -46,7 +48,7 @@ fn run(args: &[String]) -> Result<()> {
         "lint" => Options::parse(rest, &[]).and_then(|_| lint::run()),
         "bench" => bench::run(&Options::parse(
             rest,
-            &["--model", "--threads", "--rounds"],
+            &["--only", "--data", "--model", "--threads", "--rounds"],
         )?),
         "help" => {
             println!("{USAGE}");
