@@ -138,6 +138,12 @@ fn arguments_schema(parameters: Value) -> Result<Value> {
     {
         schema.insert("additionalProperties".into(), false.into());
     }
+    // Older drafts would ignore the type beside a `$ref`.
+    if let Some(reference) = schema.shift_remove("$ref")
+        && let Value::Array(parts) = schema.entry("allOf").or_insert(json!([]))
+    {
+        parts.insert(0, json!({ "$ref": reference }));
+    }
     schema.insert("type".into(), "object".into());
     Ok(schema.into())
 }

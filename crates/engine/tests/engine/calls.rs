@@ -155,3 +155,15 @@ fn a_template_named_tool_use_serves_requests_with_tools() {
     rig.run(json!({}), "Hi");
     assert_eq!(rig.prompt(), "plain");
 }
+
+#[test]
+fn arguments_behind_an_old_style_reference_are_still_an_object() {
+    let parameters = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$ref": "#/definitions/f",
+        "definitions": { "f": { "properties": { "a": { "const": 1 } }, "required": ["a"] } },
+    });
+    let request = json!({ "tools": [{ "name": "f", "parameters": parameters }] });
+    let result = Rig::new().run(request, r#"<tool_call>[{"name": "f", "arguments": 7}]"#);
+    assert_eq!(calls(&result), json!([["f", { "a": 1 }]]));
+}

@@ -76,7 +76,7 @@ impl Compiler<'_> {
     ) -> Result<Vec<Facts>> {
         if self.depth >= COMBINATOR_DEPTH {
             let message = format!(
-                "references and combinators loop, or nest more than {COMBINATOR_DEPTH} deep, without passing through a property or item"
+                "references and combinators nest more than {COMBINATOR_DEPTH} deep without passing through a property or item"
             );
             return Err(Code::ConstraintTooLarge
                 .error(message)

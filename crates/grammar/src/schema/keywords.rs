@@ -52,6 +52,11 @@ pub(super) fn read(document: &Value) -> Result<(Terms<'_>, Formula, Vec<String>)
             .map_err(|error| error.at(pointer(document, reader.terms.here)))?;
         reader.terms.define(formula, parts);
     }
+    if let Some(formula) = reader.terms.find_loop() {
+        let message = "this refers to itself without passing through a property or item";
+        let place = reader.terms.pointer_to(formula);
+        return Err(Code::ConstraintInvalid.error(message).at(place));
+    }
     let (places, messages): (Vec<_>, Vec<_>) = reader.warnings.into_iter().unzip();
     let places = if places.is_empty() {
         Vec::new()

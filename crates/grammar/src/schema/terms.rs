@@ -278,6 +278,33 @@ impl<'a> Terms<'a> {
             .filter(move |kind| allowed & kind.bit() != 0)
     }
 
+    /// A formula that is part of itself, with no property or item on the way. It means nothing.
+    pub fn find_loop(&self) -> Option<Formula> {
+        // `None` until it is met, then whether it is on the path from the start.
+        let mut on_path = vec![None; self.terms.len()];
+        let mut path = Vec::new();
+        for start in 0..self.terms.len() {
+            path.extend(on_path[start].is_none().then_some((start, 0)));
+            while let Some((index, next)) = path.pop() {
+                let part = match &*self.terms[index].0 {
+                    Term::All(parts) | Term::Any(parts) | Term::ExactlyOne(parts) => {
+                        parts.get(next)
+                    }
+                    Term::Kinds(_) | Term::Fact(_) => None,
+                };
+                on_path[index] = Some(part.is_some());
+                let Some(&part) = part else { continue };
+                path.push((index, next + 1));
+                match on_path[part.index()] {
+                    Some(true) => return Some(part),
+                    Some(false) => {}
+                    None => path.push((part.index(), 0)),
+                }
+            }
+        }
+        None
+    }
+
     pub fn pointer_to(&self, formula: Formula) -> String {
         pointer(self.document, self.terms[formula.index()].1)
     }

@@ -17,6 +17,25 @@ fn assert_refused(result: Result<Grammar>, code: Code, place: &str) {
 }
 
 #[test]
+fn a_reference_that_leads_only_back_to_itself_is_refused() {
+    for (schema, place) in [
+        (json!({"$ref": "#"}), "#"),
+        (json!({"type": "string", "not": {"$ref": "#"}}), "#"),
+        (json!({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), "#"),
+        (
+            json!({"items": {"allOf": [{"$ref": "#/items"}]}}),
+            "#/items",
+        ),
+    ] {
+        assert_refused(
+            Grammar::json_schema(&schema),
+            Code::ConstraintInvalid,
+            place,
+        );
+    }
+}
+
+#[test]
 fn schemas_are_refused_with_a_pointer() {
     use Code::{
         ConstraintInvalid as Invalid, ConstraintTooLarge as TooLarge,
@@ -192,12 +211,8 @@ fn depth_compiles_or_is_too_large_on_a_small_stack() {
                 |rules, index| rules + &format!("r{index} ::= \"a\" r{}?\n", index + 1),
             ))
             .unwrap();
-            for result in [
-                Grammar::json_schema(&json!({"anyOf": [{"$ref": "#"}, {"type": "null"}]})),
-                Grammar::lark("start: A\nA: \"a\" A?"),
-            ] {
-                assert_eq!(result.unwrap_err().code(), Code::ConstraintTooLarge);
-            }
+            let result = Grammar::lark("start: A\nA: \"a\" A?");
+            assert_eq!(result.unwrap_err().code(), Code::ConstraintTooLarge);
         },
     );
 }
