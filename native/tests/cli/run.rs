@@ -259,6 +259,6 @@ fn every_end_token_survives_conversion() {
     scratch.edit_json("config.json", |config| {
         config["eos_token_id"] = json!([2, 60, 61, 62, 63])
     });
-    let run = run(scratch.convert(scratch.path(), "F32")).words("hi --json --logit-bias 63=100");
+    let run = run(scratch.convert(scratch.path(), "F32")).words("--json --logit-bias 63=100");
     assert_eq!(run.succeeds().json()["usage"]["completionTokens"], 1);
 }
