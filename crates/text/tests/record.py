@@ -81,6 +81,28 @@ TEMPLATES = [
         "{% endfor %}{% set ns.text %}x{% endset %}{% set a, b = 1, 2 %}{{ ns.all }}{{ ns.text }}{{ b }}"
     ),
     "{{ tools | selectattr('a') | list }} {{ tools | map('upper') | list }} {{ tools | trim }}",
+    (
+        "{{ 2 * 3 + 4 * -5 }} {{ 7 // 2 * 3 % 4 }} {{ 2 * 3 ** 2 }} {{ 1e+2 * 2 }} {{ 1.5e-1 + 1 }}"
+        "{{ 'a' ~ 2 * 3 ~ '-' * 2 }} {{ not 0 * 1 }} {{ 2 * 2 is not odd }} {{ 2 * 2 not in [4] }}"
+        "{{- 3*[0]+[1]*2 -}} {{ 1 < 2 * 2 <= 4 }} {{ (1 + 2) * 3if text else(4) }} {{ 10 - 2 * 3 }}"
+    ),
+    (
+        "{% macro f(a, b=[1, 2] * 2, c=none) %}{{ a }}{{ b }}{{ c }}{{ caller(1, 2) if caller }}"
+        "{% endmacro %}{{ f(not text, c=(1, 2)) }}{{ f(*[1, 2], **{'c': 3}) }}"
+        "{% call(x, y) f(text | trim) %}{{ x + y }}{% endcall %}"
+    ),
+    (
+        "{% with a = 1, (b, c) = (2, 3) %}{{ a + b * c }}{% endwith %}"
+        "{% for (a, b), c in [((1, 2), 3)] if c > 1 %}{{ a }}{{ b }}{{ c }}{% endfor %}"
+        "{% for n in [[1, [2]], 3] recursive %}{{ loop(n) if n is iterable else n }}{% endfor %}"
+        "{% filter upper | replace('A', 'b') %}ac{% endfilter %}{% set s | trim %} d {% endset %}{{ s }}"
+    ),
+    (
+        "{% macro count(ns) %}{% set ns.n = ns.n + 1 %}{% endmacro %}{% set ns = namespace(n=0) %}"
+        "{{ count(ns) }}{{ count(ns=ns) }}{{ ns.n }} {{ dict(a=1) }} {{ '%s-%d' | format('a', 2) }}"
+        "{% for g in [{'k': 1}, {'k': 1}] | groupby('k') %}{{ g.grouper }}{{ g.list }}{% endfor %}"
+        "{{ {'a': 1} | dictsort }} {{ value.z[1:][:1] }} {{ text[2:-1:2] }} {{ (1,) }} {{ [1, 2,] }}"
+    ),
 ]
 
 

@@ -1,11 +1,14 @@
 //! Chat templates, rendered as transformers renders them.
 
+mod budget;
 mod clock;
 mod guard;
 mod python;
+mod rewrite;
 mod settle;
 mod source;
 mod tojson;
+mod tokens;
 
 use std::fmt;
 
@@ -15,13 +18,10 @@ use serde_json::{Map, Value};
 use tokenrail_error::{Code, Error, Result};
 
 use crate::{Prompt, Tokenizer};
+use budget::{BYTES_PER_FUEL, Budget};
 use guard::Guard;
 
 const NAME: &str = "chat template";
-
-/// One fuel pays for an instruction or for 64 bytes of data. Real templates use a few hundred for
-/// each message; this much lasts about a second.
-const FUEL: u64 = 10_000_000;
 
 /// How deep the values that a template is given, assigns or writes as JSON may nest.
 const MAX_NESTING: usize = 128;
@@ -40,7 +40,6 @@ impl ChatTemplate {
         syntax.trim_blocks(true).lstrip_blocks(true);
         environment.set_syntax(syntax.build().map_err(failure)?);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(FUEL));
         python::install(&mut environment);
         settle::install(&mut environment);
         let prepared = source::prepare(source)?;
@@ -96,9 +95,20 @@ impl ChatTemplate {
             }
         }
         variables.extend(guard.map(|guard| (tojson::NEVER_ESCAPED, guard.stand_ins().into())));
-        let template = self.environment.get_template(NAME).map_err(failure)?;
+        let budget = Budget::of(trusted.values().chain(untrusted.values()));
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(budget.fuel));
+        let template = environment.get_template(NAME).map_err(failure)?;
         let rendered = template.render(minijinja::Value::from_pairs(variables));
-        rendered.map_err(failure)
+        let rendered = rendered.map_err(failure)?;
+        if rendered.len() as u64 > budget.output_bytes {
+            let message = format!(
+                "it writes {} bytes, out of all proportion to the conversation; use another template",
+                rendered.len()
+            );
+            return Err(failure_at(None, message));
+        }
+        Ok(rendered)
     }
 }
 
@@ -139,7 +149,9 @@ fn convert(value: &Value, guard: Option<&Guard>, depth_left: usize) -> Result<mi
 fn failure(error: minijinja::Error) -> Error {
     let message = match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => {
-            "rendering takes too long; shorten the conversation or use another template".to_owned()
+            "rendering takes too much time or memory; shorten the conversation or use another \
+             template"
+                .to_owned()
         }
         (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
         (kind, Some(detail)) => format!("{kind}: {detail}"),

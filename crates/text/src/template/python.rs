@@ -5,7 +5,10 @@ use minijinja::value::{ValueKind, from_args};
 use minijinja::{Environment, Error, State, Value};
 use minijinja_contrib::pycompat;
 
-use super::{clock, raise, tojson};
+use super::{BYTES_PER_FUEL, clock, raise, settle, tojson};
+
+/// Of a field in a format, and of its precision.
+const MAX_WIDTH: u64 = 9999;
 
 pub(super) fn install(environment: &mut Environment) {
     environment.set_unknown_method_callback(method);
@@ -43,7 +46,7 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
     let Some(text) = value.as_str() else {
         return pycompat::unknown_method_callback(state, value, name, args);
     };
-    state.consume_fuel(text.len() as u64 / 64)?;
+    state.consume_fuel(text.len() as u64 / BYTES_PER_FUEL)?;
     let argument = || from_args::<(&str,)>(args).map(|(only,)| only);
     Ok(match name {
         "removeprefix" => text.strip_prefix(argument()?).unwrap_or(text).into(),
@@ -58,10 +61,17 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
             parts.into_iter().collect()
         }
         "format" if has_huge_width(text) => return Err(raise("a format's width is too large")),
+        "format" => {
+            let fields = text.matches('{').count();
+            state.consume_fuel(fields as u64 * MAX_WIDTH / BYTES_PER_FUEL)?;
+            settle::pay_for_fields(state, fields, args)?;
+            pycompat::unknown_method_callback(state, value, name, args)?
+        }
         "rsplit" => {
             let (separator, most): (&str, Option<i64>) = from_args(args)?;
             let most = most.and_then(|most| usize::try_from(most).ok());
             let pieces = most.map_or(usize::MAX, |most| most.saturating_add(1));
+            state.consume_fuel(text.rsplitn(pieces, separator).count() as u64)?;
             let parts: Vec<&str> = text.rsplitn(pieces, separator).collect();
             parts.into_iter().rev().collect()
         }
@@ -77,5 +87,5 @@ fn has_huge_width(format: &str) -> bool {
         .filter_map(|rest| rest.split_once('}'));
     let mut numbers =
         fields.flat_map(|(field, _)| field.split(|each: char| !each.is_ascii_digit()));
-    numbers.any(|digits| digits.len() > 4)
+    numbers.any(|digits| digits.len() > MAX_WIDTH.to_string().len())
 }

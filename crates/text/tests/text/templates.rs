@@ -79,6 +79,74 @@ fn a_hostile_template_ends_in_an_error() {
 }
 
 #[test]
+fn a_template_cannot_make_more_than_it_pays_for() {
+    let tokenizer = load("byte-level");
+    let doubling =
+        |body: &str| format!("{{% macro f(x, n) %}}{body}{{% endmacro %}}{{{{ f([1], 60) }}}}");
+    let passing = |value: &str| doubling(&format!("{{{{ f({value}, n - 1) if n else x }}}}"));
+    let with_big = |body: &str| format!("{{% set big = 'x' * 4000000 %}}{body}");
+    let many = |item: &str| [item; 5000].join(", ");
+    let sources = [
+        passing("[x, x]"),
+        passing("(x, x)"),
+        passing("{'a': x, 'b': x}"),
+        passing("dict(a=x, b=x)"),
+        passing("namespace(a=x, b=x)"),
+        passing("x + x"),
+        passing("x * 2"),
+        passing("[x] | batch(2, x)"),
+        passing(&format!("{}x{}", "[".repeat(10), "]".repeat(10))),
+        doubling("{% with x = x + x %}{{ f(x, n - 1) if n else x }}{% endwith %}"),
+        doubling("{% for x in [[x, x]] %}{{ f(x, n - 1) if n else x }}{% endfor %}"),
+        "{% for x in [[1]] recursive %}{{ loop([[x, x]]) if loop.depth < 60 else x }}{% endfor %}"
+            .into(),
+        format!(
+            "{{% with a = [1]{} %}}{{{{ a }}}}{{% endwith %}}",
+            ", a = [a, a]".repeat(60)
+        ),
+        "{% set unused = 'x' * 100000000 %}".repeat(1000),
+        "{{ ([[1] * 100000000] * 100000000) | string }}".into(),
+        "{{ '' ~ 100000000 * ['x' * 1000] }}".into(),
+        "{{ 'x' * 2000000 }}".into(),
+        "{{ [1] | batch(1000000000, 1) }}".into(),
+        "{{ [1] | slice(1000000000) }}".into(),
+        "{{ 'a\nb' | indent(10000000000) }}".into(),
+        "{{ '%9999999999s' | format(1) }}".into(),
+        with_big(&format!("{{{{ [{}] }}}}", many("big"))),
+        with_big("{{ ('{0}' * 50000).format(big) }}"),
+        with_big("{{ ('%(a)s' * 50000) | format(a=big) }}"),
+        with_big("{{ big.join('x' * 50000) }}"),
+        with_big("{{ range(50000) | join(big) }}"),
+        with_big("{{ big.replace('x', big) }}"),
+        with_big("{{ big | replace('x', big) }}"),
+        with_big("{{ [1] | batch(50000, big) }}"),
+        with_big("{{ big | list }}"),
+        with_big("{{ big.split('x') }}"),
+        with_big("{{ big.rsplit('x') }}"),
+    ];
+    for source in sources {
+        let error = render(&source, &json!({}), &tokenizer).unwrap_err();
+        let limits = ["time or memory", "nests over", "proportion", "too large"];
+        let is_a_limit = limits.iter().any(|it| error.to_string().contains(it));
+        assert!(is_a_limit, "{source:.200}: {error}");
+    }
+
+    let late = "{% set ns = namespace() %}{% set all = [ns] * 3 %}{% set ns.v = big %}{{ all }}";
+    let prompt = render(&with_big(late), &json!({}), &tokenizer).unwrap();
+    assert_eq!(prompt.text(), "[{}, {}, {}]");
+}
+
+#[test]
+fn the_longest_chains_that_are_allowed_fit_the_stack() {
+    let tokenizer = load("byte-level");
+    for (link, expected) in [(" + 1", "257"), (" * 1", "1"), (" | abs", "1")] {
+        let source = format!("{{{{ 1{} }}}}", link.repeat(256));
+        let prompt = render(&source, &json!({}), &tokenizer).unwrap();
+        assert_eq!(prompt.text(), expected);
+    }
+}
+
+#[test]
 fn a_namespace_holds_neither_itself_nor_a_chain_of_views() {
     let source = "{% set ns = namespace(v=[1]) %}{% for _ in range(20000) %}\
                   {% set ns.v = ns.v[0:] %}{% endfor %}{% set ns.me = ns %}{{ ns.me | tojson }}";
