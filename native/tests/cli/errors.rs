@@ -128,6 +128,10 @@ fn a_broken_constraint_names_its_file_and_place() {
         .fails("constraint_invalid", &["c.json", "/properties/a/type"]);
     schema(r##"{"$ref": "#/$defs/gone"}"##).fails("constraint_invalid", &["#/$defs/gone"]);
     with("--tools", r#"{"name": "f"}"#).fails("invalid_request", &["c.json", "array of tools"]);
+    with("--tools", r#"[{"name": "a b"}]"#).fails("invalid_request", &["c.json, tools[0]"]);
+    let tools = r#"[{"name": "f", "parameters": {"properties": {"a": {"type": "text"}}}}]"#;
+    let beside_a_regex = with("--tools", tools).words("--regex a");
+    beside_a_regex.fails("constraint_invalid", &["c.json, tool `f`", "/properties/a"]);
     with("--grammar", "").fails("invalid_request", &["c.json", ".lark or .gbnf"]);
     run(fixture(TINY))
         .words("--schema gone.json")

@@ -67,7 +67,7 @@ impl Args {
         Ok(())
     }
 
-    /// Adds the file to an error about a constraint, if only one file can be meant.
+    /// Adds the file that an error is about, if there is one.
     pub(super) fn name_file(&self, error: Error) -> Error {
         let is_about_a_constraint = matches!(
             error.code(),
@@ -76,11 +76,18 @@ impl Args {
                 | Code::ConstraintUnsatisfiable
                 | Code::ConstraintTooLarge
         );
-        let files = [&self.schema, &self.grammar, &self.tools];
-        let mut files = files.into_iter().flatten();
-        match (files.next(), files.next(), &self.regex) {
-            (Some(file), None, None) if is_about_a_constraint => error.at(file.display()),
-            _ => error,
+        let place = error.place().unwrap_or_default();
+        let file = if place.starts_with("tools") || place.starts_with("tool `") {
+            self.tools.as_ref()
+        } else if is_about_a_constraint && self.regex.is_none() {
+            let answer = self.schema.as_ref().or(self.grammar.as_ref());
+            answer.or(self.tools.as_ref())
+        } else {
+            None
+        };
+        match file {
+            Some(file) => error.at(file.display()),
+            None => error,
         }
     }
 }
