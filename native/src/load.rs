@@ -49,7 +49,10 @@ impl LoadArgs {
 /// Checks a model, and only then downloads its weights.
 pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
     let source = files.source();
-    let model = Model::open(files, &source, options).await?;
+    let model = match Model::open(files, &source, options).await {
+        Ok(model) => model,
+        Err(error) => return Err(files.explain(error).await),
+    };
     files.download_weights()?;
     Ok(model)
 }
@@ -64,10 +67,11 @@ pub(crate) async fn open_text(model: &str) -> Result<Text> {
 async fn upload(model: &Model, files: &mut ModelFiles, device: &Device) -> Result<Created> {
     let mut created = device.create(Arc::clone(model.plan())).await?;
     let bar = progress::bar("Loading");
-    model
-        .write_weights(files, created.backend.as_mut(), bar)
-        .await?;
-    Ok(created)
+    let backend = created.backend.as_mut();
+    match model.write_weights(files, backend, bar).await {
+        Ok(()) => Ok(created),
+        Err(error) => Err(files.explain(error).await),
+    }
 }
 
 pub(crate) fn parse_format(name: &str) -> std::result::Result<Format, String> {

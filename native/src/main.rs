@@ -44,8 +44,12 @@ fn main() -> ExitCode {
     match pollster::block_on(command.execute()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::ClosedPipe) => ExitCode::from(CLOSED_PIPE),
+        Err(Failure::Reported(error)) => {
+            note_error(&error);
+            ExitCode::FAILURE
+        }
         Err(Failure::Error(error)) => {
-            output::note(format_args!("error[{}]: {error}", error.code().as_str()));
+            note_error(&error);
             if json {
                 print_json_error(&error);
             }
@@ -67,6 +71,10 @@ fn report_usage(error: &clap::Error) -> ExitCode {
         print_json_error(&Code::InvalidRequest.error(message.trim_start_matches("error: ")));
     }
     ExitCode::from(USAGE_ERROR)
+}
+
+fn note_error(error: &Error) {
+    output::note(format_args!("error[{}]: {error}", error.code().as_str()));
 }
 
 fn print_json_error(error: &Error) {

@@ -13,6 +13,8 @@ pub(crate) type CommandResult<T = ()> = Result<T, Failure>;
 /// Why a command stopped early.
 pub(crate) enum Failure {
     Error(Error),
+    /// An error that the result on stdout already holds.
+    Reported(Error),
     /// Whatever read stdout has gone, so there is nobody to tell.
     ClosedPipe,
 }

@@ -187,7 +187,7 @@ test("a missing, truncated or unsupported model says which", async () => {
   const models = [
     ["absent.gguf", "model_not_found", /absent\.gguf.*404/],
     ["/absent", "model_not_found", /absent\/config\.json/],
-    ["page.gguf", "model_not_found", /web page/],
+    ["page.gguf", "model_not_found", /HTML page/],
     ["half.gguf", "model_truncated", /half\.gguf.*truncated/],
     ["empty.gguf", "model_truncated", /empty\.gguf/],
     ["other.gguf", "model_unsupported", /mamba/],

@@ -25,6 +25,9 @@ extern "C" {
         offset: f64,
         length: usize,
     ) -> std::result::Result<JsValue, JsValue>;
+
+    #[wasm_bindgen(method, catch, js_name = checksum)]
+    async fn checksum_of(this: &JsFiles, name: &str) -> std::result::Result<JsValue, JsValue>;
 }
 
 impl JsFiles {
@@ -71,5 +74,10 @@ impl Files for JsFiles {
         }
         bytes.copy_to(into);
         Ok(())
+    }
+
+    async fn checksum(&mut self, name: &str) -> Result<Option<String>> {
+        let checksum = self.checksum_of(name).await;
+        Ok(checksum.map_err(|e| self.error(name, &e))?.as_string())
     }
 }

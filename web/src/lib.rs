@@ -8,6 +8,7 @@
 mod checks;
 mod device;
 mod files;
+mod inspect;
 mod session;
 
 use serde::Serialize;

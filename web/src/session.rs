@@ -17,14 +17,20 @@ use crate::{Failure, to_js};
 const DEFAULT_CONTEXT: usize = 4096;
 
 #[derive(Deserialize)]
-struct Settings {
+pub(crate) struct Settings {
     backend: Option<String>,
     quantize: Option<String>,
     context: Option<f64>,
 }
 
 impl Settings {
-    fn options(&self) -> Result<LoadOptions, Error> {
+    pub(crate) fn parse(settings: JsValue) -> Result<Self, Error> {
+        serde_wasm_bindgen::from_value(settings).map_err(|_| {
+            Code::InvalidRequest.error("`backend` and `quantize` are strings, `context` a number")
+        })
+    }
+
+    pub(crate) fn options(&self) -> Result<LoadOptions, Error> {
         let format = |name: &String| {
             let problem = format!("`quantize` is \"Q8_0\" or \"Q4_0\", not {name:?}");
             Format::from_name(name).ok_or_else(|| Code::InvalidRequest.error(problem))
@@ -64,9 +70,7 @@ impl Session {
         settings: JsValue,
         progress: Function,
     ) -> Result<Session, Failure> {
-        let settings: Settings = serde_wasm_bindgen::from_value(settings).map_err(|_| {
-            Code::InvalidRequest.error("`backend` and `quantize` are strings, `context` a number")
-        })?;
+        let settings = Settings::parse(settings)?;
         let options = settings.options()?;
         // Before anything is downloaded, so that a missing adapter is told at once.
         let (mut device, auto, mut fallback) = match settings.backend.as_deref() {
@@ -146,16 +150,21 @@ async fn fill(
     progress: &Function,
 ) -> Result<Box<dyn Backend>, Error> {
     let mut backend = device.backend(Arc::clone(model.plan())).await?;
-    let report = |done: u64, total: u64| {
+    let written = model.write_weights(files, backend.as_mut(), reporter(progress));
+    written.await?;
+    Ok(backend)
+}
+
+/// Tells a JavaScript function the bytes done and in all.
+pub(crate) fn reporter(progress: &Function) -> impl Fn(u64, u64) {
+    |done, total| {
         // It only posts a message, and loading is no worse for a lost one.
         drop(progress.call2(
             &JsValue::NULL,
             &(done as f64).into(),
             &(total as f64).into(),
         ));
-    };
-    model.write_weights(files, backend.as_mut(), report).await?;
-    Ok(backend)
+    }
 }
 
 /// Whether another back end might succeed, as it would not with a bad file.

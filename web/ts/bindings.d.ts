@@ -32,6 +32,14 @@ export class Session {
   isRunning(): boolean;
 }
 
+/** `tokenrail inspect`: describes a model, as JSON text. */
+export function inspect(
+  files: Files,
+  settings: Settings,
+  headersOnly: boolean,
+  progress: (loaded: number, total: number) => void,
+): Promise<string>;
+
 /** `tokenrail match`: tests constraints against texts, with a model's tokens or with bytes. */
 export class Checker {
   private constructor();

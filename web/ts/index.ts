@@ -1,5 +1,7 @@
 /** Language models in the browser, whose tool calls and structured output always parse. */
 
 export { TokenrailError, type ErrorCode } from "./error.js";
+export { inspect } from "./inspect.js";
+export type * from "./inspection.js";
 export { load } from "./model.js";
 export type * from "./types.js";

@@ -4,7 +4,7 @@ import { Connection } from "./connection.js";
 import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { ModelInfo } from "./protocol.js";
-import { requireObject, requireSignal, serialize } from "./request.js";
+import { refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
 import type {
   ChatRequest,
   ChatResult,
@@ -58,14 +58,7 @@ function handle(connection: Connection, info: ModelInfo): Model {
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
   const { backend, quantize, context, hub, onProgress, signal, ...rest } = options;
-  const [unknown] = Object.keys(rest);
-  if (unknown !== undefined) {
-    const known = "backend, quantize, context, hub, onProgress and signal";
-    throw new TokenrailError(
-      "invalid_request",
-      `\`load\` has no \`${unknown}\`: it takes ${known}`,
-    );
-  }
+  refuseOthers(rest, "load", "backend, quantize, context, hub, onProgress and signal");
   requireSignal(signal);
   signal?.throwIfAborted();
   const input = { location: locate(source, hub), settings: { backend, quantize, context } };

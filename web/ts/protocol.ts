@@ -21,6 +21,8 @@ export interface ModelInfo {
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
   load: { input: { location: Location; settings: Settings }; output: Progress | ModelInfo };
+  /** Ends with the report, as JSON text. */
+  inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
 }

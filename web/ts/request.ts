@@ -10,6 +10,15 @@ export function requireObject(value: unknown, name: string, example: string): vo
   }
 }
 
+/** Refuses the options that are left when a function has taken those that it knows. */
+export function refuseOthers(rest: object, name: string, known: string): void {
+  const [unknown] = Object.keys(rest);
+  if (unknown !== undefined) {
+    const message = `\`${name}\` has no \`${unknown}\`: it takes ${known}`;
+    throw new TokenrailError("invalid_request", message);
+  }
+}
+
 /** Refuses a `signal` that is not one, such as its controller. */
 export function requireSignal(signal: unknown): void {
   if (signal !== undefined && typeof (signal as AbortSignal | null)?.aborted !== "boolean") {

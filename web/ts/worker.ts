@@ -1,6 +1,6 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
-import init, { onPanic, Session } from "./bindings.js";
+import init, { inspect, onPanic, Session } from "./bindings.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import { openFiles } from "./files/open.js";
 import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
@@ -46,13 +46,26 @@ function nextTurn(): Promise<unknown> {
   });
 }
 
-async function load(id: number, { location, settings }: Jobs["load"]["input"]): Promise<void> {
+async function start(): Promise<void> {
   await init().catch((thrown: unknown) => {
     const advice = "check that the .wasm file is served, and that a CSP allows 'wasm-unsafe-eval'";
     const message = `the WebAssembly module did not start: ${advice} (${messageOf(thrown)})`;
     throw new TokenrailError("worker_failed", message);
   });
   onPanic(crash);
+}
+
+async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<void> {
+  await start();
+  const { location, settings, headersOnly } = input;
+  const output = await inspect(openFiles(location), settings, headersOnly, (loaded, total) => {
+    send({ type: "output", id, output: { loaded, total } });
+  });
+  send({ type: "output", id, output });
+}
+
+async function load(id: number, { location, settings }: Jobs["load"]["input"]): Promise<void> {
+  await start();
   const files = openFiles(location);
   try {
     session = await Session.load(files, settings, (loaded, total) => {
@@ -87,6 +100,9 @@ async function drain(): Promise<void> {
 addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
   const { id } = data;
   switch (data.type) {
+    case "inspect":
+      void report(id, describe(id, data.input));
+      break;
     case "load":
       void report(id, load(id, data.input));
       break;

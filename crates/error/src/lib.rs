@@ -115,6 +115,13 @@ impl Error {
         self
     }
 
+    /// Adds a sentence to the message.
+    #[must_use]
+    pub fn followed_by(mut self, sentence: impl fmt::Display) -> Self {
+        self.message = format!("{}. {sentence}", self.message);
+        self
+    }
+
     /// The kind of failure.
     pub fn code(&self) -> Code {
         self.code

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::Pairing;
 use tokenrail_weights::gguf::{Gguf, Metadata};
-use tokenrail_weights::{Files, Tensor, safetensors};
+use tokenrail_weights::{Files, Table, Tensor, safetensors};
 
 use crate::architecture::Architecture;
 use crate::families::Family;
@@ -16,6 +16,8 @@ use crate::text::{Text, TextFiles};
 pub(crate) const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+/// The largest real models have about 200.
+const MAX_SHARDS: usize = 1024;
 
 /// Which of its [`Files`] a model is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,12 +47,12 @@ impl Checkpoint {
     pub(crate) async fn open(files: &mut impl Files, source: &Source) -> Result<Self> {
         match source {
             Source::Gguf(name) => {
-                let Gguf { metadata, tensors } = Gguf::open(files, name).await?;
+                let Gguf { metadata, table } = Gguf::open(files, name).await?;
                 let place = files.describe(name);
                 // An unknown architecture is the better reason, when a tensor type is unknown too.
                 let family = check_whole(&metadata).and_then(|()| Family::of_gguf(&metadata));
                 let family = family.map_err(|error| error.at(&place))?;
-                let tensors = tensors?;
+                let tensors = table.tensors()?;
                 let architecture = match tensors.is_empty() {
                     true => Err(Code::ModelInvalid.error("the file holds no weights")),
                     false => (family.from_gguf)(&metadata, &tensors),
@@ -121,22 +123,39 @@ fn check_whole(metadata: &Metadata) -> Result<()> {
 }
 
 async fn open_safetensors(files: &mut impl Files) -> Result<Vec<Tensor>> {
-    if files.size(WEIGHTS).await?.is_some() {
-        return safetensors::open(files, WEIGHTS).await;
-    }
-    let index = Json::open(files, INDEX).await?;
-    let index = index.ok_or_else(|| missing(files, WEIGHTS))?;
-    let shards = shard_names(&index).map_err(|error| error.at(files.describe(INDEX)))?;
     let mut tensors = Vec::new();
-    for shard in shards {
-        tensors.extend(safetensors::open(files, &shard).await?);
+    for name in weight_files(files).await? {
+        tensors.extend(open_shard(files, &name).await?.tensors()?);
     }
     Ok(tensors)
+}
+
+/// The names of a folder's safetensors files. Those that an index lists may be missing.
+pub(crate) async fn weight_files(files: &mut impl Files) -> Result<BTreeSet<String>> {
+    if files.size(WEIGHTS).await?.is_some() {
+        return Ok([WEIGHTS.to_owned()].into());
+    }
+    let index = Json::open(files, INDEX).await?;
+    let index = index.ok_or_else(|| missing(files, &format!("{WEIGHTS} or {INDEX}")))?;
+    shard_names(&index).map_err(|error| error.at(files.describe(INDEX)))
+}
+
+/// The table of one of the [`weight_files`].
+pub(crate) async fn open_shard(files: &mut impl Files, name: &str) -> Result<Table> {
+    if files.size(name).await?.is_none() {
+        let message = format!("this shard is missing, though {INDEX} lists it. Download it too");
+        return Err(Code::ModelNotFound.error(message).at(files.describe(name)));
+    }
+    safetensors::open(files, name).await
 }
 
 fn shard_names(index: &Json) -> Result<BTreeSet<String>> {
     let shard_of: BTreeMap<String, String> = index.require("weight_map")?;
     let shards: BTreeSet<String> = shard_of.into_values().collect();
+    if shards.len() > MAX_SHARDS {
+        let message = format!("it lists over {MAX_SHARDS} shards");
+        return Err(Code::ModelInvalid.error(message));
+    }
     // A downloaded index must not be able to point at other files or other hosts.
     let plain = |name: &str| {
         let allowed = |c: char| c.is_alphanumeric() || "-_. ".contains(c);

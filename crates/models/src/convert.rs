@@ -48,6 +48,7 @@ pub async fn convert(
         let head_size = head_size_to_interleave(&checkpoint, binding.role);
         let mut rows = RowReader::new(&binding.tensor, weight.format, head_size.unwrap_or(1));
         while let Some((_, bytes)) = rows.next(files).await? {
+            binding.check_not_blank(bytes, files)?;
             match head_size {
                 Some(size) => writer.write(&interleave(bytes, size, weight.row_bytes()))?,
                 None => writer.write(bytes)?,

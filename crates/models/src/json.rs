@@ -1,6 +1,8 @@
 //! A model folder's JSON files.
 
-use serde::de::DeserializeOwned;
+use std::fmt::Display;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_text::decode_text;
@@ -43,7 +45,10 @@ pub(crate) async fn read_text(files: &mut impl Files, name: &str) -> Result<Opti
     let Some(bytes) = read_whole(files, name).await? else {
         return Ok(None);
     };
-    let invalid = |error: Error| Code::ModelInvalid.error(error.to_string());
+    let invalid = |error: Error| match str::from_utf8(&bytes) {
+        Err(utf8) if utf8.error_len().is_none() => truncated(&error),
+        _ => Code::ModelInvalid.error(error.to_string()),
+    };
     let text = decode_text(&bytes).map_err(|error| invalid(error).at(files.describe(name)))?;
     Ok(Some(text))
 }
@@ -57,9 +62,19 @@ pub(crate) fn missing(files: &impl Files, name: &str) -> Error {
     Code::ModelNotFound.error(message).at(files.describe(""))
 }
 
+/// The error for a JSON text, if it ends too soon.
+pub(crate) fn find_truncation(json: &str) -> Option<Error> {
+    let error = serde_json::from_str::<IgnoredAny>(json).err();
+    error.filter(|error| error.is_eof()).map(|e| truncated(&e))
+}
+
+fn truncated(cause: &impl Display) -> Error {
+    Code::ModelTruncated.error(format!("the file is truncated: {cause}. Download it again"))
+}
+
 fn malformed(error: &serde_json::Error) -> Error {
     if error.is_eof() {
-        Code::ModelTruncated.error(format!("the file is truncated: {error}. Download it again"))
+        truncated(error)
     } else {
         Code::ModelInvalid.error(format!("this is not a JSON object: {error}"))
     }

@@ -10,6 +10,7 @@ mod architecture;
 mod checkpoint;
 mod convert;
 mod families;
+pub mod inspect;
 mod json;
 mod lower;
 mod model;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, Limits, Plan};
 use tokenrail_quant::Format;
-use tokenrail_weights::{Files, RowReader};
+use tokenrail_weights::{Files, RowReader, Verifying};
 
 use crate::checkpoint::{Checkpoint, Source};
 use crate::lower::{Binding, lower};
@@ -90,8 +90,8 @@ impl Model {
         self.trained_context
     }
 
-    /// Streams every weight into a back end that was made from [`Self::plan`], checking each value.
-    /// `progress` is told the bytes read so far and in all.
+    /// Streams every weight into a back end that was made from [`Self::plan`], checking each value,
+    /// and each file's checksum if it has one. `progress` is told the bytes read so far and in all.
     pub async fn write_weights(
         &self,
         files: &mut impl Files,
@@ -100,9 +100,11 @@ impl Model {
     ) -> Result<()> {
         let total = self.bindings.iter().map(|b| b.tensor.bytes).sum();
         let (mut done, mut queued) = (0, 0);
-        for Binding { weight, tensor, .. } in &self.bindings {
+        let files = &mut Verifying::new(files);
+        for binding @ Binding { weight, tensor, .. } in &self.bindings {
             let mut rows = RowReader::new(tensor, self.plan[*weight].format, 1);
             while let Some((first_row, bytes)) = rows.next(files).await? {
+                binding.check_not_blank(bytes, files)?;
                 backend.write_weight(*weight, first_row, bytes)?;
                 queued += bytes.len();
                 if queued >= BYTES_BETWEEN_WAITS {
@@ -113,6 +115,12 @@ impl Model {
             }
             done += tensor.bytes;
         }
+        files.finish().await?;
         backend.finish().await.map(drop)
+    }
+
+    pub(crate) fn is_norm(&self, tensor: &str) -> bool {
+        let mut norms = self.bindings.iter().filter(|b| b.role.is_norm());
+        norms.any(|binding| binding.tensor.name == tensor)
     }
 }

@@ -29,6 +29,14 @@ pub(crate) enum Part {
 }
 
 impl Role {
+    pub(crate) fn is_norm(self) -> bool {
+        use Part::{FeedForwardNorm, MixerNorm};
+        matches!(
+            self,
+            Self::OutputNorm | Self::Layer(_, MixerNorm | FeedForwardNorm)
+        )
+    }
+
     pub(crate) fn name(self, naming: Naming) -> String {
         let pick = |[transformers, gguf]: [&'static str; 2]| match naming {
             Naming::Transformers => transformers,

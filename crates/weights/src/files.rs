@@ -2,10 +2,12 @@
 
 use tokenrail_error::{Code, Error, Result};
 
+use crate::checksum::Verifying;
 use crate::impostor;
+use crate::table::Table;
 
 /// The limit on a header or a JSON file. The largest real ones are about 30 MiB.
-pub(crate) const MAX_HEADER_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_HEADER_BYTES: u64 = 64 << 20;
 
 /// A model's files by relative name: a folder, a server, or what a page was handed.
 ///
@@ -21,6 +23,12 @@ pub trait Files {
 
     /// Fills `into` with the bytes from `offset` on.
     async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()>;
+
+    /// The SHA-256, in hexadecimal, that the file's bytes have to be checked against. `None` if
+    /// the source states none, or has checked them itself.
+    async fn checksum(&mut self, _name: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// A small text file, or `None` if there is no such file.
@@ -29,14 +37,20 @@ pub async fn read_whole(files: &mut impl Files, name: &str) -> Result<Option<Vec
         return Ok(None);
     };
     if size > MAX_HEADER_BYTES {
-        return Err(too_large("the file").at(files.describe(name)));
+        let message = format!(
+            "the file is over the limit of {} MiB",
+            MAX_HEADER_BYTES >> 20
+        );
+        return Err(Code::ModelInvalid.error(message).at(files.describe(name)));
     }
     let mut bytes = vec![0; size as usize];
+    let mut files = Verifying::new(files);
     files.read(name, 0, &mut bytes).await?;
-    match impostor::identify(&bytes) {
-        Some(error) => Err(error.at(files.describe(name))),
-        None => Ok(Some(bytes)),
+    if let Some(error) = impostor::identify(&bytes) {
+        return Err(error.at(files.describe(name)));
     }
+    files.finish().await?;
+    Ok(Some(bytes))
 }
 
 /// The front of a weight file, read as far as its header needs.
@@ -45,7 +59,7 @@ pub(crate) struct Header<'a, F> {
     name: &'a str,
     bytes: Vec<u8>,
     position: usize,
-    pub(crate) file_size: u64,
+    file_size: u64,
 }
 
 impl<'a, F: Files> Header<'a, F> {
@@ -83,11 +97,16 @@ impl<'a, F: Files> Header<'a, F> {
     pub(crate) async fn take(&mut self, len: u64) -> Result<&[u8]> {
         let start = self.position;
         let end = len.saturating_add(start as u64);
+        // Before the file's size, since no sound file claims so much, however it is cut.
+        if end > MAX_HEADER_BYTES {
+            return Err(self.invalid(format!(
+                "the header claims {len} more bytes at byte {start}, over the limit of {} MiB, \
+                 so the file is damaged",
+                MAX_HEADER_BYTES >> 20
+            )));
+        }
         if end > self.file_size {
             return Err(self.locate(truncated(self.file_size, "inside its header")));
-        }
-        if end > MAX_HEADER_BYTES {
-            return Err(self.locate(too_large("the header")));
         }
         if end > self.bytes.len() as u64 {
             self.fill(end).await?;
@@ -104,6 +123,17 @@ impl<'a, F: Files> Header<'a, F> {
         Ok(little_endian(self.take(8).await?))
     }
 
+    /// The file's table, before its tensors are listed.
+    pub(crate) fn empty_table(&self) -> Table {
+        Table {
+            file: self.name.to_owned(),
+            place: self.files.describe(self.name),
+            file_size: self.file_size,
+            listed: Vec::new(),
+            fault: None,
+        }
+    }
+
     /// Adds the file's name to an error.
     pub(crate) fn locate(&self, error: Error) -> Error {
         error.at(self.files.describe(self.name))
@@ -116,7 +146,9 @@ impl<'a, F: Files> Header<'a, F> {
     async fn fill(&mut self, end: u64) -> Result<()> {
         let have = self.bytes.len();
         // Reading further ahead each time keeps the requests for a long header few.
-        let end = (end + Self::READ_AHEAD + have as u64 / 2).min(self.file_size);
+        let end = end + Self::READ_AHEAD + have as u64 / 2;
+        let end = end.min(self.file_size).min(MAX_HEADER_BYTES);
+        self.bytes.reserve_exact(end as usize - have);
         self.bytes.resize(end as usize, 0);
         let fresh = &mut self.bytes[have..];
         if fresh.is_empty() {
@@ -135,9 +167,4 @@ pub(crate) fn truncated(size: u64, place: &str) -> Error {
     Code::ModelTruncated.error(format!(
         "the file is truncated: it ends after {size} bytes, {place}. Download it again"
     ))
-}
-
-fn too_large(what: &str) -> Error {
-    let limit = MAX_HEADER_BYTES >> 20;
-    Code::ModelInvalid.error(format!("{what} is over the limit of {limit} MiB"))
 }

@@ -6,13 +6,19 @@
 
 #![forbid(unsafe_code)]
 
+mod checksum;
 mod files;
 pub mod gguf;
+mod health;
 mod impostor;
 pub mod safetensors;
+mod table;
 mod tensor;
 
+pub use checksum::Verifying;
 pub use files::{Files, read_whole};
+pub use health::Health;
+pub use table::{Listed, Table};
 pub use tensor::{RowReader, Tensor};
 
 #[cfg(test)]

@@ -1,14 +1,19 @@
 //! Reads safetensors headers: a length, that many bytes of JSON, and then the tensors.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use tokenrail_error::{Code, Result};
-use tokenrail_quant::Format;
+use tokenrail_error::{Code, Error, Result};
 
 use crate::files::{Files, Header};
-use crate::tensor::{Tensor, check_layout, place, unsupported_type};
+use crate::impostor;
+use crate::table::{Block, Layout, Listed, MAX_ENTRIES, Table};
+use crate::tensor::place;
+
+/// The limit on the JSON that describes one tensor, which is about 80 bytes.
+const MAX_ENTRY_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -17,39 +22,93 @@ struct Entry {
     data_offsets: [u64; 2],
 }
 
-/// The tensors of one file, in file order.
-pub async fn open(files: &mut impl Files, name: &str) -> Result<Vec<Tensor>> {
+/// Reads the header of the file `name`.
+pub async fn open(files: &mut impl Files, name: &str) -> Result<Table> {
     let mut header = Header::open(files, name).await?;
-    if header.front().get(8).is_some_and(|&byte| byte != b'{') {
-        return Err(header.invalid("this is not a safetensors file"));
+    let front = header.front();
+    // No header is as long as 4 GiB, so the upper half of its length is zero.
+    let mut expected = front.iter().skip(4).zip(b"\0\0\0\0{");
+    if expected.any(|(byte, expected)| byte != expected) {
+        let hint = match front {
+            [_, _, _, _, _, _, _, _, b'{', b'"', ..] => "the length of its header is absurd".into(),
+            _ => impostor::guess(front).unwrap_or_else(|| "it does not start like one".into()),
+        };
+        return Err(header.invalid(format!("this is not a safetensors file: {hint}")));
     }
-    let (len, file_size) = (header.u64().await?, header.file_size);
-    let json = header.take(len).await?;
-    parse(json, name, file_size).map_err(|error| header.locate(error))
+    let len = header.u64().await?;
+    let mut table = header.empty_table();
+    table.fill(list(header.take(len).await?));
+    Ok(table)
 }
 
-fn parse(json: &[u8], file: &str, file_size: u64) -> Result<Vec<Tensor>> {
-    let malformed = |error| Code::ModelInvalid.error(format!("the header is malformed: {error}"));
-    let mut entries: BTreeMap<String, &RawValue> =
-        serde_json::from_slice(json).map_err(malformed)?;
-    entries.remove("__metadata__");
-    let data_start = 8 + json.len() as u64;
-    let mut tensors = Vec::new();
-    for (name, entry) in &entries {
-        let entry: Entry =
-            serde_json::from_str(entry.get()).map_err(|error| malformed(error).at(place(name)))?;
-        let format = Format::from_name(&entry.dtype).filter(|format| !format.is_quantised());
-        let format = format.ok_or_else(|| unsupported_type(name, &entry.dtype))?;
-        let [start, end] = entry.data_offsets;
-        let offset = start.saturating_add(data_start);
-        let tensor = Tensor::new(name, file, format, &entry.shape, offset)?;
-        if end.checked_sub(start) != Some(tensor.bytes) {
-            let shape = &tensor.shape;
-            let message = format!("bytes {start} to {end} don't hold {shape:?} of {format}");
-            return Err(Code::ModelInvalid.error(message).at(place(name)));
-        }
-        tensors.push(tensor);
+fn list(json: &[u8]) -> Result<(Vec<Listed>, Layout)> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let entries = reader.deserialize_map(Entries).map_err(malformed)?;
+    reader.end().map_err(malformed)?;
+    let layout = Layout {
+        data_start: 8 + json.len() as u64,
+        alignment: 1,
+        allows_trailer: false,
+    };
+    let listed = entries.into_iter().map(|(name, entry)| parse(name, entry));
+    Ok((listed.collect::<Result<_>>()?, layout))
+}
+
+fn parse(name: String, entry: &RawValue) -> Result<Listed> {
+    let place = place(&name);
+    if entry.get().len() > MAX_ENTRY_BYTES {
+        return Err(malformed(format_args!("an entry is over {MAX_ENTRY_BYTES} bytes")).at(place));
     }
-    check_layout(&mut tensors, file_size)?;
-    Ok(tensors)
+    let entry: Entry = serde_json::from_str(entry.get()).map_err(|e| malformed(e).at(&place))?;
+    let ([start, end], block) = (entry.data_offsets, block_of(&entry.dtype));
+    let mut listed = Listed::new(name, entry.dtype, block, entry.shape, start)?;
+    let stated = end.checked_sub(start);
+    if stated.is_none() || listed.bytes.is_some_and(|bytes| Some(bytes) != stated) {
+        let Listed { shape, kind, .. } = listed;
+        let message = format!("bytes {start} to {end} don't hold {shape:?} of {kind}");
+        return Err(Code::ModelInvalid.error(message).at(place));
+    }
+    listed.bytes = stated;
+    Ok(listed)
+}
+
+/// Only the types that are decoded need a size: the others' offsets give theirs.
+fn block_of(dtype: &str) -> Option<Block> {
+    match dtype {
+        "F32" => Some((1, 4)),
+        "F16" | "BF16" => Some((1, 2)),
+        _ => None,
+    }
+}
+
+fn malformed(cause: impl fmt::Display) -> Error {
+    Code::ModelInvalid.error(format!("the header is malformed: {cause}"))
+}
+
+/// Collects a header's tensors. Unlike a map it keeps a repeated name, and stops at the limit.
+struct Entries;
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(
+        self,
+        mut map: A,
+    ) -> std::result::Result<Self::Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((name, entry)) = map.next_entry::<String, &RawValue>()? {
+            if name != "__metadata__" {
+                entries.push((name, entry));
+            }
+            if entries.len() > MAX_ENTRIES {
+                let message = format_args!("it lists over {MAX_ENTRIES} tensors");
+                return Err(de::Error::custom(message));
+            }
+        }
+        Ok(entries)
+    }
 }

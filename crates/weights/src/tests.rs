@@ -5,7 +5,7 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_quant::Format;
 
 use crate::gguf::{Entry, Gguf, Metadata, Writer};
-use crate::{Files, RowReader, Tensor, safetensors};
+use crate::{Files, RowReader, Tensor, Verifying, safetensors};
 
 struct Memory(Vec<u8>);
 
@@ -72,12 +72,12 @@ fn load_gguf(file: &[u8]) -> Result<Vec<u8>> {
     let mut files = Memory(file.to_vec());
     let gguf = block_on(Gguf::open(&mut files, "m"))?;
     gguf.metadata.get::<Vec<String>>("words")?;
-    read_all(&mut files, &gguf.tensors?, Format::F32)
+    read_all(&mut files, &gguf.table.tensors()?, Format::F32)
 }
 
 fn load_safetensors(file: &[u8], format: Format) -> Result<Vec<u8>> {
     let mut files = Memory(file.to_vec());
-    let tensors = block_on(safetensors::open(&mut files, "m"))?;
+    let tensors = block_on(safetensors::open(&mut files, "m"))?.tensors()?;
     read_all(&mut files, &tensors, format)
 }
 
@@ -95,7 +95,7 @@ fn a_written_gguf_reads_back() {
     assert_eq!(words, ["é", ""]);
     let wrong = gguf.metadata.require::<String>("count").unwrap_err();
     assert_says(wrong, Code::ModelInvalid, "`count` is not UTF-8 text");
-    assert_eq!(gguf.tensors.unwrap()[1].shape, [2, 4]);
+    assert_eq!(gguf.table.tensors().unwrap()[1].shape, [2, 4]);
     let expected = [floats(&[3.0; 3]), floats(&[8.0; 8])].concat();
     assert_eq!(load_gguf(&gguf_file()), Ok(expected));
 }
@@ -139,10 +139,14 @@ fn no_damaged_byte_yields_more_than_the_file_holds() {
 
 #[test]
 fn failed_downloads_are_called_what_they_are() {
-    let files: [(&[u8], _); 3] = [
+    let files: [(&[u8], _); 7] = [
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"\n<!DOCTYPE html><title>Sign in</title>", "HTML page"),
-        (b"a plain note about a model", "is not a"),
+        (b"\xef\xbb\xbf<HEAD><TITLE>Moved</TITLE>", "HTML page"),
+        (b"Entry not\r\nfound", "text that starts `Entry not found`"),
+        (b"Gone!", "text that starts `Gone!`"),
+        (b"\x1f\x8b\x08\x08\x01\x02\x03\x04\x00\x03", "gzip"),
+        (b"\xff\xfeG\0G\0U\0F\0", "UTF-16"),
     ];
     for (file, words) in files {
         assert_says(load_gguf(file).unwrap_err(), Code::ModelInvalid, words);
@@ -157,6 +161,116 @@ fn overlapping_tensors_are_refused() {
     let file = safetensors_file(&format!(r#"{{"a":{entry},"b":{entry}}}"#), &[0.0; 4]);
     let error = load_safetensors(&file, Format::F32).unwrap_err();
     assert_says(error, Code::ModelInvalid, "tensor `b`: its bytes overlap");
+}
+
+/// The sample GGUF with some bytes replaced, `skip` bytes after the end of `marker`.
+fn gguf_with(marker: &[u8], skip: usize, bytes: &[u8]) -> Vec<u8> {
+    let mut file = gguf_file();
+    let found = file.windows(marker.len()).position(|part| part == marker);
+    file[found.unwrap() + marker.len() + skip..][..bytes.len()].copy_from_slice(bytes);
+    file
+}
+
+#[test]
+fn a_wrong_offset_or_type_is_not_read_as_other_weights() {
+    // After a name come the number of dimensions, each dimension, the type and the offset.
+    let (name, type_at, offset_at) = (b"\x01\0\0\0\0\0\0\0a", 12, 16);
+    for (offset, words) in [
+        (4u64, "tensor `a`: it starts at byte"),
+        (36, "tensor `a`: its bytes overlap those of `b`"),
+        (1 << 40, "tensor `a`: it starts at byte 1099511627"),
+    ] {
+        let file = gguf_with(name, offset_at, &offset.to_le_bytes());
+        assert_says(load_gguf(&file).unwrap_err(), Code::ModelInvalid, words);
+    }
+    let unheard_of = load_gguf(&gguf_with(name, type_at, &[200])).unwrap_err();
+    assert_says(unheard_of, Code::ModelUnsupported, "type number 200");
+
+    let gap = r#"{"w":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}"#;
+    let error = load_safetensors(&safetensors_file(gap, &[0.0; 2]), Format::F32).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "tensor `w`: it starts at byte");
+    let error = load_safetensors(&square(&[1.0; 5]), Format::F32).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "its tensors end at byte");
+}
+
+/// A file of a terabyte, which fails the test if much of it is asked for.
+struct Huge(Vec<u8>);
+
+impl Files for Huge {
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    async fn size(&mut self, _: &str) -> Result<Option<u64>> {
+        Ok(Some(1 << 40))
+    }
+
+    async fn read(&mut self, _: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        assert!(offset == 0 && into.len() < 1 << 20);
+        into[..self.0.len()].copy_from_slice(&self.0);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_huge_count_is_refused_unread_though_the_file_could_back_it() {
+    // The counts of tensors and keys, a key's length, an array's, and that of a string in it.
+    let places: [(&[u8], _); 5] = [
+        (b"GGUF", 4),
+        (b"GGUF", 12),
+        (b"GGUF", 20),
+        (b"words", 8),
+        (b"words", 16),
+    ];
+    for count in [100_000_000, 1 << 35, u64::MAX] {
+        for (marker, skip) in places {
+            let mut files = Huge(gguf_with(marker, skip, &count.to_le_bytes()));
+            let error = block_on(Gguf::open(&mut files, "m")).unwrap_err();
+            assert_says(error, Code::ModelInvalid, &count.to_string());
+        }
+        let mut files = Huge([&count.to_le_bytes()[..], b"{\"a"].concat());
+        let error = block_on(safetensors::open(&mut files, "m")).unwrap_err();
+        assert_eq!(error.code(), Code::ModelInvalid);
+    }
+}
+
+/// A file that should be `abc`.
+struct Stated(Memory);
+
+impl Files for Stated {
+    fn describe(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        self.0.size(name).await
+    }
+
+    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.0.read(name, offset, into).await
+    }
+
+    async fn checksum(&mut self, _: &str) -> Result<Option<String>> {
+        // The example in FIPS 180.
+        let hash = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        Ok(Some(hash.to_owned()))
+    }
+}
+
+#[test]
+fn a_checksum_covers_the_bytes_that_reads_skip_or_repeat() {
+    let verify = async |file: &str| {
+        let mut stated = Stated(Memory(file.into()));
+        let mut files = Verifying::new(&mut stated);
+        files.read("m", 1, &mut [0]).await?;
+        files.read("m", 0, &mut [0; 2]).await?;
+        files.finish().await
+    };
+    assert_eq!(block_on(verify("abc")), Ok(()));
+    for file in ["Abc", "aBc", "abC", "abcd"] {
+        let error = block_on(verify(file)).unwrap_err();
+        assert_says(error, Code::DownloadFailed, "m: this copy is damaged");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bench;
 mod convert;
+mod inspect;
 mod matching;
 mod run;
 mod selftest;
@@ -22,6 +23,10 @@ pub(crate) enum Command {
     Match(matching::Args),
     /// Print the token ids of stdin as a JSON array
     Tokenize(tokenize::Args),
+    /// Describe a model: its architecture, tensors, memory, tool syntax and weight health
+    ///
+    /// A damaged or unsupported model is described too, and the exit status is then 1.
+    Inspect(inspect::Args),
     /// Write a model as a GGUF file, which llama.cpp also runs
     Convert(convert::Args),
     /// Check a back end against the scalar reference, with no model
@@ -36,6 +41,7 @@ impl Command {
             Self::Run(args) => run::execute(*args).await,
             Self::Match(args) => matching::execute(args).await,
             Self::Tokenize(args) => tokenize::execute(args).await,
+            Self::Inspect(args) => inspect::execute(args).await,
             Self::Convert(args) => convert::execute(args).await,
             Self::Selftest(args) => selftest::execute(args).await,
             Self::Bench(args) => bench::execute(args).await,
@@ -46,6 +52,7 @@ impl Command {
     pub(crate) fn prints_json(&self) -> bool {
         match self {
             Self::Run(args) => args.json,
+            Self::Inspect(args) => args.json,
             Self::Bench(args) => args.json,
             Self::Match(_) | Self::Tokenize(_) | Self::Convert(_) | Self::Selftest(_) => false,
         }

@@ -202,6 +202,12 @@ impl Store for Hub {
         self.snapshot.local_path(name)
     }
 
+    fn checksum(&self, name: &str) -> Option<String> {
+        let pending = self.pending.get(name).map(|blob| blob.etag.clone());
+        let etag = pending.or_else(|| self.cache.etag_of(&self.commit, name))?;
+        etag.sha256().map(str::to_owned)
+    }
+
     fn download_weights(&mut self) -> Result<()> {
         while let Some((name, blob)) = self.pending.pop_first() {
             self.fetch(&name, &blob)?;

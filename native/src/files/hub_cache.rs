@@ -102,6 +102,12 @@ impl RepoCache {
         metadata.is_ok_and(|metadata| metadata.len() == size)
     }
 
+    /// The tag of the blob that a snapshot's file links to.
+    pub(super) fn etag_of(&self, commit: &Commit, name: &str) -> Option<Etag> {
+        let blob = self.snapshot(commit).join(name).read_link().ok()?;
+        Etag::parse(blob.file_name()?.to_str()?)
+    }
+
     pub(super) fn stage_blob(&self, etag: &Etag) -> Result<StagedFile> {
         stage(&self.blob(etag))
     }

@@ -15,7 +15,8 @@ mod web;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use tokenrail_engine::{Files, Result, Source};
+use tokenrail_engine::{Code, Error, Files, Result, Source};
+use tokenrail_weights::Verifying;
 
 use address::{Address, Entry};
 
@@ -37,6 +38,11 @@ trait Store {
         None
     }
 
+    /// The SHA-256 that a hub states for the file.
+    fn checksum(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// Caches the weight files whose headers were read, if this store has a cache.
     fn download_weights(&mut self) -> Result<()> {
         Ok(())
@@ -48,6 +54,8 @@ pub(crate) struct ModelFiles {
     store: Box<dyn Store>,
     entry: Entry,
     asked_for: BTreeSet<String>,
+    /// Downloads are hashed before they enter the cache, so loading need not hash them again.
+    trusts_cache: bool,
 }
 
 impl ModelFiles {
@@ -66,6 +74,7 @@ impl ModelFiles {
             store,
             entry,
             asked_for: BTreeSet::new(),
+            trusts_cache: true,
         })
     }
 
@@ -80,6 +89,42 @@ impl ModelFiles {
     /// fetched, so a model that can't run costs no large download.
     pub(crate) fn download_weights(&mut self) -> Result<()> {
         self.store.download_weights()
+    }
+
+    /// Has files held to the hub's checksums from now on, though they are in the cache.
+    pub(crate) fn distrust_cache(&mut self) {
+        self.trusts_cache = false;
+    }
+
+    /// If a hub's model is damaged, tells a spoilt copy in the cache from a bad original.
+    pub(crate) async fn explain(&mut self, error: Error) -> Error {
+        let is_damage = matches!(error.code(), Code::ModelInvalid | Code::ModelTruncated);
+        let is_to_blame = |name: &&String| {
+            let is_named = |place: &str| place.starts_with(&self.store.describe(name));
+            let is_cached = self
+                .store
+                .local_path(name)
+                .is_some_and(|path| path.exists());
+            is_damage && is_cached && error.place().is_some_and(is_named)
+        };
+        let Some(name) = self.asked_for.iter().rfind(is_to_blame).cloned() else {
+            return error;
+        };
+        self.distrust_cache();
+        let mut files = Verifying::new(self);
+        let compared = async { files.begin(&name).await.and(files.compare().await) }.await;
+        let path = self.store.local_path(&name);
+        let path = path.and_then(|path| path.canonicalize().ok());
+        match (compared, path) {
+            (Ok(Some(Ok(()))), _) => error.followed_by(
+                "This copy matches the hub's SHA-256, though, so the file was published like this",
+            ),
+            (Ok(Some(Err(_))), Some(path)) => error.followed_by(format_args!(
+                "This copy does not match the hub's SHA-256: delete {}, and it will be fetched again",
+                path.display()
+            )),
+            _ => error,
+        }
     }
 
     /// Whether `path` is, or links to, one of the files that opening the model used.
@@ -116,5 +161,10 @@ impl Files for ModelFiles {
 
     async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
         self.store.read(&self.stored_name(name), offset, into)
+    }
+
+    async fn checksum(&mut self, name: &str) -> Result<Option<String>> {
+        let checksum = || self.store.checksum(&self.stored_name(name));
+        Ok((!self.trusts_cache).then(checksum).flatten())
     }
 }

@@ -5,7 +5,7 @@
 
 use std::io::{self, Read};
 
-use tokenrail_engine::Result;
+use tokenrail_engine::{Code, Result};
 use ureq::BodyReader;
 
 use super::http::{Client, Response, failed, header_number, header_text, refused};
@@ -85,7 +85,8 @@ impl RemoteFile {
                 Err(_) if attempt < ATTEMPTS => attempt += 1,
                 Err(error) => {
                     return Err(failed(format!(
-                        "the download broke off after byte {offset} ({error}); try again"
+                        "the download is truncated: it broke off after byte {offset} ({error}); \
+                         try again"
                     )));
                 }
             }
@@ -122,8 +123,14 @@ fn start(response: Response) -> Result<(Version, Stream)> {
         206 => header_text(&response, "content-range").and_then(parse_range),
         _ => return Err(refused(&response)),
     };
-    let (position, size) = extent.ok_or_else(|| {
-        failed("the server does not say how long the file is; download it and give its path")
+    let kind = header_text(&response, "content-type").unwrap_or_default();
+    // With a length, the bytes themselves are looked at, since servers mislabel files.
+    let (position, size) = extent.ok_or_else(|| match kind.starts_with("text/html") {
+        true => Code::ModelInvalid
+            .error("this is an HTML page, not a model file. Use the file's direct download link"),
+        false => {
+            failed("the server does not say how long the file is; download it and give its path")
+        }
     })?;
     let etag = header_text(&response, "etag").map(str::to_owned);
     let body = response.into_body().into_reader();

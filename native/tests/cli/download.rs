@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
+use crate::damage::{patch, safetensors_offset};
 use crate::mock_server::{Reply, Request, Server};
 use crate::records::Case;
 use crate::support::{Program, SHARDED, Scratch, TINY, file_names, fixture, run, tokenrail};
@@ -318,6 +319,44 @@ fn a_damaged_download_is_not_cached() {
     hub.run("owner/repo")
         .arg("Hello")
         .fails("download_failed", &[WEIGHTS, "SHA-256"]);
+    assert!(!hub.has_cached_weights());
+}
+
+#[test]
+fn a_spoilt_cache_is_told_from_a_bad_original() {
+    let spoil = |file: &Path, value: f32| {
+        let offset = safetensors_offset(file, "model.norm.weight");
+        patch(file, offset, &value.to_le_bytes());
+    };
+    let hub = Hub::start(&fixture(TINY));
+    let inspect = || hub.connect(tokenrail("inspect --json owner/repo"));
+    assert_eq!(inspect().succeeds().json()["files"][0]["verified"], true);
+    let blob = sha256(&fixture(TINY).join(WEIGHTS));
+    let cached = hub.cached("blobs").join(&blob);
+
+    spoil(&cached, 0.125);
+    let report = inspect().fails("download_failed", &[WEIGHTS, "SHA-256", &blob]);
+    assert_eq!(report.json()["health"], "damaged");
+    spoil(&cached, f32::NAN);
+    let refused = || hub.connect(run("owner/repo"));
+    refused().fails("model_invalid", &["is NaN", "does not match", &blob]);
+    fs::write(&cached, &fs::read(&cached).unwrap()[..5000]).unwrap();
+    refused().fails("model_truncated", &["delete", &blob]);
+    fs::remove_file(&cached).unwrap();
+    Case::tiny().check(hub.run("owner/repo"));
+
+    let published = Scratch::with_copy_of(TINY);
+    spoil(&published.join(WEIGHTS), f32::NAN);
+    let hub = Hub::start(published.path());
+    let refused = hub.connect(run("owner/repo"));
+    refused.fails("model_invalid", &["is NaN", "published like this"]);
+}
+
+#[test]
+fn inspecting_headers_downloads_no_weights() {
+    let hub = Hub::start(&fixture(TINY));
+    let inspect = hub.connect(tokenrail("inspect --headers-only owner/repo"));
+    assert!(inspect.succeeds().stdout.contains("unchecked"));
     assert!(!hub.has_cached_weights());
 }
 

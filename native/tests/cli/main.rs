@@ -11,8 +11,10 @@
 #![cfg(test)]
 
 mod convert;
+mod damage;
 mod download;
 mod errors;
+mod inspect;
 mod logits;
 mod mock_server;
 mod other_commands;

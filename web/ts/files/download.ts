@@ -94,7 +94,7 @@ export class Download {
 
   /** The error for a body that stops early. */
   cutOff(): TokenrailError {
-    const problem = `the download was cut off after ${this.position} bytes`;
+    const problem = `the download is truncated: it was cut off after ${this.position} bytes`;
     return downloadError(`${problem}: check the connection and try again`);
   }
 

@@ -11,6 +11,8 @@ export interface Files {
   size(name: string): Promise<number | undefined>;
   /** Exactly `length` bytes, which the next call may overwrite. */
   read(name: string, offset: number, length: number): Promise<Uint8Array>;
+  /** The SHA-256 that a hub states for a file, in hexadecimal. */
+  checksum(name: string): Promise<string | undefined>;
   /** Drops any open connection. */
   close(): void;
 }

@@ -33,6 +33,10 @@ export class LocalFiles implements Files {
     }
   }
 
+  checksum(): Promise<undefined> {
+    return Promise.resolve(undefined);
+  }
+
   close(): void {
     this.#blobs.clear();
   }

@@ -9,6 +9,8 @@ export interface RemoteLocation {
   gguf: string | undefined;
   /** The Hugging Face id that named it, if one did. */
   hubId?: string;
+  /** The URL at which a hub lists its folder, if it is on one. */
+  listing?: string;
 }
 
 /** A model in the user's own files. */
@@ -22,6 +24,8 @@ export type Location = RemoteLocation | LocalLocation;
 const GGUF = /\.gguf$/i;
 const FOLDER_MEMBER = /\.(json|safetensors)$/i;
 const HUB_ID = /^(\w[\w.-]*\/\w[\w.-]*)(?:\/([^?#]+\.gguf))?$/i;
+/** A repository, and then a revision with any subfolders. */
+const HUB_PATH = /^\/([^/]+\/[^/]+)\/resolve\/(.+)\/[^/]*$/;
 
 function invalid(problem: string): TokenrailError {
   const forms = "a Hugging Face id (owner/repo), the URL of a .gguf file or of a folder, or Files";
@@ -64,6 +68,17 @@ function locateText(text: string, hub: string | URL): RemoteLocation {
   return { ...locateUrl(url), hubId: text };
 }
 
+/** Adds the listing of a model that is on the hub, whether an id or a link named it. */
+function withListing(location: RemoteLocation, hub: string | URL): RemoteLocation {
+  const [url, listing] = [new URL(location.url), absolute(hub)];
+  const root = listing.pathname.replace(/\/$/, "");
+  if (url.origin !== listing.origin || !url.pathname.startsWith(root)) return location;
+  const [, repo, folder] = HUB_PATH.exec(url.pathname.slice(root.length)) ?? [];
+  if (!repo || !folder) return location;
+  listing.pathname = `${root}/api/models/${repo}/tree/${folder}`;
+  return { ...location, listing: listing.href };
+}
+
 function locateBlobs(list: unknown[]): LocalLocation {
   if (list.length === 0) throw invalid("no file was given");
   if (!list.every((item) => item instanceof Blob)) throw invalid("that is not a File");
@@ -82,8 +97,8 @@ export function locate(
   source: ModelSource,
   hub: string | URL = "https://huggingface.co",
 ): Location {
-  if (typeof source === "string") return locateText(source.trim(), hub);
-  if (source instanceof URL) return locateUrl(absolute(source));
+  if (typeof source === "string") return withListing(locateText(source.trim(), hub), hub);
+  if (source instanceof URL) return withListing(locateUrl(absolute(source)), hub);
   if (source instanceof Blob) return locateBlobs([source]);
   const list = Object(source) as Iterable<unknown>;
   if (Symbol.iterator in list || "length" in list) return locateBlobs(Array.from(list));

@@ -7,12 +7,15 @@
  */
 
 import { TokenrailError } from "../error.js";
+import { fetchChecksums } from "./checksums.js";
 import { displayUrl, Download, downloadError, refusal } from "./download.js";
 import type { Files } from "./files.js";
 import { encodePath, type RemoteLocation } from "./locate.js";
 
 const TEXT_FILE = /\.(json|jinja)$/;
-const MAX_TEXT_BYTES = 256 << 20;
+const WEIGHTS = "model.safetensors";
+const HTML_PAGE = "the server sent an HTML page in place of the file";
+const MAX_TEXT_BYTES = 64 << 20;
 /** A gap up to this long is read past, which is quicker than a new request. */
 const MAX_SKIP_BYTES = 4 << 20;
 
@@ -21,6 +24,9 @@ export class RemoteFiles implements Files {
   readonly #location: RemoteLocation;
   readonly #sizes = new Map<string, number | undefined>();
   readonly #texts = new Map<string, Blob>();
+  /** The files for which the server sent an HTML page. */
+  readonly #pages = new Set<string>();
+  #checksums: Promise<Map<string, string>> | undefined;
   #open: { name: string; download: Download } | undefined;
   #buffer = new Uint8Array();
 
@@ -57,6 +63,16 @@ export class RemoteFiles implements Files {
     return this.#buffer.subarray(0, length);
   }
 
+  async checksum(name: string): Promise<string | undefined> {
+    const { listing } = this.#location;
+    if (listing === undefined) return undefined;
+    this.#checksums ??= fetchChecksums(listing);
+    // A GGUF's name is spelt as in its URL.
+    const isIt = (listed: string): boolean =>
+      listed === name || encodePath(listed) === name || encodeURI(listed.toWellFormed()) === name;
+    return [...(await this.#checksums)].find(([listed]) => isIt(listed))?.[1];
+  }
+
   close(): void {
     this.#open?.download.cancel();
     this.#open = undefined;
@@ -87,15 +103,15 @@ export class RemoteFiles implements Files {
     // Only an empty file has no byte 0.
     if (status === 416) return 0;
     // Object stores that forbid listing answer 403 for a missing file, beside files that they serve.
-    const hidden =
-      status === 403 && this.#texts.size > 0 && (isText || name === "model.safetensors");
+    const hidden = status === 403 && this.#texts.size > 0 && (isText || name === WEIGHTS);
     if (status === 404 || status === 410 || hidden) {
       this.#requireOptional(name, `the server answered ${status}`);
       return undefined;
     }
     this.#requireSuccess(download);
     if (await download.isWebPage()) {
-      this.#requireOptional(name, "the server sent a web page in place of the file");
+      this.#pages.add(name);
+      this.#requireOptional(name, HTML_PAGE);
       return undefined;
     }
     if (isText) return this.#keepText(name, download);
@@ -107,7 +123,13 @@ export class RemoteFiles implements Files {
 
   /** The engine reports missing files, but for those that show a wrong name more can be said. */
   #requireOptional(name: string, answer: string): void {
-    if (name !== (this.gguf ?? "config.json")) return;
+    if (name !== (this.gguf ?? "config.json")) {
+      // One file of weights is optional until it turns out that there are no shards either.
+      const needed = name === `${WEIGHTS}.index.json` ? WEIGHTS : name;
+      const isNeeded = name !== WEIGHTS && /^tokenizer\.json$|\.safetensors$/.test(needed);
+      if (!isNeeded || !this.#pages.has(needed)) return;
+      throw new TokenrailError("model_not_found", `${HTML_PAGE} ${needed}: check that it has one`);
+    }
     const { hubId } = this.#location;
     let advice = "check that the URL is that of a .gguf file, or of a folder with config.json";
     if (hubId) {

@@ -17,6 +17,8 @@ pub(super) const ID: (char, usize) = ('#', 9);
 /// whitespace, the model may write up to two whitespace characters of any kind, or none.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Syntax {
+    /// What `inspect` calls it.
+    pub(crate) name: &'static str,
     /// Text in a chat template that shows that the model uses this syntax.
     evidence: &'static [&'static str],
     /// Whether the template describes tools and past calls itself.
@@ -49,6 +51,7 @@ const KNOWN: [&Syntax; 6] = [
 /// The JSON list that SmolLM2 was trained on. Its template knows nothing of tools, and the syntax
 /// is easy to follow from a description, so it also serves every template that is not recognised.
 const LIST: Syntax = Syntax {
+    name: "list",
     evidence: &[],
     in_template: false,
     trigger: "<tool_call>",
@@ -64,6 +67,7 @@ const LIST: Syntax = Syntax {
 
 /// Hermes, Qwen2.5 and Qwen3: each call in its own tags.
 const HERMES: Syntax = Syntax {
+    name: "hermes",
     evidence: &["<tool_call>", "arguments\": ", "tool_calls"],
     in_template: true,
     open: "",
@@ -84,6 +88,7 @@ const HERMES_UNTEMPLATED: Syntax = Syntax {
 
 /// Ministral 3 and later.
 const MISTRAL: Syntax = Syntax {
+    name: "mistral",
     evidence: &["[TOOL_CALLS]", "[ARGS]"],
     trigger: "[TOOL_CALLS]",
     before_name: "[TOOL_CALLS]",
@@ -96,6 +101,7 @@ const MISTRAL: Syntax = Syntax {
 
 /// Mistral Small 3.2.
 const MISTRAL_WITH_IDS: Syntax = Syntax {
+    name: "mistral-with-ids",
     evidence: &["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"],
     after_name: "[CALL_ID]#[ARGS]",
     ..MISTRAL
@@ -103,6 +109,7 @@ const MISTRAL_WITH_IDS: Syntax = Syntax {
 
 /// Mistral 7B v0.3 and Nemo.
 const MISTRAL_LIST: Syntax = Syntax {
+    name: "mistral-list",
     evidence: &["[TOOL_CALLS]"],
     in_template: true,
     trigger: "[TOOL_CALLS]",
@@ -116,6 +123,7 @@ const MISTRAL_LIST: Syntax = Syntax {
 
 /// Llama 3.1 to 3.3: the whole reply is one JSON object.
 const LLAMA_3: Syntax = Syntax {
+    name: "llama-3",
     evidence: &["<|start_header_id|>", "\"parameters\": "],
     trigger: "{\"name\"",
     bare: true,
@@ -147,6 +155,12 @@ impl Syntax {
             self.separator.unwrap_or_default(),
             self.close,
         ]
+    }
+
+    /// One call, with capitals for what varies.
+    pub(crate) fn example(&self) -> String {
+        let call = self.write([("NAME", "ARGUMENTS".to_owned())]);
+        call.replace(ID.0, "ID")
     }
 
     /// A rule for each of the pieces.

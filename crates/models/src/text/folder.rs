@@ -8,7 +8,7 @@ use tokenrail_weights::gguf::Metadata;
 
 use super::{Text, known_tokens};
 use crate::checkpoint::CONFIG;
-use crate::json::{Json, missing, read_text};
+use crate::json::{Json, find_truncation, missing, read_text};
 
 const TOKENIZER: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
@@ -79,6 +79,7 @@ impl TextFiles {
 
     pub(crate) fn text(&self) -> Result<Text> {
         let tokenizer = Tokenizer::from_json(&self.tokenizer);
+        let tokenizer = tokenizer.map_err(|e| find_truncation(&self.tokenizer).unwrap_or(e));
         let tokenizer = tokenizer.map_err(|error| error.at(&self.tokenizer_place))?;
         let eos = self.eos_token.as_deref();
         let eos = eos.and_then(|token| tokenizer.token_id(token));

@@ -1,15 +1,16 @@
 //! Reads a GGUF header.
 
 use tokenrail_error::{Code, Result};
-use tokenrail_quant::Format;
 
 use super::metadata::{Metadata, Value, kind};
-use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, TENSOR_TYPES};
+use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, types};
 use crate::files::{Files, Header};
-use crate::tensor::{Tensor, check_layout, place, unsupported_type};
+use crate::impostor;
+use crate::table::{Layout, Listed, MAX_ENTRIES, Table};
+use crate::tensor::place;
 
-/// The limit on keys, and on tensors. Real files have a few thousand tensors at most.
-const MAX_ENTRIES: u64 = 1 << 16;
+/// The limit on an array's items. The largest real ones, of merges, have about half a million.
+const MAX_ITEMS: u64 = 1 << 22;
 const MAX_DIMENSIONS: u32 = 4;
 /// The limit on a key's or a tensor's name, from the specification.
 const MAX_NAME_BYTES: u64 = 65_535;
@@ -19,8 +20,8 @@ const MAX_NAME_BYTES: u64 = 65_535;
 pub struct Gguf {
     /// Its keys and values.
     pub metadata: Metadata,
-    /// Its tensors in file order, or why they can't be read. The metadata is of use even then.
-    pub tensors: Result<Vec<Tensor>>,
+    /// Its tensors. The metadata is of use even if they can't be loaded.
+    pub table: Table,
 }
 
 impl Gguf {
@@ -29,7 +30,7 @@ impl Gguf {
         let mut header = Header::open(files, name).await?;
         check_version(&mut header).await?;
         let (tensor_count, key_count) = (header.u64().await?, header.u64().await?);
-        if tensor_count.max(key_count) > MAX_ENTRIES {
+        if tensor_count.max(key_count) > MAX_ENTRIES as u64 {
             return Err(header.invalid(format!(
                 "the header claims {tensor_count} tensors and {key_count} keys, \
                  over the limit of {MAX_ENTRIES}"
@@ -48,19 +49,27 @@ impl Gguf {
         if !alignment.is_power_of_two() {
             return Err(header.invalid(format!("the alignment {alignment} is no power of two")));
         }
-        let tensors = read_tensors(&mut header, name, tensor_count, alignment).await;
-        Ok(Self { metadata, tensors })
+        let mut table = header.empty_table();
+        match read_tensors(&mut header, tensor_count).await {
+            Ok(listed) => {
+                let layout = Layout {
+                    data_start: (header.position() as u64).next_multiple_of(alignment.into()),
+                    alignment: alignment.into(),
+                    allows_trailer: true,
+                };
+                table.fill(Ok((listed, layout)));
+            }
+            Err(error) => table.fault = Some(error),
+        }
+        Ok(Self { metadata, table })
     }
 }
 
 async fn check_version(header: &mut Header<'_, impl Files>) -> Result<()> {
     let front = header.front();
     if !MAGIC.starts_with(&front[..front.len().min(MAGIC.len())]) {
-        let hint = match front {
-            [b'P', b'K', ..] => "it is a zip archive or a PyTorch checkpoint",
-            [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "it is safetensors, so give its folder instead",
-            _ => "it does not start with `GGUF`",
-        };
+        let hint = impostor::guess(front);
+        let hint = hint.as_deref().unwrap_or("it does not start with `GGUF`");
         return Err(header.invalid(format!("this is not a GGUF file: {hint}")));
     }
     header.take(MAGIC.len() as u64).await?;
@@ -91,8 +100,12 @@ async fn read_value(header: &mut Header<'_, impl Files>, key: &str) -> Result<Va
         kind::ARRAY => (header.u32().await?, header.u64().await?),
         _ => (kind, 1),
     };
+    if count > MAX_ITEMS {
+        let message = format!("`{key}` claims {count} items, over the limit of {MAX_ITEMS}");
+        return Err(header.invalid(message));
+    }
     if let Some(size) = kind::size(item_kind) {
-        header.take(count.saturating_mul(size as u64)).await?;
+        header.take(count * size as u64).await?;
     } else if item_kind == kind::STRING {
         for _ in 0..count {
             let len = header.u64().await?;
@@ -105,12 +118,7 @@ async fn read_value(header: &mut Header<'_, impl Files>, key: &str) -> Result<Va
     Ok(Value { kind, bytes })
 }
 
-async fn read_tensors(
-    header: &mut Header<'_, impl Files>,
-    file: &str,
-    count: u64,
-    alignment: u32,
-) -> Result<Vec<Tensor>> {
+async fn read_tensors(header: &mut Header<'_, impl Files>, count: u64) -> Result<Vec<Listed>> {
     let mut tensors = Vec::new();
     for _ in 0..count {
         let name = read_name(header).await?;
@@ -123,22 +131,9 @@ async fn read_tensors(
         for _ in 0..dimensions {
             shape.insert(0, header.u64().await?);
         }
-        let (kind, offset) = (header.u32().await?, header.u64().await?);
-        let tensor = format_of(&name, kind)
-            .and_then(|format| Tensor::new(&name, file, format, &shape, offset));
+        let (kind, block) = types::describe(header.u32().await?);
+        let tensor = Listed::new(name, kind, block, shape, header.u64().await?);
         tensors.push(tensor.map_err(|error| header.locate(error))?);
     }
-    let data_start = (header.position() as u64).next_multiple_of(alignment.into());
-    for tensor in &mut tensors {
-        tensor.offset = tensor.offset.saturating_add(data_start);
-    }
-    check_layout(&mut tensors, header.file_size).map_err(|error| header.locate(error))?;
     Ok(tensors)
-}
-
-fn format_of(tensor: &str, id: u32) -> Result<Format> {
-    match TENSOR_TYPES.get(id as usize) {
-        None | Some(&"") => Err(unsupported_type(tensor, &format!("number {id}"))),
-        Some(name) => Format::from_name(name).ok_or_else(|| unsupported_type(tensor, name)),
-    }
 }

@@ -6,7 +6,7 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_quant::Format;
 
 use super::metadata::{Metadata, push_string};
-use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, TENSOR_TYPES};
+use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, types};
 
 const VERSION: u32 = 3;
 const ALIGNMENT: u64 = DEFAULT_ALIGNMENT as u64;
@@ -51,9 +51,9 @@ impl<W: Write> Writer<W> {
             push_string(&mut header, name);
             header.extend((shape.len() as u32).to_le_bytes());
             header.extend(shape.iter().rev().flat_map(|&n| (n as u64).to_le_bytes()));
-            let id = TENSOR_TYPES.iter().position(|name| *name == format.name());
+            let id = types::id_of(format.name());
             let id = id.ok_or_else(|| Code::Internal.error(format!("GGUF has no {format}")))?;
-            header.extend((id as u32).to_le_bytes());
+            header.extend(id.to_le_bytes());
             header.extend(offset.to_le_bytes());
             let len: u64 = shape.iter().map(|&n| n as u64).product();
             let bytes = len / format.block_len() as u64 * format.block_bytes() as u64;

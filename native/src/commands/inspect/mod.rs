@@ -1,0 +1,65 @@
+//! `tokenrail inspect`
+
+mod display;
+
+use tokenrail_engine::{Format, Inspection, Inspector, LoadOptions, Result};
+
+use crate::files::ModelFiles;
+use crate::load::{MODEL_HELP, parse_format};
+use crate::output::{self, CommandResult, Failure};
+use crate::progress;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: String,
+    /// Give the memory for this many tokens [default: the model's own context, up to 8192]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// Give the memory for weights converted to this type as they load
+    #[arg(long, value_name = "TYPE", value_parser = parse_format)]
+    quantize: Option<Format>,
+    /// Don't download or check the weights' values
+    #[arg(long)]
+    headers_only: bool,
+    /// List every tensor
+    #[arg(long)]
+    tensors: bool,
+    /// Print the whole report, with every tensor, as one line of JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+pub(crate) async fn execute(args: Args) -> CommandResult {
+    let inspection = inspect(&args).await?;
+    if args.json {
+        output::print_json(&inspection)?;
+    } else {
+        output::print(&display::describe(&inspection, args.tensors))?;
+    }
+    match inspection.report.problems.into_iter().next() {
+        Some(problem) => Err(Failure::Reported(problem)),
+        None => Ok(()),
+    }
+}
+
+async fn inspect(args: &Args) -> Result<Inspection> {
+    let options = LoadOptions {
+        quantize: args.quantize,
+        context: args.context,
+        ..LoadOptions::default()
+    };
+    let mut files = ModelFiles::locate(&args.model)?;
+    let source = files.source();
+    let mut inspector = Inspector::open(&mut files, &source, &options).await?;
+    if !args.headers_only {
+        // A model that can't run would only take up room in the cache.
+        if inspector.report().problems.is_empty() {
+            files.download_weights()?;
+        }
+        files.distrust_cache();
+        let bar = progress::bar("Checking");
+        inspector.check_values(&mut files, bar).await?;
+    }
+    Ok(Inspection::of(&inspector))
+}

@@ -1,0 +1,27 @@
+//! `tokenrail inspect`, for a page.
+
+use js_sys::Function;
+use tokenrail_engine::{Code, Inspection, Inspector};
+use wasm_bindgen::prelude::*;
+
+use crate::Failure;
+use crate::files::JsFiles;
+use crate::session::{Settings, reporter};
+
+/// Describes a model, as JSON text. `settings` are those that it would be loaded with.
+#[wasm_bindgen]
+pub async fn inspect(
+    mut files: JsFiles,
+    settings: JsValue,
+    headers_only: bool,
+    progress: Function,
+) -> Result<String, Failure> {
+    let (source, options) = (files.source(), Settings::parse(settings)?.options()?);
+    let mut inspector = Inspector::open(&mut files, &source, &options).await?;
+    if !headers_only {
+        let checked = inspector.check_values(&mut files, reporter(&progress));
+        checked.await?;
+    }
+    let json = serde_json::to_string(&Inspection::of(&inspector));
+    Ok(json.map_err(|error| Code::Internal.error(error.to_string()))?)
+}
