@@ -75,8 +75,9 @@ async fn upload(model: &Model, files: &mut ModelFiles, device: &Device) -> Resul
 }
 
 pub(crate) fn parse_format(name: &str) -> std::result::Result<Format, String> {
-    Format::from_name(name).ok_or_else(|| {
-        let names: Vec<_> = Format::ALL.iter().map(|format| format.name()).collect();
+    let format = Format::from_name(name).filter(|format| Format::TARGETS.contains(format));
+    format.ok_or_else(|| {
+        let names: Vec<_> = Format::TARGETS.iter().map(|format| format.name()).collect();
         format!("the types are {}", names.join(", "))
     })
 }

@@ -1,55 +1,119 @@
 //! The layout of weights on a device.
 //!
-//! Eight rows make a *band*, and four columns a *quad*. A band is a few *planes* of 16-byte entries,
-//! one entry for each quad, followed by a plane of scales with one entry for each block. An entry is
-//! four words, and word `r` belongs to row `r` (a *top* row), row `r + 4` (a *bottom* row) or both.
+//! Eight rows make a *band*, and four columns a *quad*. A band is a few *planes* of 16-byte entries.
+//! An entry is four words, and word `r` belongs to row `r` (a *top* row), row `r + 4` (a *bottom*
+//! row) or both.
+//!
+//! Float formats have an entry for each quad in each plane. Quantised ones have planes of codes, then
+//! of factors, then of scales. A plane holds 1, 2, 4 or 8 bits of each number, so other widths take
+//! two. Byte `i` of its words makes a stream of bits, with number `i` of each quad in turn: the top
+//! row's, then the bottom row's.
 //!
 //! So neighbouring lanes that take neighbouring quads load neighbouring vectors, whatever the format,
 //! and one vector of the input meets 32 weights. A band is exactly as large as its rows in the file.
 
-use tokenrail_quant::Format;
+use std::array::from_fn;
+
+use tokenrail_quant::{Field, Format, Parts, Scheme};
 
 /// Rows in a band.
 pub const BAND_ROWS: usize = 8;
 
 /// Appends to `bands` each whole band of `rows`, which are `columns` wide and laid out as in a file.
 pub fn repack(format: Format, columns: usize, rows: &[u8], bands: &mut Vec<u8>) {
-    let row_bytes = format.bytes_for(columns);
-    let (quads, blocks) = (columns / 4, columns / format.block_len());
-    let block_bytes = format.block_bytes();
+    let (row_bytes, quads) = (format.bytes_for(columns), columns / 4);
+    let mut split = Split::default();
     for rows in rows.chunks_exact(BAND_ROWS * row_bytes) {
         let mut band = Band {
-            rows: std::array::from_fn(|row| &rows[row * row_bytes..][..row_bytes]),
+            rows: from_fn(|row| &rows[row * row_bytes..][..row_bytes]),
             packed: bands,
         };
-        match format {
-            Format::F32 => {
+        match (format.scheme(), format) {
+            (Some(scheme), _) => {
+                split.fill(format, scheme, rows);
+                numbers(scheme.codes, &split.codes, bands);
+                if let Some(field) = scheme.factors {
+                    numbers(field, &split.factors, bands);
+                }
+                let (rows, packed) = (rows_of(&split.scales), &mut *bands);
+                Band { rows, packed }.halves(rows[0].len() / 2, |scale| 2 * scale);
+            }
+            (None, Format::F32) => {
                 for (first, column) in (0..8).map(|plane| (plane / 4 * 4, plane % 4)) {
                     band.plane(quads, |rows, r, quad| {
                         word(rows[first + r], 16 * quad + 4 * column)
                     });
                 }
             }
-            Format::F16 | Format::BF16 => {
+            (None, _) => {
                 (0..4).for_each(|column| band.halves(quads, |quad| 8 * quad + 2 * column));
             }
-            Format::Q8_0 => {
-                for first in [0, 4] {
-                    band.plane(quads, |rows, r, quad| {
-                        word(rows[first + r], quad / 8 * block_bytes + 2 + quad % 8 * 4)
-                    });
-                }
-                band.halves(blocks, |block| block * block_bytes);
+        }
+    }
+}
+
+/// The scheme as a WGSL expression.
+pub(crate) fn describe(scheme: Scheme) -> String {
+    let field = |field: Field| {
+        let [low, high] = plane_bits(field);
+        format!("Field({low}u, {high}u, {}.0)", field.zero)
+    };
+    let [block, group, factors] = [scheme.len, scheme.group, scheme.factor_count()].map(|n| n / 4);
+    format!(
+        "Scheme({block}u, {group}u, {factors}u, {}u, {}, {})",
+        scheme.terms,
+        field(scheme.codes),
+        scheme.factors.map_or("Field()".to_owned(), field),
+    )
+}
+
+/// The bits in a field's first plane, and in its second.
+fn plane_bits(field: Field) -> [u32; 2] {
+    let low = 1 << field.bits.ilog2();
+    [low, field.bits - low]
+}
+
+/// The parts of a band's blocks, row after row.
+#[derive(Default)]
+struct Split {
+    codes: Vec<u8>,
+    factors: Vec<u8>,
+    scales: Vec<u8>,
+}
+
+impl Split {
+    fn fill(&mut self, format: Format, scheme: Scheme, rows: &[u8]) {
+        self.codes.clear();
+        self.factors.clear();
+        self.scales.clear();
+        let mut parts = Parts::EMPTY;
+        for block in rows.chunks_exact(scheme.bytes()) {
+            format.split(block, &mut parts);
+            self.codes.extend(&parts.codes[..scheme.len]);
+            self.factors.extend(&parts.factors[..scheme.factor_count()]);
+            for scale in &parts.scales[..scheme.terms] {
+                self.scales.extend(&scale.to_le_bytes());
             }
-            Format::Q4_0 => {
-                band.plane(quads, |rows, r, quad| {
-                    let (at, shift) = (quad / 8 * block_bytes + 2 + quad % 4 * 4, quad & 4);
-                    let codes = |row: usize| word(rows[row], at) >> shift & 0x0f0f_0f0f;
-                    // Flipping a nibble's top bit turns "offset by 8" into two's complement.
-                    (codes(r) | codes(r + 4) << 4) ^ 0x8888_8888
-                });
-                band.halves(blocks, |block| block * block_bytes);
-            }
+        }
+    }
+}
+
+fn rows_of(band: &[u8]) -> Rows<'_> {
+    let len = band.len() / BAND_ROWS;
+    from_fn(|row| &band[row * len..][..len])
+}
+
+/// Appends the planes of a band of numbers.
+fn numbers(field: Field, band: &[u8], packed: &mut Vec<u8>) {
+    let rows = rows_of(band);
+    let (mut band, [low, high]) = (Band { rows, packed }, plane_bits(field));
+    for (bits, shift) in [(low, 0), (high, low)] {
+        match bits {
+            0 => {}
+            1 => band.bits::<1>(shift),
+            2 => band.bits::<2>(shift),
+            4 => band.bits::<4>(shift),
+            _ => band.bits::<8>(shift),
         }
     }
 }
@@ -68,6 +132,18 @@ impl Band<'_> {
             let words = [0, 1, 2, 3].map(|r| word(&self.rows, r, entry).to_le_bytes());
             self.packed.extend_from_slice(words.as_flattened());
         }
+    }
+
+    /// Appends a plane with `BITS` of each byte, from bit `shift` up.
+    fn bits<const BITS: usize>(&mut self, shift: u32) {
+        let (slots, mask) = (8 / BITS, (0xff >> (8 - BITS)) * 0x0101_0101);
+        self.plane(self.rows[0].len() * BITS / 16, |rows, r, entry| {
+            (0..slots).fold(0, |packed, within| {
+                let slot = entry * slots + within;
+                let quad = word(rows[slot % 2 * 4 + r], slot / 2 * 4);
+                packed | (quad >> shift & mask) << (within * BITS)
+            })
+        });
     }
 
     /// Appends a plane of 16-bit values, given where each lies in a row. Top rows get the low halves.

@@ -3,6 +3,7 @@
 use tokenrail_quant::Format;
 
 use crate::BAND_ROWS;
+use crate::bands::describe;
 use crate::source::Source;
 
 macro_rules! wgsl {
@@ -166,20 +167,19 @@ impl Kernel {
     }
 }
 
-fn decoder(format: Format) -> &'static str {
-    match format {
-        Format::F32 => wgsl!("formats/f32"),
-        Format::F16 => wgsl!("formats/f16"),
-        Format::BF16 => wgsl!("formats/bf16"),
-        Format::Q8_0 => wgsl!("formats/q8_0"),
-        Format::Q4_0 => wgsl!("formats/q4_0"),
-    }
-}
-
 fn weights<'a>(source: &'a mut Source, formats: &[Format]) -> &'a mut Source {
     source.counter("PARTS", "$part", formats.len() as u32);
     for (part, &format) in formats.iter().enumerate() {
-        source.file_for(part, decoder(format));
+        let decoder = match (format.scheme(), format) {
+            (Some(scheme), _) => {
+                source.line(format_args!("const SCHEME_{part} = {};", describe(scheme)));
+                wgsl!("formats/quantised")
+            }
+            (None, Format::F32) => wgsl!("formats/f32"),
+            (None, Format::F16) => wgsl!("formats/f16"),
+            (None, _) => wgsl!("formats/bf16"),
+        };
+        source.file_for(part, decoder);
     }
     source.file(wgsl!("formats/patch"))
 }

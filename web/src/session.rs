@@ -33,7 +33,8 @@ impl Settings {
     pub(crate) fn options(&self) -> Result<LoadOptions, Error> {
         let format = |name: &String| {
             let problem = format!("`quantize` is \"Q8_0\" or \"Q4_0\", not {name:?}");
-            Format::from_name(name).ok_or_else(|| Code::InvalidRequest.error(problem))
+            let format = Format::from_name(name).filter(|f| Format::TARGETS.contains(f));
+            format.ok_or_else(|| Code::InvalidRequest.error(problem))
         };
         if self.context.is_some_and(|n| n < 0.0 || n.fract() != 0.0) {
             return Err(Code::InvalidRequest.error("`context` must be a whole number of tokens"));

@@ -7,7 +7,7 @@ use tokenrail_error::Result;
 use tokenrail_plan::{
     Backend, BufferId, Input, Limits, Norm, Plan, PlanBuilder, Row, Step, Weight, WeightId,
 };
-use tokenrail_quant::Format;
+use tokenrail_quant::{Format, Parts};
 
 /// Rows in the tables that inputs come from.
 pub(crate) const TOKENS: usize = 61;
@@ -98,6 +98,29 @@ impl CaseBuilder {
     pub(crate) fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> WeightId {
         let values = self.noise(rows * columns, (3.0 / columns as f32).sqrt());
         self.weight(format, columns, &values)
+    }
+
+    /// A matrix that, if quantised, has any codes and factors, and not only an encoder's.
+    pub(crate) fn arbitrary_matrix(
+        &mut self,
+        format: Format,
+        rows: usize,
+        columns: usize,
+    ) -> WeightId {
+        let id = self.matrix(format, rows, columns);
+        let (mut before, mut after) = (Parts::EMPTY, Parts::EMPTY);
+        let blocks = self.weights[id.0].0.chunks_exact_mut(format.block_bytes());
+        for block in blocks.filter(|_| format.is_quantised()) {
+            format.split(block, &mut before);
+            for place in 0..block.len() {
+                let byte = std::mem::replace(&mut block[place], self.rng.u8(..));
+                format.split(block, &mut after);
+                if after.scales != before.scales {
+                    block[place] = byte;
+                }
+            }
+        }
+        id
     }
 
     /// A buffer of random inputs.

@@ -3,30 +3,48 @@
 use tokenrail_plan::Activation;
 use tokenrail_quant::Format;
 
-use crate::case::{
-    Case, CaseBuilder, FLOAT_TOLERANCE, POISONED_TOKEN, TOKENS, Values, product_tolerance,
-};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, TOKENS, Values, product_tolerance};
 
 /// Batch sizes on both sides of the tile sizes that kernels are likely to use.
 const BATCHES: [u32; 11] = [1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 67];
+
+/// Decoding rounds at most once, so this leaves no bit free.
+const EXACT: f32 = 1e-12;
+
+/// Formats that meet every op and kind of input. Back ends decode a format in one place, which the
+/// others' fewer cases reach too.
+const THOROUGH: [Format; 6] = [
+    Format::F32,
+    Format::F16,
+    Format::BF16,
+    Format::Q8_0,
+    Format::Q4_0,
+    Format::Q4_K,
+];
 
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
     let each_format = Format::ALL.iter().flat_map(|&format| {
         // The narrowest row, then rows that are no multiple of any vector or tile.
         let [narrow, odd, wide] = match format.block_len() {
             1 => [4, 100, 1100],
-            block => [block, 3 * block, 35 * block],
+            32 => [32, 96, 1120],
+            block => [block, block, 5 * block],
         };
-        [
-            embed(format, odd),
-            linear(format, [1, narrow], false, Values::Ordinary),
-            linear(format, [131, odd], true, Values::Ordinary),
+        let mut cases = vec![
+            embed(format, odd.max(2 * narrow)),
             linear(format, [19, wide], true, Values::Ordinary),
-            linear(format, [67, odd], false, Values::Huge),
-            linear(format, [9, odd], false, Values::Poisoned),
-            linear_add(format, [68, odd]),
-            gated([format; 2], [70, odd]),
-        ]
+        ];
+        if THOROUGH.contains(&format) {
+            cases.extend([
+                linear(format, [1, narrow], false, Values::Ordinary),
+                linear(format, [131, odd], true, Values::Ordinary),
+                linear(format, [67, odd], false, Values::Huge),
+                linear(format, [9, odd], false, Values::Poisoned),
+                linear_add(format, [68, odd]),
+                gated([format; 2], [70, odd]),
+            ]);
+        }
+        cases
     });
     let mixed = (0..3).map(shared_input);
     let mixed_gates = [[Format::Q4_0, Format::Q8_0], [Format::Q8_0, Format::F16]];
@@ -52,10 +70,10 @@ fn embed(format: Format, width: usize) -> Case {
     let mut case = batched();
     let rows = case.rows(0, 0..6);
     case.step(rows, [4, 0, 4, 2]);
-    let table = case.matrix(format, TOKENS, width);
+    let table = case.arbitrary_matrix(format, TOKENS, width);
     let result = case.plan.embed(table);
     let name = format!("embed and select {format} {TOKENS}x{width}");
-    case.finish(name, result, FLOAT_TOLERANCE)
+    case.finish(name, result, EXACT)
 }
 
 fn linear(format: Format, [rows, columns]: [usize; 2], norm: bool, values: Values) -> Case {

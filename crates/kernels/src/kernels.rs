@@ -46,9 +46,19 @@ pub trait Kernels: Sync {
 
 /// Every instruction set that this CPU has, fastest first.
 pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
+    #[cfg(target_arch = "x86_64")]
+    use crate::simd::avx2::{Avx2, Maddubs};
+    #[cfg(target_arch = "x86_64")]
+    use crate::simd::vnni::{Avx512Vnni, AvxVnni};
+
     let sets: [Option<&'static dyn Kernels>; _] = [
         #[cfg(target_arch = "x86_64")]
-        crate::simd::avx2::Avx2::detect().map(|simd| simd as _),
+        match Avx2::<AvxVnni>::detect() {
+            Some(simd) => Some(simd),
+            None => Avx2::<Avx512Vnni>::detect().map(|simd| simd as _),
+        },
+        #[cfg(target_arch = "x86_64")]
+        Avx2::<Maddubs>::detect().map(|simd| simd as _),
         #[cfg(target_arch = "aarch64")]
         crate::simd::neon::NeonDot::detect().map(|simd| simd as _),
         Some(&Portable),
@@ -148,13 +158,6 @@ mod tests {
 
     #[test]
     fn extreme_codes_do_not_saturate() {
-        // Blocks with a scale of one, and the value of each of their codes.
-        let blocks = [
-            (Format::Q8_0, 0x7f, 127.0),
-            (Format::Q8_0, 0x80, -128.0),
-            (Format::Q4_0, 0xff, 7.0),
-            (Format::Q4_0, 0x00, -8.0),
-        ];
         let pairs = [
             [1.0, 1.0],
             [-1.0, -1.0],
@@ -162,21 +165,38 @@ mod tests {
             [-1.0, 0.5],
             [3e6, 1e6],
         ];
-        for kernels in available() {
-            for (format, byte, weight) in blocks {
-                let mut row = [byte; 34];
-                row[..2].copy_from_slice(&[0x00, 0x3c]);
-                let mut panel = [0u32; 34 * PANEL / 4];
-                let panel = &mut cast_slice_mut(&mut panel)[..format.block_bytes() * PANEL];
-                pack_row(format, &row[..format.block_bytes()], 9, panel);
-                for pair in pairs {
-                    let (mut input, mut result) = ([0u32; 32], [[0.0; PANEL]]);
-                    let input = &mut cast_slice_mut(&mut input)[..kernels.quantised_bytes(BLOCK)];
-                    kernels.quantise([pair; BLOCK / 2].as_flattened(), input);
-                    kernels.multiply(format, panel, input, &mut result);
-                    let ratio = result[0][9] / (16.0 * weight * (pair[0] + pair[1]));
-                    assert!((ratio - 1.0).abs() < 0.01, "{format} {pair:?}: {ratio}");
-                }
+        let formats = Format::ALL.iter().filter(|format| format.is_quantised());
+        for (&format, byte) in formats.flat_map(|f| [0x00, 0x7f, 0x80, 0xff].map(|b| (f, b))) {
+            // The same byte everywhere, except where that would leave no finite weights but zero.
+            let mut row = [byte; 512];
+            let row = &mut row[..format.bytes_for(256)];
+            for block in row.chunks_mut(format.block_bytes()) {
+                let others = if format == Format::Q6_K {
+                    192..210
+                } else {
+                    0..4
+                };
+                block[others].fill(0x3c);
+            }
+            let mut weights = [0.0; 256];
+            format.decode(row, &mut weights);
+            let mut panel = [0u32; 512 * PANEL / 4];
+            let panel = &mut cast_slice_mut(&mut panel)[..row.len() * PANEL];
+            pack_row(format, row, 9, panel);
+
+            for (kernels, pair) in available().flat_map(|k| pairs.map(|pair| (k, pair))) {
+                let values = [pair; 128];
+                let (mut input, mut result) = ([0u32; 256], [[0.0; PANEL]]);
+                let input = &mut cast_slice_mut(&mut input)[..kernels.quantised_bytes(256)];
+                kernels.quantise(values.as_flattened(), input);
+                kernels.multiply(format, panel, input, &mut result);
+                let terms = weights
+                    .iter()
+                    .zip(values.as_flattened())
+                    .map(|(w, x)| w * x);
+                let error = (result[0][9] - terms.clone().sum::<f32>()).abs();
+                let allowed = 0.01 * terms.map(f32::abs).sum::<f32>();
+                assert!(error <= allowed, "{format} of {byte:#x}, {pair:?}: {error}");
             }
         }
     }

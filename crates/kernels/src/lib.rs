@@ -7,7 +7,7 @@
 //! Three parts meet here, and each can be extended without touching the others:
 //!
 //! - `simd`: one file for each instruction set, behind a small trait.
-//! - `formats`: one file for each weight format, with its place in a panel and its decoder.
+//! - `formats`: how float and quantised weights lie in a panel, and their decoders.
 //! - the skeletons (`product`, `quantise`, `attention`, `rowwise`), generic over both.
 //!
 //! [`Kernels`] is the skeletons compiled for one instruction set. Slices of the wrong size or

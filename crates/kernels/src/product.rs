@@ -11,6 +11,40 @@ const CACHE_LINE: usize = 64;
 /// How far ahead of a lone pass its weights are fetched.
 const PREFETCH_BYTES: usize = 4096;
 
+/// Fetches what follows a panel in memory, which is what is needed next, at an even pace over all
+/// the passes that are made over the panel. So memory works while the arithmetic does.
+pub(crate) struct Prefetcher {
+    next: *const u8,
+    stride: usize,
+}
+
+impl Prefetcher {
+    const fn requests<P: Stripe>() -> usize {
+        (size_of::<P>() / P::STEPS).div_ceil(CACHE_LINE)
+    }
+
+    fn new<P: Stripe>(panel: &[P], passes: usize) -> Self {
+        let distance = match passes {
+            1 => PREFETCH_BYTES,
+            _ => size_of_val(panel).max(PREFETCH_BYTES),
+        };
+        Self {
+            next: panel.as_ptr().cast::<u8>().wrapping_add(distance),
+            stride: (size_of::<P>() / P::STEPS).div_ceil(passes),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn step<P: Stripe>(&mut self, simd: impl Simd) {
+        let requests = Self::requests::<P>();
+        let spacing = self.stride.div_ceil(requests);
+        for request in 0..requests {
+            simd.prefetch(self.next.wrapping_add(request * spacing));
+        }
+        self.next = self.next.wrapping_add(self.stride);
+    }
+}
+
 /// Adds `panel · input` to `PANEL` results, for each of `count` inputs.
 pub(crate) struct Product<'a, S: Simd, P: Stripe> {
     pub(crate) panel: &'a [P],
@@ -22,29 +56,38 @@ pub(crate) struct Product<'a, S: Simd, P: Stripe> {
 }
 
 impl<S: Simd, P: Stripe> Product<'_, S, P> {
+    const TALL: bool = S::TALL_TILES && !P::INTEGER;
+
     pub(crate) fn run(mut self, simd: S) {
-        let mut first = 0;
-        while first < self.count {
-            first += match self.count - first {
+        let passes = self.count.div_ceil(if Self::TALL { 6 } else { 4 });
+        let (mut first, ahead) = (0, &mut Prefetcher::new(self.panel, passes.max(1)));
+        for left in (1..=passes).rev() {
+            first += match (self.count - first).div_ceil(left) {
                 // A lone input leaves registers for the whole panel, even with short vectors.
-                1 if S::LANES == 4 => self.tiles::<4, 1>(simd, first),
-                1 => self.tiles::<2, 1>(simd, first),
-                2 => self.tiles::<2, 2>(simd, first),
-                3 => self.tiles::<2, 3>(simd, first),
-                6.. if S::TALL_TILES && !P::INTEGER => self.tiles::<2, 6>(simd, first),
-                _ => self.tiles::<2, 4>(simd, first),
+                1 if const { S::LANES == 4 } => self.tiles::<4, 1>(simd, first, ahead),
+                1 if const { S::LANES != 4 } => self.tiles::<2, 1>(simd, first, ahead),
+                2 => self.tiles::<2, 2>(simd, first, ahead),
+                3 => self.tiles::<2, 3>(simd, first, ahead),
+                5 if const { Self::TALL } => self.tiles::<2, 5>(simd, first, ahead),
+                6 if const { Self::TALL } => self.tiles::<2, 6>(simd, first, ahead),
+                _ => self.tiles::<2, 4>(simd, first, ahead),
             };
         }
     }
 
     /// Covers the panel's rows for `T` inputs, and returns `T`.
     #[inline(never)]
-    fn tiles<const V: usize, const T: usize>(&mut self, simd: S, first: usize) -> usize {
+    fn tiles<const V: usize, const T: usize>(
+        &mut self,
+        simd: S,
+        first: usize,
+        ahead: &mut Prefetcher,
+    ) -> usize {
         simd.enter(
             #[inline(always)]
             || {
                 for part in 0..PANEL / (V * S::LANES) {
-                    self.tile::<V, T>(simd, first, part * V * S::LANES);
+                    self.tile::<V, T>(simd, first, part * V * S::LANES, ahead);
                 }
             },
         );
@@ -52,7 +95,13 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
     }
 
     #[inline(always)]
-    fn tile<const V: usize, const T: usize>(&mut self, simd: S, first: usize, row: usize) {
+    fn tile<const V: usize, const T: usize>(
+        &mut self,
+        simd: S,
+        first: usize,
+        row: usize,
+        ahead: &mut Prefetcher,
+    ) {
         let panel = self.panel;
         let mut inputs = [self.inputs; T];
         let mut sums: Sums<S, V, T> = [[simd.splat(0.0); V]; T];
@@ -70,32 +119,15 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
             core::hint::black_box(&mut simd.splat(0.0));
         }
 
-        // What follows a panel in memory is what is needed next. A few inputs pass once and wait
-        // on memory, so they fetch it all. Many share the job, a line for each stripe of each tile.
-        let start = panel.as_ptr().cast::<u8>();
-        let (mut ahead, step, lines) = if T < 4 {
-            let lines = size_of::<P>().div_ceil(CACHE_LINE);
-            (start.wrapping_add(PREFETCH_BYTES), size_of::<P>(), lines)
-        } else {
-            let fetched = (first / T * panel.len() * CACHE_LINE).min(size_of_val(panel));
-            (
-                start.wrapping_add(size_of_val(panel) + fetched),
-                CACHE_LINE,
-                1,
-            )
-        };
-
+        let mut prefetcher = Prefetcher { ..*ahead };
         for index in 0..panel.len() {
-            for line in 0..lines {
-                simd.prefetch(ahead.wrapping_add(line * CACHE_LINE));
-            }
-            ahead = ahead.wrapping_add(step);
             let mut columns = [&inputs[0][index]; T];
             for t in 1..T {
                 columns[t] = &inputs[t][index];
             }
-            panel[index].accumulate(simd, row, columns, &mut sums);
+            panel[index].accumulate(simd, row, columns, &mut sums, &mut prefetcher);
         }
+        *ahead = prefetcher;
 
         for (t, sums) in sums.iter().enumerate() {
             for (v, &sum) in sums.iter().enumerate() {

@@ -16,8 +16,16 @@ pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 pub(crate) struct Block<S: Simd> {
     pub(crate) quads: [S::Quad; BLOCK / QUAD],
     pub(crate) scale: f32,
-    /// Of the codes. It cancels the offset that makes weights unsigned.
-    pub(crate) negated_sum: i32,
+    /// Of the first half of the codes, the second half, and all.
+    negated_sums: [f32; 3],
+}
+
+impl<S: Simd> Block<S> {
+    /// Of the codes in one of its groups of 16 or 32, for whatever is subtracted from each weight.
+    #[inline(always)]
+    pub(crate) fn negated_sum(&self, group_len: usize, group: usize) -> f32 {
+        self.negated_sums[if group_len == BLOCK { 2 } else { group }]
+    }
 }
 
 // SAFETY: every field is plain data.
@@ -48,19 +56,21 @@ pub(crate) fn quantise<S: Simd>(simd: S, values: &[f32], blocks: &mut [Block<S>]
         let largest = lanes::<i32>(&extent).iter().fold(0, |a, &b| a.max(b));
         let (scale, inverse) = scale_for(largest, S::INPUT_LIMIT);
 
-        let mut sum = simd.splat_int(0);
-        let quads = block.quads.chunks_exact_mut(S::LANES);
-        for (values, quads) in values.chunks_exact(4 * S::LANES).zip(quads) {
-            let mut codes = [sum; 4];
+        let mut sums = [simd.splat_int(0); 2];
+        for (index, quads) in block.quads.chunks_exact_mut(S::LANES).enumerate() {
+            let mut codes = [simd.splat_int(0); 4];
             for (i, codes) in codes.iter_mut().enumerate() {
-                let values = simd.load(&values[i * S::LANES..]);
+                let at = (4 * index + i) * S::LANES;
+                let (values, sum) = (simd.load(&values[at..]), &mut sums[2 * at / BLOCK]);
                 let rounded = simd.mul_add(values, simd.splat(inverse), simd.splat(ROUNDER));
                 *codes = simd.add_int(cast(rounded), unround);
-                sum = simd.add_int(sum, *codes);
+                *sum = simd.add_int(*sum, *codes);
             }
             simd.store_quads(codes, quads);
         }
         block.scale = scale;
-        block.negated_sum = lanes(&sum).iter().fold(0, |a, &b| a.wrapping_sub(b));
+        let first = lanes(&sums[0]).iter().fold(0i32, |a, &b| a.wrapping_sub(b)) as f32;
+        let second = lanes(&sums[1]).iter().fold(0i32, |a, &b| a.wrapping_sub(b)) as f32;
+        block.negated_sums = [first, second, first + second];
     }
 }

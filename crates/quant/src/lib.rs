@@ -3,19 +3,25 @@
 //! A row of weights is a run of blocks, each laid out as GGUF stores it. Float formats are blocks
 //! of one value. The functions here define what the bytes mean; back ends repack them for speed.
 //!
-//! To add a format, add a variant to [`Format`] and a module with its `decode` and `encode`.
+//! To add a quantised format, write its `Layout` in `formats/` and add a variant to [`Format`].
+//! Back ends work from its [`Scheme`].
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod float;
-mod q4_0;
-mod q8_0;
+mod formats;
+mod round;
+mod scheme;
 
 use core::fmt;
 
+use formats::Layout;
+pub use scheme::{Field, Parts, Scheme};
+
 /// How the values of a tensor are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(non_camel_case_types, reason = "these are the formats' own names")]
 pub enum Format {
     /// IEEE single precision.
     F32,
@@ -23,16 +29,33 @@ pub enum Format {
     F16,
     /// The upper half of an `F32`.
     BF16,
-    /// An f16 scale, then 32 signed bytes.
+    /// 32 codes of 8 bits under a scale.
     Q8_0,
-    /// An f16 scale, then 16 bytes: values 0 to 15 in the low nibbles and 16 to 31 in the high
-    /// ones, each offset by 8.
+    /// 32 codes of 4 bits under a scale.
     Q4_0,
+    /// 32 codes of 5 bits under a scale.
+    Q5_0,
+    /// 256 codes of 4 bits, with a step and an offset for each 32.
+    Q4_K,
+    /// 256 codes of 6 bits, with a step for each 16.
+    Q6_K,
 }
 
 impl Format {
-    /// Every format.
-    pub const ALL: &[Self] = &[Self::F32, Self::F16, Self::BF16, Self::Q8_0, Self::Q4_0];
+    /// Every format, in the order of the variants.
+    pub const ALL: &[Self] = &[
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::Q8_0,
+        Self::Q4_0,
+        Self::Q5_0,
+        Self::Q4_K,
+        Self::Q6_K,
+    ];
+
+    /// The formats that a model can be converted to.
+    pub const TARGETS: &[Self] = &[Self::F32, Self::F16, Self::BF16, Self::Q8_0, Self::Q4_0];
 
     /// The name that GGUF tools use.
     pub const fn name(self) -> &'static str {
@@ -42,7 +65,22 @@ impl Format {
             Self::BF16 => "BF16",
             Self::Q8_0 => "Q8_0",
             Self::Q4_0 => "Q4_0",
+            Self::Q5_0 => "Q5_0",
+            Self::Q4_K => "Q4_K",
+            Self::Q6_K => "Q6_K",
         }
+    }
+
+    #[inline]
+    const fn layout(self) -> Option<&'static Layout> {
+        Some(match self {
+            Self::F32 | Self::F16 | Self::BF16 => return None,
+            Self::Q8_0 => &formats::q8_0::LAYOUT,
+            Self::Q4_0 => &formats::q4_0::LAYOUT,
+            Self::Q5_0 => &formats::q5_0::LAYOUT,
+            Self::Q4_K => &formats::q4_k::LAYOUT,
+            Self::Q6_K => &formats::q6_k::LAYOUT,
+        })
     }
 
     /// The format of that name, in either case.
@@ -51,28 +89,34 @@ impl Format {
         all.find(|format| format.name().eq_ignore_ascii_case(name))
     }
 
+    /// What the parts of a block mean, if the format is quantised.
+    pub const fn scheme(self) -> Option<Scheme> {
+        match self.layout() {
+            Some(layout) => Some(layout.scheme),
+            None => None,
+        }
+    }
+
     /// Values in a block.
     pub const fn block_len(self) -> usize {
-        match self {
-            Self::F32 | Self::F16 | Self::BF16 => 1,
-            Self::Q8_0 => q8_0::LEN,
-            Self::Q4_0 => q4_0::LEN,
+        match self.scheme() {
+            Some(scheme) => scheme.len,
+            None => 1,
         }
     }
 
     /// Bytes in a block.
     pub const fn block_bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::BF16 => 2,
-            Self::Q8_0 => q8_0::BYTES,
-            Self::Q4_0 => q4_0::BYTES,
+        match (self.scheme(), self) {
+            (Some(scheme), _) => scheme.bytes(),
+            (None, Self::F32) => 4,
+            (None, _) => 2,
         }
     }
 
     /// Whether values are integer codes under a shared scale.
     pub const fn is_quantised(self) -> bool {
-        self.block_len() > 1
+        self.layout().is_some()
     }
 
     /// Bytes that hold `len` values, which must be a whole number of blocks.
@@ -80,26 +124,50 @@ impl Format {
         len / self.block_len() * self.block_bytes()
     }
 
-    /// Decodes as many whole blocks as both slices hold.
-    pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        match self {
-            Self::F32 => map_blocks(bytes, values, float::decode_f32),
-            Self::F16 => map_blocks(bytes, values, float::decode_f16),
-            Self::BF16 => map_blocks(bytes, values, float::decode_bf16),
-            Self::Q8_0 => map_blocks(bytes, values, q8_0::decode),
-            Self::Q4_0 => map_blocks(bytes, values, q4_0::decode),
+    /// Takes the first block of `bytes` apart. A float format has no parts, and leaves them alone.
+    #[inline]
+    pub fn split(self, bytes: &[u8], parts: &mut Parts) {
+        if let Some(layout) = self.layout() {
+            let scales = bytes[layout.scales_at..][..2 * layout.scheme.terms].as_chunks();
+            for (scale, bytes) in parts.scales.iter_mut().zip(scales.0) {
+                *scale = u16::from_le_bytes(*bytes);
+            }
+            (layout.split)(bytes, parts);
         }
     }
 
-    /// Encodes as many whole blocks as both slices hold, to the same bytes as llama.cpp's reference
-    /// quantiser. A value that is too large becomes what [`Self::find_damage`] finds.
+    /// Decodes as many whole blocks as both slices hold.
+    pub fn decode(self, bytes: &[u8], values: &mut [f32]) {
+        match (self.scheme(), self) {
+            (Some(scheme), _) => {
+                let (blocks, mut parts) = (bytes.chunks_exact(scheme.bytes()), Parts::EMPTY);
+                for (block, values) in blocks.zip(values.chunks_exact_mut(scheme.len)) {
+                    self.split(block, &mut parts);
+                    scheme.decode(&parts, values);
+                }
+            }
+            (None, Self::F32) => map_blocks(bytes, values, float::decode_f32),
+            (None, Self::F16) => map_blocks(bytes, values, float::decode_f16),
+            (None, _) => map_blocks(bytes, values, float::decode_bf16),
+        }
+    }
+
+    /// Encodes as many whole blocks as both slices hold. A value that is too large becomes what
+    /// [`Self::find_damage`] finds.
+    ///
+    /// The bytes are those of llama.cpp's reference quantiser, except in the formats with factors,
+    /// for which that searches further.
     pub fn encode(self, values: &[f32], bytes: &mut [u8]) {
-        match self {
-            Self::F32 => map_blocks(values, bytes, float::encode_f32),
-            Self::F16 => map_blocks(values, bytes, float::encode_f16),
-            Self::BF16 => map_blocks(values, bytes, float::encode_bf16),
-            Self::Q8_0 => map_blocks(values, bytes, q8_0::encode),
-            Self::Q4_0 => map_blocks(values, bytes, q4_0::encode),
+        match (self.layout(), self) {
+            (Some(Layout { scheme, encode, .. }), _) => {
+                let blocks = bytes.chunks_exact_mut(scheme.bytes());
+                for (values, block) in values.chunks_exact(scheme.len).zip(blocks) {
+                    encode(values, block);
+                }
+            }
+            (None, Self::F32) => map_blocks(values, bytes, float::encode_f32),
+            (None, Self::F16) => map_blocks(values, bytes, float::encode_f16),
+            (None, _) => map_blocks(values, bytes, float::encode_bf16),
         }
     }
 
@@ -109,13 +177,15 @@ impl Format {
         // Each test reads the bits that hold the exponent, without the sign.
         const ABSURD: u16 = (127 + 30) << 7;
         let wide = |low: u8, high: u8| u16::from_le_bytes([low, high]) & 0x7fff > ABSURD;
-        let half = |high: u8| high & 0x7c == 0x7c;
-        let block = match self {
-            Self::F32 => find_block(bytes, |b: &[u8; 4]| wide(b[2], b[3])),
-            Self::BF16 => find_block(bytes, |b: &[u8; 2]| wide(b[0], b[1])),
-            Self::F16 => find_block(bytes, |b: &[u8; 2]| half(b[1])),
-            Self::Q8_0 => find_block(bytes, |b: &[u8; q8_0::BYTES]| half(b[1])),
-            Self::Q4_0 => find_block(bytes, |b: &[u8; q4_0::BYTES]| half(b[1])),
+        let half = |b: &[u8; 2]| b[1] & 0x7c == 0x7c;
+        let block = match (self.layout(), self) {
+            (Some(layout), _) => bytes.chunks_exact(self.block_bytes()).position(|block| {
+                let scales = &block[layout.scales_at..][..2 * layout.scheme.terms];
+                scales.as_chunks().0.iter().any(half)
+            }),
+            (None, Self::F32) => find_block(bytes, |b: &[u8; 4]| wide(b[2], b[3])),
+            (None, Self::F16) => find_block(bytes, half),
+            (None, _) => find_block(bytes, |b: &[u8; 2]| wide(b[0], b[1])),
         };
         block.map(|block| block * self.block_len())
     }
@@ -142,11 +212,6 @@ fn find_block<const N: usize>(bytes: &[u8], test: impl Fn(&[u8; N]) -> bool) -> 
     // A pass with no early exit vectorises, and nearly always finds nothing.
     let any = blocks.iter().fold(false, |any, block| any | test(block));
     any.then(|| blocks.iter().position(test))?
-}
-
-/// The factor that turns values into codes. An all-zero block has no scale to divide by.
-fn inverse(scale: f32) -> f32 {
-    if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }
 
 #[cfg(test)]

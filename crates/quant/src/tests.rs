@@ -1,5 +1,10 @@
 //! The expected bytes and values are those of `quantize` and `dequantize` in PyPI's `gguf` 0.19.
 
+extern crate std;
+
+use std::prelude::rust_2024::*;
+use std::{format, vec};
+
 use super::*;
 
 fn sample() -> [f32; 32] {
@@ -41,28 +46,104 @@ fn q4_0_matches_the_gguf_package() {
 }
 
 #[test]
-fn zeros_survive_every_format() {
+fn q5_0_matches_the_gguf_package() {
+    let bytes = [
+        27, 186, 213, 74, 165, 86, 127, 93, 42, 8, 213, 163, 128, 93, 59, 8, 230, 195, 145, 127,
+        76, 42,
+    ];
+    check(
+        Format::Q5_0,
+        &bytes,
+        [-11.447754, 2.2895508, -5.342285, 10.68457],
+    );
+}
+
+/// The bytes that `tests/reference/record_blocks.py` makes too.
+fn noise(len: usize) -> Vec<u8> {
+    let next = |state: &u32| Some(state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
+    let states = core::iter::successors(Some(1), next);
+    states.take(len).map(|state| (state >> 24) as u8).collect()
+}
+
+/// FNV-1a, a word at a time.
+fn checksum(words: impl Iterator<Item = u32>) -> u64 {
+    words.fold(0xcbf2_9ce4_8422_2325, |sum, word| {
+        (sum ^ u64::from(word)).wrapping_mul(0x0100_0000_01b3)
+    })
+}
+
+#[test]
+fn arbitrary_blocks_decode_bit_for_bit_as_in_the_gguf_package() {
+    let mut lines = String::new();
     for format in Format::ALL {
-        let (mut bytes, mut values) = ([1; 128], [1.0; 32]);
-        format.encode(&[0.0; 32], &mut bytes);
-        format.decode(&bytes, &mut values);
-        assert_eq!(values, [0.0; 32], "{format}");
+        let mut values = vec![0.0; 1 << 16];
+        format.decode(&noise(format.bytes_for(values.len())), &mut values);
+        let bits = |x: &f32| if x.is_nan() { 1 } else { x.to_bits() };
+        lines += &format!("{format} {:016x}\n", checksum(values.iter().map(bits)));
+    }
+    assert_eq!(lines, include_str!("../../../tests/fixtures/blocks.txt"));
+}
+
+#[test]
+fn encoding_is_right_to_about_half_a_step() {
+    let values = noise(2048).into_iter().enumerate();
+    let values = values.map(|(i, byte)| (f32::from(byte) / 127.5 - 1.0) / (1 + i / 32 % 5) as f32);
+    let values: Vec<f32> = values.collect();
+    for format in Format::ALL {
+        let Some(scheme) = format.scheme() else {
+            continue;
+        };
+        let (mut bytes, mut decoded) = (vec![0xff; format.bytes_for(2048)], [0.0; 2048]);
+        format.encode(&values, &mut bytes);
+        format.decode(&bytes, &mut decoded);
+        for (group, (values, decoded)) in values.chunks(32).zip(decoded.chunks(32)).enumerate() {
+            let step = 2.0 / (1 + group % 5) as f32 / f32::from(scheme.codes.largest());
+            let errors = values
+                .iter()
+                .zip(decoded)
+                .map(|(a, b)| (a - b).abs() / step);
+            // Rounding alone leaves a quarter of a step on average.
+            assert!(errors.sum::<f32>() / 32.0 < 0.37, "{format}, group {group}");
+        }
     }
 }
 
 #[test]
-fn damage_is_found_where_it_is() {
+fn zeros_survive_every_format() {
+    for (index, &format) in Format::ALL.iter().enumerate() {
+        assert_eq!(format as usize, index);
+        let (mut bytes, mut values) = ([1; 1024], [1.0; 256]);
+        format.encode(&[0.0; 256], &mut bytes);
+        format.decode(&bytes, &mut values);
+        assert_eq!(values, [0.0; 256], "{format}");
+    }
+}
+
+#[test]
+fn overflow_is_found_where_it_is() {
     for &format in Format::ALL {
-        let mut bytes = [0; 256];
-        let bytes = &mut bytes[..format.bytes_for(64)];
-        let mut values = [60_000.0; 64];
-        format.encode(&values, bytes);
-        assert_eq!(format.find_damage(bytes), None, "{format}");
+        let mut bytes = vec![0; format.bytes_for(512)];
+        let mut values = [60_000.0; 512];
+        format.encode(&values, &mut bytes);
+        assert_eq!(format.find_damage(&bytes), None, "{format}");
         for bad in [f32::INFINITY, -3e38] {
-            values[32] = bad;
-            format.encode(&values, bytes);
-            assert_eq!(format.find_damage(bytes), Some(32), "{format} {bad}");
+            values[256] = bad;
+            format.encode(&values, &mut bytes);
+            assert_eq!(format.find_damage(&bytes), Some(256), "{format} {bad}");
         }
     }
-    assert_eq!(Format::F32.find_damage(&f32::NAN.to_le_bytes()), Some(0));
+}
+
+#[test]
+fn a_block_is_damaged_just_when_it_decodes_to_something_absurd() {
+    for &format in Format::ALL {
+        let (mut values, mut damaged) = (vec![0.0; format.block_len()], 0);
+        for block in noise(500 * format.block_bytes()).chunks(format.block_bytes()) {
+            format.decode(block, &mut values);
+            let absurd = values.iter().any(|x| x.is_nan() || x.abs() > 1.08e9);
+            assert_eq!(format.find_damage(block).is_some(), absurd, "{block:?}");
+            damaged += usize::from(absurd);
+        }
+        assert!(damaged > 0, "{format}");
+    }
 }

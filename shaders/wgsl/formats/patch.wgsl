@@ -19,17 +19,50 @@ fn unpack_halves(words: vec4u) -> mat2x4f {
     return mat2x4f(vec4f(a.x, b.x, c.x, d.x), vec4f(a.y, b.y, c.y, d.y));
 }
 
-// The signed integer in the top `bits` of each word.
-fn leading(words: vec4u, bits: u32) -> vec4f {
-    return vec4f(bitcast<vec4i>(words) >> vec4u(32u - bits));
+// Unsigned numbers, of which `zero` stands for zero, and how their bits are dealt to two planes.
+struct Field {
+    low_bits: u32,
+    high_bits: u32,
+    zero: f32,
 }
 
-// Four rows of four codes, each in the top `bits` of its byte, times each row's scale.
-fn scale_codes(words: vec4u, bits: u32, scales: vec4f) -> mat4x4f {
+// As in `tokenrail-quant`, with lengths in quads.
+struct Scheme {
+    block_quads: u32,
+    group_quads: u32,
+    factor_quads: u32,
+    terms: u32,
+    codes: Field,
+    factors: Field,
+}
+
+// A quad of numbers from each row of a band, one in each byte.
+struct Bytes {
+    top: vec4u,
+    bottom: vec4u,
+}
+
+fn entries(field: Field, quads: u32) -> u32 {
+    return quads * (field.low_bits + field.high_bits) / 4u;
+}
+
+fn byte_of(words: vec4u, index: u32) -> vec4f {
+    return vec4f((words >> vec4u(8u * index)) & vec4u(0xffu));
+}
+
+fn times_factors(scales: mat2x4f, factors: Bytes, index: u32, zero: f32) -> mat2x4f {
+    return mat2x4f(
+        scales[0] * (byte_of(factors.top, index) - zero),
+        scales[1] * (byte_of(factors.bottom, index) - zero),
+    );
+}
+
+// Four rows of four codes. No product has more than 24 bits, so fusing changes no result.
+fn scale_codes(words: vec4u, steps: vec4f, offsets: vec4f) -> mat4x4f {
     return mat4x4f(
-        leading(words << vec4u(24u), bits) * scales,
-        leading(words << vec4u(16u), bits) * scales,
-        leading(words << vec4u(8u), bits) * scales,
-        leading(words, bits) * scales,
+        byte_of(words, 0u) * steps - offsets,
+        byte_of(words, 1u) * steps - offsets,
+        byte_of(words, 2u) * steps - offsets,
+        byte_of(words, 3u) * steps - offsets,
     );
 }

@@ -12,7 +12,7 @@ use tokenrail_plan::{
 };
 use tokenrail_quant::Format;
 
-pub const WIDTH: usize = 96;
+pub const WIDTH: usize = 256;
 pub const TOKENS: usize = 53;
 
 pub struct Draft {
@@ -83,21 +83,23 @@ impl Model {
     /// One layer that uses every format.
     pub fn layer(batch: usize, slots: usize) -> Self {
         let mut draft = Draft::new(batch, slots);
-        let table = draft.matrix(Format::Q8_0, TOKENS, WIDTH);
+        let table = draft.matrix(Format::Q6_K, TOKENS, WIDTH);
         let x = draft.plan.embed(table);
         let input = draft.normed(x);
-        let parts = [(Format::Q4_0, WIDTH), (Format::F16, 32), (Format::BF16, 32)];
+        let parts = [(Format::Q4_K, 96), (Format::F16, 32), (Format::BF16, 32)];
         let weights = parts.map(|(format, rows)| draft.matrix(format, rows, WIDTH));
         let heads = draft.plan.linear(input, weights);
         // Float weights keep any difference in attention's last bits, which rounding would hide.
         let mixed = draft.attention(heads, 2);
-        let weight = draft.matrix(Format::F32, WIDTH, WIDTH);
+        let weight = draft.matrix(Format::F32, WIDTH, 96);
         draft.plan.linear_add(mixed, weight, x);
         let input = draft.normed(x);
-        let weights = [Format::Q8_0, Format::Q4_0].map(|format| draft.matrix(format, 64, WIDTH));
+        let weights = [Format::Q6_K, Format::Q4_0].map(|format| draft.matrix(format, 64, WIDTH));
         let hidden = draft.plan.gated_linear(input, weights, Activation::Silu);
-        let weight = draft.matrix(Format::Q8_0, WIDTH, 64);
-        draft.plan.linear_add(hidden, weight, x);
+        for format in [Format::Q8_0, Format::Q5_0] {
+            let weight = draft.matrix(format, WIDTH, 64);
+            draft.plan.linear_add(hidden, weight, x);
+        }
         draft.finish(x)
     }
 

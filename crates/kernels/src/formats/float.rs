@@ -1,9 +1,11 @@
 //! Formats without blocks, which are multiplied with `f32` inputs.
 
-use bytemuck::{Pod, Zeroable, bytes_of, cast, cast_slice, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+use tokenrail_quant::Format;
 
 use super::{Packed, Stripe, Sums};
 use crate::PANEL;
+use crate::product::Prefetcher;
 use crate::simd::{QUAD, Simd};
 
 /// A number that converts to `f32`.
@@ -11,6 +13,8 @@ pub(crate) trait Value: Pod {
     /// The first `LANES` values.
     fn load<S: Simd>(simd: S, values: &[Self]) -> S::Float;
 }
+
+pub(crate) type Single = f32;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
@@ -57,6 +61,7 @@ pub(crate) struct Floats<F>([[F; PANEL]; QUAD]);
 impl<F: Value> Stripe for Floats<F> {
     type Input<S: Simd> = [f32; QUAD];
     const INTEGER: bool = false;
+    const STEPS: usize = 1;
 
     #[inline(always)]
     fn accumulate<S: Simd, const V: usize, const T: usize>(
@@ -65,7 +70,9 @@ impl<F: Value> Stripe for Floats<F> {
         first_row: usize,
         inputs: [&[f32; QUAD]; T],
         sums: &mut Sums<S, V, T>,
+        prefetcher: &mut Prefetcher,
     ) {
+        prefetcher.step::<Self>(simd);
         for (index, column) in self.0.iter().enumerate() {
             let mut weights = [simd.splat(0.0); V];
             for (v, weights) in weights.iter_mut().enumerate() {
@@ -82,17 +89,16 @@ impl<F: Value> Stripe for Floats<F> {
 }
 
 impl<F: Value> Packed for Floats<F> {
-    const COLUMNS: usize = QUAD;
-
-    fn pack(&mut self, row: usize, bytes: &[u8]) {
-        for (column, bytes) in self.0.iter_mut().zip(bytes.chunks_exact(size_of::<F>())) {
+    fn pack(panel: &mut [Self], row: usize, bytes: &[u8]) {
+        let columns: &mut [[F; PANEL]] = cast_slice_mut(panel);
+        for (column, bytes) in columns.iter_mut().zip(bytes.chunks_exact(size_of::<F>())) {
             column[row] = pod_read_unaligned(bytes);
         }
     }
 
-    fn unpack(&self, row: usize, bytes: &mut [u8]) {
-        for (column, bytes) in self.0.iter().zip(bytes.chunks_exact_mut(size_of::<F>())) {
-            bytes.copy_from_slice(bytes_of(&column[row]));
+    fn decode(panel: &[Self], format: Format, row: usize, values: &mut [f32]) {
+        for (stripe, values) in panel.iter().zip(values.chunks_exact_mut(QUAD)) {
+            format.decode(bytes_of(&stripe.0.map(|column| column[row])), values);
         }
     }
 }

@@ -2,26 +2,81 @@
 
 use core::arch::asm;
 use core::arch::x86_64::*;
+use core::marker::PhantomData;
 
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
 use super::{Simd, Vectors};
 
-/// Proof that the CPU has AVX2, FMA and F16C.
+/// Proof that the CPU has AVX2, FMA, F16C and the instructions of `D`.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<D>(PhantomData<D>);
 
-impl Avx2 {
+/// A way to multiply bytes, which is all that later x86 CPUs change here.
+pub(crate) trait Dot: Copy + Sync + 'static {
+    const NAME: &'static str;
+    /// Whether products are added up in 16 bits.
+    const SHORT_SUMS: bool;
+
+    /// Whether a CPU with AVX2 has it, given which registers the system saves.
+    fn is_present(saved_state: u64) -> bool;
+
+    /// As [`Simd::enter`].
+    ///
+    /// # Safety
+    /// The CPU has the instructions.
+    unsafe fn enter<R>(kernel: impl FnOnce() -> R) -> R;
+
+    /// As [`Simd::dot`].
+    ///
+    /// # Safety
+    /// The CPU has the instructions.
+    unsafe fn dot(narrow: bool, sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i;
+}
+
+impl<D: Dot> Avx2<D> {
     pub(crate) fn detect() -> Option<&'static Self> {
         const FMA_OSXSAVE_AVX_F16C: u32 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
         const AVX2: u32 = 1 << 5;
         const SAVES_YMM: u64 = 0b110;
-        let present = __cpuid(0).eax >= 7
+        let has_avx2 = __cpuid(0).eax >= 7
             && __cpuid(1).ecx & FMA_OSXSAVE_AVX_F16C == FMA_OSXSAVE_AVX_F16C
-            && __cpuid_count(7, 0).ebx & AVX2 != 0
-            // SAFETY: OSXSAVE, checked above, says that this instruction is enabled.
-            && unsafe { _xgetbv(0) } & SAVES_YMM == SAVES_YMM;
-        present.then_some(&Self(()))
+            && __cpuid_count(7, 0).ebx & AVX2 != 0;
+        // SAFETY: OSXSAVE, checked above, says that this instruction is enabled.
+        let saved = has_avx2.then(|| unsafe { _xgetbv(0) })?;
+        (saved & SAVES_YMM == SAVES_YMM && D::is_present(saved)).then_some(&Self(PhantomData))
+    }
+}
+
+/// AVX2's own multiplication of bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Maddubs;
+
+impl Dot for Maddubs {
+    const NAME: &'static str = "avx2";
+    const SHORT_SUMS: bool = true;
+
+    fn is_present(_: u64) -> bool {
+        true
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    #[inline(always)]
+    unsafe fn dot(narrow: bool, sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
+        // SAFETY: the caller knows that the CPU has the instructions.
+        unsafe {
+            let pairs = _mm256_maddubs_epi16(unsigned, signed);
+            if narrow {
+                // Each pair is at most 128 times the largest weight.
+                _mm256_add_epi16(sum, pairs)
+            } else {
+                _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            }
+        }
     }
 }
 
@@ -39,18 +94,18 @@ fn pin(mut sum: __m256i) -> __m256i {
 macro_rules! intrinsics {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident $(<const $flag:ident: bool>)? ($($arg:ident: $type:ty),*) $(-> $out:ty)? $body:block
+        fn $name:ident($($arg:ident: $type:ty),*) $(-> $out:ty)? $body:block
     )*) => {$(
         $(#[$doc])*
         #[inline(always)]
-        fn $name $(<const $flag: bool>)? (self, $($arg: $type),*) $(-> $out)? {
+        fn $name(self, $($arg: $type),*) $(-> $out)? {
             // SAFETY: the token proves that the CPU has the instructions.
             unsafe { $body }
         }
     )*};
 }
 
-impl Vectors for Avx2 {
+impl<D: Dot> Vectors for Avx2<D> {
     const LANES: usize = 8;
     const TALL_TILES: bool = true;
 
@@ -76,8 +131,7 @@ impl Vectors for Avx2 {
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
         fn shift_left(a: __m256i, bits: u32) -> __m256i {
-            // Or else a broadcast is shifted as a scalar first, which takes twice the instructions.
-            _mm256_sll_epi32(pin(a), _mm_cvtsi32_si128(bits as i32))
+            _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32))
         }
 
         fn shift_right(a: __m256i, bits: u32) -> __m256i {
@@ -94,8 +148,8 @@ impl Vectors for Avx2 {
     }
 }
 
-impl Simd for Avx2 {
-    const NAME: &'static str = "avx2";
+impl<D: Dot> Simd for Avx2<D> {
+    const NAME: &'static str = D::NAME;
     const INPUT_LIMIT: f32 = 127.0;
 
     type Weights = __m256i;
@@ -103,12 +157,8 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
         // SAFETY: the token proves that the CPU has the instructions.
-        unsafe { enabled(kernel) }
+        unsafe { D::enter(kernel) }
     }
 
     #[inline(always)]
@@ -126,7 +176,10 @@ impl Simd for Avx2 {
         /// inputs add up to at most 128, so their sum counts towards the scale. That costs a third
         /// of a bit on typical inputs, and saves moving signs about in every product.
         fn extent(inputs: __m256) -> __m256i {
-            let pairs = _mm256_add_ps(inputs, _mm256_permute_ps::<0b10_11_00_01>(inputs));
+            let pairs = match D::SHORT_SUMS {
+                true => _mm256_add_ps(inputs, _mm256_permute_ps::<0b10_11_00_01>(inputs)),
+                false => inputs,
+            };
             let sign = _mm256_set1_ps(-0.0);
             let (inputs, pairs) = (_mm256_andnot_ps(sign, inputs), _mm256_andnot_ps(sign, pairs));
             _mm256_max_epi32(cast(inputs), cast(pairs))
@@ -140,18 +193,12 @@ impl Simd for Avx2 {
             cast_slice_mut(&mut quads[..8]).copy_from_slice(bytes_of(&bytes));
         }
 
-        fn dot<const NARROW: bool>(sum: __m256i, weights: __m256i, quad: &i32) -> __m256i {
-            let pairs = _mm256_maddubs_epi16(weights, _mm256_set1_epi32(*quad));
-            if NARROW {
-                // A block is 8 pairs of at most 31 × 128 each.
-                pin(_mm256_add_epi16(sum, pairs))
-            } else {
-                pin(_mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
-            }
+        fn dot(narrow: bool, sum: __m256i, weights: __m256i, quad: &i32) -> __m256i {
+            pin(D::dot(narrow, sum, weights, _mm256_set1_epi32(*quad)))
         }
 
-        fn total<const NARROW: bool>(sum: __m256i) -> __m256i {
-            if NARROW { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+        fn total(narrow: bool, sum: __m256i) -> __m256i {
+            if narrow && D::SHORT_SUMS { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
         }
     }
 }

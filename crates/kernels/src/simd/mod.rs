@@ -14,6 +14,8 @@ pub(crate) mod neon;
 pub(crate) mod portable;
 mod vectors;
 mod vectors128;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod vnni;
 
 use bytemuck::Pod;
 
@@ -44,10 +46,12 @@ pub(crate) trait Simd: Vectors {
     fn store_quads(self, codes: [Self::Int; 4], quads: &mut [Self::Quad]);
     /// Prepares four unsigned codes in each lane, of which `zero` stands for zero.
     fn weights(self, bytes: Self::Int, zero: u8) -> Self::Weights;
-    /// Adds each lane's four weights times the quad to a running sum that starts as zero. `NARROW`
-    /// promises weights below 32 and at most a block of terms, which allows a cheaper kind of sum.
-    fn dot<const NARROW: bool>(
+    /// Adds each lane's four weights times the quad to a running sum that starts as zero. `narrow`
+    /// promises that the largest weight times the number of quads is below 256, which allows a
+    /// cheaper kind of sum.
+    fn dot(
         self,
+        narrow: bool,
         sum: Self::Int,
         weights: Self::Weights,
         quad: &Self::Quad,
@@ -63,7 +67,7 @@ pub(crate) trait Simd: Vectors {
 
     /// Turns a running sum of [`Self::dot`] into 32-bit integers.
     #[inline(always)]
-    fn total<const NARROW: bool>(self, sum: Self::Int) -> Self::Int {
+    fn total(self, _narrow: bool, sum: Self::Int) -> Self::Int {
         sum
     }
 

@@ -92,7 +92,7 @@ impl Simd for NeonDot {
     }
 
     #[inline(always)]
-    fn dot<const NARROW: bool>(self, sum: i32x4, weights: i8x16, quad: &i32) -> i32x4 {
+    fn dot(self, _narrow: bool, sum: i32x4, weights: i8x16, quad: &i32) -> i32x4 {
         let inputs = i32x4::splat(*quad);
         // SAFETY: the token proves that the CPU has the instruction.
         unsafe { sdot(sum.into(), weights.into(), cast::<_, i8x16>(inputs).into()) }.into()

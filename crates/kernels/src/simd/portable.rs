@@ -49,7 +49,7 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot<const NARROW: bool>(self, sum: i32x4, weights: [i16x8; 2], quad: &[i32; 2]) -> i32x4 {
+    fn dot(self, _narrow: bool, sum: i32x4, weights: [i16x8; 2], quad: &[i32; 2]) -> i32x4 {
         sum + weights[0].dot(cast(i32x4::splat(quad[0])))
             + weights[1].dot(cast(i32x4::splat(quad[1])))
     }

@@ -75,10 +75,10 @@ pub(crate) trait Vectors: Copy + Sync + 'static {
         pod_read_unaligned(cast_slice(&values[..Self::LANES]))
     }
 
-    /// The first vector's worth of bytes.
+    /// The first `LANES` words.
     #[inline(always)]
-    fn load_bytes(self, bytes: &[u8]) -> Self::Int {
-        pod_read_unaligned(&bytes[..4 * Self::LANES])
+    fn load_words(self, words: &[u32]) -> Self::Int {
+        pod_read_unaligned(cast_slice(&words[..Self::LANES]))
     }
 
     /// Overwrites the first `LANES` values.

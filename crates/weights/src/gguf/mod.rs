@@ -22,6 +22,9 @@ pub fn file_type(format: Format) -> u32 {
         Format::F16 => 1,
         Format::Q4_0 => 2,
         Format::Q8_0 => 7,
+        Format::Q5_0 => 8,
+        Format::Q4_K => 14,
+        Format::Q6_K => 18,
         Format::BF16 => 32,
     }
 }

@@ -1,0 +1,64 @@
+//! Numbers of any width up to a byte, packed so that a shift and a mask give a vector of them.
+//!
+//! Byte `i` of a row in successive lines makes one stream of bits, which holds number `i` of each
+//! quad in turn. So 32 numbers take as many lines as each has bits.
+
+use crate::PANEL;
+use crate::simd::{BLOCK, QUAD, Simd};
+
+/// Four bytes from each row of a panel.
+pub(super) type Line = [u32; PANEL];
+
+/// The low `bits` of each byte.
+const fn mask(bits: u32) -> u32 {
+    (0xff >> (8 - bits)) * 0x0101_0101
+}
+
+/// The line that a quad starts in, and the bit.
+const fn place(bits: u32, quad: usize) -> (usize, u32) {
+    (quad * bits as usize / 8, quad as u32 * bits % 8)
+}
+
+/// Writes one row's numbers.
+#[inline(always)]
+pub(super) fn pack(bits: u32, numbers: &[u8], row: usize, lines: &mut [Line]) {
+    for (numbers, lines) in numbers.chunks(BLOCK).zip(lines.chunks_mut(bits as usize)) {
+        let mut words = [0; 8];
+        for (quad, &bytes) in numbers.as_chunks::<QUAD>().0.iter().enumerate() {
+            let ((line, shift), bytes) = (place(bits, quad), u32::from_le_bytes(bytes));
+            words[line] |= (bytes & mask(8 - shift)) << shift;
+            if shift + bits > 8 {
+                words[line + 1] |= bytes >> (8 - shift) & mask(shift);
+            }
+        }
+        for (line, word) in lines.iter_mut().zip(words) {
+            line[row] = word;
+        }
+    }
+}
+
+/// The inverse of [`pack`].
+pub(super) fn unpack(bits: u32, lines: &[Line], row: usize, numbers: &mut [u8]) {
+    for (quad, bytes) in numbers.as_chunks_mut::<QUAD>().0.iter_mut().enumerate() {
+        let (line, shift) = place(bits, quad);
+        let mut word = lines[line][row] >> shift & mask(bits.min(8 - shift));
+        if shift + bits > 8 {
+            word |= (lines[line + 1][row] & mask(shift + bits - 8)) << (8 - shift);
+        }
+        *bytes = word.to_le_bytes();
+    }
+}
+
+/// One quad of `LANES` rows from `row` on. It is quick where `bits` and `quad` are constants.
+#[inline(always)]
+pub(super) fn load<S: Simd>(simd: S, bits: u32, lines: &[Line], quad: usize, row: usize) -> S::Int {
+    let (line, shift) = place(bits, quad);
+    let low = simd.shift_right(simd.load_words(&lines[line][row..]), shift);
+    let low = simd.and(low, simd.splat_int(mask(bits.min(8 - shift)) as i32));
+    if shift + bits <= 8 {
+        return low;
+    }
+    let rest = simd.splat_int(mask(shift + bits - 8) as i32);
+    let high = simd.and(simd.load_words(&lines[line + 1][row..]), rest);
+    simd.xor(low, simd.shift_left(high, 8 - shift))
+}
