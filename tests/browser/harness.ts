@@ -17,7 +17,7 @@ import type { ChatRequest, ChatResult, LoadOptions, Model, TokenrailError } from
 import { listen, type Mounts, serveFile } from "../../www/server/static.js";
 
 /** Something that `cargo xtask test` has set up. */
-export function provided(name: "BINARY" | "BROWSER" | "MODEL" | "TARBALL"): string {
+export function provided(name: "BINARY" | "BROWSER" | "MODEL" | "TARBALL" | "TRANSCRIPTS"): string {
   const value = process.env[`TOKENRAIL_TEST_${name}`];
   assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);
   return value;

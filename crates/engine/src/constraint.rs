@@ -1,5 +1,6 @@
 //! What a request allows the reply to be, and compiling that.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -8,7 +9,7 @@ use tokenrail_grammar::{Grammar, GrammarBuilder, JsonOptions, Matcher};
 
 use crate::lexicon::Lexicon;
 use crate::request::{Request, invalid};
-use crate::tools::Calls;
+use crate::tools::{Calls, Readers};
 
 /// The form that an answer has to take.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +61,7 @@ pub(crate) struct Compiled {
     source: String,
     pub(crate) grammar: Arc<Grammar>,
     pub(crate) matcher: Matcher,
+    pub(crate) readers: Rc<Readers>,
 }
 
 impl Compiled {
@@ -77,30 +79,31 @@ impl Compiled {
             compiled.matcher.reset();
             return Ok(Some(compiled));
         }
-        let Some(grammar) = compile(answer, calls, json)?.map(Arc::new) else {
-            return Ok(None);
+        let (grammar, readers) = match (calls, answer) {
+            (Some(calls), _) => compile_calls(answer, calls, json)?,
+            (None, Some(answer)) => (answer.compile(json)?, Readers::new()),
+            (None, None) => return Ok(None),
         };
+        let grammar = Arc::new(grammar);
         let vocabulary = lexicon.vocabulary()?;
         grammar.check_vocabulary(&vocabulary)?;
         Ok(Some(Self {
             source,
             matcher: Matcher::new(Arc::clone(&grammar), vocabulary),
             grammar,
+            readers: Rc::new(readers),
         }))
     }
 }
 
-/// The grammar of a reply, or of its calls if the rest is free text. `None` if all of it is free.
-fn compile(
+/// The grammar of a reply that may hold calls, or of just the calls if the rest is free text.
+fn compile_calls(
     answer: Option<&Answer>,
-    calls: Option<&Calls>,
+    calls: &Calls,
     json: &JsonOptions,
-) -> Result<Option<Grammar>> {
-    let Some(calls) = calls else {
-        return answer.map(|answer| answer.compile(json)).transpose();
-    };
+) -> Result<(Grammar, Readers)> {
     let mut builder = GrammarBuilder::new();
-    let mut start = calls.rule(&mut builder, json)?;
+    let (mut start, readers) = calls.rule(&mut builder, json)?;
     match answer {
         None => {}
         Some(answer) if calls.required => drop(answer.compile(json)?),
@@ -117,5 +120,5 @@ fn compile(
             ));
         }
     }
-    builder.finish(start).map(Some)
+    Ok((builder.finish(start)?, readers))
 }

@@ -155,7 +155,11 @@ impl Chat {
             .reasoning
             .iter()
             .flat_map(|tags| [tags.open, tags.close]);
-        self.syntax.pieces().into_iter().chain(tags).collect()
+        let pieces = self.syntax.pieces().into_iter();
+        pieces
+            .chain(self.syntax.notation.quote())
+            .chain(tags)
+            .collect()
     }
 
     /// Writes a conversation up to where the model's reply starts.

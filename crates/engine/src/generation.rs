@@ -102,24 +102,18 @@ impl Generation {
     pub(crate) fn prepare(&mut self) {
         let (lexicon, mut mask) = (Rc::clone(&self.lexicon), std::mem::take(&mut self.mask));
         mask.clear();
-        let forbidden: &[u32] = if let Some(matcher) = self.constraint() {
+        if let Some(matcher) = self.constraint() {
             mask.extend(matcher.mask());
             // A marker's name is fair text for a string, but the control token is not.
-            if self.reply.is_in_syntax() {
-                &[]
-            } else {
-                &lexicon.markers
-            }
+            let is_text = |&&id: &&u32| !self.reply.reads_as_tag(lexicon.bytes(id));
+            let forbidden = lexicon.markers.iter().filter(is_text);
+            forbidden.for_each(|&id| set(&mut mask, id, false));
         } else {
             mask.extend(&lexicon.free_mask);
             // Reasoning may not end a reply that owes an answer.
-            if self.reply.is_constrained() {
-                &lexicon.ends
-            } else {
-                &[]
-            }
-        };
-        forbidden.iter().for_each(|&id| set(&mut mask, id, false));
+            let forbidden = lexicon.ends.iter().filter(|_| self.reply.is_constrained());
+            forbidden.for_each(|&id| set(&mut mask, id, false));
+        }
         if let Stage::MayOpen(token) = self.reasoning.stage {
             set(&mut mask, token, self.reasoning.limit > 0);
         }

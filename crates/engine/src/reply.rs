@@ -7,7 +7,6 @@ use tokenrail_text::Utf8Stream;
 
 use crate::constraint::Answer;
 use crate::cursor::Cursor;
-use crate::hash::Hash;
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
 use crate::search::Search;
 use crate::tools::{CallParser, Calls, Syntax};
@@ -29,6 +28,8 @@ pub(crate) struct Reply {
     search: Search,
     trigger: &'static str,
     parser: CallParser,
+    /// What encloses a string in the arguments, if that is a tag.
+    quote: Option<&'static str>,
     /// Follows an answer that is JSON.
     cursor: Option<Cursor>,
     characters: Utf8Stream,
@@ -44,7 +45,7 @@ impl Reply {
         answer: Option<&Answer>,
         calls: Option<&Calls>,
         stops: &[String],
-        call_ids: Hash,
+        parser: CallParser,
     ) -> Self {
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
         let trigger = calls.map(|_| (syntax.trigger, syntax.bare || answer.is_some()));
@@ -56,7 +57,8 @@ impl Reply {
             },
             search: Search::new(trigger, stops.iter().map(String::as_str)),
             trigger: syntax.trigger,
-            parser: CallParser::new(syntax, call_ids),
+            parser,
+            quote: syntax.notation.quote(),
             cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
             characters: Utf8Stream::default(),
             text: String::new(),
@@ -69,10 +71,14 @@ impl Reply {
         matches!(self.phase, Phase::Answer | Phase::Calls)
     }
 
-    /// Whether a tag of the call syntax may come next, as opposed to the text of a value.
-    pub(crate) fn is_in_syntax(&self) -> bool {
+    /// Whether this text would be a tag of the call syntax here, and not part of a value.
+    pub(crate) fn reads_as_tag(&self, text: &[u8]) -> bool {
+        let is_quote = self.quote.is_some_and(|quote| quote.as_bytes() == text);
         let may_start_calls = self.search.has_trigger && self.text.is_empty();
-        self.depth() == 0 && (self.phase == Phase::Calls || may_start_calls)
+        match self.phase {
+            Phase::Calls => self.depth() == 0 || is_quote,
+            _ => self.depth() == 0 && may_start_calls,
+        }
     }
 
     /// How deep the text is in JSON values.

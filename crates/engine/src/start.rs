@@ -14,7 +14,7 @@ use crate::outcome::Usage;
 use crate::reasoning::{Reasoning, Stage, Tags};
 use crate::reply::Reply;
 use crate::request::{OnLimit, Request, invalid};
-use crate::tools::{Calls, Syntax};
+use crate::tools::{CallParser, Calls, Syntax};
 
 /// OpenAI's limit is 4.
 const MAX_STOPS: usize = 256;
@@ -47,7 +47,10 @@ impl Engine {
         let prompt = self.prompt(&mut request, calls)?;
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
-        let reply = Reply::new(answer, calls, &request.stop, call_ids);
+        let readers = compiled.as_ref().map(|c| Rc::clone(&c.readers));
+        let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
+        let parser = CallParser::new(syntax, readers.unwrap_or_default(), call_ids);
+        let reply = Reply::new(answer, calls, &request.stop, parser);
         let owed = compiled.as_mut().filter(|_| reply.is_constrained());
         let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
         let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;

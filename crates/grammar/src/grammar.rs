@@ -10,7 +10,7 @@ use crate::ebnf::{gbnf, lark};
 use crate::ir::{IMPOSSIBLE, Ir, RuleId, RuleKind, Symbol};
 use crate::regex::{RegexCompiler, Usage};
 use crate::vocabulary::trie::ROOT;
-use crate::{JsonOptions, Vocabulary, schema};
+use crate::{JsonOptions, Notation, Reader, Vocabulary, schema};
 
 /// A compiled constraint. It never changes, and serves any number of matchers and vocabularies.
 pub struct Grammar {
@@ -124,9 +124,21 @@ impl GrammarBuilder {
 
     /// As [`Grammar::json_schema_with`].
     pub fn json_schema_with(&mut self, schema: &Value, options: &JsonOptions) -> Result<Rule> {
-        let (rule, warnings) = schema::compile(&mut self.ir, &self.regexes, schema, options)?;
+        Ok(self.notated(schema, options, Notation::Json)?.0)
+    }
+
+    /// A value of `schema` in `notation`, and what turns its text into JSON. In any notation but
+    /// JSON the value is an object.
+    pub fn notated(
+        &mut self,
+        schema: &Value,
+        options: &JsonOptions,
+        notation: Notation,
+    ) -> Result<(Rule, Reader)> {
+        let (rule, reader, warnings) =
+            schema::compile(&mut self.ir, &self.regexes, schema, options, notation)?;
         self.warnings.extend(warnings);
-        Ok(Rule(Symbol::Rule(rule)))
+        Ok((Rule(Symbol::Rule(rule)), reader))
     }
 
     /// As [`Grammar::lark`].

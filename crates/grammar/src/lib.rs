@@ -37,11 +37,13 @@ mod grammar;
 mod ir;
 mod limits;
 mod matcher;
+mod notation;
 mod regex;
 mod schema;
 mod vocabulary;
 
 pub use grammar::{Grammar, GrammarBuilder, Rule};
 pub use matcher::{Matcher, Snapshot};
+pub use notation::{Notation, Reader};
 pub use schema::JsonOptions;
 pub use vocabulary::Vocabulary;

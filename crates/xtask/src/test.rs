@@ -2,8 +2,8 @@
 //!
 //! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Result, bail, ensure};
 
@@ -25,7 +25,17 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     variables.push(("TOKENRAIL_TEST_MODEL", setup::test_model()?));
     variables.push(("TOKENRAIL_TEST_BINARY", setup::binary()?));
-    if only != Some("browser") {
+    let transcripts = target("transcripts");
+    if transcripts.exists() {
+        fs::remove_dir_all(&transcripts)?;
+    }
+    fs::create_dir_all(&transcripts)?;
+    variables.push(("TOKENRAIL_TEST_TRANSCRIPTS", transcripts));
+    if only == Some("browser") {
+        step("recording the requests that the browser replays");
+        let record = "test --workspace --test engine endings::";
+        command("cargo", record).envs(variables.clone()).run()?;
+    } else {
         rust(variables.clone())?;
     }
     if only != Some("rust") {

@@ -9,6 +9,7 @@ use crate::request::invalid;
 
 /// OpenAI's limit is 64.
 const MAX_NAME_BYTES: usize = 256;
+pub(super) const NAME_PUNCTUATION: &str = "_-./:";
 /// Where OpenAI, Anthropic and MCP keep the schema.
 const SCHEMA_KEYS: [&str; 3] = ["parameters", "input_schema", "inputSchema"];
 const OTHER_KEYS: [&str; 5] = ["name", "description", "strict", "title", "type"];
@@ -45,7 +46,7 @@ impl Tool {
                 "a tool is {\"type\": \"function\", \"function\": {\"name\": …}}",
             ));
         };
-        let plain = |c: char| c.is_alphanumeric() || "_-./:".contains(c);
+        let plain = |c: char| c.is_alphanumeric() || NAME_PUNCTUATION.contains(c);
         if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(plain) {
             return Err(invalid(format!(
                 "a tool's name is 1 to {MAX_NAME_BYTES} letters, digits and `_-./:`, not {name:?}"

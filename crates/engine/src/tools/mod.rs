@@ -5,14 +5,19 @@ mod explain;
 mod parser;
 mod syntax;
 
+use std::collections::HashMap;
+
 use tokenrail_error::Result;
-use tokenrail_grammar::{GrammarBuilder, JsonOptions, Rule};
+use tokenrail_grammar::{GrammarBuilder, JsonOptions, Reader, Rule};
 
 use crate::request::{Request, ToolChoice, invalid};
 pub(crate) use definition::Tool;
 pub(crate) use explain::explain;
 pub(crate) use parser::CallParser;
 pub(crate) use syntax::Syntax;
+
+/// What turns arguments into JSON, by the name of their tool.
+pub(crate) type Readers = HashMap<String, Reader>;
 
 /// The calls that a request allows.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +61,11 @@ impl Calls {
     }
 
     /// Everything from the trigger on. Each name is followed by its own tool's arguments.
-    pub(crate) fn rule(&self, builder: &mut GrammarBuilder, json: &JsonOptions) -> Result<Rule> {
+    pub(crate) fn rule(
+        &self,
+        builder: &mut GrammarBuilder,
+        json: &JsonOptions,
+    ) -> Result<(Rule, Readers)> {
         let syntax = self.syntax;
         let [
             open,
@@ -66,10 +75,12 @@ impl Calls {
             separator,
             close,
         ] = syntax.rules(builder)?;
-        let mut named = Vec::new();
+        let (mut named, mut readers) = (Vec::new(), Readers::new());
         for tool in &self.tools {
-            let arguments = builder.json_schema_with(&tool.schema, json);
-            let arguments = arguments.map_err(|e| e.at(format_args!("tool `{}`", tool.name)))?;
+            let arguments = builder.notated(&tool.schema, json, syntax.notation);
+            let (arguments, reader) =
+                arguments.map_err(|e| e.at(format_args!("tool `{}`", tool.name)))?;
+            readers.insert(tool.name.clone(), reader);
             let name = builder.literal(&tool.name);
             named.push(builder.sequence(&[name, after_name, arguments]));
         }
@@ -84,6 +95,6 @@ impl Calls {
         if syntax.may_be_empty && !self.required {
             options.push(builder.sequence(&[open, close]));
         }
-        Ok(builder.choice(&options))
+        Ok((builder.choice(&options), readers))
     }
 }

@@ -3,9 +3,14 @@
 //! The text has been through the masks, so it is known to follow the syntax. The parser only has to
 //! find where names and arguments begin and end.
 
+use std::rc::Rc;
+
 use serde_json::value::RawValue;
+use tokenrail_grammar::Reader;
 use tokenrail_text::Utf8Stream;
 
+use super::Readers;
+use super::definition::NAME_PUNCTUATION;
 use super::syntax::{ID, Syntax};
 use crate::cursor::Cursor;
 use crate::hash::Hash;
@@ -28,6 +33,7 @@ struct Call {
     /// Whether a guard had a hand in the name.
     made_up: bool,
     arguments: String,
+    reader: Reader,
     cursor: Cursor,
 }
 
@@ -35,6 +41,7 @@ struct Call {
 pub(crate) struct CallParser {
     before_name: Vec<u8>,
     after_name: Vec<u8>,
+    readers: Rc<Readers>,
     ids: Hash,
     state: State,
     calls: Vec<Call>,
@@ -45,7 +52,7 @@ pub(crate) struct CallParser {
 
 impl CallParser {
     /// The calls' ids are derived from `ids`.
-    pub(crate) fn new(syntax: &Syntax, ids: Hash) -> Self {
+    pub(crate) fn new(syntax: &Syntax, readers: Rc<Readers>, ids: Hash) -> Self {
         let visible = |piece: &str| {
             let piece = piece.replace(ID.0, &"0".repeat(ID.1));
             piece.bytes().filter(|b| !b.is_ascii_whitespace()).collect()
@@ -53,6 +60,7 @@ impl CallParser {
         Self {
             before_name: visible(syntax.before_name),
             after_name: visible(syntax.after_name),
+            readers,
             ids,
             state: State::BeforeName(Vec::new()),
             calls: Vec::new(),
@@ -77,17 +85,23 @@ impl CallParser {
                     self.state = State::Name(Vec::new());
                 }
             }
-            State::Name(name) if self.after_name.first() != Some(&byte) => name.push(byte),
+            State::Name(name) if is_in_name(byte) => name.push(byte),
             State::Name(name) => {
                 let name = String::from_utf8_lossy(name).into_owned();
                 self.begin_call(name, forced, events);
-                self.skip(self.after_name.len() - 1);
+                self.skip(self.after_name.len());
+                self.push(byte, forced, events);
             }
             &mut State::AfterName(left) => self.skip(left - 1),
             State::Arguments => {
-                self.pending.push(byte);
-                if let Some(call) = self.calls.last_mut() {
-                    call.cursor.push(byte, forced);
+                if let Some(Call { reader, cursor, .. }) = self.calls.last_mut() {
+                    let start = self.pending.len();
+                    let ends_value = reader.push(byte, &mut self.pending);
+                    // A space ends a number, so that what is forced later isn't laid at its door.
+                    let json = self.pending[start..].iter().copied();
+                    for byte in json.chain(ends_value.then_some(b' ')) {
+                        cursor.push(byte, forced);
+                    }
                 }
                 if self.depth() == 0 {
                     self.flush(events);
@@ -142,6 +156,9 @@ impl CallParser {
     }
 
     fn begin_call(&mut self, name: String, made_up: bool, events: &mut Vec<Event>) {
+        let Some(reader) = self.readers.get(&name).cloned() else {
+            return;
+        };
         let index = self.calls.len();
         // Nine letters and digits: the one form that every template accepts (Mistral's insists).
         let id = format!("{:09x}", self.ids.add(&[index as u32, 0]).0 >> 28);
@@ -156,7 +173,12 @@ impl CallParser {
             name,
             made_up,
             arguments: String::new(),
+            reader,
             cursor: Cursor::default(),
         });
     }
+}
+
+fn is_in_name(byte: u8) -> bool {
+    !byte.is_ascii() || byte.is_ascii_alphanumeric() || NAME_PUNCTUATION.contains(char::from(byte))
 }

@@ -1,7 +1,7 @@
 //! How each family of models writes its calls. To add a syntax, describe it and list it in [`KNOWN`].
 
 use tokenrail_error::Result;
-use tokenrail_grammar::{GrammarBuilder, Rule};
+use tokenrail_grammar::{GrammarBuilder, Notation, Rule};
 
 /// Stands in a piece for a call's id, which is this many letters and digits.
 pub(super) const ID: (char, usize) = ('#', 9);
@@ -30,6 +30,8 @@ pub(crate) struct Syntax {
     pub(super) open: &'static str,
     pub(super) before_name: &'static str,
     pub(super) after_name: &'static str,
+    /// How the arguments are written.
+    pub(crate) notation: Notation,
     pub(super) after_arguments: &'static str,
     /// `None` if a reply holds one call.
     pub(super) separator: Option<&'static str>,
@@ -39,7 +41,9 @@ pub(crate) struct Syntax {
 }
 
 /// The first whose evidence is all there is the template's.
-const KNOWN: [&Syntax; 6] = [
+const KNOWN: [&Syntax; 8] = [
+    &QWEN_XML,
+    &GEMMA_4,
     &HERMES,
     &HERMES_UNTEMPLATED,
     &MISTRAL_WITH_IDS,
@@ -59,6 +63,7 @@ const LIST: Syntax = Syntax {
     open: "<tool_call>[\n",
     before_name: "{\"name\": \"",
     after_name: "\", \"arguments\": ",
+    notation: Notation::Json,
     after_arguments: "}",
     separator: Some(",\n"),
     close: "\n]</tool_call>",
@@ -83,6 +88,28 @@ const HERMES: Syntax = Syntax {
 const HERMES_UNTEMPLATED: Syntax = Syntax {
     evidence: &["<tool_call>", "arguments\": "],
     in_template: false,
+    ..HERMES
+};
+
+/// Qwen3.5 and Qwen3-Coder.
+const QWEN_XML: Syntax = Syntax {
+    evidence: &["<tool_call>", "<function=", "<parameter="],
+    before_name: "<tool_call>\n<function=",
+    after_name: "",
+    notation: Notation::XmlParameters,
+    after_arguments: "\n</tool_call>",
+    ..HERMES
+};
+
+const GEMMA_4: Syntax = Syntax {
+    evidence: &["<|tool_call>", "<|\"|>"],
+    trigger: "<|tool_call>",
+    before_name: "<|tool_call>call:",
+    after_name: "",
+    notation: Notation::BareKeys,
+    after_arguments: "<tool_call|>",
+    separator: Some(""),
+    close: "",
     ..HERMES
 };
 

@@ -1,8 +1,7 @@
-use fastrand::Rng;
 use serde_json::{Value, json};
-use tokenrail_engine::{Checker, Code};
+use tokenrail_engine::Code;
 
-use crate::script::{END, Pieces, Rig, assert_contains, calls, saying, shared_data, tools};
+use crate::script::{END, Pieces, Rig, assert_contains, calls, saying, tools};
 
 fn note_schema() -> Value {
     json!({
@@ -13,7 +12,11 @@ fn note_schema() -> Value {
 }
 
 /// Says `start`, and then `cycle` for as long as it may. Once pushed out of that, it says `rest`.
-fn looping(start: &str, cycle: &str, rest: &str) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
+pub fn looping(
+    start: &str,
+    cycle: &str,
+    rest: &str,
+) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
     let endless = format!("{start}{}", cycle.repeat(2000));
     let (mut before, mut after) = (saying(&endless, 1), saying(rest, 1));
     move |pieces, reply| match reply.iter().zip(endless.bytes()).position(|(a, b)| *a != b) {
@@ -143,113 +146,6 @@ fn a_model_that_wants_to_leave_complete_text_is_done() {
     let result = run(false);
     assert_eq!(result["text"].as_str().unwrap().len(), 9);
     assert_eq!(result["forced"], json!([""]));
-}
-
-/// Models that never close anything, always repeat, prefer whitespace, or are random.
-pub fn adversary(seed: u64) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
-    let mut rng = Rng::with_seed(seed);
-    move |pieces, _| {
-        if seed % 4 == 1 {
-            rng.seed(seed);
-        }
-        let logit = |piece: &Vec<u8>| {
-            let bias = match seed % 4 {
-                0 if piece.iter().any(|byte| b"\"]})".contains(byte)) => -9.0,
-                2 if piece.iter().all(u8::is_ascii_whitespace) => 9.0,
-                _ => 0.0,
-            };
-            bias + rng.f32()
-        };
-        let mut logits: Vec<f32> = pieces.iter().map(logit).collect();
-        logits[END] = -20.0;
-        logits
-    }
-}
-
-/// Runs a request against each adversary at budgets from the least that is accepted upward.
-pub fn for_each_ending(rig: &mut Rig, mut request: Value, mut check: impl FnMut(&Value)) {
-    request["stopWhenDone"] = json!(false);
-    request["maxTokens"] = json!(1);
-    let least = match rig.try_run(request.clone(), adversary(0)) {
-        Ok(_) => 1,
-        Err(error) if error.code() == Code::ContextExceeded => return,
-        Err(error) => {
-            assert_eq!(error.code(), Code::LimitTooLow, "{error}");
-            let message = error.to_string();
-            message
-                .split(' ')
-                .find_map(|word| word.parse().ok())
-                .unwrap()
-        }
-    };
-    for (seed, extra) in (0..).zip([0, 1, 2, 3, 5, 9, 17, 40, 70, 30, 50, 90]) {
-        request["maxTokens"] = json!(least + extra);
-        let result = rig.try_run(request.clone(), adversary(seed));
-        let result = result.unwrap_or_else(|error| panic!("{error} for {request}"));
-        assert!(result["usage"]["completionTokens"].as_u64().unwrap() <= least + extra);
-        let own = ["stop", "tool_calls"].contains(&result["finishReason"].as_str().unwrap());
-        assert_eq!(own, result["forced"] == json!([]), "{result}");
-        check(&result);
-    }
-}
-
-/// Checks that every ending under `schema` is a value that an independent validator accepts.
-fn check_endings(rig: &mut Rig, schema: &Value) {
-    let Ok(validator) = jsonschema::options()
-        .should_validate_formats(true)
-        .build(schema)
-    else {
-        return;
-    };
-    for_each_ending(rig, json!({ "schema": schema }), |result| {
-        let value = result.get("value").unwrap();
-        assert!(validator.is_valid(value), "{value} under {schema}");
-    });
-}
-
-fn lines(path: impl AsRef<std::path::Path>) -> Vec<Value> {
-    let text = std::fs::read_to_string(path).unwrap();
-    text.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
-#[test]
-fn every_constraint_case_ends_validly_whatever_the_model_wants() {
-    let mut rig = Rig::new();
-    let checker = Checker::new(None).unwrap();
-    for case in lines(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../tests/constraints/cases.jsonl"
-    )) {
-        let (kind, source) = (case["kind"].as_str().unwrap(), &case["source"]);
-        if kind == "json_schema" {
-            check_endings(&mut rig, source);
-            continue;
-        }
-        for_each_ending(&mut rig, json!({ kind: source }), |result| {
-            let line = json!({ "kind": kind, "source": source, "texts": [result["text"]] });
-            assert_eq!(
-                checker.check_line(&line.to_string()),
-                r#"{"matches":[true]}"#
-            );
-        });
-    }
-}
-
-#[test]
-fn real_schemas_end_validly_whatever_the_model_wants() {
-    let Some(data) = shared_data() else { return };
-    let mut rig = Rig::new();
-    let (checker, mut checked) = (Checker::new(None).unwrap(), 0);
-    for case in lines(data.join("schemas.jsonl")).iter().step_by(12) {
-        let line = json!({ "kind": "json_schema", "source": case["schema"], "texts": [] });
-        if checker.check_line(&line.to_string()) == r#"{"matches":[]}"# {
-            check_endings(&mut rig, &case["schema"]);
-            checked += 1;
-        }
-    }
-    assert!(checked > 100, "only {checked} schemas compiled");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod answers;
 mod calls;
 mod conversations;
+mod endings;
 mod guards;
 mod reasoning;
 mod requests;

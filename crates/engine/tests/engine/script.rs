@@ -7,7 +7,7 @@ use std::rc::Rc;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{
-    Backend, Engine, Event, Files, LoadOptions, Model, Request, Result, Source, Step,
+    Backend, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source, Step,
 };
 use tokenrail_plan::{LocalFuture, WeightId};
 
@@ -88,6 +88,8 @@ impl Backend for Scripted {
 
 pub struct Rig {
     pub engine: Engine,
+    /// The files that differ from the fixture's.
+    pub replaced: HashMap<String, String>,
     state: Rc<RefCell<State>>,
 }
 
@@ -129,8 +131,13 @@ impl Rig {
             let name = entry.file_name().into_string().unwrap();
             (name, std::fs::read(entry.path()).unwrap())
         });
-        let replaced = replaced.map(|(name, text)| (name.to_owned(), text.into_bytes()));
-        let mut files = Folder(entries.chain(replaced).collect());
+        let replaced = HashMap::from(replaced.map(|(name, text)| (name.to_owned(), text)));
+        let changes = replaced.clone().into_iter();
+        let mut files = Folder(
+            entries
+                .chain(changes.map(|(name, text)| (name, text.into())))
+                .collect(),
+        );
         let options = LoadOptions::default();
         let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
         let tokenizer = &model.text().tokenizer;
@@ -147,7 +154,11 @@ impl Rig {
         }));
         let backend = Box::new(Scripted(Rc::clone(&state), Vec::new()));
         let engine = Engine::new(model, backend).unwrap();
-        Self { engine, state }
+        Self {
+            engine,
+            replaced,
+            state,
+        }
     }
 
     /// Runs a request, to which a question is added if it has none. Checks that the streamed
@@ -160,6 +171,14 @@ impl Rig {
         if request.get("messages").or(request.get("prompt")).is_none() {
             request["messages"] = json!([{ "role": "user", "content": "Go." }]);
         }
+        Ok(serde_json::to_value(self.try_outcome(&request, policy)?).unwrap())
+    }
+
+    pub fn try_outcome(
+        &mut self,
+        request: &Value,
+        policy: impl FnMut(&Pieces, &[u8]) -> Vec<f32> + 'static,
+    ) -> Result<Outcome> {
         {
             let mut state = self.state.borrow_mut();
             (state.policy, state.reply_start, state.rows_run) = (Box::new(policy), None, 0);
@@ -187,7 +206,7 @@ impl Rig {
                             let json = call.arguments.get().to_owned();
                             assert_eq!((call.id.clone(), call.name.clone(), json), streamed);
                         }
-                        return Ok(serde_json::to_value(result).unwrap());
+                        return Ok(result);
                     }
                 }
             }
@@ -214,6 +233,10 @@ impl Rig {
         let error = self.try_run(request, saying("", 1)).unwrap_err();
         assert_eq!(self.rows_run(), 0, "refused only after prefill");
         format!("{}: {error}", error.code().as_str())
+    }
+
+    pub fn pieces(&self) -> Vec<Vec<u8>> {
+        self.state.borrow().pieces.clone()
     }
 
     /// The last request's prompt as text.
@@ -284,8 +307,13 @@ pub fn calls(result: &Value) -> Value {
         .collect()
 }
 
+pub fn json_lines(text: &str) -> Vec<Value> {
+    let lines = text.lines().map(|line| serde_json::from_str(line).unwrap());
+    lines.collect()
+}
+
 /// The folder of outside data sets, if there is one.
-pub fn shared_data() -> Option<std::path::PathBuf> {
+pub fn data_folder() -> Option<std::path::PathBuf> {
     let folder = std::env::var_os("TOKENRAIL_TEST_DATA");
     if folder.is_none() {
         // Straight to stderr, which the test harness would otherwise swallow.

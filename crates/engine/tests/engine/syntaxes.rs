@@ -1,10 +1,10 @@
 use serde_json::{Value, json};
 
-use crate::guards::for_each_ending;
-use crate::script::{Rig, calls, saying, shared_data, tools};
+use crate::guards::looping;
+use crate::script::{Rig, calls, data_folder, saying, tools};
 
 /// What a template of each family holds, its control tokens, and a reply with two calls.
-const FAMILIES: [(&str, &[&str], &str); 6] = [
+pub const FAMILIES: [(&str, &[&str], &str); 8] = [
     (
         "",
         &[],
@@ -35,9 +35,19 @@ const FAMILIES: [(&str, &[&str], &str); 6] = [
         &[],
         r#"{"name": "weather", "parameters": ARGS}"#,
     ),
+    (
+        "<tool_call> <function= <parameter=",
+        &["<tool_call>", "</tool_call>"],
+        "<tool_call>\n<function=ping>\n</function>\n</tool_call>\n<tool_call>\n<function=weather>\n<parameter=city>\n[ARGS] </tool_call>\n</parameter>\n</function>\n</tool_call>",
+    ),
+    (
+        r#"<|tool_call> <|"|>"#,
+        &["<|tool_call>", "<tool_call|>", r#"<|"|>"#],
+        r#"<|tool_call>call:ping{}<tool_call|><|tool_call>call:weather{city:<|"|>[ARGS] </tool_call><|"|>}<tool_call|>"#,
+    ),
 ];
 
-fn rig(evidence: &str, markers: &[&str]) -> Rig {
+pub fn family_rig(evidence: &str, markers: &[&str]) -> Rig {
     Rig::with_markers(
         &format!("{{# {evidence} #}}{{{{ messages[-1].content }}}}"),
         markers,
@@ -52,7 +62,7 @@ fn each_syntax_is_read_with_its_tags_as_control_tokens_or_spelled_out() {
             .replace("{ARGS}", "@")
             .replace(" ARGS", " @")
             .replace('@', arguments);
-        let result = rig(evidence, markers).run(json!({ "tools": tools() }), &reply);
+        let result = family_rig(evidence, markers).run(json!({ "tools": tools() }), &reply);
         let weather = json!(["weather", { "city": "[ARGS] </tool_call>" }]);
         let expected = match reply.contains("ping") {
             true => json!([["ping", {}], weather]),
@@ -66,50 +76,42 @@ fn each_syntax_is_read_with_its_tags_as_control_tokens_or_spelled_out() {
 #[test]
 fn json_is_a_bare_call_only_at_the_start_of_a_reply() {
     let text = r#"Try {"name": "Bo"}"#;
-    let result = rig(FAMILIES[5].0, &[]).run(json!({ "tools": tools() }), text);
+    let result = family_rig(FAMILIES[5].0, &[]).run(json!({ "tools": tools() }), text);
     assert_eq!(result["text"], text);
 }
 
 #[test]
-fn every_syntax_ends_in_valid_calls_whatever_the_model_wants() {
-    let schemas = [
+fn a_runaway_string_is_left_in_every_notation() {
+    for (family, start, rest) in [
         (
-            "save",
-            json!({ "type": "object", "required": ["path", "lines"], "properties": {
-                "path": { "type": "string", "pattern": "^/[a-z]+\\.txt$" },
-                "lines": { "type": "array", "minItems": 2, "items": { "type": "string" } },
-            }}),
+            6,
+            "<tool_call>\n<function=weather>\n<parameter=city>\n",
+            "</parameter>\n<parameter=unit>\nF\n</parameter>\n</function>\n</tool_call>",
         ),
         (
-            "save.all",
-            json!({ "type": "object", "additionalProperties": { "type": "number" } }),
+            7,
+            "<|tool_call>call:weather{city:<|\"|>",
+            "<|\"|>,unit:<|\"|>F<|\"|>}<tool_call|>",
         ),
-    ];
-    let tools = schemas
-        .iter()
-        .map(|(name, schema)| json!({ "name": name, "parameters": schema }));
-    let tools: Vec<Value> = tools.collect();
-    for (evidence, markers, _) in FAMILIES {
-        for choice in ["required", "save"] {
-            let request = json!({ "tools": tools, "toolChoice": choice });
-            for_each_ending(&mut rig(evidence, markers), request, |result| {
-                assert_ne!(calls(result), json!([]), "{result}");
-                for call in result["toolCalls"].as_array().unwrap() {
-                    let (_, schema) = schemas.iter().find(|tool| call["name"] == tool.0).unwrap();
-                    assert!(jsonschema::is_valid(schema, &call["arguments"]), "{result}");
-                }
-            });
-        }
+    ] {
+        let (evidence, markers, _) = FAMILIES[family];
+        let model = looping(start, "QUJD", rest);
+        let result = family_rig(evidence, markers).try_run(json!({ "tools": tools() }), model);
+        let result = result.unwrap();
+        assert_eq!(calls(&result)[0][1]["unit"], "F", "{result}");
+        assert_eq!(result["forced"], json!(["/0/arguments/city"]));
     }
 }
 
 #[test]
 fn real_templates_are_recognised_and_their_own_calls_read_back() {
-    let Some(data) = shared_data() else { return };
+    let Some(data) = data_folder() else { return };
     // How each template ends the turn that holds its calls.
     let templates = [
         ("Qwen-Qwen2.5", "<tool_call>", "<|im_end|>"),
         ("Qwen-Qwen3-", "<tool_call>", "<|im_end|>"),
+        ("Qwen3.5", "<tool_call>", "<|im_end|>"),
+        ("google-gemma-4", "<|tool_call>", "<|tool_response>"),
         ("NousResearch-Hermes-3", "<tool_call>", "<|im_end|>"),
         (
             "meta-llama-Llama-3.2",
@@ -137,7 +139,7 @@ fn real_templates_are_recognised_and_their_own_calls_read_back() {
             .split_once(end)
             .unwrap();
         let messages = &case["context"]["messages"].as_array().unwrap()[..2];
-        let request = json!({ "messages": messages, "tools": case["context"]["tools"] });
+        let request = json!({ "messages": messages, "tools": case["context"]["tools"], "reasoningBudget": 0 });
         let mut rig = Rig::with_template(&read(case["template"].as_str().unwrap()));
         let function = &case["context"]["messages"][2]["tool_calls"][0]["function"];
         for longest in [1, 3, usize::MAX] {

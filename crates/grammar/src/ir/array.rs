@@ -196,7 +196,7 @@ impl ArrayRule {
         if frame.phase != Phase::AfterValue {
             items.into_iter().for_each(|item| out.push(item));
         } else if !items.is_empty() {
-            out.read(self.punctuation.comma, frame.then(Phase::AfterComma));
+            out.comma(&self.punctuation, frame);
         }
     }
 }

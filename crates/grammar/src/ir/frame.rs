@@ -81,6 +81,12 @@ pub(crate) trait Moves {
         self.push(Move::Read(Symbol::Lexeme(lexeme), then));
     }
 
+    fn comma(&mut self, punctuation: &Punctuation, frame: &Frame) {
+        if let Some(comma) = punctuation.comma {
+            self.read(comma, frame.then(Phase::AfterComma));
+        }
+    }
+
     /// Offers whitespace, if `frame` is between two tokens and has had none.
     fn space(&mut self, punctuation: &Punctuation, frame: &Frame) {
         if let Some(space) = punctuation

@@ -128,6 +128,8 @@ pub(crate) struct Lexeme {
     /// The length of the shortest text, which is zero only for the empty one.
     pub cost: Cost,
     pub supply: Supply,
+    /// What each text starts with, if it is a key or string in another notation than JSON.
+    pub opening: Option<&'static str>,
 }
 
 impl Ir {

@@ -43,13 +43,15 @@ pub(crate) enum RuleKind {
     Array(Box<ArrayRule>),
 }
 
-/// The lexemes between JSON values.
+/// The lexemes between values, each a literal but for `space`.
 #[derive(Clone, Copy)]
 pub(crate) struct Punctuation {
     pub open: LexemeId,
     pub close: LexemeId,
-    pub comma: LexemeId,
-    pub colon: LexemeId,
+    /// `None` if each key shows by itself that a member starts.
+    pub comma: Option<LexemeId>,
+    /// `None` if it is part of each key.
+    pub colon: Option<LexemeId>,
     pub space: Option<LexemeId>,
 }
 
@@ -122,6 +124,7 @@ impl Ir {
             lengths,
             cost,
             supply: Supply::Finite,
+            opening: None,
         });
         self.bounded.insert((automaton, bounds), lexeme);
         Ok(lexeme)
@@ -152,6 +155,7 @@ impl Ir {
                 .min()
                 .unwrap_or(IMPOSSIBLE),
             supply: Supply::Finite,
+            opening: None,
         });
         self.word_lists.insert(words, lexeme);
         lexeme
@@ -159,6 +163,14 @@ impl Ir {
 
     pub fn add_literal(&mut self, text: &str) -> LexemeId {
         self.add_words(vec![text.into()])
+    }
+
+    /// The text of a lexeme from [`Self::add_literal`].
+    pub fn literal(&self, lexeme: LexemeId) -> &[u8] {
+        match &self.automata[self.lexeme(lexeme).automaton as usize] {
+            Automaton::Words(words, _) => words.first().map_or(&[], Vec::as_slice),
+            Automaton::Built(_) => &[],
+        }
     }
 
     fn push_lexeme(&mut self, lexeme: Lexeme) -> LexemeId {

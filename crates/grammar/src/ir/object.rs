@@ -210,8 +210,10 @@ impl ObjectRule {
         out.space(punctuation, frame);
         match frame.phase {
             Phase::Start => out.read(punctuation.open, self.opened(frame)),
-            Phase::AfterKey => out.read(punctuation.colon, frame.then(Phase::AfterColon)),
-            Phase::AfterColon => {
+            Phase::AfterKey | Phase::AfterColon => {
+                if let Some(colon) = self.colon_due(frame) {
+                    return out.read(colon, frame.then(Phase::AfterColon));
+                }
                 for (meets, rule) in self.values(frame.slot) {
                     let count = self.size.add(frame.count, 1);
                     let then = Frame {
@@ -226,6 +228,11 @@ impl ObjectRule {
             Phase::Open | Phase::AfterComma | Phase::AfterValue => self.between_members(frame, out),
             Phase::Done => {}
         }
+    }
+
+    pub fn colon_due(&self, frame: &Frame) -> Option<LexemeId> {
+        let colon = self.punctuation.colon;
+        colon.filter(|_| frame.phase == Phase::AfterKey)
     }
 
     /// The rules for the value of the key in `slot`, each with the demands that it meets.
@@ -267,9 +274,9 @@ impl ObjectRule {
         let mut keys = (self.properties.len() as u32..)
             .zip(classes)
             .flat_map(|(slot, class)| class.keys.iter().map(move |&key| (slot, key)));
-        if frame.phase == Phase::AfterValue {
+        if frame.phase == Phase::AfterValue && self.punctuation.comma.is_some() {
             if !names.is_empty() || keys.any(|(_, key)| out.has_unseen(key, &frame.seen)) {
-                out.read(self.punctuation.comma, frame.then(Phase::AfterComma));
+                out.comma(&self.punctuation, frame);
             }
             return;
         }

@@ -13,12 +13,13 @@ use crate::automaton::NO_TAG;
 use crate::collections::Set;
 use crate::ir::array::{ArrayRule, Items};
 use crate::ir::object::ObjectRule;
-use crate::ir::{Cost, Frame, Ir, LexemeId, Phase, RuleId, RuleKind, Seen, Symbol};
+use crate::ir::{Cost, Frame, Ir, LexemeId, Phase, Punctuation, RuleId, RuleKind, Seen, Symbol};
 
 #[derive(Clone)]
 enum Piece {
     Text(Vec<u8>),
-    Byte(u8),
+    /// Punctuation, if there is any.
+    Literal(Option<LexemeId>),
     /// A shortest text of the symbol.
     Shortest(Symbol),
 }
@@ -79,7 +80,7 @@ impl Closer<'_> {
     fn cost(&self, piece: &Piece) -> Cost {
         match piece {
             Piece::Text(text) => text.len() as Cost,
-            Piece::Byte(_) => 1,
+            Piece::Literal(lexeme) => lexeme.map_or(0, |id| self.ir.lexeme(id).cost),
             &Piece::Shortest(symbol) => self.ir.costs.of(symbol),
         }
     }
@@ -90,7 +91,9 @@ impl Closer<'_> {
         while let Some(piece) = stack.pop() {
             match piece {
                 Piece::Text(bytes) => text.extend(bytes),
-                Piece::Byte(byte) => text.push(byte),
+                Piece::Literal(lexeme) => {
+                    text.extend(lexeme.map_or(&[][..], |id| self.ir.literal(id)))
+                }
                 Piece::Shortest(symbol) if self.ir.costs.of(symbol) == 0 => {}
                 Piece::Shortest(Symbol::Lexeme(lexeme)) => text.extend(
                     self.unseen_text(&[lexeme], &Seen::default())
@@ -225,13 +228,17 @@ impl Closer<'_> {
                 );
             }
             RuleKind::Array(array) => {
-                pieces.extend((frame.phase == Phase::Start).then_some(Piece::Byte(b'[')));
+                let punctuation = &array.punctuation;
+                pieces.push(Piece::Literal(
+                    (frame.phase == Phase::Start).then_some(punctuation.open),
+                ));
                 join(
                     self.last_items(array, frame).into_iter().map(|item| [item]),
+                    punctuation,
                     frame.phase,
                     pieces,
                 );
-                pieces.push(Piece::Byte(b']'));
+                pieces.push(Piece::Literal(Some(punctuation.close)));
             }
             RuleKind::Object(object) => self.end_object(object, frame, pieces),
         }
@@ -264,13 +271,13 @@ impl Closer<'_> {
     }
 
     fn end_object(&mut self, object: &ObjectRule, frame: &Frame, pieces: &mut Vec<Piece>) {
-        let mut frame = frame.clone();
+        let (mut frame, punctuation) = (frame.clone(), &object.punctuation);
         if frame.phase == Phase::Start {
-            pieces.push(Piece::Byte(b'{'));
+            pieces.push(Piece::Literal(Some(punctuation.open)));
             frame = object.opened(&frame);
         }
         if matches!(frame.phase, Phase::AfterKey | Phase::AfterColon) {
-            pieces.extend((frame.phase == Phase::AfterKey).then_some(Piece::Byte(b':')));
+            pieces.push(Piece::Literal(object.colon_due(&frame)));
             if let Some((meets, rule)) = object
                 .values(frame.slot)
                 .min_by_key(|&(_, rule)| self.ir.costs.of_rule(rule))
@@ -288,14 +295,15 @@ impl Closer<'_> {
             members.map(|(key, rule)| {
                 [
                     Piece::Text(key),
-                    Piece::Byte(b':'),
+                    Piece::Literal(punctuation.colon),
                     Piece::Shortest(Symbol::Rule(rule)),
                 ]
             }),
+            punctuation,
             frame.phase,
             pieces,
         );
-        pieces.push(Piece::Byte(b'}'));
+        pieces.push(Piece::Literal(Some(punctuation.close)));
     }
 
     /// The members still needed. They are the ones that [`ObjectRule::least_cost`] counts, which
@@ -359,11 +367,13 @@ impl Closer<'_> {
 /// Adds items or members, with a comma before each that needs one.
 fn join<const N: usize>(
     entries: impl Iterator<Item = [Piece; N]>,
+    punctuation: &Punctuation,
     phase: Phase,
     pieces: &mut Vec<Piece>,
 ) {
     for (index, entry) in entries.enumerate() {
-        pieces.extend((index > 0 || phase == Phase::AfterValue).then_some(Piece::Byte(b',')));
+        let follows = index > 0 || phase == Phase::AfterValue;
+        pieces.push(Piece::Literal(punctuation.comma.filter(|_| follows)));
         pieces.extend(entry);
     }
 }

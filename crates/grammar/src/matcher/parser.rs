@@ -77,7 +77,10 @@ impl Thread {
         let mut item = self.item.clone();
         match (&self.role, tail, ir.rule(item.frame.rule)) {
             (Role::Name, _, RuleKind::Object(object)) => object.named(&mut item.frame, self.ends),
-            (Role::Unseen(_), Some(tail), _) => item.frame.seen.insert(&tail.last_scalar()),
+            (Role::Unseen(_), Some(tail), _) => item
+                .frame
+                .seen
+                .insert(&tail.text_of(ir.lexeme(self.lexeme))),
             (Role::Unseen(_), None, _) => item.frame.seen.has_unknown = true,
             _ => {}
         }

@@ -220,7 +220,9 @@ impl Positions {
         }
         let threads = &self.keys[next as usize].threads;
         let expansion = self.parser.expand(&mut self.lexer, threads, Some(tail));
-        self.thread_bytes += Seen::BYTES_PER_NODE * tail.last_scalar().len();
+        let ended = threads.iter().filter(|thread| thread.ends != NO_TAG);
+        let lengths = ended.map(|thread| tail.text_of(self.lexer.ir.lexeme(thread.lexeme)).len());
+        self.thread_bytes += Seen::BYTES_PER_NODE * lengths.max().unwrap_or(0);
         let going_on = threads.iter().filter(|thread| {
             !self
                 .lexer

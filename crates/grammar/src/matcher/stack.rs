@@ -6,7 +6,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::ir::{Frame, RuleId};
+use crate::ir::{Frame, Lexeme, RuleId};
 
 /// A rule in progress, and the row in which it began.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -75,11 +75,38 @@ impl Tail {
         *self = Self(Some(Arc::new((byte, std::mem::take(self)))));
     }
 
+    fn backwards(&self) -> impl Iterator<Item = u8> {
+        std::iter::successors(self.0.as_deref(), |link| link.1.0.as_deref()).map(|link| link.0)
+    }
+
+    /// The text of `lexeme`, which has just ended.
+    pub fn text_of(&self, lexeme: &Lexeme) -> Vec<u8> {
+        let Some(opening) = lexeme.opening else {
+            return self.last_scalar();
+        };
+        let mut text = Vec::new();
+        for byte in self.backwards() {
+            // A bare key has no opening, and starts after punctuation that it can't hold.
+            if opening.is_empty() && b"{,".contains(&byte) {
+                break;
+            }
+            text.push(byte);
+            // The first match may be the closing quote.
+            if (1..text.len()).contains(&opening.len())
+                && opening
+                    .bytes()
+                    .eq(text.iter().rev().take(opening.len()).copied())
+            {
+                break;
+            }
+        }
+        text.reverse();
+        text
+    }
+
     /// The JSON string, number or keyword that the text ends with.
-    pub fn last_scalar(&self) -> Vec<u8> {
-        let mut bytes = std::iter::successors(self.0.as_deref(), |link| link.1.0.as_deref())
-            .map(|link| link.0)
-            .peekable();
+    fn last_scalar(&self) -> Vec<u8> {
+        let mut bytes = self.backwards().peekable();
         let mut scalar = Vec::from_iter(bytes.next());
         if scalar == b"\"" {
             // A quote inside a string has a backslash before it, and the opening one never has.

@@ -16,6 +16,7 @@ mod formats;
 mod intervals;
 mod keywords;
 mod multiples;
+mod notations;
 mod numbers;
 mod objects;
 mod quoting;
@@ -37,9 +38,11 @@ use crate::ir::{
     AutomatonId, Bounds, IMPOSSIBLE, Ir, LexemeId, Punctuation, RuleId, RuleKind, Symbol,
 };
 use crate::limits::{SCHEMA_WORK, too_large};
+use crate::notation::{Enclosure, Notation, Reader, Reading, bare, xml};
 use crate::regex::RegexCompiler;
 use expand::Facts;
-use terms::{Fact, Formula, Kind, Terms};
+pub(crate) use terms::Kind;
+use terms::{Fact, Formula, Terms};
 
 /// How JSON is laid out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,10 +63,25 @@ impl Default for JsonOptions {
     }
 }
 
+/// Where a value is, as far as that bears on how it is written.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Plain,
+    /// The object whose members are XML parameters.
+    Parameters,
+    /// One of its members, whose text may be read as any of these [`Kind::bit`]s.
+    Parameter(u8),
+}
+
 struct Compiler<'a> {
     ir: &'a mut Ir,
     regexes: &'a RegexCompiler,
     options: &'a JsonOptions,
+    notation: Notation,
+    kinds: xml::Kinds,
+    /// Of the value that is being lowered.
+    place: Place,
+    warnings: Vec<String>,
     terms: Terms<'a>,
     braces: Punctuation,
     brackets: Punctuation,
@@ -73,45 +91,43 @@ struct Compiler<'a> {
     depth: usize,
     probe_depth: usize,
 
-    values: Map<Vec<Formula>, RuleId>,
-    unlowered: VecDeque<(RuleId, Vec<Formula>)>,
+    values: Map<(Vec<Formula>, Place), RuleId>,
+    unlowered: VecDeque<(RuleId, Vec<Formula>, Place)>,
     /// A formula of each value's rule, for naming the place of an error.
     origins: Map<RuleId, Formula>,
-    alternatives: Map<(Kind, Facts), Vec<Symbol>>,
+    alternatives: Map<(Kind, Facts, Place), Vec<Vec<Symbol>>>,
     emptiness: Map<Vec<Formula>, bool>,
     string_alternatives: Map<Formula, Rc<Vec<Facts>>>,
     languages: Map<(Vec<Fact>, bool), Arc<Nfa>>,
     quoted: Map<(Vec<Fact>, bool), AutomatonId>,
+    enclosed: Map<(Vec<Fact>, Enclosure), AutomatonId>,
+    forbidden: Map<String, Arc<Nfa>>,
 }
 
-/// Adds the rule for a value of `schema` to `ir`, and returns it with any warnings.
+/// Adds the rule for a value of `schema` to `ir`, and returns it with its reader and any warnings.
+/// In any notation but JSON, the value is an object.
 pub(crate) fn compile(
     ir: &mut Ir,
     regexes: &RegexCompiler,
     schema: &Value,
     options: &JsonOptions,
-) -> Result<(RuleId, Vec<String>)> {
-    let (terms, root, warnings) = keywords::read(schema)?;
+    notation: Notation,
+) -> Result<(RuleId, Reader, Vec<String>)> {
+    let (mut terms, root, warnings) = keywords::read(schema)?;
+    let mut formulas = vec![root];
+    formulas.extend((notation != Notation::Json).then(|| terms.of_kind(Kind::Object)));
     let space = (options.max_whitespace > 0)
         .then(|| whitespace(ir, options.max_whitespace))
         .transpose()?;
-    let [comma, colon, open, close] = [",", ":", "{", "}"].map(|text| ir.add_literal(text));
-    let braces = Punctuation {
-        open,
-        close,
-        comma,
-        colon,
-        space,
-    };
-    let brackets = Punctuation {
-        open: ir.add_literal("["),
-        close: ir.add_literal("]"),
-        ..braces
-    };
+    let [braces, brackets] = notations::punctuation(ir, notation, space);
     let mut compiler = Compiler {
         ir,
         regexes,
         options,
+        notation,
+        kinds: xml::Kinds::default(),
+        place: Place::Plain,
+        warnings,
         terms,
         braces,
         brackets,
@@ -127,9 +143,20 @@ pub(crate) fn compile(
         string_alternatives: Map::default(),
         languages: Map::default(),
         quoted: Map::default(),
+        enclosed: Map::default(),
+        forbidden: Map::default(),
     };
-    let rule = compiler.value(&[root])?;
-    while let Some((rule, formulas)) = compiler.unlowered.pop_front() {
+    let place = match notation {
+        Notation::XmlParameters => Place::Parameters,
+        _ => Place::Plain,
+    };
+    let rule = compiler.value_at(&formulas, place)?;
+    if place == Place::Parameters {
+        let kinds = compiler.parameter_kinds(root);
+        compiler.kinds = kinds.map_err(|error| compiler.locate(error, rule))?;
+    }
+    while let Some((rule, formulas, place)) = compiler.unlowered.pop_front() {
+        compiler.place = place;
         compiler
             .lower(rule, &formulas)
             .map_err(|error| compiler.locate(error, rule))?;
@@ -139,7 +166,12 @@ pub(crate) fn compile(
         let error = Code::ConstraintUnsatisfiable.error("no value can satisfy this schema; look for keywords that contradict each other, or a required property that refers to itself");
         return Err(compiler.locate(error, compiler.culprit(rule)));
     }
-    Ok((rule, warnings))
+    let reading = match notation {
+        Notation::Json => Reading::Json,
+        Notation::BareKeys => Reading::Bare(bare::Reader::default()),
+        Notation::XmlParameters => Reading::Xml(xml::Reader::new(compiler.kinds)),
+    };
+    Ok((rule, Reader(reading), compiler.warnings))
 }
 
 fn whitespace(ir: &mut Ir, max: u16) -> Result<LexemeId> {
@@ -166,12 +198,16 @@ impl Compiler<'_> {
 
     /// The rule for a value that satisfies all of `formulas`. It is lowered later.
     fn value(&mut self, formulas: &[Formula]) -> Result<RuleId> {
+        self.value_at(formulas, Place::Plain)
+    }
+
+    fn value_at(&mut self, formulas: &[Formula], place: Place) -> Result<RuleId> {
         let parts = self.conjuncts(formulas)?;
         let mut key = parts.clone();
         key.sort_unstable();
-        Ok(*self.values.entry(key).or_insert_with(|| {
+        Ok(*self.values.entry((key, place)).or_insert_with(|| {
             let rule = self.ir.declare();
-            self.unlowered.push_back((rule, parts));
+            self.unlowered.push_back((rule, parts, place));
             self.origins
                 .extend(formulas.first().map(|&formula| (rule, formula)));
             rule
@@ -182,17 +218,27 @@ impl Compiler<'_> {
         let mut productions = Vec::new();
         for kind in self.terms.possible_kinds(formulas) {
             for facts in self.expand(formulas, kind)? {
-                let key = (kind, facts);
+                let key = (kind, facts, self.place);
                 if !self.alternatives.contains_key(&key) {
-                    let symbols = self.lower_alternative(kind, &key.1)?;
-                    self.alternatives.insert(key.clone(), symbols);
+                    let lowered = self.productions(kind, &key.1)?;
+                    self.alternatives.insert(key.clone(), lowered);
                 }
-                productions.extend(self.alternatives[&key].iter().map(|&symbol| vec![symbol]));
+                productions.extend_from_slice(&self.alternatives[&key]);
             }
         }
         self.ir.charge(16 + productions.len())?;
         self.ir.define(rule, productions);
         Ok(())
+    }
+
+    fn productions(&mut self, kind: Kind, facts: &Facts) -> Result<Vec<Vec<Symbol>>> {
+        match self.place {
+            Place::Parameter(kinds) => self.parameter(kinds, kind, facts),
+            _ => {
+                let symbols = self.lower_alternative(kind, facts)?;
+                Ok(symbols.into_iter().map(|symbol| vec![symbol]).collect())
+            }
+        }
     }
 
     fn lower_alternative(&mut self, kind: Kind, facts: &Facts) -> Result<Vec<Symbol>> {
@@ -201,17 +247,6 @@ impl Compiler<'_> {
             Kind::Array => vec![Symbol::Rule(self.array(facts)?)],
             _ => vec![Symbol::Lexeme(self.scalar(kind, facts, false)?)],
         })
-    }
-
-    /// With `one_spelling`, texts differ only if their values do.
-    fn scalar(&mut self, kind: Kind, facts: &Facts, one_spelling: bool) -> Result<LexemeId> {
-        match kind {
-            Kind::String => self.string(facts, one_spelling),
-            Kind::Number => self.number(facts, one_spelling),
-            Kind::True => Ok(self.ir.add_literal("true")),
-            Kind::False => Ok(self.ir.add_literal("false")),
-            _ => Ok(self.ir.add_literal("null")),
-        }
     }
 
     /// Gives an error the place of the schema for `rule`, unless it has one.

@@ -10,15 +10,16 @@ use tokenrail_error::{Code, Result};
 
 use super::expand::{Facts, check_count};
 use super::terms::{Atom, FALSE, Fact, Formula, Kind};
-use super::{Compiler, quoting};
+use super::{Compiler, Place};
 use crate::automaton::INFINITE;
 use crate::collections::IndexMap;
 use crate::ir::object::{KeyClass, ObjectRule, Property};
 use crate::ir::{Bounds, IMPOSSIBLE, RuleId, RuleKind, Supply};
 use crate::limits::too_large;
+use crate::notation::Notation;
 
 #[derive(Clone, Copy, Default)]
-struct Name {
+pub(super) struct Name {
     /// The start of its run, if `properties` gives it a place in one.
     run: Option<u32>,
     required: bool,
@@ -29,9 +30,9 @@ type Demand = (Fact, Formula);
 
 /// Undeclared keys that the same schemas apply to.
 #[derive(Clone)]
-struct Class {
+pub(super) struct Class {
     keys: Vec<Facts>,
-    value: Vec<Formula>,
+    pub value: Vec<Formula>,
     /// A bit for each demand that a member with such a key could meet.
     could_meet: u8,
 }
@@ -48,11 +49,13 @@ impl<'a> Compiler<'a> {
     }
 
     /// Every name that `facts` mention, those with an order first.
-    fn names(&self, facts: &Facts) -> IndexMap<&'a str, Name> {
+    pub(super) fn names(&self, facts: &Facts) -> IndexMap<&'a str, Name> {
+        // Templates sort bare keys, so a model has no habit of the schema's order.
+        let any_order = self.options.any_order || self.notation == Notation::BareKeys;
         let mut names = IndexMap::default();
         for &fact in facts {
             if let Atom::Properties { order, .. } = &*self.terms.atom(fact) {
-                let run = (!self.options.any_order).then_some(names.len() as u32);
+                let run = (!any_order).then_some(names.len() as u32);
                 for &name in order {
                     names.entry(name).or_insert(Name {
                         run,
@@ -78,7 +81,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// The facts that say anything about values.
-    fn about_values(&self, facts: &Facts) -> Facts {
+    pub(super) fn about_values(&self, facts: &Facts) -> Facts {
         let matters = |&fact: &Fact| {
             fact.holds
                 == matches!(
@@ -90,7 +93,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// What the value of `name` must satisfy. With `surely`, leaves out what only might apply.
-    fn property_formulas(
+    pub(super) fn property_formulas(
         &mut self,
         facts: &Facts,
         name: &str,
@@ -205,7 +208,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Splits the undeclared keys into classes. Also returns the demands.
-    fn classes(&mut self, facts: &Facts) -> Result<(Vec<Class>, Vec<Demand>)> {
+    pub(super) fn classes(&mut self, facts: &Facts) -> Result<(Vec<Class>, Vec<Demand>)> {
         let mut classes = vec![Class {
             keys: vec![Facts::new()],
             value: Vec::new(),
@@ -274,9 +277,9 @@ impl<'a> Compiler<'a> {
         for (index, (&name, &Name { run, .. })) in (0..).zip(all_names) {
             let formulas = self.property_formulas(&about_values, name, false)?;
             let required = own_names.get(name).is_some_and(|name| name.required);
-            let value = Some(self.value(&formulas)?);
+            let value = Some(self.value_at(&formulas, self.place_of(name))?);
             properties.push(Property {
-                name: quoting::spell(name),
+                name: self.declared_key(name)?,
                 value,
                 required,
                 run: run.unwrap_or(index),
@@ -291,12 +294,15 @@ impl<'a> Compiler<'a> {
             .map(|property| &property.name[..])
             .collect();
         let (found, demands) = self.classes(facts)?;
+        let place = self.place_of_others(|name| {
+            str::from_utf8(name).is_ok_and(|name| all_names.contains_key(name))
+        })?;
         let mut classes = Vec::new();
         for class in found {
             let mut keys = class
                 .keys
                 .iter()
-                .map(|facts| self.string(facts, true))
+                .map(|facts| self.undeclared_key(facts))
                 .collect::<Result<Vec<_>>>()?;
             keys.retain(|&key| self.ir.lexeme(key).cost != IMPOSSIBLE);
             let enough = size.min.max(u32::from(class.could_meet != 0));
@@ -320,7 +326,7 @@ impl<'a> Compiler<'a> {
             classes.push(KeyClass {
                 keys,
                 capacity,
-                values: self.class_values(&class, &demands)?,
+                values: self.class_values(&class, &demands, place)?,
             });
         }
         let names = self.ir.add_words(
@@ -331,7 +337,7 @@ impl<'a> Compiler<'a> {
         );
         let demands = (0..demands.len().min(8)).map(|demand| 1 << demand).sum();
         let rule = ObjectRule {
-            punctuation: self.braces,
+            punctuation: self.object_punctuation(),
             names,
             properties,
             classes,
@@ -344,7 +350,12 @@ impl<'a> Compiler<'a> {
     }
 
     /// A rule for each set of demands that one member of the class could meet.
-    fn class_values(&mut self, class: &Class, demands: &[Demand]) -> Result<Vec<(u8, RuleId)>> {
+    fn class_values(
+        &mut self,
+        class: &Class,
+        demands: &[Demand],
+        place: Place,
+    ) -> Result<Vec<(u8, RuleId)>> {
         let mut values: Vec<(u8, RuleId)> = Vec::new();
         for meets in (0..=class.could_meet)
             .rev()
@@ -354,7 +365,8 @@ impl<'a> Compiler<'a> {
                 .zip(demands)
                 .filter(|(bit, _)| meets >> bit & 1 == 1)
                 .map(|(_, demand)| demand.1);
-            let rule = self.value(&class.value.iter().copied().chain(met).collect::<Vec<_>>())?;
+            let formulas: Vec<_> = class.value.iter().copied().chain(met).collect();
+            let rule = self.value_at(&formulas, place)?;
             if !values
                 .iter()
                 .any(|&(more, same)| same == rule && more & meets == meets)

@@ -1,10 +1,11 @@
-//! Turns an automaton over a string's characters into one over its JSON spelling, in which each
+//! Turns an automaton over a string's characters into one over its spelling, in which each
 //! character has length one, however it is written.
 
 use regex_syntax::utf8::Utf8Sequences;
 
-use crate::automaton::EdgeKind::{Counted, Empty, Silent};
+use crate::automaton::EdgeKind::{self, Counted, Empty, Silent};
 use crate::automaton::{NO_TAG, Nfa, NfaBuilder};
+use crate::notation::Enclosure;
 
 const SHORT_ESCAPES: [(u8, u8); 7] = [
     (b'"', b'"'),
@@ -15,7 +16,7 @@ const SHORT_ESCAPES: [(u8, u8); 7] = [
     (b'\r', b'r'),
     (b'\t', b't'),
 ];
-const UNESCAPED: [(u8, u8, crate::automaton::EdgeKind); 5] = [
+const UNESCAPED: [(u8, u8, EdgeKind); 5] = [
     (b' ', b'!', Counted),
     (b'#', b'[', Counted),
     (b']', 0x7f, Counted),
@@ -58,6 +59,46 @@ pub(super) fn any_characters() -> Nfa {
 /// Gives each string one spelling, the shortest: only what must be escaped is.
 pub(super) fn quote(characters: &Nfa) -> Nfa {
     quote_into(characters).finish()
+}
+
+/// Puts the characters between an enclosure's texts. The closing one adds to the length, since its
+/// first bytes can't be told from characters until it is whole.
+pub(super) fn enclose(characters: &Nfa, enclosure: &Enclosure) -> Nfa {
+    const BYTES: [(u8, u8, EdgeKind); 3] = [
+        (0, 0x7f, Counted),
+        (0x80, 0xbf, Silent),
+        (0xc0, 0xff, Counted),
+    ];
+    fn add_text(builder: &mut NfaBuilder, from: u32, text: &str, kind: EdgeKind) -> u32 {
+        text.bytes().fold(from, |from, byte| {
+            let to = builder.state();
+            builder.edge(from, (byte, byte), kind, to);
+            to
+        })
+    }
+    // State `n` of `characters` becomes state `n + 1`.
+    let mut builder = NfaBuilder::with_states(characters.states() + 1);
+    let opened = add_text(&mut builder, 0, enclosure.open, Silent);
+    builder.empty(opened, 1);
+    let closing = builder.state();
+    let closed = add_text(&mut builder, closing, enclosure.close, Counted);
+    builder.accept(closed, 0);
+    for state in (0..characters.states() as u32).filter(|&s| characters.tag(s) != NO_TAG) {
+        builder.empty(state + 1, closing);
+    }
+    for (from, edge) in characters.all_edges() {
+        if edge.kind == Empty {
+            builder.empty(from + 1, edge.to + 1);
+            continue;
+        }
+        for (low, high, kind) in BYTES {
+            let (low, high) = (low.max(edge.low), high.min(edge.high));
+            if low <= high {
+                builder.edge(from + 1, (low, high), kind, edge.to + 1);
+            }
+        }
+    }
+    builder.finish()
 }
 
 /// Any string, with any escapes but those of lone surrogates.

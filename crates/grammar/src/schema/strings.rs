@@ -10,6 +10,7 @@ use super::terms::{Atom, Fact, Formula, Kind};
 use super::{Compiler, quoting};
 use crate::automaton::Nfa;
 use crate::ir::{Bounds, LexemeId};
+use crate::notation::Enclosure;
 use crate::regex::Usage;
 
 static ANY_CHARACTERS: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_characters()));
@@ -169,6 +170,66 @@ impl<'a> Compiler<'a> {
         let lexeme = self.ir.add_bounded(self.quoted[&key], bounds)?;
         if one_spelling {
             self.ir.assess_supply(lexeme, is_free);
+        }
+        Ok(lexeme)
+    }
+
+    pub(super) fn is_listed(&mut self, facts: &Facts) -> Result<bool> {
+        Ok(self.listed_strings(facts, INNER, 0)?.is_some())
+    }
+
+    /// As [`Self::string`], but written with no escapes. `must_differ` is for texts that may not
+    /// repeat.
+    pub(super) fn enclosed_string(
+        &mut self,
+        facts: &Facts,
+        enclosure: &Enclosure,
+        must_differ: bool,
+    ) -> Result<LexemeId> {
+        let lexeme = match self.listed_strings(facts, INNER, usize::MAX)? {
+            Some(strings) => self.enclosed_words(&strings, enclosure)?,
+            None => self.enclosed_language(facts, enclosure, must_differ)?,
+        };
+        self.ir.lexemes[lexeme as usize].opening = Some(enclosure.open);
+        Ok(lexeme)
+    }
+
+    fn enclosed_words(&mut self, strings: &[&str], enclosure: &Enclosure) -> Result<LexemeId> {
+        let mut words = Vec::new();
+        for string in strings {
+            match self.can_enclose(string, enclosure)? {
+                true => words.push(enclosure.spell(string)),
+                false => self.warnings.push(format!(
+                    "the model's call syntax has no way to write {string:?} as a string here"
+                )),
+            }
+        }
+        Ok(self.ir.add_words(words))
+    }
+
+    fn enclosed_language(
+        &mut self,
+        facts: &Facts,
+        enclosure: &Enclosure,
+        must_differ: bool,
+    ) -> Result<LexemeId> {
+        let (mut bounds, others) = self.split_length(facts);
+        let key = (others, enclosure.clone());
+        if !self.enclosed.contains_key(&key) {
+            let forbidden = self.forbidden_in(enclosure)?;
+            let characters = self.language(&key.0, INNER)?.difference(&forbidden)?;
+            let nfa = Arc::new(quoting::enclose(&characters, enclosure));
+            self.enclosed
+                .insert(key.clone(), self.ir.add_automaton(nfa)?);
+        }
+        let closing = enclosure.close.len() as u32;
+        bounds.max = bounds.max.saturating_add(closing);
+        if bounds.min > 0 {
+            bounds.min = bounds.min.saturating_add(closing);
+        }
+        let lexeme = self.ir.add_bounded(self.enclosed[&key], bounds)?;
+        if must_differ {
+            self.ir.assess_supply(lexeme, key.0.is_empty());
         }
         Ok(lexeme)
     }

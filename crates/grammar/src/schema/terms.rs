@@ -12,7 +12,7 @@ use crate::collections::{IndexMap, Map};
 
 /// The kinds of JSON value, told apart as far as their first byte does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Null,
     False,
     True,
@@ -35,6 +35,16 @@ impl Kind {
 
     pub fn bit(self) -> u8 {
         1 << self as u8
+    }
+
+    /// How JSON and Python write it, if it has only one value.
+    pub fn words(self) -> Option<[&'static str; 2]> {
+        match self {
+            Self::Null => Some(["null", "None"]),
+            Self::False => Some(["false", "False"]),
+            Self::True => Some(["true", "True"]),
+            _ => None,
+        }
     }
 }
 

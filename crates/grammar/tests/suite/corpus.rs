@@ -10,7 +10,7 @@ use tokenrail_grammar::{Grammar, JsonOptions, Matcher};
 use crate::spacing::spaced;
 use crate::support::{BYTES, accepts, json_lines, parse_strictly, random_text, validator};
 
-fn load(name: &str) -> Option<Vec<Value>> {
+pub fn load(name: &str) -> Option<Vec<Value>> {
     let Some(folder) = std::env::var_os("TOKENRAIL_TEST_DATA") else {
         println!("skipped: TOKENRAIL_TEST_DATA is not set");
         return None;

@@ -5,6 +5,7 @@ mod cases;
 mod corpus;
 mod generated;
 mod interface;
+mod notations;
 mod refusals;
 mod scale;
 mod spacing;

@@ -10,7 +10,7 @@ use tokenrail_grammar::{Grammar, Matcher, Vocabulary};
 
 pub static BYTES: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| Arc::new(Vocabulary::bytes()));
 
-/// Every byte, and pieces of the shared cases cut anywhere: across keys, escapes and characters.
+/// Every byte, and pieces of the cases cut anywhere: across keys, escapes and characters.
 pub static PIECES: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
     let mut rng = Rng::with_seed(1);
     let mut pieces = BTreeSet::new();

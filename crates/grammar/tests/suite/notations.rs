@@ -1,0 +1,312 @@
+//! Objects in the notations of Gemma 4 and Qwen3.5.
+
+use std::sync::{Arc, LazyLock};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tokenrail_error::Result;
+use tokenrail_grammar::{
+    Grammar, GrammarBuilder, JsonOptions, Matcher, Notation, Reader, Vocabulary,
+};
+
+use crate::corpus::load;
+use crate::spacing::spaced;
+use crate::support::{
+    BYTES, END, accepts, allowed, cases, parse_strictly, random_text, validator, vocabulary_of,
+};
+
+const BOTH: [Notation; 2] = [Notation::BareKeys, Notation::XmlParameters];
+
+/// Tokens that tempt a walk into the notations' ambiguities.
+static TEMPTING: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
+    let pieces = [
+        "<|\"|>",
+        "<|\"|",
+        "\"|>,",
+        "a:1,a:",
+        "a:",
+        "b:<|\"|>",
+        ",a:",
+        "a<|\"|>,<|\"|>a<|\"|>",
+        "</parameter>",
+        "a</parameter>",
+        "\n</parameter",
+        "0\n</parameter>",
+        "1\n</parameter>",
+        ">\n<parameter=a>\n",
+        "a>\n0\n</parameter>\n<parameter=a>",
+        "\n<parameter=",
+        "a>\n",
+        "\n</function>",
+        "None",
+        "None\n</parameter>",
+        "true</parameter>",
+        "\"</parameter>\"",
+    ];
+    vocabulary_of(pieces.map(Vec::from))
+});
+
+fn compile(schema: &Value, notation: Notation) -> Result<(Arc<Grammar>, Reader)> {
+    let mut builder = GrammarBuilder::new();
+    let (rule, reader) = builder.notated(schema, &JsonOptions::default(), notation)?;
+    Ok((Arc::new(builder.finish(rule)?), reader))
+}
+
+fn read(reader: &Reader, text: &str) -> Value {
+    let (mut reader, mut json) = (reader.clone(), Vec::new());
+    for byte in text.bytes() {
+        reader.push(byte, &mut json);
+    }
+    parse_strictly(&String::from_utf8(json).unwrap())
+}
+
+/// What the masks let through, as it is read.
+fn accepted(schema: &Value, notation: Notation, text: &str) -> Option<Value> {
+    let (grammar, reader) = compile(schema, notation).unwrap();
+    accepts(&mut Matcher::new(grammar, BYTES.clone()), text).then(|| read(&reader, text))
+}
+
+/// As the families' chat templates write arguments.
+fn render(value: &Value, notation: Notation) -> String {
+    let bare = |value| render(value, notation);
+    match (notation, value) {
+        (Notation::XmlParameters, _) => {
+            let parameter = |(key, value): (&String, &Value)| {
+                let text = match value {
+                    Value::String(text) => text.clone(),
+                    Value::Null => "None".into(),
+                    &Value::Bool(flag) => if flag { "True" } else { "False" }.into(),
+                    _ => spaced(value),
+                };
+                format!("\n<parameter={key}>\n{text}\n</parameter>")
+            };
+            let members = value.as_object().unwrap().iter().map(parameter);
+            format!(">{}\n</function>", members.collect::<String>())
+        }
+        (_, Value::Object(members)) => {
+            let members = members.iter().map(|(key, v)| format!("{key}:{}", bare(v)));
+            format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+        }
+        (_, Value::Array(items)) => {
+            format!("[{}]", items.iter().map(bare).collect::<Vec<_>>().join(","))
+        }
+        (_, Value::String(text)) => format!("<|\"|>{text}<|\"|>"),
+        (_, Value::Null) => "None".into(),
+        _ => value.to_string(),
+    }
+}
+
+fn holding(value: Value) -> Value {
+    json!({ "properties": { "a": value }, "required": ["a"], "additionalProperties": false })
+}
+
+fn parameter(text: &str) -> String {
+    format!(">\n<parameter=a>\n{text}</parameter>\n</function>")
+}
+
+#[test]
+fn a_parameter_is_read_as_what_its_schema_allows() {
+    let cases = [
+        (json!({ "type": "string" }), "12\n", Some(json!("12"))),
+        (json!({ "type": "string" }), "None\n", Some(json!("None"))),
+        (
+            json!({ "type": "string" }),
+            "[\"\\\t\n\n",
+            Some(json!("[\"\\\t\n")),
+        ),
+        (
+            json!({ "type": "string" }),
+            "no break",
+            Some(json!("no break")),
+        ),
+        (json!({ "type": "string" }), "", Some(json!(""))),
+        (json!({ "type": "string" }), "\n", Some(json!(""))),
+        (
+            json!({ "type": "string" }),
+            "</param\n",
+            Some(json!("</param")),
+        ),
+        (json!({ "type": "string" }), "a</parameter>b\n", None),
+        (
+            json!({ "type": ["string", "null"] }),
+            "12\n",
+            Some(json!("12")),
+        ),
+        (
+            json!({ "type": ["string", "null"] }),
+            "None\n",
+            Some(json!(null)),
+        ),
+        (
+            json!({ "type": ["string", "null"] }),
+            "None!\n",
+            Some(json!("None!")),
+        ),
+        (
+            json!({ "type": ["string", "number"] }),
+            "-1.5e3\n",
+            Some(json!(-1500.0)),
+        ),
+        (
+            json!({ "type": ["string", "number"] }),
+            "1.2.3.4\n",
+            Some(json!("1.2.3.4")),
+        ),
+        (
+            json!({ "type": ["string", "number"] }),
+            "007\n",
+            Some(json!("007")),
+        ),
+        (
+            json!({ "type": ["string", "number"], "minimum": 5 }),
+            "3\n",
+            None,
+        ),
+        (json!({ "type": "boolean" }), "True\n", Some(json!(true))),
+        (json!({ "type": "boolean" }), "false\n", Some(json!(false))),
+        (
+            json!({}),
+            "[\"\\\"</parameter>\"]\n",
+            Some(json!(["\"</parameter>"])),
+        ),
+        (json!({}), "[oops\n", None),
+        (
+            json!({ "type": "string", "maxLength": 2 }),
+            "é<\n",
+            Some(json!("é<")),
+        ),
+        (json!({ "type": "string", "maxLength": 2 }), "abc", None),
+        (json!({ "type": "string", "minLength": 2 }), "a\n", None),
+        (
+            json!({ "type": "string", "minLength": 2 }),
+            "a\n\n",
+            Some(json!("a\n")),
+        ),
+    ];
+    for (schema, text, expected) in cases {
+        let found = accepted(
+            &holding(schema.clone()),
+            Notation::XmlParameters,
+            &parameter(text),
+        );
+        assert_eq!(
+            found,
+            expected.map(|a| json!({ "a": a })),
+            "{schema} {text:?}"
+        );
+    }
+}
+
+#[test]
+fn bare_keys_come_in_any_order_but_only_once() {
+    let schema = json!({ "properties": { "b": { "uniqueItems": true, "items": { "type": "string" } }, "a:b": {} } });
+    let accepted =
+        |text: &str| accepted(&schema, Notation::BareKeys, &text.replace('\'', "<|\"|>"));
+    assert_eq!(
+        accepted("{'a:b':None,c d:{e:[null,'\"\n']},b:['x<|','']}"),
+        Some(json!({ "a:b": null, "c d": { "e": [null, "\"\n"] }, "b": ["x<|", ""] }))
+    );
+    for text in ["{c:1,c:2}", "{b:[],'b':[]}", "{b:['x','x']}", "{b:[\"x\"]}"] {
+        assert_eq!(accepted(text), None, "{text}");
+    }
+}
+
+#[test]
+fn what_a_notation_cannot_write_is_refused_or_warned_of() {
+    let schema = json!({ "properties": { "a>b": {} } });
+    let error = compile(&schema, Notation::XmlParameters).unwrap_err();
+    assert!(
+        error.to_string().contains(r#"property name "a>b""#),
+        "{error}"
+    );
+    let schema = holding(json!({ "enum": [1, "1", "x"] }));
+    let (grammar, _) = compile(&schema, Notation::XmlParameters).unwrap();
+    assert!(matches!(grammar.warnings(), [one] if one.contains(r#""1" as a string"#)));
+}
+
+/// Whatever the masks let finish must be read as a valid value. Gives whether it could be checked.
+fn walk(
+    schema: &Value,
+    notation: Notation,
+    rng: &mut Rng,
+    walks: &[usize],
+    by_bytes: bool,
+) -> bool {
+    let (Ok((grammar, reader)), Some(validator)) = (compile(schema, notation), validator(schema))
+    else {
+        return false;
+    };
+    let mut matcher = Matcher::new(grammar, TEMPTING.clone());
+    for &steps in walks {
+        let text = random_text(&mut matcher, &TEMPTING, rng, steps, |matcher, _| {
+            if by_bytes {
+                assert_eq!(allowed(matcher), allowed_by_bytes(matcher), "{schema}");
+            }
+        });
+        let value = read(&reader, &text);
+        assert!(validator.is_valid(&value), "{text:?} under {schema}");
+    }
+    true
+}
+
+fn allowed_by_bytes(matcher: &mut Matcher) -> Vec<u32> {
+    let here = matcher.snapshot();
+    let tokens = (0..END + 40).filter(|&token| {
+        let is_taken = matcher.advance(token);
+        matcher.rollback(&here).unwrap();
+        is_taken
+    });
+    tokens.collect()
+}
+
+#[test]
+fn random_walks_are_read_as_valid_values() {
+    let cases = cases()
+        .into_iter()
+        .filter(|case| case["kind"] == "json_schema");
+    let mut schemas: Vec<Value> = cases.map(|case| case["source"].clone()).collect();
+    let values = schemas
+        .iter()
+        .filter(|schema| !schema.to_string().contains("$ref"));
+    schemas.extend(values.cloned().map(holding).collect::<Vec<_>>());
+    schemas.extend([
+        json!({ "minProperties": 3, "propertyNames": { "maxLength": 1 } }),
+        json!({ "additionalProperties": { "type": ["string", "integer"], "minimum": 1 } }),
+        json!({ "oneOf": [
+            { "required": ["a", "b"], "properties": { "a": { "type": "integer" }, "b": { "const": 1 } } },
+            { "required": ["a"], "additionalProperties": { "type": "string" } },
+        ]}),
+    ]);
+    let mut rng = Rng::with_seed(5);
+    for notation in BOTH {
+        let walks = |schema: &&Value| walk(schema, notation, &mut rng, &[0, 6, 12, 25, 40], true);
+        assert!(schemas.iter().filter(walks).count() > 30);
+    }
+}
+
+#[test]
+fn real_schemas_hold_in_each_notation() {
+    let Some(groups) = load("schemas.jsonl") else {
+        return;
+    };
+    let mut rng = Rng::with_seed(6);
+    let (mut valid, mut read_back) = (0, 0);
+    for (group, notation) in groups.iter().zip(BOTH.into_iter().cycle()) {
+        let Ok((grammar, reader)) = compile(&group["schema"], notation) else {
+            continue;
+        };
+        walk(&group["schema"], notation, &mut rng, &[0, 60, 200], false);
+        let mut matcher = Matcher::new(grammar, BYTES.clone());
+        let tests = group["tests"].as_array().unwrap().iter();
+        for test in tests.filter(|test| test["data"].is_object()) {
+            let text = render(&test["data"], notation);
+            // An invalid instance may well be a valid one's text, such as 1 for the string "1".
+            let is_same = accepts(&mut matcher, &text) && read(&reader, &text) == test["data"];
+            assert!(test["valid"] == true || !is_same, "{}: {text}", group["id"]);
+            valid += usize::from(test["valid"] == true);
+            read_back += usize::from(is_same);
+        }
+    }
+    println!("{read_back} of {valid} valid instances are accepted and read back");
+    assert!(read_back * 100 >= valid * 95);
+}

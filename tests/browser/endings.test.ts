@@ -1,0 +1,74 @@
+/**
+ * Replays in wasm the adversarial requests that the engine's own tests ran natively and held to a
+ * validator. Each result has to be the same, byte for byte.
+ */
+
+import assert from "node:assert/strict";
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import type * as Bindings from "../../web/ts/bindings.js";
+import type * as Open from "../../web/ts/files/open.js";
+import { DIST, launch, project, provided, TINY } from "./harness.js";
+
+/** The tiny model with some files replaced, and a last norm of zeros, which makes every logit 0. */
+function blankModel(name: string, replaced: Record<string, string>): void {
+  const folder = join(project, name);
+  cpSync(TINY, folder, { recursive: true });
+  for (const [file, text] of Object.entries(replaced)) writeFileSync(join(folder, file), text);
+  const weights = readFileSync(join(folder, "model.safetensors"));
+  const start = 8 + weights.readUInt32LE(0);
+  const header = JSON.parse(weights.toString("utf8", 8, start)) as Record<
+    string,
+    { data_offsets: [number, number] }
+  >;
+  const [from, to] = header["model.norm.weight"]?.data_offsets ?? assert.fail("no last norm");
+  writeFileSync(join(folder, "model.safetensors"), weights.fill(0, start + from, start + to));
+}
+
+const page = await (await launch("none"))();
+const transcripts = readdirSync(provided("TRANSCRIPTS"));
+
+test("there are transcripts to replay", () => {
+  for (const name of ["cases", "formula", "runaway", "syntax-0"]) {
+    assert.ok(transcripts.includes(`${name}.jsonl`), name);
+  }
+});
+
+for (const name of transcripts) {
+  test(`${name} ends as it does natively`, { timeout: 600_000 }, async () => {
+    // The files of the model, and then requests and results in turn.
+    const text = readFileSync(join(provided("TRANSCRIPTS"), name), "utf8");
+    const [files = "", ...lines] = text.trimEnd().split("\n");
+    blankModel(`${name}.model`, JSON.parse(files) as Record<string, string>);
+    const requests = lines.filter((_, index) => index % 2 === 0);
+    assert.ok(requests.length > 0);
+
+    const lastEvents = await page.evaluate(
+      async ({ dist, name, requests }) => {
+        const bindings = (await import(`${dist}/bindings.js`)) as typeof Bindings;
+        const { openFiles } = (await import(`${dist}/files/open.js`)) as typeof Open;
+        await bindings.default();
+        const files = openFiles({ url: `${location.origin}/${name}.model/`, gguf: undefined });
+        const session = await bindings.Session.load(files, { backend: "cpu" }, () => undefined);
+        const lastEvents: string[] = [];
+        for (const request of requests) {
+          session.start(request);
+          let events = "";
+          while (session.isRunning()) events = await session.advance();
+          lastEvents.push(events);
+        }
+        return lastEvents;
+      },
+      { dist: DIST, name, requests },
+    );
+
+    // How much of a prompt was cached depends on refused requests too, which aren't written down.
+    const uncached = (json = ""): string => json.replace(/"cachedTokens":\d+/, "");
+    for (const [index, request] of requests.entries()) {
+      const [found, expected] = [uncached(lastEvents[index]), uncached(lines[2 * index + 1])];
+      assert.ok(found.endsWith(`"result":${expected}}]`), `${request}\n${expected}\n${found}`);
+    }
+  });
+}
