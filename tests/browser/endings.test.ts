@@ -12,7 +12,10 @@ import type * as Bindings from "../../web/ts/bindings.js";
 import type * as Open from "../../web/ts/files/open.js";
 import { DIST, launch, project, provided, TINY } from "./harness.js";
 
-/** The tiny model with some files replaced, and a last norm of zeros, which makes every logit 0. */
+/**
+ * The tiny model with some files replaced, and with logits that are all 0: its last norm lets only
+ * the first feature through, and no token's embedding has any of that.
+ */
 function blankModel(name: string, replaced: Record<string, string>): void {
   const folder = join(project, name);
   cpSync(TINY, folder, { recursive: true });
@@ -23,8 +26,17 @@ function blankModel(name: string, replaced: Record<string, string>): void {
     string,
     { data_offsets: [number, number] }
   >;
-  const [from, to] = header["model.norm.weight"]?.data_offsets ?? assert.fail("no last norm");
-  writeFileSync(join(folder, "model.safetensors"), weights.fill(0, start + from, start + to));
+  const tensor = (name: string): Buffer => {
+    const [from, to] = header[name]?.data_offsets ?? assert.fail(`there is no ${name}`);
+    return weights.subarray(start + from, start + to);
+  };
+  const [norm, embeddings] = [tensor("model.norm.weight"), tensor("model.embed_tokens.weight")];
+  const BF16_BYTES = 2;
+  norm.fill(0, BF16_BYTES);
+  for (let row = 0; row < embeddings.length; row += norm.length) {
+    embeddings.fill(0, row, row + BF16_BYTES);
+  }
+  writeFileSync(join(folder, "model.safetensors"), weights);
 }
 
 const page = await (await launch("none"))();
