@@ -172,17 +172,22 @@ impl Format {
     }
 
     /// The index of the first value that no trained model holds: NaN, infinite or above 2³⁰. In a
-    /// quantised format that is the first value under such a scale.
+    /// quantised format that is the first value under a scale that is NaN, or 2¹⁵ or more.
     pub fn find_damage(self, bytes: &[u8]) -> Option<usize> {
         // Each test reads the bits that hold the exponent, without the sign.
         const ABSURD: u16 = (127 + 30) << 7;
         let wide = |low: u8, high: u8| u16::from_le_bytes([low, high]) & 0x7fff > ABSURD;
         let half = |b: &[u8; 2]| b[1] & 0x7c == 0x7c;
         let block = match (self.layout(), self) {
-            (Some(layout), _) => bytes.chunks_exact(self.block_bytes()).position(|block| {
-                let scales = &block[layout.scales_at..][..2 * layout.scheme.terms];
-                scales.as_chunks().0.iter().any(half)
-            }),
+            (Some(layout), _) => {
+                // A pass for each scale has no inner loop, and is several times as fast.
+                let highs = (0..layout.scheme.terms).map(|term| layout.scales_at + 2 * term + 1);
+                let find = |high: usize| {
+                    let mut blocks = bytes.chunks_exact(self.block_bytes());
+                    blocks.position(|block| block[high] & 0x78 == 0x78)
+                };
+                highs.filter_map(find).min()
+            }
             (None, Self::F32) => find_block(bytes, |b: &[u8; 4]| wide(b[2], b[3])),
             (None, Self::F16) => find_block(bytes, half),
             (None, _) => find_block(bytes, |b: &[u8; 2]| wide(b[0], b[1])),

@@ -135,12 +135,17 @@ fn overflow_is_found_where_it_is() {
 }
 
 #[test]
-fn a_block_is_damaged_just_when_it_decodes_to_something_absurd() {
+fn a_block_is_damaged_just_when_its_scale_or_a_value_is_absurd() {
     for &format in Format::ALL {
         let (mut values, mut damaged) = (vec![0.0; format.block_len()], 0);
         for block in noise(500 * format.block_bytes()).chunks(format.block_bytes()) {
             format.decode(block, &mut values);
-            let absurd = values.iter().any(|x| x.is_nan() || x.abs() > 1.08e9);
+            let scales = format.layout().map_or(&[][..], |layout| {
+                &block[layout.scales_at..][..2 * layout.scheme.terms]
+            });
+            let mut scales = scales.as_chunks().0.iter();
+            let absurd = values.iter().any(|x| x.is_nan() || x.abs() > 1.08e9)
+                || scales.any(|&bytes| half::f16::from_le_bytes(bytes).to_f32().abs() >= 32768.0);
             assert_eq!(format.find_damage(block).is_some(), absurd, "{block:?}");
             damaged += usize::from(absurd);
         }
