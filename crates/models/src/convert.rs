@@ -9,6 +9,7 @@ use tokenrail_weights::gguf::{Entry, Metadata, Writer, file_type};
 use tokenrail_weights::{Files, RowReader};
 
 use crate::architecture::Mixer;
+use crate::blank::HoleFinder;
 use crate::checkpoint::{Checkpoint, Description, Source};
 use crate::families::ARCHITECTURE_KEY;
 use crate::lower::{Binding, lower};
@@ -42,19 +43,19 @@ pub async fn convert(
     let mut writer = Writer::new(out, metadata(&checkpoint, format)?, &entries)?;
 
     let total = bindings.iter().map(|binding| binding.tensor.bytes).sum();
-    let mut done = 0;
+    let (mut done, mut holes) = (0, HoleFinder::default());
     for binding in &bindings {
         let weight = &plan[binding.weight];
         let head_size = head_size_to_interleave(&checkpoint, binding.role);
         let mut rows = RowReader::new(&binding.tensor, weight.format, head_size.unwrap_or(1));
         while let Some((_, bytes)) = rows.next(files).await? {
-            binding.check_not_blank(bytes, files)?;
             match head_size {
                 Some(size) => writer.write(&interleave(bytes, size, weight.row_bytes()))?,
                 None => writer.write(bytes)?,
             }
             progress(done + rows.bytes_read(), total);
         }
+        holes.check(binding, &rows, files)?;
         writer.end_tensor()?;
         done += binding.tensor.bytes;
     }

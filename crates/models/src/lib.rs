@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod architecture;
+mod blank;
 mod checkpoint;
 mod convert;
 mod families;

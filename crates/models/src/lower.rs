@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
     BufferId, Cache, Input, Limits, Norm, Plan, PlanBuilder, Rope, RopeId, Weight, WeightId,
 };
 use tokenrail_quant::Format;
-use tokenrail_weights::{Files, Tensor};
+use tokenrail_weights::Tensor;
 
 use crate::architecture::{Architecture, Attention, FeedForward, Mixer};
 use crate::checkpoint::Checkpoint;
@@ -19,25 +19,6 @@ pub(crate) struct Binding {
     pub(crate) weight: WeightId,
     pub(crate) role: Role,
     pub(crate) tensor: Tensor,
-}
-
-impl Binding {
-    /// Checks a piece of the weight, which for a norm is all of it.
-    pub(crate) fn check_not_blank(&self, piece: &[u8], files: &impl Files) -> Result<()> {
-        match self.role.is_norm() && piece.iter().all(|&byte| byte == 0) {
-            true => Err(self.tensor.locate(files, blank_norm())),
-            false => Ok(()),
-        }
-    }
-}
-
-/// Some downloaders make a file at its full size first. Zeros are sound values, but no norm is all
-/// zeros, and norms are spread through a file.
-pub(crate) fn blank_norm() -> Error {
-    Code::ModelTruncated.error(
-        "this norm is all zeros, as when a download is truncated after room has been set aside \
-         for it. Download the file again",
-    )
 }
 
 /// The plan, and its weights in file order. Matrices are converted to `format`, if there is one.

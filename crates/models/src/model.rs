@@ -7,6 +7,7 @@ use tokenrail_plan::{Backend, Limits, Plan};
 use tokenrail_quant::Format;
 use tokenrail_weights::{Files, RowReader, Verifying};
 
+use crate::blank::HoleFinder;
 use crate::checkpoint::{Checkpoint, Source};
 use crate::lower::{Binding, lower};
 use crate::text::Text;
@@ -100,11 +101,11 @@ impl Model {
     ) -> Result<()> {
         let total = self.bindings.iter().map(|b| b.tensor.bytes).sum();
         let (mut done, mut queued) = (0, 0);
+        let mut holes = HoleFinder::default();
         let files = &mut Verifying::new(files);
         for binding @ Binding { weight, tensor, .. } in &self.bindings {
             let mut rows = RowReader::new(tensor, self.plan[*weight].format, 1);
             while let Some((first_row, bytes)) = rows.next(files).await? {
-                binding.check_not_blank(bytes, files)?;
                 backend.write_weight(*weight, first_row, bytes)?;
                 queued += bytes.len();
                 if queued >= BYTES_BETWEEN_WAITS {
@@ -113,6 +114,7 @@ impl Model {
                 }
                 progress(done + rows.bytes_read(), total);
             }
+            holes.check(binding, &rows, files)?;
             done += tensor.bytes;
         }
         files.finish().await?;

@@ -17,6 +17,8 @@ pub struct Health {
     pub first: Option<Error>,
     /// The largest finite magnitude.
     pub largest: f32,
+    /// [`RowReader::trailing_zeros`] at the end.
+    pub trailing_zeros: u64,
 }
 
 impl Health {
@@ -44,6 +46,7 @@ impl Health {
             }
             progress(rows.bytes_read());
         }
+        health.trailing_zeros = rows.trailing_zeros();
         Ok(health)
     }
 }

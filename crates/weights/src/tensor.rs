@@ -73,6 +73,12 @@ impl<'a> RowReader<'a> {
         self.rows_done as u64 * self.tensor.format.bytes_for(self.tensor.columns()) as u64
     }
 
+    /// How many zero bytes the last piece ends with, as it is stored.
+    pub fn trailing_zeros(&self) -> u64 {
+        let bytes = self.stored.iter().rev();
+        bytes.take_while(|&&byte| byte == 0).count() as u64
+    }
+
     /// The next piece and the index of its first row, until the tensor ends.
     pub async fn next(&mut self, files: &mut impl Files) -> Result<Option<(usize, &[u8])>> {
         let (tensor, first_row) = (self.tensor, self.rows_done);

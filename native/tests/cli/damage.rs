@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::support::{
-    Program, SHARDED, Scratch, TINY, fixture, isolated, provided, run, script, take_turn,
+    Program, SHARDED, Scratch, TINY, fixture, isolated, provided, run, script, take_turn, tokenrail,
 };
 
 const WEIGHTS: &str = "model.safetensors";
@@ -122,12 +122,25 @@ fn edited(file: PathBuf, edit: impl FnOnce(&mut Vec<u8>)) -> PathBuf {
 fn a_download_that_left_zeros_is_truncated() {
     let scratch = Scratch::new();
     let gguf = scratch.convert(&fixture(TINY), "Q8_0");
+    let on_purpose = Scratch::with_copy_of(TINY);
+    let file = on_purpose.join(WEIGHTS);
+    let norm = safetensors_offset(&file, "model.norm.weight") as usize;
+    edited(file, |bytes| bytes[norm..].fill(0));
+    run(on_purpose.path()).words("--max-tokens 1").succeeds();
+    let report = tokenrail("inspect --json")
+        .arg(on_purpose.path())
+        .succeeds();
+    let warning = "tensor `model.norm.weight` is all zeros";
+    assert_eq!(report.json()["warnings"][0], warning);
+
     let half = edited(gguf, |bytes| {
         let middle = bytes.len() / 2;
         bytes[middle..].fill(0);
     });
     let phrases = ["norm.weight", "all zeros", "truncated"];
     refuses(run(&half), "model_truncated", &phrases);
+    let inspect = tokenrail("inspect").arg(&half);
+    inspect.fails("model_truncated", &phrases);
     let convert = crate::support::convert(&half, &scratch.join("out.gguf"), "F16");
     refuses(convert, "model_truncated", &phrases);
     let blank = edited(half, |bytes| bytes.fill(0));

@@ -9,9 +9,9 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_weights::gguf::Gguf;
 use tokenrail_weights::{Files, Health, Table, Tensor, Verifying};
 
+use crate::blank::HoleFinder;
 use crate::checkpoint::{CONFIG, Source, open_shard, weight_files};
 use crate::json::{Json, missing};
-use crate::lower::blank_norm;
 use crate::model::{LoadOptions, Model};
 use crate::text::Text;
 pub use outline::Outline;
@@ -25,6 +25,7 @@ pub struct Inspector {
     model: Option<Model>,
     /// The tokenizer and template of a model that can't be opened.
     text: Option<Text>,
+    holes: HoleFinder,
 }
 
 impl Inspector {
@@ -179,14 +180,13 @@ impl Inspector {
     }
 
     fn add_health(&mut self, index: usize, tensor: &Tensor, health: Health, files: &impl Files) {
-        let mut damage = health.first;
-        if damage.is_none() && health.largest == 0.0 && tensor.bytes > 0 {
-            if (self.model.as_ref()).is_some_and(|model| model.is_norm(&tensor.name)) {
-                damage = Some(tensor.locate(files, blank_norm()));
-            } else {
-                let warning = format!("tensor `{}` is all zeros", tensor.name);
-                self.report.warnings.push(warning);
-            }
+        let is_blank = health.largest == 0.0 && health.damaged == 0 && tensor.bytes > 0;
+        let is_norm = is_blank && self.model.as_ref().is_some_and(|m| m.is_norm(&tensor.name));
+        let hole = (self.holes).finds_hole(is_norm, health.trailing_zeros, tensor.bytes);
+        let damage = health.first.or(hole.map(|hole| tensor.locate(files, hole)));
+        if is_blank && damage.is_none() {
+            let warning = format!("tensor `{}` is all zeros", tensor.name);
+            self.report.warnings.push(warning);
         }
         let report = &mut self.report.tensors[index];
         (report.damaged_values, report.largest) = (Some(health.damaged), Some(health.largest));
