@@ -114,3 +114,27 @@ fn real_templates_render_as_in_transformers() {
         );
     }
 }
+
+#[test]
+fn real_templates_afford_a_long_conversation() {
+    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
+        return;
+    };
+    let read = |name: &str| fs::read_to_string(data.join("templates").join(name)).unwrap();
+    let (tokenizer, mut seen) = (load("byte-level"), std::collections::BTreeSet::new());
+    let turn = |n: usize| {
+        let role = ["user", "assistant"][n % 2];
+        serde_json::json!({"role": role, "content": format!("Turn {n}.")})
+    };
+    // Each template's last case, which has tools if any does.
+    for line in read("expected.jsonl").lines().rev() {
+        let mut case: Value = serde_json::from_str(line).unwrap();
+        case["context"]["messages"] = (0..=400).map(turn).collect();
+        let name = case["template"].as_str().unwrap();
+        if seen.insert(name.to_owned()) {
+            let prompt = crate::render(&read(name), &case["context"], &tokenizer);
+            assert!(prompt.expect(name).text().contains("Turn 400."), "{name}");
+        }
+    }
+    assert!(!seen.is_empty());
+}
