@@ -1,11 +1,12 @@
 //! Owns a plan's storage, and runs its ops in order.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
 use tokenrail_kernels::Kernels;
-use tokenrail_plan::{Backend, BufferId, Input, LocalFuture, Op, Plan, Step, WeightId};
+use tokenrail_plan::{Backend, BufferId, CacheId, Input, LocalFuture, Op, Plan, Probe, Slot, Step, WeightId};
 
 use crate::attention::{Attention, Layer, Workspace};
 use crate::cache::Pages;
@@ -248,6 +249,37 @@ impl Backend for CpuBackend {
         let output = self.plan.output;
         let values = &self.buffers[output.0][..self.outputs * self.plan[output].width];
         Box::pin(std::future::ready(Ok(values)))
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        Some(self)
+    }
+}
+
+impl Probe for CpuBackend {
+    fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
+        let plan = Arc::clone(&self.plan);
+        let (op, rows) = plan.check_op(step, op)?;
+        if let Op::RotateAndCache { rope, .. } = *op {
+            self.turns[rope.0].update(&plan[rope], step.rows);
+        }
+        self.outputs = 0;
+        self.run(op, step, rows);
+        Ok(())
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {
+        let values = self.buffers[buffer.0][..rows * self.plan[buffer].width].to_vec();
+        Box::pin(std::future::ready(Ok(values)))
+    }
+
+    fn read_cache(
+        &mut self,
+        cache: CacheId,
+        slots: Range<usize>,
+    ) -> LocalFuture<'_, Result<Vec<Slot>>> {
+        let slots = slots.map(|slot| self.caches[cache.0].read(slot)).collect();
+        Box::pin(std::future::ready(Ok(slots)))
     }
 }
 

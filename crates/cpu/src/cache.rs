@@ -7,8 +7,8 @@ use std::mem::MaybeUninit;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use tokenrail_error::Result;
-use tokenrail_kernels::{PAGE, Span, page_bytes};
-use tokenrail_plan::{Cache, Row};
+use tokenrail_kernels::{PAGE, Span, decode_slot, page_bytes};
+use tokenrail_plan::{Cache, Row, Slot};
 
 use crate::memory::{CACHE_LINE, Disjoint, product, reserve};
 
@@ -66,6 +66,17 @@ impl Pages {
             pages: [0, 1].map(|next| self.page(slot / PAGE + next, head)),
             start: slot % PAGE,
         }
+    }
+
+    /// A slot that has been written.
+    pub(crate) fn read(&self, slot: usize) -> Slot {
+        let (size, zeros) = (self.shape.head_size, vec![0.0; self.shape.width()]);
+        let (mut key, mut value) = (zeros.clone(), zeros);
+        let heads = key.chunks_mut(size).zip(value.chunks_mut(size));
+        for (head, (key, value)) in heads.enumerate() {
+            decode_slot(self.page(slot / PAGE, head), slot % PAGE, key, value);
+        }
+        Slot { key, value }
     }
 
     /// Empty if no step has reached it.

@@ -27,7 +27,7 @@ mod simd;
 pub use attention::{Queries, SCORES, Span, finish_attention, merge_attention, partial_len};
 pub use formats::{decode_row, pack_row};
 pub use kernels::{Kernels, available, best};
-pub use page::{PAGE, page_bytes};
+pub use page::{PAGE, decode_slot, page_bytes};
 
 /// Rows in a panel: with four bytes of each, a cache line.
 pub const PANEL: usize = 16;

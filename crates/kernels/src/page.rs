@@ -69,6 +69,19 @@ pub(crate) fn store(page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
     }
 }
 
+/// Reads one slot of a page back, as attention sees it.
+pub fn decode_slot(page: &[u8], slot: usize, key: &mut [f32], value: &mut [f32]) {
+    let page = Page::new(page, key.len());
+    let columns = &page.keys[slot / PANEL * key.len()..];
+    for (x, column) in key.iter_mut().zip(columns) {
+        *x = f32::from(column[slot % PANEL]) * page.key_scales[slot];
+    }
+    for (place, x) in value.iter_mut().enumerate() {
+        let code = page.values[place / PANEL * PAGE + slot][place % PANEL];
+        *x = f32::from(code) * page.value_scales[slot];
+    }
+}
+
 #[inline(always)]
 fn scale(head: &[f32]) -> (f32, f32) {
     let magnitudes = head.iter().map(|x| x.abs().to_bits() as i32);

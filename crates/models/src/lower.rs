@@ -61,6 +61,7 @@ impl Lowering<'_> {
         let table = self.matrix(Role::Embedding, model.vocabulary, model.width)?;
         let stream = self.plan.embed(table);
         for (index, layer) in model.layers.iter().enumerate() {
+            self.plan.start_layer();
             match layer.mixer {
                 Mixer::Attention(attention) => self.attention(index, attention, stream)?,
             }

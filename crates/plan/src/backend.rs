@@ -1,10 +1,11 @@
 //! What executes a plan.
 
+use std::ops::Range;
 use std::pin::Pin;
 
 use tokenrail_error::{Code, Result};
 
-use crate::{Plan, WeightId};
+use crate::{BufferId, CacheId, Op, Plan, WeightId};
 
 /// A boxed future that need not be `Send`, since browser objects aren't.
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
@@ -50,6 +51,37 @@ pub trait Backend {
     /// Waits for all that was written and submitted. Gives the last step's output rows, end to
     /// end: nothing if it asked for none, or if there has been no step.
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>>;
+
+    /// The way to run its ops one by one and see their results, if it has one.
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        None
+    }
+}
+
+/// What a cache holds for one token: each cached head, end to end.
+#[derive(Clone, Debug, Default)]
+pub struct Slot {
+    /// The rotated keys.
+    pub key: Vec<f32>,
+    /// The values.
+    pub value: Vec<f32>,
+}
+
+/// A back end taken apart, for a trace. None of it need be fast.
+pub trait Probe {
+    /// Starts the op at this [index](Plan::ops), on the kernels that the whole step would use.
+    /// Running each op in turn does what [`Backend::submit`] does, but gives no output rows.
+    fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()>;
+
+    /// Waits, and gives the bits that the first `rows` rows of a buffer hold, end to end.
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>>;
+
+    /// Waits, and gives slots that have been written, as attention would see them.
+    fn read_cache(
+        &mut self,
+        cache: CacheId,
+        slots: Range<usize>,
+    ) -> LocalFuture<'_, Result<Vec<Slot>>>;
 }
 
 impl Plan {
@@ -71,6 +103,18 @@ impl Plan {
             return Ok(());
         };
         Err(Code::Internal.error(format!("the step {fault}")))
+    }
+
+    /// Checks a step, and gives the op at an index with the rows that it has in that step. Every
+    /// back end calls it in `submit_op`.
+    pub fn check_op(&self, step: Step<'_>, index: usize) -> Result<(&Op, usize)> {
+        self.check_step(step)?;
+        let found = match index.checked_sub(self.body.len()) {
+            None => Some((&self.body[index], step.rows.len())),
+            Some(index) => self.head.get(index).map(|op| (op, step.outputs.len())),
+        };
+        let found = found.filter(|&(_, rows)| rows > 0);
+        found.ok_or_else(|| Code::Internal.error("the step does not run that op"))
     }
 
     /// Checks that a piece of a weight is whole rows inside it, and counts them. Every back end

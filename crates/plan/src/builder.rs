@@ -33,6 +33,7 @@ impl PlanBuilder {
             ropes: Vec::new(),
             body: Vec::new(),
             head: Vec::new(),
+            layer_starts: Vec::new(),
             output: BufferId(0),
             tokens: usize::MAX,
         };
@@ -61,6 +62,11 @@ impl PlanBuilder {
     pub fn rope(&mut self, rope: Rope) -> RopeId {
         self.plan.ropes.push(rope);
         RopeId(self.plan.ropes.len() - 1)
+    }
+
+    /// Says that the ops which follow are a new layer's, for reports.
+    pub fn start_layer(&mut self) {
+        self.plan.layer_starts.push(self.plan.body.len());
     }
 
     /// Adds an [`Op::Embed`].

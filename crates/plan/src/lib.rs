@@ -2,7 +2,8 @@
 //!
 //! A model is lowered once to a [`Plan`]: an immutable list of already-fused [`Op`]s over weights,
 //! activation buffers and key-value caches. A [`Backend`] prepares whatever it needs from the plan,
-//! and from then on a [`Step`] changes only data. [`Reference`] defines what every op computes.
+//! and from then on a [`Step`] changes only data. [`Interpreter`] defines what every op computes,
+//! and [`Reference`] makes a back end of it.
 //!
 //! Activations are rows of `f32`, one row for each token of the step.
 
@@ -10,13 +11,15 @@
 
 mod backend;
 mod builder;
+mod interpreter;
 mod op;
 mod plan;
 mod reference;
 mod rope;
 
-pub use backend::{Backend, LocalFuture, Row, Step};
+pub use backend::{Backend, LocalFuture, Probe, Row, Slot, Step};
 pub use builder::PlanBuilder;
+pub use interpreter::{Interpreter, WeightRows};
 pub use op::{Activation, BufferId, CacheId, Input, Norm, Op, Projection, RopeId, WeightId};
 pub use plan::{Buffer, Cache, Limits, Plan, Weight};
 pub use reference::Reference;

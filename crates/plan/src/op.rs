@@ -149,6 +149,58 @@ impl Op {
         }
     }
 
+    /// What the op's matrices are applied to, if they are applied to anything.
+    pub fn input(&self) -> Option<Input> {
+        match *self {
+            Self::Linear { input, .. } | Self::GatedLinear { input, .. } => Some(input),
+            Self::LinearAdd { input, .. } => Some(input.into()),
+            Self::Embed { .. }
+            | Self::RotateAndCache { .. }
+            | Self::Attention { .. }
+            | Self::Select { .. } => None,
+        }
+    }
+
+    /// The op's matrices, or its table. A norm's gains are in [`Op::input`].
+    pub fn matrices(&self) -> Vec<WeightId> {
+        match *self {
+            Self::Embed { table: weight, .. } | Self::LinearAdd { weight, .. } => vec![weight],
+            Self::Linear {
+                ref projections, ..
+            } => projections.iter().map(|p| p.weight).collect(),
+            Self::GatedLinear { gate, up, .. } => vec![gate, up],
+            Self::RotateAndCache { .. } | Self::Attention { .. } | Self::Select { .. } => vec![],
+        }
+    }
+
+    /// The buffers that the op's results depend on.
+    pub fn reads(&self) -> Vec<BufferId> {
+        match *self {
+            Self::Embed { .. } => vec![],
+            Self::Linear { input, .. } | Self::GatedLinear { input, .. } => vec![input.buffer],
+            Self::LinearAdd { input, output, .. } => vec![input, output],
+            Self::RotateAndCache {
+                query, key, value, ..
+            } => vec![query, key, value],
+            Self::Attention { query: input, .. } | Self::Select { input, .. } => vec![input],
+        }
+    }
+
+    /// The buffers that hold the op's results.
+    pub fn writes(&self) -> Vec<BufferId> {
+        match *self {
+            Self::Linear {
+                ref projections, ..
+            } => projections.iter().map(|p| p.output).collect(),
+            Self::RotateAndCache { query: output, .. }
+            | Self::Embed { output, .. }
+            | Self::LinearAdd { output, .. }
+            | Self::GatedLinear { output, .. }
+            | Self::Attention { output, .. }
+            | Self::Select { output, .. } => vec![output],
+        }
+    }
+
     /// Every buffer that the op reads or writes.
     pub(crate) fn buffers_mut(&mut self) -> Vec<&mut BufferId> {
         match self {

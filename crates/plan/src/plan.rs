@@ -97,6 +97,8 @@ pub struct Plan {
     pub body: Vec<Op>,
     /// Run on the rows whose output is asked for, and skipped when there are none.
     pub head: Vec<Op>,
+    /// Where in the body each layer starts. It lasts until the next, or to the body's end.
+    pub layer_starts: Vec<usize>,
     /// The head's result: the logits, for a language model.
     pub output: BufferId,
     /// Token ids are below this.
@@ -104,6 +106,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The body's ops and then the head's. An op's *index* is its place in this list.
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.body.iter().chain(&self.head)
+    }
+
+    /// The layer of the op at this index, counted from 0, if it is in one.
+    pub fn layer_of(&self, op: usize) -> Option<usize> {
+        let started = self.layer_starts.partition_point(|&start| start <= op);
+        started.checked_sub(1).filter(|_| op < self.body.len())
+    }
+
     /// Bytes of all weights.
     pub fn weight_bytes(&self) -> u64 {
         self.weights.iter().map(Weight::bytes).sum()
