@@ -52,12 +52,8 @@ impl DeviceArgs {
 
     /// The device to try next after `device` failed with `error`, or else that error.
     pub(crate) fn fall_back(&self, device: &Device, error: Error) -> Result<Device> {
-        let is_the_devices_fault = matches!(
-            error.code(),
-            Code::BackendUnavailable | Code::BackendFailed | Code::OutOfMemory
-        );
         let was_our_choice = self.backend == Choice::Auto && matches!(device, Device::Gpu(_));
-        if is_the_devices_fault && was_our_choice {
+        if error.code().blames_device() && was_our_choice {
             Ok(self.cpu_after(&error))
         } else {
             Err(error)

@@ -1,12 +1,14 @@
 // Part of every kernel: the step's data, and the handling of values that aren't finite.
 
 struct Batch {
-    // Rows that this dispatch works on.
+    // Rows of the step, or of its outputs.
     rows: u32,
     // Workgroups that share one row's attention.
     splits: u32,
     // Entries of `records` for each row.
     record_length: u32,
+    // Where the workgroups along y start, when a product or an attention is cut into submissions.
+    first_row: u32,
 }
 
 @group(0) @binding(0) var<uniform> batch: Batch;

@@ -84,7 +84,7 @@ impl Session {
         let source = files.source();
         let model = Model::open(&mut files, &source, &options).await?;
         let backend = match fill(&device, &model, &mut files, &progress).await {
-            Err(error) if auto && blames_device(&error) => {
+            Err(error) if auto && error.code().blames_device() => {
                 (device, fallback) = (Device::Cpu, Some(error));
                 fill(&device, &model, &mut files, &progress).await?
             }
@@ -166,14 +166,6 @@ pub(crate) fn reporter(progress: &Function) -> impl Fn(u64, u64) {
             &(total as f64).into(),
         ));
     }
-}
-
-/// Whether another back end might succeed, as it would not with a bad file.
-fn blames_device(error: &Error) -> bool {
-    matches!(
-        error.code(),
-        Code::BackendUnavailable | Code::BackendFailed | Code::OutOfMemory
-    )
 }
 
 fn to_json(events: &[Event]) -> Result<String, Failure> {

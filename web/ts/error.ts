@@ -18,6 +18,7 @@ export type ErrorCode =
   | "non_finite_logits"
   | "backend_unavailable"
   | "backend_failed"
+  | "device_lost"
   | "out_of_memory"
   | "internal"
   | "disposed"

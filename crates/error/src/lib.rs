@@ -51,6 +51,8 @@ pub enum Code {
     BackendUnavailable,
     /// The back end failed while it ran.
     BackendFailed,
+    /// The GPU was reset or taken away. The model has to be loaded again.
+    DeviceLost,
     /// Host or device memory ran out.
     OutOfMemory,
     /// A fault in tokenrail itself.
@@ -79,9 +81,18 @@ impl Code {
             Self::NonFiniteLogits => "non_finite_logits",
             Self::BackendUnavailable => "backend_unavailable",
             Self::BackendFailed => "backend_failed",
+            Self::DeviceLost => "device_lost",
             Self::OutOfMemory => "out_of_memory",
             Self::Internal => "internal",
         }
+    }
+
+    /// Whether another back end might succeed, as it would not with a bad file or request.
+    pub fn blames_device(self) -> bool {
+        matches!(
+            self,
+            Self::BackendUnavailable | Self::BackendFailed | Self::DeviceLost | Self::OutOfMemory
+        )
     }
 
     /// An error of this kind.

@@ -1,14 +1,16 @@
 //! The [`Backend`] itself.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Backend, LocalFuture, Plan, Step, WeightId};
+use tokenrail_plan::{Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, Step, WeightId};
 use tokenrail_shaders::Reduction;
 
 use crate::Gpu;
 use crate::faults::Scopes;
-use crate::lower::lower;
+use crate::lower::{Storage, lower};
+use crate::pages::Pages;
 use crate::program::{Program, Tally};
 use crate::readback::Readback;
 use crate::resources::Resources;
@@ -47,6 +49,7 @@ pub struct GpuBackend {
     plan: Arc<Plan>,
     weights: Vec<Stored>,
     step: StepBuffer,
+    storage: Storage,
     program: Program,
     readback: Readback,
     /// A fault in an upload spoils every later step, so it is never forgiven.
@@ -79,7 +82,7 @@ impl GpuBackend {
         let max_shard = tuning.max_shard.min(resources.max_binding());
         let weights = weights::allocate(&plan, max_shard, &mut resources)?;
         let step = StepBuffer::new(&plan, &mut resources)?;
-        let (dispatches, output) = lower(&plan, &weights, &step, tuning.reduction, &mut resources)?;
+        let (dispatches, storage) = lower(&plan, &weights, &step, tuning.reduction, &mut resources)?;
         gpu.queue.submit([]);
         Ok(Self {
             gpu: gpu.clone(),
@@ -89,13 +92,58 @@ impl GpuBackend {
                 dispatches,
                 budget: tuning.budget,
             },
-            readback: Readback::new(&plan, output, &mut resources)?,
+            readback: Readback::new(storage.buffers[plan.output.0].size(), &mut resources)?,
+            storage,
             upload_scopes: Scopes::default(),
             step_scopes: Scopes::default(),
             tally: Tally::default(),
             resources,
             plan,
         })
+    }
+
+    /// Starts a checked step, or `only` one op of it.
+    fn start(&mut self, step: Step<'_>, only: Option<usize>) -> Result<()> {
+        self.gpu.health.check()?;
+        let (gpu, output) = (&self.gpu, self.plan.output);
+        let rows = only.map_or(step.outputs.len(), |_| 0);
+        let bytes = 4 * rows as u64 * self.plan[output].width as u64;
+        let output = &self.storage.buffers[output.0];
+        self.tally = self.step_scopes.guard(&gpu.device, || {
+            self.readback.clear();
+            let extent = self.step.write(&gpu.queue, &self.plan, step);
+            let copy = |encoder: &mut _| self.readback.record_copy(encoder, output, 0..bytes);
+            self.program.run(gpu, &self.step, extent, only, copy)
+        });
+        Ok(())
+    }
+
+    /// Adds every fault so far to the outcome of a wait. The scopes come after the wait so that it
+    /// starts at once, but their faults explain more.
+    async fn settle(&mut self, waited: Result<()>) -> Result<()> {
+        let uploaded = self.upload_scopes.settle().await;
+        let ran = self.step_scopes.settle().await;
+        self.step_scopes.forgive();
+        self.gpu.health.check().and(uploaded).and(ran).and(waited)
+    }
+
+    /// Waits, and gives these parts of a buffer end to end, through staging memory of their own.
+    async fn fetch(&mut self, source: &wgpu::Buffer, parts: &[Range<u64>]) -> Result<Vec<f32>> {
+        let gpu = self.gpu.clone();
+        let mut resources = Resources::new(&gpu);
+        let mut readback = self.step_scopes.guard(&gpu.device, || {
+            let bytes = parts.iter().map(|part| part.end - part.start).sum();
+            let mut readback = Readback::new(bytes, &mut resources)?;
+            let mut encoder = gpu.device.create_command_encoder(&Default::default());
+            for part in parts {
+                readback.record_copy(&mut encoder, source, part.clone());
+            }
+            gpu.queue.submit([encoder.finish()]);
+            Result::Ok(readback)
+        })?;
+        let waited = readback.wait(&gpu).await;
+        self.settle(waited).await?;
+        Ok(readback.values().to_vec())
     }
 }
 
@@ -114,28 +162,48 @@ impl Backend for GpuBackend {
 
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
         self.plan.check_step(step)?;
-        self.gpu.health.check()?;
-        self.tally = self.step_scopes.guard(&self.gpu.device, || {
-            self.readback.expect_rows(step.outputs.len());
-            let extent = self.step.write(&self.gpu.queue, &self.plan, step);
-            let copy = |encoder: &mut _| self.readback.record_copy(encoder);
-            self.program.run(&self.gpu, extent, copy)
-        });
-        Ok(())
+        self.start(step, None)
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
         Box::pin(async {
-            // The scopes come last so that the wait starts at once, but their faults explain more.
             let waited = self.readback.wait(&self.gpu).await;
-            let uploaded = self.upload_scopes.settle().await;
-            let ran = self.step_scopes.settle().await;
-            self.step_scopes.forgive();
-            let outcome = self.gpu.health.check().and(uploaded).and(ran).and(waited);
+            let outcome = self.settle(waited).await;
             if outcome.is_err() {
-                self.readback.expect_rows(0);
+                self.readback.clear();
             }
             outcome.map(|()| self.readback.values())
+        })
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        Some(self)
+    }
+}
+
+impl Probe for GpuBackend {
+    fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
+        self.plan.check_op(step, op)?;
+        self.start(step, Some(op))
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {
+        let bytes = 0..4 * rows as u64 * self.plan[buffer].width as u64;
+        let source = self.storage.buffers[buffer.0].clone();
+        Box::pin(async move { self.fetch(&source, &[bytes]).await })
+    }
+
+    fn read_cache(
+        &mut self,
+        cache: CacheId,
+        slots: Range<usize>,
+    ) -> LocalFuture<'_, Result<Vec<Slot>>> {
+        let pages = Pages::holding(slots, self.plan[cache], self.storage.caches.slots);
+        let [keys, values] = self.storage.caches.layers[cache.0].clone();
+        Box::pin(async move {
+            let keys = self.fetch(&keys, &pages.key_bytes()).await?;
+            let values = self.fetch(&values, &pages.value_bytes()).await?;
+            Ok(pages.decode(&keys, &values))
         })
     }
 }

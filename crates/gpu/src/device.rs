@@ -53,7 +53,7 @@ impl Gpu {
         };
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
             let message = format!("the GPU could not be opened ({error}); use the cpu back end");
-            Code::BackendUnavailable.error(message)
+            Code::BackendFailed.error(message)
         })?;
         Ok(Self {
             health: Health::watch(&device),

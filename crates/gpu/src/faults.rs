@@ -33,7 +33,7 @@ impl Health {
             cause => cause,
         };
         let message = format!("the GPU was lost ({cause}); load the model again");
-        self.lost.get_or_init(|| Code::BackendFailed.error(message));
+        self.lost.get_or_init(|| Code::DeviceLost.error(message));
     }
 
     /// A lost device is reported for ever, and any other fault once.

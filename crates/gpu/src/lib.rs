@@ -10,6 +10,7 @@ mod backend;
 mod device;
 mod faults;
 mod lower;
+mod pages;
 mod pipelines;
 mod program;
 mod readback;

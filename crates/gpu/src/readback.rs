@@ -1,19 +1,18 @@
-//! Brings a step's output to the host. All state is kept here and none in a future, so a wait can
+//! Brings bytes to the host. All state is kept here and none in a future, so a wait can
 //! be abandoned at any point.
+
+use std::ops::Range;
 
 use futures_channel::oneshot;
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::Plan;
 use wgpu::BufferUsages;
 
 use crate::Gpu;
 use crate::resources::Resources;
 
 pub(crate) struct Readback {
-    source: wgpu::Buffer,
     staging: wgpu::Buffer,
-    row_bytes: u64,
-    /// Bytes of the last step that are still to be fetched.
+    /// Bytes that have been copied to `staging`, and are still to be fetched.
     due: u64,
     /// Says whether `staging` could be mapped, once that has been asked for.
     mapping: Option<oneshot::Receiver<bool>>,
@@ -21,30 +20,36 @@ pub(crate) struct Readback {
 }
 
 impl Readback {
-    pub(crate) fn new(plan: &Plan, source: wgpu::Buffer, gpu: &mut Resources) -> Result<Self> {
+    pub(crate) fn new(bytes: u64, gpu: &mut Resources) -> Result<Self> {
         let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         Ok(Self {
-            staging: gpu.buffer("the output", source.size(), usage)?,
-            source,
-            row_bytes: 4 * plan[plan.output].width as u64,
+            staging: gpu.buffer("the output", bytes, usage)?,
             due: 0,
             mapping: None,
             values: Vec::new(),
         })
     }
 
-    /// Forgets the last step, and gets ready for one with so many output rows.
-    pub(crate) fn expect_rows(&mut self, rows: usize) {
+    /// Forgets all that was copied or fetched.
+    pub(crate) fn clear(&mut self) {
         if self.mapping.take().is_some() {
             self.staging.unmap();
         }
         self.values.clear();
-        self.due = rows as u64 * self.row_bytes;
+        self.due = 0;
     }
 
-    pub(crate) fn record_copy(&self, encoder: &mut wgpu::CommandEncoder) {
-        if self.due > 0 {
-            encoder.copy_buffer_to_buffer(&self.source, 0, &self.staging, 0, self.due);
+    /// Adds some bytes of a buffer to what the next wait fetches.
+    pub(crate) fn record_copy(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        source: &wgpu::Buffer,
+        bytes: Range<u64>,
+    ) {
+        let size = bytes.end - bytes.start;
+        if size > 0 {
+            encoder.copy_buffer_to_buffer(source, bytes.start, &self.staging, self.due, size);
+            self.due += size;
         }
     }
 
@@ -72,8 +77,9 @@ impl Readback {
         let mapped = mapping.await == Ok(true);
         let view = mapped.then(|| self.staging.get_mapped_range(..self.due).ok());
         let Some(view) = view.flatten() else {
-            let message = "the output could not be read from the GPU; load the model again";
-            return Err(Code::BackendFailed.error(message));
+            // A browser may refuse the mapping before it reports the loss.
+            let message = "the GPU was lost (its output can't be read); load the model again";
+            return Err(Code::DeviceLost.error(message));
         };
         let values = view.as_chunks().0.iter().copied().map(f32::from_le_bytes);
         self.values.extend(values);

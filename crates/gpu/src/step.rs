@@ -17,6 +17,8 @@ pub(crate) const MAX_SPLITS: u32 = 64;
 const ALIGNMENT: u64 = 256;
 /// The body's `Batch` and the head's come first.
 const RECORDS_OFFSET: u64 = 2 * ALIGNMENT;
+/// Within a `Batch`.
+const FIRST_ROW_OFFSET: u64 = 12;
 
 /// Which of a plan's two lists an op is in.
 #[derive(Clone, Copy)]
@@ -32,8 +34,8 @@ pub(crate) struct Extent {
     pub(crate) rows: [u32; 2],
     /// Workgroups that share one row's attention.
     pub(crate) splits: u32,
-    /// Slots attended to, by all rows together.
-    pub(crate) slots: u64,
+    /// The most slots that one row attends to.
+    pub(crate) longest: u32,
 }
 
 pub(crate) struct StepBuffer {
@@ -75,11 +77,20 @@ impl StepBuffer {
         }
     }
 
+    /// Queues the row at which the next submission's dispatches start. A step starts at 0.
+    pub(crate) fn write_first_row(&self, queue: &wgpu::Queue, row: u32) {
+        for stage in [Stage::Body, Stage::Head] {
+            let offset = stage as u64 * ALIGNMENT + FIRST_ROW_OFFSET;
+            queue.write_buffer(&self.buffer, offset, &row.to_le_bytes());
+        }
+    }
+
     /// Queues a checked step's data.
     pub(crate) fn write(&self, queue: &wgpu::Queue, plan: &Plan, step: Step<'_>) -> Extent {
         let rows = [step.rows.len() as u32, step.outputs.len() as u32];
         let seen = step.rows.iter().map(|row| row.position + 1);
-        let tiles = seen.clone().max().unwrap_or(1).div_ceil(TILE_SLOTS);
+        let longest = seen.max().unwrap_or(1);
+        let tiles = longest.div_ceil(TILE_SLOTS);
         let splits = tiles.min(MAX_SPLITS / rows[0]).max(1);
 
         let mut words = Vec::new();
@@ -105,7 +116,7 @@ impl StepBuffer {
         Extent {
             rows,
             splits,
-            slots: seen.map(u64::from).sum(),
+            longest,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{Op, Plan, Weight, WeightId};
+use tokenrail_plan::{Plan, Weight};
 use tokenrail_shaders::{BAND_ROWS, repack};
 use wgpu::BufferUsages;
 
@@ -31,11 +31,12 @@ pub(crate) struct Stored {
 pub(crate) fn allocate(plan: &Plan, max_shard: u64, gpu: &mut Resources) -> Result<Vec<Stored>> {
     let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST;
     let mut weights: Vec<Stored> = plan.weights.iter().map(|_| Stored::default()).collect();
-    for (matrices, gains) in plan.body.iter().chain(&plan.head).map(weights_of) {
+    for op in plan.ops() {
+        let gains = op.input().and_then(|input| Some(input.norm?.weight));
         if let Some(id) = gains.filter(|id| weights[id.0].gains.is_none()) {
             weights[id.0].gains = Some(gpu.buffer(&plan[id].name, plan[id].bytes(), usage)?);
         }
-        for id in matrices {
+        for id in op.matrices() {
             let (weight, shards) = (&plan[id], &mut weights[id.0].shards);
             if !shards.is_empty() {
                 continue;
@@ -48,22 +49,6 @@ pub(crate) fn allocate(plan: &Plan, max_shard: u64, gpu: &mut Resources) -> Resu
         }
     }
     Ok(weights)
-}
-
-/// An op's matrices, and its norm's gains.
-fn weights_of(op: &Op) -> (Vec<WeightId>, Option<WeightId>) {
-    let (matrices, norm) = match *op {
-        Op::Embed { table: weight, .. } | Op::LinearAdd { weight, .. } => (vec![weight], None),
-        Op::Linear {
-            input,
-            ref projections,
-        } => (projections.iter().map(|p| p.weight).collect(), input.norm),
-        Op::GatedLinear {
-            input, gate, up, ..
-        } => (vec![gate, up], input.norm),
-        Op::RotateAndCache { .. } | Op::Attention { .. } | Op::Select { .. } => (Vec::new(), None),
-    };
-    (matrices, norm.map(|norm| norm.weight))
 }
 
 fn band_bytes(weight: &Weight) -> u64 {

@@ -46,10 +46,11 @@ fn finish(head: u32, in_group: u32, split: u32, quad: u32) {
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
-    let first_head = group.y * shape.heads + group.x * HEADS;
+    let row = batch.first_row + group.y;
+    let first_head = row * shape.heads + group.x * HEADS;
     let cached_head = group.x * HEADS / shape.sharing;
-    let first_slot = record(group.y).z;
-    let seen = record(group.y).y + 1u;
+    let first_slot = record(row).z;
+    let seen = record(row).y + 1u;
     let span = divide_up(divide_up(seen, batch.splits), PAGE_SLOTS) * PAGE_SLOTS;
     let end = first_slot + min(seen, (group.z + 1u) * span);
     let quad = lane % QUADS;

@@ -55,7 +55,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) lane:
     let place = locate(group.x, BANDS * BAND_ROWS);
     let part = place.part + lane.y / BANDS;
     let band = band_of(part, place.row + lane.y % BANDS * BAND_ROWS);
-    let first_token = (group.y * EDGE + lane.y) * 4u;
+    let first_token = batch.first_row + (group.y * EDGE + lane.y) * 4u;
     let start_$token = input_start(first_token + $token);
 
     var first = mat4x4f();

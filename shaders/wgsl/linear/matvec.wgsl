@@ -19,7 +19,7 @@ fn accumulate(sums: Sums, weights: Patch, x: vec4f, gains: vec4f) -> Sums {
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, lane: Lane) {
     let place = locate(group.x, BAND_ROWS);
-    let first_token = group.y * TOKENS;
+    let first_token = batch.first_row + group.y * TOKENS;
     if place.part == $part / SIDES { sweep_$part(lane, place.row, first_token); }
     workgroupBarrier();
 

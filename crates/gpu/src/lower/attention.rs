@@ -11,12 +11,13 @@ use crate::resources::{Binding, Resources};
 use crate::step::{MAX_SPLITS, first_turn};
 
 /// Attention's storage, laid out as `attention/cache.wgsl` says.
-pub(super) struct Caches {
+pub(crate) struct Caches {
     /// The keys and the values of each.
-    layers: Vec<[wgpu::Buffer; 2]>,
+    pub(crate) layers: Vec<[wgpu::Buffer; 2]>,
     /// Where the splits of an attention wait to be merged.
     splits: wgpu::Buffer,
-    slots: u64,
+    /// Whole pages of them.
+    pub(crate) slots: u64,
 }
 
 impl Caches {
@@ -26,7 +27,7 @@ impl Caches {
         let layer = |cache: &Cache| {
             let mut buffer = |entries: usize| {
                 let bytes = slots.saturating_mul(8 * (cache.heads * entries) as u64);
-                gpu.buffer(&what, bytes, BufferUsages::STORAGE)
+                gpu.buffer(&what, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC)
             };
             let quads = cache.head_size / 4;
             Ok([buffer(quads + 1)?, buffer(quads)?])

@@ -13,16 +13,23 @@ use crate::resources::{Binding, Resources};
 use crate::step::{Stage, StepBuffer};
 use crate::weights::Stored;
 
-use attention::Caches;
+pub(crate) use attention::Caches;
 
-/// The plan's dispatches, and the buffer that they leave its output in.
+/// What the dispatches work on, apart from the weights.
+pub(crate) struct Storage {
+    /// One for each of the plan's.
+    pub(crate) buffers: Vec<wgpu::Buffer>,
+    pub(crate) caches: Caches,
+}
+
+/// The plan's dispatches, and their storage.
 pub(crate) fn lower(
     plan: &Plan,
     weights: &[Stored],
     step: &StepBuffer,
     reduction: Reduction,
     gpu: &mut Resources,
-) -> Result<(Vec<Dispatch>, wgpu::Buffer)> {
+) -> Result<(Vec<Dispatch>, Storage)> {
     let activations = |buffer: &Buffer| {
         let bytes = 4 * buffer.rows as u64 * buffer.width as u64;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
@@ -30,24 +37,27 @@ pub(crate) fn lower(
     };
     let buffers = plan.buffers.iter().map(activations);
     let buffers = buffers.collect::<Result<Vec<_>>>()?;
+    let caches = Caches::new(plan, gpu)?;
     let mut lowering = Lowering {
         plan,
         weights,
         step,
         buffers: &buffers,
-        caches: &Caches::new(plan, gpu)?,
+        caches: &caches,
         reduction,
         gpu,
         stage: Stage::Body,
+        op: 0,
         dispatches: Vec::new(),
     };
     for (stage, ops) in [(Stage::Body, &plan.body), (Stage::Head, &plan.head)] {
         lowering.stage = stage;
         for op in ops {
             lowering.op(op).map_err(|error| error.at(op.name()))?;
+            lowering.op += 1;
         }
     }
-    Ok((lowering.dispatches, buffers[plan.output.0].clone()))
+    Ok((lowering.dispatches, Storage { buffers, caches }))
 }
 
 struct Lowering<'a> {
@@ -59,6 +69,8 @@ struct Lowering<'a> {
     reduction: Reduction,
     gpu: &'a mut Resources,
     stage: Stage,
+    /// The index of the op being lowered.
+    op: usize,
     dispatches: Vec<Dispatch>,
 }
 
@@ -167,6 +179,7 @@ impl<'a> Lowering<'a> {
             pipeline,
             bind_group,
             stage: self.stage,
+            op: self.op,
             grid,
         });
         Ok(())

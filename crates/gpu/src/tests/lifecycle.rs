@@ -97,7 +97,7 @@ fn a_lost_device_is_an_error_and_another_can_be_opened() {
         refusal(&gpu, &model.plan, Tuning::of(&gpu)),
     ];
     for error in errors {
-        assert_eq!(error.code(), Code::BackendFailed);
+        assert_eq!(error.code(), Code::DeviceLost);
         assert!(error.to_string().starts_with("the GPU was lost"), "{error}");
     }
     let gpu = open().unwrap();

@@ -1,7 +1,6 @@
 //! What a step asks of the device. A software adapter's timings mean nothing, so these are counts.
 
 use super::*;
-use crate::program::Tally;
 
 #[test]
 fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
@@ -14,17 +13,15 @@ fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
     let mut backend = model.on(&gpu, tuning);
     let made = backend.resources.made();
     // Beside the layers there are the embedding, the selection and the output head.
-    let decode = |per_layer: usize| Tally {
-        submissions: 1,
-        dispatches: 3 + 3 * per_layer,
-    };
+    let decode = |per_layer: usize| [1, 3 + 3 * per_layer];
+    let counts = |backend: &GpuBackend| [backend.tally.submissions, backend.tally.dispatches];
     run(&mut backend, 0..1);
-    assert_eq!(backend.tally, decode(6));
+    assert_eq!(counts(&backend), decode(6));
 
     // Past one tile of slots, attention is split and then merged.
     let steps = [0..128, 128..256, 256..261, 261..281, 281..282];
     compare(&mut backend, &model, &steps, "a long context");
-    assert_eq!(backend.tally, decode(7));
+    assert_eq!(counts(&backend), decode(7));
     assert_eq!(backend.resources.made(), made);
 }
 
@@ -42,8 +39,8 @@ fn layers_and_back_ends_share_pipelines() {
 fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
     let Some(gpu) = open() else { return };
     let model = Model::llama(2, 128);
-    // A layer's 24,576 weights and its attention take 4.2 million multiplications for 128 rows.
-    let [(whole, one), (cut, several)] = [u64::MAX, 4_300_000].map(|budget| {
+    // A layer's 24,576 weights and its attention take 5.2 million multiplications for 128 rows.
+    let [(whole, one), (cut, several)] = [u64::MAX, 5_300_000].map(|budget| {
         let tuning = Tuning {
             budget,
             ..Tuning::of(&gpu)
@@ -53,4 +50,25 @@ fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
     });
     assert_eq!((one, several), (1, 3));
     assert_eq!(whole, cut);
+}
+
+#[test]
+fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
+    let Some(gpu) = open() else { return };
+    let model = Model::llama(1, 512);
+    // A product takes up to a million multiplications for 128 rows, and the last attention eight.
+    let budget = 300_000;
+    let [mut whole, mut cut] = [u64::MAX, budget].map(|budget| {
+        let tuning = Tuning {
+            budget,
+            ..Tuning::of(&gpu)
+        };
+        model.on(&gpu, tuning)
+    });
+    for positions in [0..128, 128..256, 256..371, 371..384, 384..512] {
+        let expected = run(&mut whole, positions.clone());
+        assert_eq!(run(&mut cut, positions), expected);
+        assert!(whole.tally.longest > 2 * budget, "{:?}", whole.tally);
+        assert!(cut.tally.longest <= budget, "{:?}", cut.tally);
+    }
 }
