@@ -45,18 +45,29 @@ impl DeviceArgs {
                 Ok(gpu) if gpu.is_software() => Ok(self.cpu()),
                 Ok(gpu) => Ok(Device::Gpu(Box::new(gpu))),
                 Err(error) if error.code() == Code::BackendUnavailable => Ok(self.cpu()),
-                Err(error) => Ok(self.cpu_after(&error)),
+                Err(error) => {
+                    output::note(fallback_warning(&error));
+                    Ok(self.cpu())
+                }
             },
         }
     }
 
-    /// The device to try next after `device` failed with `error`, or else that error.
-    pub(crate) fn fall_back(&self, device: &Device, error: Error) -> Result<Device> {
+    /// Makes an attempt on a device. If `auto` chose a GPU and that fails, it warns and tries the CPU.
+    pub(crate) async fn settle_on(
+        &self,
+        device: Device,
+        mut attempt: impl AsyncFnMut(&Device) -> Result<Created>,
+        warn: impl FnOnce(String),
+    ) -> Result<Created> {
         let was_our_choice = self.backend == Choice::Auto && matches!(device, Device::Gpu(_));
-        if error.code().blames_device() && was_our_choice {
-            Ok(self.cpu_after(&error))
-        } else {
-            Err(error)
+        match attempt(&device).await {
+            Err(error) if was_our_choice && error.code().blames_device() => {
+                drop(device);
+                warn(fallback_warning(&error));
+                attempt(&self.cpu()).await
+            }
+            outcome => outcome,
         }
     }
 
@@ -64,13 +75,12 @@ impl DeviceArgs {
         let threads = self.threads.map_or(0, usize::from);
         Device::Cpu { threads }
     }
+}
 
-    fn cpu_after(&self, error: &Error) -> Device {
-        output::note(format_args!(
-            "warning: using the CPU, because the GPU failed: {error}"
-        ));
-        self.cpu()
-    }
+fn fallback_warning(error: &Error) -> String {
+    // The advice in the GPU's error is being taken.
+    let cause = error.to_string().replace("; use the cpu back end", "");
+    format!("warning: using the CPU instead of the GPU: {cause}")
 }
 
 /// With no desktop session, Mesa's device-selection layer prints Wayland errors to stderr. This
@@ -112,7 +122,17 @@ pub(crate) struct Created {
 }
 
 impl Device {
+    /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn create(&self, plan: Arc<Plan>) -> Result<Created> {
+        self.make(plan, true).await
+    }
+
+    /// A back end whose results the caller will check itself.
+    pub(crate) async fn create_unchecked(&self, plan: Arc<Plan>) -> Result<Created> {
+        self.make(plan, false).await
+    }
+
+    async fn make(&self, plan: Arc<Plan>, checked: bool) -> Result<Created> {
         Ok(match self {
             Self::Cpu { threads } => {
                 let cpu = CpuBackend::new(plan, *threads)?;
@@ -125,7 +145,10 @@ impl Device {
             Self::Gpu(gpu) => Created {
                 name: "wgpu",
                 hardware: self.describe(),
-                backend: Box::new(GpuBackend::new(gpu, plan).await?),
+                backend: Box::new(match checked {
+                    true => GpuBackend::checked(gpu, plan).await?,
+                    false => GpuBackend::new(gpu, plan).await?,
+                }),
             },
         })
     }
@@ -136,5 +159,60 @@ impl Device {
             Self::Gpu(gpu) if gpu.is_software() => format!("{}, in software", gpu.name()),
             Self::Gpu(gpu) => gpu.name(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use pollster::block_on;
+    use tokenrail_engine::{LoadOptions, Model};
+    use tokenrail_gpu::sabotage::Narrowing;
+
+    use super::*;
+    use crate::files::ModelFiles;
+
+    /// The back end that a choice ends on when the GPU is `gpu`, and its warning.
+    fn settle(backend: Choice, gpu: &Gpu) -> Result<(&'static str, String)> {
+        let tiny = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/tiny-llama");
+        let mut files = ModelFiles::locate(tiny)?;
+        let source = files.source();
+        let model = block_on(Model::open(&mut files, &source, &LoadOptions::default()))?;
+        let attempt = async |device: &Device| device.create(Arc::clone(model.plan())).await;
+        let (threads, mut warning) = (None, String::new());
+        let (args, device) = (
+            DeviceArgs { backend, threads },
+            Device::Gpu(Box::new(gpu.clone())),
+        );
+        let created = block_on(args.settle_on(device, attempt, |text| warning = text))?;
+        Ok((created.name, warning))
+    }
+
+    #[test]
+    fn auto_leaves_a_faulty_gpu_and_says_why_but_a_named_one_fails() {
+        let Ok(gpu) = block_on(Gpu::open()) else {
+            assert!(std::env::var_os("CI").is_none(), "there is no GPU adapter");
+            return writeln!(std::io::stderr(), "skipped: there is no GPU adapter").unwrap();
+        };
+        assert_eq!(settle(Choice::Auto, &gpu), Ok(("wgpu", String::new())));
+        let check = |gpu: &Gpu, code, cause| {
+            let (name, warning) = settle(Choice::Auto, gpu).unwrap();
+            assert!(
+                name == "cpu" && warning.contains(cause),
+                "{name}: {warning}"
+            );
+            let error = settle(Choice::Wgpu, gpu).unwrap_err();
+            assert!(
+                error.code() == code && error.to_string().contains(cause),
+                "{error}"
+            );
+        };
+        let narrowed = gpu.narrowing(Narrowing::ManyRows);
+        check(&narrowed, Code::BackendFailed, "self-check (linear BF16");
+        let invalid = gpu.editing(&[("fn main", "fn fn")]);
+        check(&invalid, Code::BackendFailed, "Validation");
+        gpu.lose();
+        check(&gpu, Code::DeviceLost, "lost");
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use clap::Args;
-use tokenrail_engine::{Format, LoadOptions, Model, Result, Text};
+use tokenrail_engine::{Engine, Format, LoadOptions, Model, Result, Text};
 
 use crate::device::{Created, Device, DeviceArgs};
 use crate::files::ModelFiles;
-use crate::progress;
+use crate::{output, progress};
 
 /// The help for every `MODEL` argument.
 pub(crate) const MODEL_HELP: &str = "A GGUF file, a folder with config.json and safetensors, the \
@@ -28,8 +28,22 @@ pub(crate) struct LoadArgs {
 impl LoadArgs {
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
+        let (model, created, _) = self.load_with_files(context).await?;
+        Ok((model, created))
+    }
+
+    /// The same, as an engine that can explain its failures.
+    pub(crate) async fn engine(&self, context: Option<usize>) -> Result<Engine> {
+        let (model, created, files) = self.load_with_files(context).await?;
+        Ok(Engine::new(model, created.backend)?.with_files(files))
+    }
+
+    async fn load_with_files(
+        &self,
+        context: Option<usize>,
+    ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
-        let mut device = self.device.open().await?;
+        let device = self.device.open().await?;
         let options = LoadOptions {
             quantize: self.quantize,
             context,
@@ -37,12 +51,9 @@ impl LoadArgs {
         };
         let mut files = ModelFiles::locate(&self.model)?;
         let model = open_model(&mut files, &options).await?;
-        loop {
-            match upload(&model, &mut files, &device).await {
-                Ok(created) => return Ok((model, created)),
-                Err(error) => device = self.device.fall_back(&device, error)?,
-            }
-        }
+        let attempt = async |device: &Device| upload(&model, &mut files, device).await;
+        let created = self.device.settle_on(device, attempt, output::note).await?;
+        Ok((model, created, files))
     }
 }
 

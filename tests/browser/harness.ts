@@ -5,7 +5,7 @@
 
 import assert from "node:assert/strict";
 import { execFileSync, execSync } from "node:child_process";
-import { copyFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -65,6 +65,16 @@ export type Quirk = (
   request: IncomingMessage,
   response: ServerResponse,
 ) => boolean | Promise<boolean>;
+
+/** Runs a script in the worker before any of its own. */
+export function beforeWorker(script: string): Quirk {
+  return ({ url }, response) => {
+    if (url !== `${DIST}/worker.js`) return false;
+    response.writeHead(200, { "content-type": "text/javascript" });
+    response.end(`${script};\n${readFileSync(join(project, url), "utf8")}`);
+    return true;
+  };
+}
 
 /** Serves the mounts, until the file's tests end. */
 export async function serve(quirk?: Quirk): Promise<string> {

@@ -13,6 +13,7 @@ import type { LoadOptions, Progress } from "tokenrail";
 import { findFile } from "../../www/server/static.js";
 import {
   assertFailure,
+  beforeWorker,
   chat,
   DIST,
   HELLO,
@@ -50,16 +51,6 @@ function forModels(
     const file = await findFile(mounts, request.url);
     answer(file && readFileSync(file.path), request, response);
     return response.headersSent;
-  };
-}
-
-/** Runs a script in the worker before any of its own. */
-function beforeWorker(script: string): Quirk {
-  return ({ url }, response) => {
-    if (url !== `${DIST}/worker.js`) return false;
-    response.writeHead(200, { "content-type": "text/javascript" });
-    response.end(`${script};\n${readFileSync(join(project, url), "utf8")}`);
-    return true;
   };
 }
 

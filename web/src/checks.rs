@@ -35,6 +35,6 @@ impl Checker {
 #[wasm_bindgen]
 pub async fn selftest(backend: String) -> Result<JsValue, Failure> {
     let device = Device::named(&backend).await?;
-    let create = async |plan| device.backend(plan).await;
+    let create = async |plan| device.unchecked(plan).await;
     Ok(to_js(&tokenrail_conformance::run(create, |_| {}).await))
 }

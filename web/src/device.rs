@@ -42,7 +42,16 @@ impl Device {
         }
     }
 
+    /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn backend(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
+        match self {
+            Self::Gpu(gpu) => Ok(Box::new(GpuBackend::checked(gpu, plan).await?)),
+            Self::Cpu => self.unchecked(plan).await,
+        }
+    }
+
+    /// A back end whose results the caller will check itself.
+    pub(crate) async fn unchecked(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
         Ok(match self {
             Self::Gpu(gpu) => Box::new(GpuBackend::new(gpu, plan).await?),
             Self::Cpu => Box::new(CpuBackend::new(plan, 0)?),

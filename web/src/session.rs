@@ -97,7 +97,7 @@ impl Session {
             context: model.plan().limits.slots,
         };
         Ok(Self {
-            engine: Engine::new(model, backend)?,
+            engine: Engine::new(model, backend)?.with_files(files),
             generation: None,
             info,
         })
@@ -129,6 +129,12 @@ impl Session {
     pub fn abort(&mut self) -> Result<String, Failure> {
         let result = self.take()?.abort();
         to_json(&[Event::Result { result }])
+    }
+
+    /// Traces a request in place of any other.
+    pub async fn trace(&mut self, request: &str) -> Result<String, Failure> {
+        self.generation = None;
+        to_json(&self.engine.trace(Request::from_json(request)?).await?)
     }
 
     /// Whether the request has yet to give its result.
@@ -168,6 +174,6 @@ pub(crate) fn reporter(progress: &Function) -> impl Fn(u64, u64) {
     }
 }
 
-fn to_json(events: &[Event]) -> Result<String, Failure> {
-    serde_json::to_string(events).map_err(|error| Code::Internal.error(error.to_string()).into())
+fn to_json(value: &impl Serialize) -> Result<String, Failure> {
+    serde_json::to_string(value).map_err(|error| Code::Internal.error(error.to_string()).into())
 }

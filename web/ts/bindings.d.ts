@@ -28,6 +28,8 @@ export class Session {
   advance(): Promise<string>;
   /** Ends the request. Gives a JSON array of events, the last being the result. */
   abort(): string;
+  /** Traces a request, given as JSON text, in place of any other. Gives a JSON `Trace`. */
+  trace(request: string): Promise<string>;
   /** Whether the request has yet to give its result. */
   isRunning(): boolean;
 }

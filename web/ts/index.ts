@@ -4,4 +4,5 @@ export { TokenrailError, type ErrorCode } from "./error.js";
 export { inspect } from "./inspect.js";
 export type * from "./inspection.js";
 export { load } from "./model.js";
+export type * from "./trace.js";
 export type * from "./types.js";

@@ -5,6 +5,7 @@ import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { ModelInfo } from "./protocol.js";
 import { refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import type { Trace } from "./trace.js";
 import type {
   ChatRequest,
   ChatResult,
@@ -39,12 +40,21 @@ function handle(connection: Connection, info: ModelInfo): Model {
     throw new TokenrailError("internal", "the reply ended without a result");
   }
 
+  async function trace(request: ChatRequest): Promise<Trace> {
+    for await (const json of connection.run("trace", serialize(request), request.signal)) {
+      request.signal?.throwIfAborted();
+      return JSON.parse(json) as Trace;
+    }
+    request.signal?.throwIfAborted();
+    throw new TokenrailError("internal", "the trace ended without a result");
+  }
+
   function dispose(): Promise<void> {
     connection.close(new TokenrailError("disposed", "the model was disposed: `load` it again"));
     return Promise.resolve();
   }
 
-  return { ...info, chat, stream, dispose };
+  return { ...info, chat, stream, trace, dispose };
 }
 
 /**

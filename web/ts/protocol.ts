@@ -25,6 +25,8 @@ export interface Jobs {
   inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
+  /** JSON text both ways: a request, and its trace. */
+  trace: { input: string; output: string };
 }
 
 export type ToWorker =

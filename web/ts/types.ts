@@ -1,3 +1,5 @@
+import type { Trace } from "./trace.js";
+
 /** An object type whose optional fields may also be given as `undefined`. */
 type Options<T> = { [K in keyof T]?: T[K] | undefined };
 
@@ -168,6 +170,11 @@ export interface Model {
   chat(request: ChatRequest): Promise<ChatResult>;
   /** Generates a reply piece by piece, from when the loop starts. Leaving the loop ends the work. */
   stream(request: ChatRequest): AsyncIterableIterator<StreamEvent>;
+  /**
+   * Runs a request an op at a time, and has the CPU reference check each op, which reads the weights
+   * again. Without `maxTokens` it generates only two tokens.
+   */
+  trace(request: ChatRequest): Promise<Trace>;
   /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
   dispose(): Promise<void>;
 }

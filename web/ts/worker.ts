@@ -2,12 +2,15 @@
 
 import init, { inspect, onPanic, Session } from "./bindings.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
+import type { Files } from "./files/files.js";
 import { openFiles } from "./files/open.js";
 import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
 
 let session: Session | undefined;
+/** The session keeps them, to read weights again for a trace. */
+let modelFiles: Files | undefined;
 /** Requests that have not started, by id. */
-const waiting = new Map<number, string>();
+const waiting = new Map<number, { type: "generate" | "trace"; input: string }>();
 let running: { aborted: boolean; id: number } | undefined;
 
 function send(message: FromWorker): void {
@@ -66,7 +69,7 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
 
 async function load(id: number, { location, settings }: Jobs["load"]["input"]): Promise<void> {
   await start();
-  const files = openFiles(location);
+  const files = (modelFiles = openFiles(location));
   try {
     session = await Session.load(files, settings, (loaded, total) => {
       send({ type: "output", id, output: { loaded, total } });
@@ -87,12 +90,18 @@ async function generate(job: { aborted: boolean; id: number }, request: string):
   }
 }
 
+async function trace({ id }: { id: number }, request: string): Promise<void> {
+  if (!session) throw new TokenrailError("internal", "no model is loaded");
+  send({ type: "output", id, output: await session.trace(request) });
+}
+
 async function drain(): Promise<void> {
   // A map's iterator also visits what is added meanwhile, and skips what is deleted.
-  for (const [id, request] of waiting) {
+  for (const [id, { type, input }] of waiting) {
     waiting.delete(id);
     running = { aborted: false, id };
-    await report(id, generate(running, request));
+    await report(id, { generate, trace }[type](running, input));
+    modelFiles?.close();
   }
   running = undefined;
 }
@@ -107,7 +116,8 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       void report(id, load(id, data.input));
       break;
     case "generate":
-      waiting.set(id, data.input);
+    case "trace":
+      waiting.set(id, data);
       if (!running) void drain();
       break;
     case "abort":

@@ -4,12 +4,12 @@ use tokenrail_plan::{BufferId, Cache, Pairing, Rope, RopeId};
 
 use crate::case::{CACHE_TOLERANCE, Case, CaseBuilder, POISONED_TOKEN, Values};
 
-#[derive(Clone, Copy)]
-struct Heads {
-    query: usize,
-    cached: usize,
-    size: usize,
-    pairing: Pairing,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Heads {
+    pub(crate) query: usize,
+    pub(crate) cached: usize,
+    pub(crate) size: usize,
+    pub(crate) pairing: Pairing,
 }
 
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
@@ -35,6 +35,11 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         poisoned(small),
         several_sequences(small),
         long_cache(small),
+        // Short and long contexts may each have kernels of their own, for few rows and for many.
+        outliers(
+            small,
+            &[1, 2, 3, 4, 5, 8, 33, 128, 128, 1, 2, 3, 4, 5, 8, 16, 32, 33],
+        ),
     ])
 }
 
@@ -46,21 +51,21 @@ pub(crate) fn rope(case: &mut CaseBuilder, head_size: usize, pairing: Pairing) -
     })
 }
 
-/// Attention over random queries, with keys and values of the given kinds.
-fn attend(case: &mut CaseBuilder, heads: Heads, [keys, values]: [Values; 2]) -> BufferId {
+/// Attention over queries, keys and values of the given kinds.
+fn attend(case: &mut CaseBuilder, heads: Heads, [queries, keys, values]: [Values; 3]) -> BufferId {
     let shape = Cache {
         heads: heads.cached,
         head_size: heads.size,
     };
     let inputs = [
-        case.input(heads.query * heads.size, Values::Ordinary),
+        case.input(heads.query * heads.size, queries),
         case.input(shape.width(), keys),
         case.input(shape.width(), values),
     ];
     // Huge keys under an ordinary scale would make the softmax a coin toss between near ties.
-    let shrink = if keys == Values::Huge { 2e-6 } else { 1.0 };
+    let shrink = |kind| if kind == Values::Huge { 2e-6 } else { 1.0 };
     let rope = rope(case, heads.size, heads.pairing);
-    let scale = 1.5 * shrink / (heads.size as f32).sqrt();
+    let scale = 1.5 * shrink(queries) * shrink(keys) / (heads.size as f32).sqrt();
     case.plan.attention(inputs, rope, shape, scale)
 }
 
@@ -73,7 +78,7 @@ fn name(heads: Heads, about: &str) -> String {
 /// Prefill in pieces, decode, then go back and write over the end.
 fn conversation(heads: Heads, values: Values) -> Case {
     let mut case = CaseBuilder::new(37, 70);
-    let result = attend(&mut case, heads, [values; 2]);
+    let result = attend(&mut case, heads, [Values::Ordinary, values, values]);
     for positions in [0..1, 1..8, 8..45, 45..46, 46..69, 69..70, 30..33, 33..34] {
         let rows = case.rows(0, positions);
         case.full_step(rows);
@@ -81,10 +86,33 @@ fn conversation(heads: Heads, values: Values) -> Case {
     case.finish(name(heads, values.label()), result, CACHE_TOLERANCE)
 }
 
+/// Huge queries and keys, and values with outliers, along one sequence in steps of these sizes.
+pub(crate) fn outliers(heads: Heads, batches: &[u32]) -> Case {
+    let largest = batches.iter().fold(1, |a, &b| a.max(b));
+    let mut case = CaseBuilder::new(largest as usize, batches.iter().sum::<u32>() as usize);
+    let result = attend(
+        &mut case,
+        heads,
+        [Values::Huge, Values::Huge, Values::Outliers],
+    );
+    let mut start = 0;
+    for batch in batches {
+        let rows = case.rows(0, start..start + batch);
+        case.step(rows, [0, batch - 1].into_iter().take(*batch as usize));
+        start += batch;
+    }
+    let name = name(heads, Values::Outliers.label());
+    case.finish(name, result, CACHE_TOLERANCE)
+}
+
 /// A NaN key spoils the rows from its own on, and none once its slot is out of the sequence.
 fn poisoned(heads: Heads) -> Case {
     let mut case = CaseBuilder::new(8, 8);
-    let result = attend(&mut case, heads, [Values::Poisoned, Values::Ordinary]);
+    let result = attend(
+        &mut case,
+        heads,
+        [Values::Ordinary, Values::Poisoned, Values::Ordinary],
+    );
     for (positions, poisoned) in [(0..8, Some(6)), (2..5, None), (5..6, None)] {
         let mut rows = case.rows(0, positions);
         for row in &mut rows {
@@ -100,7 +128,7 @@ fn poisoned(heads: Heads) -> Case {
 
 fn several_sequences(heads: Heads) -> Case {
     let mut case = CaseBuilder::new(40, 100);
-    let result = attend(&mut case, heads, [Values::Ordinary; 2]);
+    let result = attend(&mut case, heads, [Values::Ordinary; 3]);
     let steps = [
         [(61, 0..19), (0, 0..3), (27, 0..11)],
         [(0, 3..4), (27, 11..12), (61, 19..20)],
@@ -116,7 +144,7 @@ fn several_sequences(heads: Heads) -> Case {
 /// Enough slots for several rounds of any kernel's loop over the cache.
 fn long_cache(heads: Heads) -> Case {
     let mut case = CaseBuilder::new(128, 643);
-    let result = attend(&mut case, heads, [Values::Ordinary; 2]);
+    let result = attend(&mut case, heads, [Values::Ordinary; 3]);
     for start in (0..640).step_by(128) {
         let rows = case.rows(0, start..start + 128);
         // Steps that ask for nothing must still fill the cache.

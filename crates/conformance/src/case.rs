@@ -28,6 +28,9 @@ pub(crate) enum Values {
     Ordinary,
     /// Far outside the range of f16.
     Huge,
+    /// As in real models: a few values of 1e5 to 1e6 among ordinary ones, for the tokens that
+    /// [`has_outliers`].
+    Outliers,
     /// Ordinary but for one NaN, which has to reach the output.
     Poisoned,
 }
@@ -37,15 +40,22 @@ impl Values {
         match self {
             Self::Ordinary => "",
             Self::Huge => ", huge inputs",
+            Self::Outliers => ", outliers",
             Self::Poisoned => ", a NaN input",
         }
     }
+}
+
+fn has_outliers(token: usize) -> bool {
+    !token.is_multiple_of(3)
 }
 
 pub(crate) struct Case {
     pub(crate) name: String,
     pub(crate) plan: Result<Arc<Plan>>,
     pub(crate) tolerance: f32,
+    /// Whether rows differ so much in size that each has to be judged by itself.
+    pub(crate) by_row: bool,
     /// Each weight's bytes, and the bytes in one of its rows.
     weights: Vec<(Vec<u8>, usize)>,
     steps: Vec<(Vec<Row>, Vec<u32>)>,
@@ -76,6 +86,7 @@ impl Case {
 pub(crate) struct CaseBuilder {
     pub(crate) plan: PlanBuilder,
     rng: Rng,
+    by_row: bool,
     weights: Vec<(Vec<u8>, usize)>,
     steps: Vec<(Vec<Row>, Vec<u32>)>,
 }
@@ -89,14 +100,16 @@ impl CaseBuilder {
                 slots,
             }),
             rng: Rng::with_seed(7),
+            by_row: false,
             weights: Vec::new(),
             steps: Vec::new(),
         }
     }
 
-    /// A matrix whose products are about as large as its inputs.
+    /// A matrix whose products are about as large as its inputs, outliers too.
     pub(crate) fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> WeightId {
-        let values = self.noise(rows * columns, (3.0 / columns as f32).sqrt());
+        let terms = if self.by_row { 3 } else { columns };
+        let values = self.noise(rows * columns, (3.0 / terms as f32).sqrt());
         self.weight(format, columns, &values)
     }
 
@@ -130,13 +143,28 @@ impl CaseBuilder {
         if kind == Values::Poisoned {
             values[POISONED_TOKEN as usize * width + width / 2] = f32::NAN;
         }
+        if kind == Values::Outliers {
+            self.by_row = true;
+            let rows = values.chunks_mut(width).enumerate();
+            for (token, row) in rows.filter(|&(token, _)| has_outliers(token)) {
+                (0..token % 3).for_each(|_| self.add_outlier(row));
+            }
+        }
         let table = self.weight(Format::F32, width, &values);
         self.plan.embed(table)
     }
 
     /// The buffer under a random norm, whose epsilon is large enough to matter.
     pub(crate) fn normed(&mut self, buffer: BufferId, width: usize) -> Input {
-        let gains: Vec<f32> = (0..width).map(|_| 0.5 + self.rng.f32()).collect();
+        self.normed_by(buffer, width, Values::Ordinary)
+    }
+
+    /// Under gains with `Outliers`, values are large after the norm as well as before it.
+    pub(crate) fn normed_by(&mut self, buffer: BufferId, width: usize, kind: Values) -> Input {
+        let mut gains: Vec<f32> = (0..width).map(|_| 0.5 + self.rng.f32()).collect();
+        if kind == Values::Outliers {
+            self.add_outlier(&mut gains);
+        }
         let norm = Some(Norm {
             weight: self.weight(Format::F32, width, &gains),
             epsilon: 0.01,
@@ -165,6 +193,20 @@ impl CaseBuilder {
         self.step(rows, outputs);
     }
 
+    /// Adds a step of each size, whose first and last rows have outliers, and a lone row without.
+    pub(crate) fn outlier_steps(&mut self, batches: impl IntoIterator<Item = u32>) {
+        for batch in batches {
+            let mut rows = self.rows(0, 0..batch);
+            for end in [0, rows.len() - 1] {
+                rows[end].token = 1 + 3 * self.rng.u32(..TOKENS as u32 / 3);
+            }
+            self.full_step(rows);
+        }
+        let mut plain = self.rows(0, 0..1);
+        plain[0].token = 0;
+        self.full_step(plain);
+    }
+
     /// Ends a case whose result is a buffer of the body.
     pub(crate) fn finish(mut self, name: String, result: BufferId, tolerance: f32) -> Case {
         let output = self.plan.select(result);
@@ -177,9 +219,15 @@ impl CaseBuilder {
             name,
             plan: self.plan.finish(output).map(Arc::new),
             tolerance,
+            by_row: self.by_row,
             weights: self.weights,
             steps: self.steps,
         }
+    }
+
+    fn add_outlier(&mut self, row: &mut [f32]) {
+        let value = &mut row[self.rng.usize(..row.len())];
+        *value = (1e5 + 9e5 * self.rng.f32()).copysign(*value);
     }
 
     /// Uniform noise whose size varies from block to block, so that a wrong scale shows.

@@ -2,22 +2,29 @@
 //!
 //! Each case is a small plan with seeded random weights. Inputs enter through embedding tables and
 //! results leave through the plan's head, so the suite needs nothing but the [`Backend`] trait and
-//! runs the same way in tests, in `tokenrail selftest` and in a browser.
+//! runs the same way in tests, in `tokenrail selftest` and in a browser. [`check_quickly`] runs
+//! a few such cases, shaped after one model, at load.
+//!
+//! A [`Tracer`] does the same for a real model on real tokens, an op at a time.
 
 #![forbid(unsafe_code)]
 
 mod attention;
 mod case;
 mod matrix;
+mod outliers;
+mod quick;
+mod trace;
 mod transformer;
 
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, Plan, Reference};
 
 use case::Case;
+pub use trace::{Blame, Fault, OpTrace, Scrutiny, Trace, Tracer};
 
 /// How a back end did on one case.
 #[derive(Clone, Debug, Serialize)]
@@ -32,12 +39,22 @@ pub struct Verdict {
 
 /// Runs every case on a back end that `create` makes for it, and reports each verdict as it comes.
 pub async fn run(
+    create: impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
+    report: impl FnMut(&Verdict),
+) -> Vec<Verdict> {
+    run_named(|_| true, create, report).await
+}
+
+/// Runs the cases whose names are `wanted`.
+pub async fn run_named(
+    wanted: impl Fn(&str) -> bool,
     mut create: impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
     mut report: impl FnMut(&Verdict),
 ) -> Vec<Verdict> {
-    let cases = matrix::cases().chain(attention::cases());
+    let cases = matrix::cases().chain(outliers::cases());
+    let cases = cases.chain(attention::cases()).chain(transformer::cases());
     let mut verdicts = Vec::new();
-    for case in cases.chain(transformer::cases()) {
+    for case in cases.filter(|case| wanted(&case.name)) {
         let (error, failure) = match judge(&case, &mut create).await {
             Ok(outcome) => outcome,
             Err(error) => (0.0, Some(error.to_string())),
@@ -53,22 +70,51 @@ pub async fn run(
     verdicts
 }
 
+/// Tries the kernels that `plan` needs, on small back ends that `create` makes. A wrong result is
+/// `BackendFailed`, and a back end's own error is passed on.
+pub async fn check_quickly(
+    plan: &Plan,
+    mut create: impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
+) -> Result<()> {
+    for case in quick::cases(plan) {
+        if let (_, Some(failure)) = judge(&case, &mut create).await? {
+            return Err(Code::BackendFailed.error(format!(
+                "the device failed its self-check ({}: {failure}); use the cpu back end",
+                case.name
+            )));
+        }
+    }
+    Ok(())
+}
+
 async fn judge(
     case: &Case,
     create: &mut impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
 ) -> Result<(f32, Option<String>)> {
     let plan = case.plan.clone()?;
     let expected = case.run(&mut Reference::new(Arc::clone(&plan))).await?;
+    let row = case.by_row.then_some(plan[plan.output].width);
     let actual = case.run(create(plan).await?.as_mut()).await?;
-    Ok(compare(&expected, &actual, case.tolerance))
+    Ok(compare(&expected, &actual, case.tolerance, row))
 }
 
-/// A value may be off by `tolerance` times its own size plus the typical size in the case: a sum's
-/// rounding error follows its terms, not its result.
-fn compare(expected: &[Vec<f32>], actual: &[Vec<f32>], tolerance: f32) -> (f32, Option<String>) {
-    let finite = || expected.iter().flatten().filter(|x| x.is_finite());
-    let squares: f64 = finite().map(|&x| f64::from(x).powi(2)).sum();
-    let typical = (squares / finite().count() as f64).sqrt() as f32;
+/// The root mean square of the finite values.
+fn typical<'a>(values: impl IntoIterator<Item = &'a f32>) -> f32 {
+    let finite = values.into_iter().filter(|x| x.is_finite());
+    let add = |(squares, count), &x| (squares + f64::from(x) * f64::from(x), count + 1.0);
+    let (squares, count): (f64, f64) = finite.fold((0.0, 0.0), add);
+    (squares / count.max(1.0)).sqrt() as f32
+}
+
+/// A value may be off by `tolerance` times its own size plus the typical size in the case, or in its
+/// `row` of so many values: a sum's rounding error follows its terms, not its result.
+fn compare(
+    expected: &[Vec<f32>],
+    actual: &[Vec<f32>],
+    tolerance: f32,
+    row: Option<usize>,
+) -> (f32, Option<String>) {
+    let overall = typical(expected.iter().flatten());
     let (mut worst, mut failure) = (0.0, None);
     for (step, (expected, actual)) in expected.iter().zip(actual).enumerate() {
         if expected.len() != actual.len() {
@@ -76,7 +122,13 @@ fn compare(expected: &[Vec<f32>], actual: &[Vec<f32>], tolerance: f32) -> (f32, 
             let failure = format!("step {step} gave {got} values, not {wanted}");
             return (f32::MAX, Some(failure));
         }
+        let width = row.unwrap_or(usize::MAX);
+        let sizes = expected
+            .chunks(width)
+            .map(|values| row.map_or(overall, |_| typical(values)));
+        let sizes: Vec<f32> = sizes.collect();
         for (i, (&expected, &actual)) in expected.iter().zip(actual).enumerate() {
+            let typical = sizes[i / width];
             let error = match (expected.is_finite(), actual.is_finite()) {
                 (true, true) => (actual - expected).abs() / (expected.abs() + typical) / tolerance,
                 (false, false) => 0.0,
@@ -142,7 +194,9 @@ mod tests {
             }
         };
         for Verdict { name, failure, .. } in verdicts(clamp) {
-            let extreme = name.contains("huge") || name.contains("NaN");
+            let extreme = ["huge", "outliers", "NaN"]
+                .iter()
+                .any(|kind| name.contains(kind));
             assert_eq!(failure.is_some(), extreme, "{name}: {failure:?}");
         }
     }

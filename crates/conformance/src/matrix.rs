@@ -13,7 +13,7 @@ const EXACT: f32 = 1e-12;
 
 /// Formats that meet every op and kind of input. Back ends decode a format in one place, which the
 /// others' fewer cases reach too.
-const THOROUGH: [Format; 6] = [
+pub(crate) const THOROUGH: [Format; 6] = [
     Format::F32,
     Format::F16,
     Format::BF16,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use tokenrail_error::Result;
 use tokenrail_kernels::Kernels;
-use tokenrail_plan::{Backend, BufferId, CacheId, Input, LocalFuture, Op, Plan, Probe, Slot, Step, WeightId};
+use tokenrail_plan::{
+    Backend, BufferId, CacheId, Input, LocalFuture, Op, Plan, Probe, Slot, Step, WeightId,
+};
 
 use crate::attention::{Attention, Layer, Workspace};
 use crate::cache::Pages;

@@ -9,20 +9,24 @@ use tokenrail_plan::{Backend, Row, Step};
 use crate::constraint::Compiled;
 use crate::conversation::Chat;
 use crate::generation::Generation;
+use crate::history::History;
 use crate::lexicon::Lexicon;
 use crate::outcome::Event;
+use crate::trace::KeptFiles;
 
 /// A model on a back end.
 pub struct Engine {
     pub(crate) model: Model,
-    backend: Box<dyn Backend>,
+    pub(crate) backend: Box<dyn Backend>,
     /// A missing or broken template only matters to requests that have messages.
     pub(crate) chat: Result<Chat>,
     pub(crate) lexicon: Rc<Lexicon>,
     /// The constraint of the last request that had one.
     pub(crate) last_compiled: Option<Compiled>,
     /// The tokens whose keys and values the back end's cache holds, from slot 0.
-    cached: Vec<u32>,
+    pub(crate) cached: Vec<u32>,
+    pub(crate) history: History,
+    pub(crate) files: Option<Box<dyn KeptFiles>>,
 }
 
 impl Engine {
@@ -37,6 +41,8 @@ impl Engine {
             backend,
             last_compiled: None,
             cached: Vec::new(),
+            history: History::default(),
+            files: None,
         })
     }
 
@@ -48,12 +54,13 @@ impl Engine {
             return Err(error.clone());
         }
         if generation.ended.is_none()
-            && let Err(error) = self.step(generation, &mut events).await
+            && let Err(error) = self.progress(generation, &mut events).await
         {
             // Whatever spoilt this step may be in the cache.
             self.cached.clear();
+            // Twice, since this future may be dropped in between.
             generation.failure = Some(error.clone());
-            return Err(error);
+            return Err(generation.failure.insert(self.explain(error).await).clone());
         }
         if let Some(reason) = generation.ended {
             let result = generation.finish(reason, &mut events);
@@ -61,6 +68,22 @@ impl Engine {
             self.last_compiled = generation.compiled.take().or(self.last_compiled.take());
         }
         Ok(events)
+    }
+
+    /// One step, unless another generation has taken the cache since this one's last. Then it goes on
+    /// to its next token, or two long prompts that take turns would undo each other's work for ever.
+    async fn progress(
+        &mut self,
+        generation: &mut Generation,
+        events: &mut Vec<Event>,
+    ) -> Result<()> {
+        let displaced = generation.begun && !generation.tokens.starts_with(&self.cached);
+        let len = generation.tokens.len();
+        self.step(generation, events).await?;
+        while displaced && generation.tokens.len() == len && generation.ended.is_none() {
+            self.step(generation, events).await?;
+        }
+        Ok(())
     }
 
     async fn step(&mut self, generation: &mut Generation, events: &mut Vec<Event>) -> Result<()> {
@@ -81,10 +104,12 @@ impl Engine {
         };
         let rows: Vec<Row> = (start..end).map(row).collect();
         let last = (end == tokens.len()).then_some(rows.len() as u32 - 1);
-        self.backend.submit(Step {
+        let step = Step {
             rows: &rows,
             outputs: last.as_slice(),
-        })?;
+        };
+        self.history.record(step);
+        self.backend.submit(step)?;
         if last.is_some() {
             // A GPU is at work meanwhile.
             generation.prepare();

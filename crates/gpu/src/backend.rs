@@ -70,10 +70,21 @@ impl GpuBackend {
         Self::tuned(gpu, plan, Tuning::of(gpu)).await
     }
 
+    /// As [`Self::new`], once the plan's kernels have given the reference's results on small inputs.
+    /// If they don't, the error is `BackendFailed`.
+    pub async fn checked(gpu: &Gpu, plan: Arc<Plan>) -> Result<Self> {
+        let backend = Self::new(gpu, Arc::clone(&plan)).await?;
+        let create = async |plan| Ok(Box::new(Self::new(gpu, plan).await?) as Box<dyn Backend>);
+        tokenrail_conformance::check_quickly(&plan, create).await?;
+        Ok(backend)
+    }
+
     pub(crate) async fn tuned(gpu: &Gpu, plan: Arc<Plan>, tuning: Tuning) -> Result<Self> {
         let mut scopes = Scopes::default();
         let backend = scopes.guard(&gpu.device, || Self::build(gpu, plan, tuning))?;
         let made = scopes.settle().await;
+        // A native device reports its loss only when it is polled.
+        gpu.drive();
         gpu.health.check().and(made).map(|()| backend)
     }
 
@@ -82,7 +93,8 @@ impl GpuBackend {
         let max_shard = tuning.max_shard.min(resources.max_binding());
         let weights = weights::allocate(&plan, max_shard, &mut resources)?;
         let step = StepBuffer::new(&plan, &mut resources)?;
-        let (dispatches, storage) = lower(&plan, &weights, &step, tuning.reduction, &mut resources)?;
+        let (dispatches, storage) =
+            lower(&plan, &weights, &step, tuning.reduction, &mut resources)?;
         gpu.queue.submit([]);
         Ok(Self {
             gpu: gpu.clone(),

@@ -14,7 +14,7 @@ pub struct Gpu {
     pub(crate) queue: wgpu::Queue,
     pub(crate) health: Arc<Health>,
     pub(crate) pipelines: Arc<Pipelines>,
-    info: wgpu::AdapterInfo,
+    pub(crate) info: wgpu::AdapterInfo,
 }
 
 impl Gpu {

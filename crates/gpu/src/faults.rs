@@ -90,7 +90,7 @@ fn translate(error: &wgpu::Error) -> Error {
         ),
         wgpu::Error::Validation { description, .. } | wgpu::Error::Internal { description, .. } => {
             let cause = description.trim();
-            Code::BackendFailed.error(format!("the GPU failed; try the cpu back end: {cause}"))
+            Code::BackendFailed.error(format!("the GPU failed ({cause}); use the cpu back end"))
         }
     }
 }

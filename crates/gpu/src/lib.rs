@@ -15,6 +15,8 @@ mod pipelines;
 mod program;
 mod readback;
 mod resources;
+#[cfg(any(test, feature = "sabotage"))]
+pub mod sabotage;
 mod step;
 #[cfg(test)]
 mod tests;

@@ -44,7 +44,8 @@ impl Pages {
 
     fn bytes(&self, slot_entries: usize) -> Vec<Range<u64>> {
         let slot_bytes = (slot_entries * size_of::<Entry>()) as u64;
-        let at = |head: usize, slot: usize| (head as u64 * self.capacity + slot as u64) * slot_bytes;
+        let at =
+            |head: usize, slot: usize| (head as u64 * self.capacity + slot as u64) * slot_bytes;
         let part = |head| at(head, self.held.start)..at(head, self.held.end);
         (0..self.heads).map(part).collect()
     }

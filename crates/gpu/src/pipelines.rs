@@ -8,27 +8,44 @@ use tokenrail_shaders::Kernel;
 /// A pipeline depends on its kernel alone and points at no buffer, so back ends can share it.
 /// Compiling is most of the time that it takes to make a small one.
 #[derive(Debug, Default)]
-pub(crate) struct Pipelines(Mutex<HashMap<Kernel, wgpu::ComputePipeline>>);
+pub(crate) struct Pipelines {
+    compiled: Mutex<HashMap<Kernel, wgpu::ComputePipeline>>,
+    /// Texts to replace in the kernels' source. Only tests have any.
+    edits: Vec<(String, String)>,
+}
 
 impl Pipelines {
+    #[cfg(any(test, feature = "sabotage"))]
+    pub(crate) fn edited(edits: Vec<(String, String)>) -> Self {
+        let compiled = Mutex::default();
+        Self { compiled, edits }
+    }
+
     pub(crate) fn get(&self, device: &wgpu::Device, kernel: Kernel) -> wgpu::ComputePipeline {
-        let mut compiled = self.compiled();
-        let entry = compiled.entry(kernel);
-        entry
-            .or_insert_with_key(|kernel| compile(device, kernel))
+        let make = |kernel: &Kernel| {
+            let edit = |source: String, (old, new): &(String, String)| source.replace(old, new);
+            compile(
+                device,
+                kernel,
+                self.edits.iter().fold(kernel.source(), edit),
+            )
+        };
+        self.compiled()
+            .entry(kernel)
+            .or_insert_with_key(make)
             .clone()
     }
 
     pub(crate) fn compiled(&self) -> MutexGuard<'_, HashMap<Kernel, wgpu::ComputePipeline>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.compiled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn compile(device: &wgpu::Device, kernel: &Kernel) -> wgpu::ComputePipeline {
+fn compile(device: &wgpu::Device, kernel: &Kernel, source: String) -> wgpu::ComputePipeline {
     let label = format!("{kernel:?}");
     let descriptor = wgpu::ShaderModuleDescriptor {
         label: Some(&label),
-        source: wgpu::ShaderSource::Wgsl(kernel.source().into()),
+        source: wgpu::ShaderSource::Wgsl(source.into()),
     };
     // The counter that naga adds to every loop stops drivers from unrolling it.
     let checks = wgpu::ShaderRuntimeChecks {

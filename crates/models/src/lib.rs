@@ -15,6 +15,7 @@ pub mod inspect;
 mod json;
 mod lower;
 mod model;
+mod reread;
 mod roles;
 mod text;
 

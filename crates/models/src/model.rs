@@ -41,7 +41,7 @@ impl Default for LoadOptions {
 /// A model whose headers have been read and checked, but not yet its weights.
 pub struct Model {
     plan: Arc<Plan>,
-    bindings: Vec<Binding>,
+    pub(crate) bindings: Vec<Binding>,
     text: Text,
     trained_context: usize,
 }

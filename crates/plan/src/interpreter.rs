@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use tokenrail_error::Result;
 
-use crate::{Activation, CacheId, Input, LocalFuture, Op, Plan, Rope, Row, Slot, Step, Weight, WeightId};
+use crate::{
+    Activation, CacheId, Input, LocalFuture, Op, Plan, Rope, Row, Slot, Step, Weight, WeightId,
+};
 
 type Rows = Vec<Vec<f32>>;
 
@@ -45,7 +47,12 @@ impl Interpreter {
     }
 
     /// Runs an op of the plan. The buffers that it reads must hold the step's rows.
-    pub async fn run(&mut self, op: &Op, step: Step<'_>, weights: &mut dyn WeightRows) -> Result<()> {
+    pub async fn run(
+        &mut self,
+        op: &Op,
+        step: Step<'_>,
+        weights: &mut dyn WeightRows,
+    ) -> Result<()> {
         match *op {
             Op::Embed { table, output } => {
                 self.buffers[output.0].clear();
@@ -69,7 +76,9 @@ impl Interpreter {
                 weight,
                 output,
             } => {
-                let product = self.product(weight, &self.buffers[input.0], weights).await?;
+                let product = self
+                    .product(weight, &self.buffers[input.0], weights)
+                    .await?;
                 combine(&mut self.buffers[output.0], &product, |sum, x| sum + x);
             }
             Op::GatedLinear {

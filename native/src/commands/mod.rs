@@ -31,6 +31,10 @@ pub(crate) enum Command {
     Convert(convert::Args),
     /// Check a back end against the scalar reference, with no model
     Selftest(selftest::Args),
+    /// Run a prompt an op at a time, with statistics and the reference's verdict on each op
+    ///
+    /// It takes the arguments of `run`. Without --max-tokens it generates only two tokens.
+    Trace(Box<run::Args>),
     /// Measure prefill speed, decode speed and memory
     Bench(bench::Args),
 }
@@ -44,6 +48,7 @@ impl Command {
             Self::Inspect(args) => inspect::execute(args).await,
             Self::Convert(args) => convert::execute(args).await,
             Self::Selftest(args) => selftest::execute(args).await,
+            Self::Trace(args) => run::trace::execute(*args).await,
             Self::Bench(args) => bench::execute(args).await,
         }
     }
@@ -51,8 +56,8 @@ impl Command {
     /// Whether a failure goes to stdout as JSON too.
     pub(crate) fn prints_json(&self) -> bool {
         match self {
-            Self::Run(args) => args.json,
             Self::Inspect(args) => args.json,
+            Self::Run(args) | Self::Trace(args) => args.json,
             Self::Bench(args) => args.json,
             Self::Match(_) | Self::Tokenize(_) | Self::Convert(_) | Self::Selftest(_) => false,
         }

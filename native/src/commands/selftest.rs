@@ -19,7 +19,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
 
     // A broken stdout shows again in the summary, which does report it.
     let report = |verdict: &Verdict| drop(output::print(&describe(verdict)));
-    let create = async |plan| Ok(device.create(plan).await?.backend);
+    let create = async |plan| Ok(device.create_unchecked(plan).await?.backend);
     let verdicts = tokenrail_conformance::run(create, report).await;
 
     let failures = verdicts.iter().filter(|verdict| verdict.failure.is_some());

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use pollster::block_on;
 use tokenrail_cpu::CpuBackend;
-use tokenrail_engine::{Backend, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
+use tokenrail_engine::{Backend, Code, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
 use tokenrail_gpu::{Gpu, GpuBackend};
 use tokenrail_plan::Reference;
 
+use crate::outliers::with_outliers;
 use crate::records::{Case, Logits, REAL, Record};
 use crate::support::{SHARDED, Scratch, TINY, fixture, gpu, provided, take_turn};
 
@@ -19,7 +20,7 @@ const EXACT: f32 = 2e-4;
 /// The fast back ends also round keys and values to 16 bits.
 const FAST: f32 = 8e-3;
 
-struct Folder(PathBuf);
+pub struct Folder(pub PathBuf);
 
 impl Files for Folder {
     fn describe(&self, name: &str) -> String {
@@ -33,8 +34,8 @@ impl Files for Folder {
     async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
         let mut file = File::open(self.0.join(name)).unwrap();
         file.seek(SeekFrom::Start(offset)).unwrap();
-        file.read_exact(into).unwrap();
-        Ok(())
+        let read = file.read_exact(into);
+        read.map_err(|error| Code::Io.error(error.to_string()))
     }
 }
 
@@ -140,11 +141,11 @@ fn largest_error(logits: &[f32], recorded: &Logits, stride: usize) -> f32 {
     errors.fold(0.0, f32::max)
 }
 
-fn on_cpu(plan: Arc<Plan>) -> Box<dyn Backend> {
+pub fn on_cpu(plan: Arc<Plan>) -> Box<dyn Backend> {
     Box::new(CpuBackend::new(plan, 2).unwrap())
 }
 
-fn on_gpu(gpu: &Gpu) -> impl Fn(Arc<Plan>) -> Box<dyn Backend> {
+pub fn on_gpu(gpu: &Gpu) -> impl Fn(Arc<Plan>) -> Box<dyn Backend> {
     |plan| Box::new(block_on(GpuBackend::new(gpu, plan)).unwrap())
 }
 
@@ -175,6 +176,18 @@ fn tiny_models_on_the_cpu() {
 fn tiny_models_on_wgpu() {
     let Some(gpu) = gpu() else { return };
     check_tiny_models(FAST, on_gpu(&gpu));
+}
+
+#[test]
+fn activations_far_past_f16_give_the_same_logits_in_batches_of_any_size() {
+    let (record, model) = (Record::of(TINY), with_outliers(true));
+    let mut runners = vec![Runner::load(model.path(), FAST, on_cpu)];
+    runners.extend(gpu().map(|gpu| Runner::load(model.path(), FAST, on_gpu(&gpu))));
+    for runner in &mut runners {
+        runner.check(&record.cases[0], record.stride, Steps::Single);
+        runner.check(&record.cases[1], record.stride, Steps::Uneven);
+        runner.check(&record.cases[2], record.stride, Steps::Full);
+    }
 }
 
 #[test]

@@ -12,13 +12,18 @@
 
 mod convert;
 mod damage;
+mod diagnosis;
 mod download;
+mod engines;
 mod errors;
 mod inspect;
 mod logits;
 mod mock_server;
 mod other_commands;
+mod outliers;
 mod real_model;
 mod records;
 mod run;
+mod soak;
+mod stale_state;
 mod support;

@@ -13,6 +13,6 @@ export interface Files {
   read(name: string, offset: number, length: number): Promise<Uint8Array>;
   /** The SHA-256 that a hub states for a file, in hexadecimal. */
   checksum(name: string): Promise<string | undefined>;
-  /** Drops any open connection. */
+  /** Drops any open connection. A later read opens another. */
   close(): void;
 }

@@ -38,6 +38,6 @@ export class LocalFiles implements Files {
   }
 
   close(): void {
-    this.#blobs.clear();
+    // A slice holds nothing open.
   }
 }

@@ -4,12 +4,12 @@ use tokenrail_shaders::{BAND_ROWS, Reduction};
 
 use super::*;
 
-fn conforms(gpu: &Gpu, tune: impl Fn(&Plan) -> Tuning) {
+fn conforms(gpu: &Gpu, wanted: fn(&str) -> bool, tune: impl Fn(&Plan) -> Tuning) {
     let create = async |plan: Arc<Plan>| {
         let tuning = tune(&plan);
         Ok(Box::new(GpuBackend::tuned(gpu, plan, tuning).await?) as Box<dyn Backend>)
     };
-    let mut failures = block_on(tokenrail_conformance::run(create, |_| {}));
+    let mut failures = block_on(tokenrail_conformance::run_named(wanted, create, |_| {}));
     assert!(!failures.is_empty());
     // The suite leaves room for 8-bit activations before quantised weights. Ours stay f32.
     failures.retain(|verdict| {
@@ -21,18 +21,23 @@ fn conforms(gpu: &Gpu, tune: impl Fn(&Plan) -> Tuning) {
 
 #[test]
 fn the_portable_kernels_conform() {
-    let Some(gpu) = open() else { return };
-    conforms(&gpu, |_| Tuning {
-        reduction: Reduction::Portable,
-        ..Tuning::of(&gpu)
-    });
+    let Some(gpu) = shared() else { return };
+    // Only products have a reduction.
+    conforms(
+        &gpu,
+        |name| name.contains("linear"),
+        |_| Tuning {
+            reduction: Reduction::Portable,
+            ..Tuning::of(&gpu)
+        },
+    );
 }
 
 #[test]
 fn the_subgroup_kernels_conform() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     match Tuning::of(&gpu).reduction {
-        Reduction::Subgroup => conforms(&gpu, |_| Tuning::of(&gpu)),
+        Reduction::Subgroup => conforms(&gpu, |_| true, |_| Tuning::of(&gpu)),
         Reduction::Portable => skip("the adapter has no subgroups"),
     }
 }
@@ -40,13 +45,17 @@ fn the_subgroup_kernels_conform() {
 /// Shards are as small as the widest weight allows, so formats are cut at different rows.
 #[test]
 fn tiny_shards_and_submissions_conform() {
-    let Some(gpu) = open() else { return };
-    conforms(&gpu, |plan| {
-        let widest = plan.weights.iter().map(Weight::row_bytes).max().unwrap();
-        Tuning {
-            max_shard: (BAND_ROWS * widest) as u64,
-            budget: 1,
-            ..Tuning::of(&gpu)
-        }
-    });
+    let Some(gpu) = shared() else { return };
+    conforms(
+        &gpu,
+        |_| true,
+        |plan| {
+            let widest = plan.weights.iter().map(Weight::row_bytes).max().unwrap();
+            Tuning {
+                max_shard: (BAND_ROWS * widest) as u64,
+                budget: 1,
+                ..Tuning::of(&gpu)
+            }
+        },
+    );
 }

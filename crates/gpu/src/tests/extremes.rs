@@ -48,7 +48,7 @@ fn check(gpu: &Gpu, model: &Model, about: &str) {
 
 #[test]
 fn a_bad_value_in_any_weight_reaches_the_output() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let models = [
         ("gated F16", gated(32, Format::F16)),
         ("gated BF16", gated(32, Format::BF16)),
@@ -74,7 +74,7 @@ fn a_bad_value_in_any_weight_reaches_the_output() {
 
 #[test]
 fn squares_that_overflow_give_nan_and_not_zero() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let mut model = gated(32, Format::F16);
     model.values[0][17 * 32] = 1e30;
     let mut backend = model.on(&gpu, Tuning::of(&gpu));
@@ -87,7 +87,7 @@ fn squares_that_overflow_give_nan_and_not_zero() {
 
 #[test]
 fn huge_tiny_and_zero_values_stay_right() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let scaled = |mut model: Model, id: usize, factor: f32| {
         model.values[id].iter_mut().for_each(|x| *x *= factor);
         model
@@ -105,7 +105,7 @@ fn huge_tiny_and_zero_values_stay_right() {
 
 #[test]
 fn wide_rows_use_the_largest_workgroups() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     for reduction in [Reduction::Portable, Tuning::of(&gpu).reduction] {
         let tuning = Tuning {
             reduction,
@@ -115,8 +115,11 @@ fn wide_rows_use_the_largest_workgroups() {
             let matrix = weight(plan, Format::Q4_0, 12, 2080);
             plan.linear(x, [matrix])[0]
         });
-        for model in [plain, gated(4128, Format::Q8_0)] {
-            let about = format!("{reduction:?}");
+        for mut model in [plain, gated(4128, Format::Q8_0)] {
+            let (about, width) = (format!("{reduction:?}"), model.plan.weights[0].columns);
+            compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
+            model.values[0][17 * width + 2070] = 1e6;
+            let about = format!("{about}, with an outlier");
             compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
         }
     }
@@ -124,13 +127,13 @@ fn wide_rows_use_the_largest_workgroups() {
 
 #[test]
 fn four_heads_share_a_workgroup() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     check(&gpu, &attention(8, 256), "eight heads of 256");
 }
 
 #[test]
 fn more_bands_than_a_dispatch_has_workgroups() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let mut plan = builder(1, 1);
     let table = weight(&mut plan, Format::F16, 8 * 65_535 + 11, 4);
     let x = plan.embed(table);

@@ -22,7 +22,7 @@ fn misuse(gpu: &Gpu) {
 
 #[test]
 fn steps_that_nobody_waits_for_still_count() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let model = Model::llama(1, 16);
     let mut backend = model.on(&gpu, Tuning::of(&gpu));
     submit(&mut backend, 0..5).unwrap();
@@ -36,7 +36,7 @@ fn steps_that_nobody_waits_for_still_count() {
 
 #[test]
 fn what_cannot_fit_is_named_at_load() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let error = refusal(&gpu, &Model::llama(1, 1 << 30).plan, Tuning::of(&gpu));
     assert_eq!(error.code(), Code::BackendUnavailable);
     assert!(error.to_string().contains("cache of 1073741824 tokens"));
@@ -52,7 +52,7 @@ fn what_cannot_fit_is_named_at_load() {
 
 #[test]
 fn rows_out_of_order_are_refused() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let mut backend = block_on(GpuBackend::new(&gpu, Model::llama(1, 8).plan)).unwrap();
     let error = backend.write_weight(WeightId(0), 1, &[0; 68]).unwrap_err();
     assert_eq!(error.code(), Code::Internal);

@@ -3,11 +3,12 @@
 mod conformance;
 mod extremes;
 mod lifecycle;
+mod narrowed;
 mod steps;
 
 use std::io::Write;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pollster::block_on;
 use tokenrail_error::Result;
@@ -22,6 +23,13 @@ use crate::{Gpu, GpuBackend};
 
 fn open() -> Option<Gpu> {
     let opened = block_on(Gpu::open());
+    opened.map_err(|error| skip(&error.to_string())).ok()
+}
+
+/// One device for the tests that neither harm nor measure it, since compiling is most of their time.
+fn shared() -> Option<Gpu> {
+    static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
+    let opened = GPU.get_or_init(|| block_on(Gpu::open())).clone();
     opened.map_err(|error| skip(&error.to_string())).ok()
 }
 
@@ -64,6 +72,7 @@ impl Model {
         let rope = rope(&mut plan, 16);
         let x = plan.embed(table);
         for _ in 0..layers {
+            plan.start_layer();
             let input = normed(&mut plan, x, 64);
             let weights = [64, 32, 32].map(|rows| weight(&mut plan, Format::Q4_0, rows, 64));
             let heads = plan.linear(input, weights);
@@ -84,11 +93,15 @@ impl Model {
         Self::new(plan.finish(logits).unwrap())
     }
 
+    fn bytes(&self, id: WeightId) -> Vec<u8> {
+        let mut bytes = vec![0; self.plan[id].bytes() as usize];
+        self.plan[id].format.encode(&self.values[id.0], &mut bytes);
+        bytes
+    }
+
     fn load<B: Backend>(&self, mut backend: B) -> B {
-        for (id, (weight, values)) in self.plan.weights.iter().zip(&self.values).enumerate() {
-            let mut bytes = vec![0; weight.bytes() as usize];
-            weight.format.encode(values, &mut bytes);
-            backend.write_weight(WeightId(id), 0, &bytes).unwrap();
+        for id in (0..self.values.len()).map(WeightId) {
+            backend.write_weight(id, 0, &self.bytes(id)).unwrap();
         }
         assert!(block_on(backend.finish()).unwrap().is_empty());
         backend
@@ -135,16 +148,21 @@ fn rope(plan: &mut PlanBuilder, head_size: usize) -> tokenrail_plan::RopeId {
     })
 }
 
-/// Submits these positions of one sequence, whose tokens count up, and asks for all their outputs.
-fn submit(backend: &mut dyn Backend, positions: Range<u32>) -> Result<()> {
-    let outputs: Vec<u32> = (0..positions.len() as u32).collect();
+/// These positions of one sequence, whose tokens count up.
+fn rows(positions: Range<u32>) -> Vec<Row> {
     let row = |position| Row {
         token: position % 100,
         position,
         first_slot: 0,
     };
+    positions.map(row).collect()
+}
+
+/// Submits those rows, and asks for all their outputs.
+fn submit(backend: &mut dyn Backend, positions: Range<u32>) -> Result<()> {
+    let outputs: Vec<u32> = (0..positions.len() as u32).collect();
     backend.submit(Step {
-        rows: &positions.map(row).collect::<Vec<_>>(),
+        rows: &rows(positions),
         outputs: &outputs,
     })
 }

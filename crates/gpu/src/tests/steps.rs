@@ -37,7 +37,7 @@ fn layers_and_back_ends_share_pipelines() {
 
 #[test]
 fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let model = Model::llama(2, 128);
     // A layer's 24,576 weights and its attention take 5.2 million multiplications for 128 rows.
     let [(whole, one), (cut, several)] = [u64::MAX, 5_300_000].map(|budget| {
@@ -54,7 +54,7 @@ fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
 
 #[test]
 fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let model = Model::llama(1, 512);
     // A product takes up to a million multiplications for 128 rows, and the last attention eight.
     let budget = 300_000;

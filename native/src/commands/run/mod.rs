@@ -4,6 +4,7 @@ mod constraint;
 mod display;
 mod guards;
 mod sampling;
+pub(crate) mod trace;
 
 use serde_json::json;
 use tokenrail_engine::{Engine, Event, Generation, Outcome, Request, Result};
@@ -41,8 +42,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
     let request = args.request()?;
-    let (model, created) = args.load.load(args.context).await?;
-    let mut engine = Engine::new(model, created.backend)?;
+    let mut engine = args.load.engine(args.context).await?;
     let generation = engine.start(request);
     let mut generation = generation.map_err(|error| args.constraint.name_file(error))?;
     for warning in generation.warnings() {

@@ -1,0 +1,140 @@
+//! Runs one op's samples on the reference, and compares the results.
+
+use std::sync::Arc;
+
+use tokenrail_error::Result;
+use tokenrail_plan::{Interpreter, Op, Plan, Probe, Row, Step, WeightId, WeightRows};
+
+use super::watch::{Sample, peak};
+
+/// Of a row's length. Sound kernels stay far below it.
+const TOLERANCE: f64 = 0.01;
+/// The CPU rounds the inputs of a quantised matrix to 8 bits, and an outlier makes that rounding
+/// coarse for its neighbours.
+const QUANTISED_TOLERANCE: f64 = 0.2;
+
+/// How an op compares with the reference.
+pub(super) struct Finding {
+    /// The largest relative error of a row that is finite on both sides.
+    pub(super) error: Option<f32>,
+    /// The first sample that is too far off, and how.
+    pub(super) mismatch: Option<(usize, Mismatch)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Mismatch {
+    /// By this relative error.
+    Off(f64),
+    /// Only the reference is finite, with this largest magnitude.
+    NotFinite(f32),
+    /// Only the back end is.
+    Hidden,
+    /// The op read a key or a value that was finite when it was stored, and no longer is.
+    SpoiltCache,
+}
+
+/// An interpreter that holds the samples' inputs as the rows of one step.
+pub(super) async fn prepare(
+    plan: &Arc<Plan>,
+    op: &Op,
+    samples: &[&Sample],
+    probe: &mut dyn Probe,
+) -> Result<Interpreter> {
+    let mut interpreter = Interpreter::new(Arc::clone(plan));
+    for (i, id) in op.reads().into_iter().enumerate() {
+        let rows = samples.iter().map(|sample| sample.inputs[i].clone());
+        interpreter.buffers[id.0] = rows.collect();
+    }
+    if let Op::Attention { cache, .. } = *op {
+        let mut rows: Vec<Row> = samples.iter().map(|sample| sample.row).collect();
+        rows.sort_by_key(Row::slot);
+        let slots = &mut interpreter.caches[cache.0];
+        for row in rows {
+            // Slots between sequences may never have been written.
+            let start = slots.len().max(row.first_slot as usize);
+            slots.resize(start, Default::default());
+            if start <= row.slot() {
+                slots.extend(probe.read_cache(cache, start..row.slot() + 1).await?);
+            }
+        }
+    }
+    Ok(interpreter)
+}
+
+/// Fails only if the weights can't be read.
+pub(super) async fn run(
+    plan: &Plan,
+    mut interpreter: Interpreter,
+    op: &Op,
+    samples: &[&Sample],
+    weights: &mut dyn WeightRows,
+) -> Result<Finding> {
+    let rows: Vec<Row> = samples.iter().map(|sample| sample.row).collect();
+    let outputs: Vec<u32> = (0..rows.len() as u32).collect();
+    let step = Step {
+        rows: &rows,
+        outputs: &outputs,
+    };
+    interpreter.run(op, step, weights).await?;
+
+    let multiplies_quantised =
+        |id: WeightId| op.input().is_some() && plan[id].format.is_quantised();
+    let tolerance = match op.matrices().into_iter().any(multiplies_quantised) {
+        true => QUANTISED_TOLERANCE,
+        false => TOLERANCE,
+    };
+    let mut finding = Finding {
+        error: None,
+        mismatch: None,
+    };
+    for (i, sample) in samples.iter().enumerate() {
+        let written = op.writes().into_iter();
+        let mut expected: Vec<_> = written
+            .map(|id| interpreter.buffers[id.0][i].clone())
+            .collect();
+        if let Op::RotateAndCache { cache, .. } = *op {
+            let slot = interpreter.caches[cache.0][sample.row.slot()].clone();
+            expected.extend([slot.key, slot.value]);
+        }
+        let largest = peak(&expected);
+        let mismatch = match (largest.is_finite(), peak(&sample.outputs).is_finite()) {
+            (true, true) => {
+                let error = row_error(op, sample, &expected);
+                finding.error = Some(finding.error.unwrap_or(0.0).max(error as f32));
+                (error > tolerance).then_some(Mismatch::Off(error))
+            }
+            (true, false) => Some(Mismatch::NotFinite(largest)),
+            // Attention averages, so in f64 it can't overflow.
+            (false, _) if matches!(op, Op::Attention { .. }) => Some(Mismatch::SpoiltCache),
+            (false, true) => Some(Mismatch::Hidden),
+            (false, false) => None,
+        };
+        finding.mismatch = finding.mismatch.or(mismatch.map(|mismatch| (i, mismatch)));
+    }
+    Ok(finding)
+}
+
+/// The distance from the reference's result, as a share of that result's length. A sum is judged by
+/// what was added, which the residual stream would otherwise dwarf, or cancel.
+fn row_error(op: &Op, sample: &Sample, expected: &[Vec<f32>]) -> f64 {
+    let errors = sample
+        .outputs
+        .iter()
+        .zip(expected)
+        .map(|(actual, expected)| {
+            let zeros = vec![0.0; expected.len()];
+            let before = match op {
+                Op::LinearAdd { .. } => &sample.inputs[1],
+                _ => &zeros,
+            };
+            let size = distance(expected, before) + 1e-3 * distance(before, &zeros);
+            // GPUs may flush what is this small to zero.
+            (distance(actual, expected) / size.max(1e-25)).min(f32::MAX.into())
+        });
+    errors.fold(0.0, f64::max)
+}
+
+fn distance(a: &[f32], b: &[f32]) -> f64 {
+    let differences = a.iter().zip(b).map(|(&a, &b)| f64::from(a) - f64::from(b));
+    differences.map(|x| x * x).sum::<f64>().sqrt()
+}

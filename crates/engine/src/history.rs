@@ -1,0 +1,36 @@
+//! The steps that filled the cache, so that they can be run again.
+
+use tokenrail_plan::{Row, Step};
+
+/// Back ends choose kernels by a step's size, so the tokens alone would not repeat a fault.
+#[derive(Default)]
+pub(crate) struct History(Vec<(Vec<Row>, Vec<u32>)>);
+
+impl History {
+    /// Adds a step of the one sequence, and forgets those that it wholly replaces.
+    pub(crate) fn record(&mut self, step: Step<'_>) {
+        let start = |rows: &[Row]| rows.first().map(|row| row.position);
+        let kept = self
+            .0
+            .partition_point(|(rows, _)| start(rows) < start(step.rows));
+        self.0.truncate(kept);
+        self.0.push((step.rows.to_vec(), step.outputs.to_vec()));
+    }
+
+    /// From the first to the latest. One may write over the end of the one before it.
+    pub(crate) fn steps(&self) -> impl DoubleEndedIterator<Item = Step<'_>> {
+        self.0.iter().map(|(rows, outputs)| Step { rows, outputs })
+    }
+
+    /// How many slots they have filled.
+    pub(crate) fn slots(&self) -> usize {
+        let last = self.steps().next_back().and_then(|step| step.rows.last());
+        last.map_or(0, |row| row.slot() + 1)
+    }
+
+    /// The step that last wrote a slot, or the latest for a slot past them all.
+    pub(crate) fn writer_of(&self, slot: usize) -> Option<Step<'_>> {
+        let reaches = |step: &Step<'_>| step.rows.first().is_some_and(|row| row.slot() <= slot);
+        self.steps().rfind(reaches)
+    }
+}

@@ -1,0 +1,75 @@
+//! Makes a device misbehave, so that tests can see each guard catch a real fault.
+
+use std::sync::Arc;
+
+use crate::Gpu;
+use crate::pipelines::Pipelines;
+
+/// Like a round trip through f16, this turns what is past 65,504 into infinity.
+const NARROW: &str = "fn narrow(x: vec4f, when: bool) -> vec4f {
+    let over = select(vec4(false), abs(x) > vec4f(65504.0), when);
+    return bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(INFINITY_BITS), over));
+}
+const INFINITY_BITS";
+
+/// A place where a kernel might be tempted to hold values as f16.
+#[derive(Clone, Copy, Debug)]
+pub enum Narrowing {
+    /// The input of the product for one row.
+    LoneRow,
+    /// The input of the product for a few rows.
+    FewRows,
+    /// The input of the product for many rows.
+    ManyRows,
+    /// The same, but only for a weight of this height. That gets past a self-check.
+    ManyRowsOfHeight(u32),
+    /// Keys and values on their way into the cache.
+    Cache,
+    /// The parts of an attention over a long context.
+    Splits,
+}
+
+impl Gpu {
+    /// The same device, but with each pair's first text replaced by its second in the kernels' source.
+    #[must_use]
+    pub fn editing(&self, edits: &[(&str, &str)]) -> Self {
+        let edits = edits.iter().map(|&(old, new)| (old.into(), new.into()));
+        Self {
+            pipelines: Arc::new(Pipelines::edited(edits.collect())),
+            ..self.clone()
+        }
+    }
+
+    /// The same device, with one kind of kernel narrowed to the range of f16.
+    #[must_use]
+    pub fn narrowing(&self, place: Narrowing) -> Self {
+        let gained = |when| ("= x * gains", format!("= narrow(x * gains, {when})"));
+        let tile = |when: &str| {
+            let tokens = [0, 1, 2, 3].map(|token| format!("narrow(tile[{token}], {when})"));
+            let (old, tokens) = ("let x = input_tile[", tokens.join(", "));
+            let new =
+                format!("let tile = input_tile[lane.y * EDGE + i]; let x = mat4x4f({tokens}); //");
+            (old, new)
+        };
+        let (old, new) = match place {
+            Narrowing::LoneRow => gained("TOKENS == 1u"),
+            Narrowing::FewRows => gained("TOKENS > 1u"),
+            Narrowing::ManyRows => tile("true"),
+            Narrowing::ManyRowsOfHeight(rows) => tile(&format!("shape.parts[0].rows == {rows}u")),
+            Narrowing::Cache => (
+                "magnitude_bits(other[1])",
+                "magnitude_bits(narrow(other[1], true))".to_owned(),
+            ),
+            Narrowing::Splits => (
+                "quad)] = joined",
+                "quad)] = Attended(narrow(joined.sum, true), joined.best, joined.total)".to_owned(),
+            ),
+        };
+        self.editing(&[("const INFINITY_BITS", NARROW), (old, &new)])
+    }
+
+    /// Loses the device, as a driver's reset would.
+    pub fn lose(&self) {
+        self.device.destroy();
+    }
+}
