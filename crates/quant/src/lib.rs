@@ -174,10 +174,9 @@ impl Format {
     /// The index of the first value that no trained model holds: NaN, infinite or above 2³⁰. In a
     /// quantised format that is the first value under a scale that is NaN, or 2¹⁵ or more.
     pub fn find_damage(self, bytes: &[u8]) -> Option<usize> {
-        // Each test reads the bits that hold the exponent, without the sign.
-        const ABSURD: u16 = (127 + 30) << 7;
-        let wide = |low: u8, high: u8| u16::from_le_bytes([low, high]) & 0x7fff > ABSURD;
-        let half = |b: &[u8; 2]| b[1] & 0x7c == 0x7c;
+        /// The upper 16 bits of 2³⁰ in single precision.
+        const ABSURD: i16 = (127 + 30) << 7;
+        const LARGEST_HALF: i16 = 0x7bff;
         let block = match (self.layout(), self) {
             (Some(layout), _) => {
                 // A pass for each scale has no inner loop, and is several times as fast.
@@ -188,9 +187,9 @@ impl Format {
                 };
                 highs.filter_map(find).min()
             }
-            (None, Self::F32) => find_block(bytes, |b: &[u8; 4]| wide(b[2], b[3])),
-            (None, Self::F16) => find_block(bytes, half),
-            (None, _) => find_block(bytes, |b: &[u8; 2]| wide(b[0], b[1])),
+            (None, Self::F32) => find_over::<4>(bytes, ABSURD),
+            (None, Self::F16) => find_over::<2>(bytes, LARGEST_HALF),
+            (None, _) => find_over::<2>(bytes, ABSURD),
         };
         block.map(|block| block * self.block_len())
     }
@@ -212,11 +211,17 @@ fn map_blocks<A, B, const FROM: usize, const TO: usize>(
     }
 }
 
-fn find_block<const N: usize>(bytes: &[u8], test: impl Fn(&[u8; N]) -> bool) -> Option<usize> {
-    let blocks = bytes.as_chunks().0;
-    // A pass with no early exit vectorises, and nearly always finds nothing.
-    let any = blocks.iter().fold(false, |any, block| any | test(block));
-    any.then(|| blocks.iter().position(test))?
+/// The first float of `N` bytes whose upper 16 bits, without the sign, are over `limit`.
+fn find_over<const N: usize>(bytes: &[u8], limit: i16) -> Option<usize> {
+    let floats = bytes.as_chunks::<N>().0;
+    let magnitude = |float: &[u8; N]| {
+        let mut bits = [0; 4];
+        bits[..N].copy_from_slice(float);
+        (u32::from_le_bytes(bits) >> (8 * N - 16)) as i16 & i16::MAX
+    };
+    // A maximum of 16-bit integers vectorises well everywhere, and nearly always settles it.
+    let any = floats.iter().map(magnitude).fold(0, i16::max) > limit;
+    any.then(|| floats.iter().position(|float| magnitude(float) > limit))?
 }
 
 #[cfg(test)]
