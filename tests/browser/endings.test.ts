@@ -63,7 +63,11 @@ for (const name of transcripts) {
         const { openFiles } = (await import(`${dist}/files/open.js`)) as typeof Open;
         await bindings.default();
         const files = openFiles({ url: `${location.origin}/${name}.model/`, gguf: undefined });
-        const session = await bindings.Session.load(files, { backend: "cpu" }, () => undefined);
+        const session = await bindings.Session.load(
+          files,
+          { backend: "cpu", quantize: undefined, context: undefined },
+          () => undefined,
+        );
         const lastEvents: string[] = [];
         for (const request of requests) {
           session.start(request);
