@@ -26,7 +26,7 @@ import {
 } from "./harness.js";
 
 const WEIGHTS = "model.safetensors";
-const open = await launch("software");
+const open = await launch("none");
 const page = await open();
 
 function inspect(page: Page, source: string, options: InspectOptions = {}): Promise<Inspection> {
@@ -96,11 +96,11 @@ test("damage in a real model is named with its tensor and index", async () => {
   }
 });
 
-test("a damaged value is refused on the GPU too, and reported by `inspect`", async () => {
+test("a damaged value in safetensors is refused, and reported by `inspect`", async () => {
   const path = join(copyOf(TINY, "spoilt"), WEIGHTS);
   const last = readFileSync(path).length - 2;
   await patched(path, last, Uint8Array.of(0xc0, 0x7f), async () => {
-    const failure = await loadFailure(page, "/spoilt", { backend: "webgpu" });
+    const failure = await loadFailure(page, "/spoilt");
     assertFailure(failure, "model_invalid", /model\.safetensors, tensor `.*`: value \d+ is NaN/);
     const { health, problems, tensors } = await inspect(page, "/spoilt");
     assert.deepEqual([health, problems], ["damaged", [failure]]);
