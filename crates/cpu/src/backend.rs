@@ -283,6 +283,10 @@ impl Probe for CpuBackend {
         let slots = slots.map(|slot| self.caches[cache.0].read(slot)).collect();
         Box::pin(std::future::ready(Ok(slots)))
     }
+
+    fn rounds_inputs(&self) -> bool {
+        true
+    }
 }
 
 impl fmt::Debug for CpuBackend {

@@ -82,6 +82,11 @@ pub trait Probe {
         cache: CacheId,
         slots: Range<usize>,
     ) -> LocalFuture<'_, Result<Vec<Slot>>>;
+
+    /// Whether it rounds the inputs of quantised matrices, which a trace then has to allow for.
+    fn rounds_inputs(&self) -> bool {
+        false
+    }
 }
 
 impl Plan {

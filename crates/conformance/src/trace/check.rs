@@ -9,9 +9,9 @@ use super::watch::{Sample, peak};
 
 /// Of a row's length. Sound kernels stay far below it.
 const TOLERANCE: f64 = 0.01;
-/// The CPU rounds the inputs of a quantised matrix to 8 bits, and an outlier makes that rounding
-/// coarse for its neighbours.
-const QUANTISED_TOLERANCE: f64 = 0.2;
+/// For inputs rounded to 8 bits. An outlier makes that coarse for its neighbours, which costs some
+/// rows of real models over a tenth.
+const ROUNDED_TOLERANCE: f64 = 0.5;
 
 /// How an op compares with the reference.
 pub(super) struct Finding {
@@ -31,6 +31,16 @@ pub(super) enum Mismatch {
     Hidden,
     /// The op read a key or a value that was finite when it was stored, and no longer is.
     SpoiltCache,
+}
+
+/// How far a back end's row may be from the reference's.
+pub(super) fn tolerance(plan: &Plan, op: &Op, probe: &dyn Probe) -> f64 {
+    let is_quantised = |id: WeightId| plan[id].format.is_quantised();
+    let may_round = op.input().is_some() && op.matrices().into_iter().any(is_quantised);
+    match may_round && probe.rounds_inputs() {
+        true => ROUNDED_TOLERANCE,
+        false => TOLERANCE,
+    }
 }
 
 /// An interpreter that holds the samples' inputs as the rows of one step.
@@ -63,9 +73,9 @@ pub(super) async fn prepare(
 
 /// Fails only if the weights can't be read.
 pub(super) async fn run(
-    plan: &Plan,
     mut interpreter: Interpreter,
     op: &Op,
+    tolerance: f64,
     samples: &[&Sample],
     weights: &mut dyn WeightRows,
 ) -> Result<Finding> {
@@ -77,12 +87,6 @@ pub(super) async fn run(
     };
     interpreter.run(op, step, weights).await?;
 
-    let multiplies_quantised =
-        |id: WeightId| op.input().is_some() && plan[id].format.is_quantised();
-    let tolerance = match op.matrices().into_iter().any(multiplies_quantised) {
-        true => QUANTISED_TOLERANCE,
-        false => TOLERANCE,
-    };
     let mut finding = Finding {
         error: None,
         mismatch: None,

@@ -116,7 +116,8 @@ impl Tracer {
             let mut finding = None;
             if wanted && possible {
                 let interpreter = check::prepare(&self.plan, op, &samples, probe).await?;
-                match check::run(&self.plan, interpreter, op, &samples, weights).await {
+                let tolerance = check::tolerance(&self.plan, op, probe);
+                match check::run(interpreter, op, tolerance, &samples, weights).await {
                     Ok(found) => finding = Some(found),
                     Err(error) => unchecked = Some(error.to_string()),
                 }
