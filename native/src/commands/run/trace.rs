@@ -38,7 +38,7 @@ fn table(trace: &Trace) -> String {
             "{layer:>5}  {op:<16} {min:>9} {max:>9} {rms:>9} {bad:>8}  {error}"
         );
     }
-    let _ = writeln!(text, "\n{} tokens in {} steps.", trace.tokens, trace.steps);
+    let _ = writeln!(text, "\nTokens: {}. Steps: {}.", trace.tokens, trace.steps);
     let _ = match (&trace.fault, &trace.unchecked) {
         (Some(fault), _) => writeln!(text, "Fault in {}: {}", fault.place, fault.message),
         (None, Some(cause)) => writeln!(text, "All is finite, but some ops are unchecked: {cause}"),
