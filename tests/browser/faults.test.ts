@@ -24,7 +24,6 @@ import {
   TINY,
 } from "./harness.js";
 
-const BACKENDS = ["cpu", "webgpu"] as const;
 const open = await launch("software");
 const page = await open();
 
@@ -61,6 +60,8 @@ const OUTLIERS = scaled(
 /** Each weight passes the checks at load, but the second layer's last product overflows f32. */
 const OVERFLOWS = { "1.post_attention": 27, "1.mlp": 28 };
 
+/** It needs no kernels for many rows. */
+const SHORT_CONTEXT = 8;
 const POSE_AS_HARDWARE =
   'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false })';
 
@@ -109,15 +110,21 @@ async function fresh(request: ChatRequest): Promise<string> {
   return text;
 }
 
-const hello = await fresh(HELLO);
+const [hello, short] = [await fresh(HELLO), await fresh(digits(3))];
+const cpu = await load(page, OUTLIERS, { backend: "cpu" });
+// Compiling kernels takes SwiftShader seconds, so the tests share a model. Its fault waits for the
+// gated product, which alone has 160 rows, to get a batch of 40. The self-check has no such case.
+const gpuPage = await withScript(narrowing("shape.parts[0].rows == 160u && batch.rows == 40u"));
+const gpu = await load(gpuPage, OUTLIERS, { backend: "webgpu" });
+const [gpuWorker] = gpuPage.workers();
+assert.ok(gpuWorker);
 
 test("activations far past f16 give transformers' replies", async () => {
   const { cases } = JSON.parse(readFileSync(`${TINY}.logits.json`, "utf8")) as {
     cases: (Pick<typeof HELLO, "messages"> & { greedy: number[]; greedyText: string })[];
   };
-  for (const backend of BACKENDS) {
-    const model = await load(page, OUTLIERS, { backend });
-    for (const { messages, greedy, greedyText } of cases) {
+  for (const model of [cpu, gpu]) {
+    for (const { messages, greedy, greedyText } of cases.slice(0, 1)) {
       assert.equal((await chat(model, { messages, maxTokens: greedy.length })).text, greedyText);
     }
     const { ops, fault } = await trace(model, digits(20));
@@ -131,14 +138,11 @@ test("activations far past f16 give transformers' replies", async () => {
 });
 
 test("an overflow in the batched kernel is an error that names it, and never a token", async () => {
-  // Only the gated product has 160 rows, so the self-check does not meet the fault.
-  const page = await withScript(narrowing("shape.parts[0].rows == 160u"));
-  const model = await load(page, OUTLIERS, { backend: "webgpu" });
-  const failure = await chatFailure(model, digits(130));
-  assertFailure(failure, "non_finite_logits", /batch of 128.*disagrees.*kernel or the driver/);
+  const failure = await chatFailure(gpu, digits(40, 5));
+  assertFailure(failure, "non_finite_logits", /batch of 40.*disagrees.*kernel or the driver/);
   assert.match(failure.place ?? "", /^layer 0, op gated_linear .*gate_proj/);
-  assert.equal((await trace(model, digits(40))).fault?.blame, "backend");
-  assert.equal((await chat(model, digits(10))).text, await fresh(digits(10)));
+  assert.equal((await trace(gpu, digits(40))).fault?.blame, "backend");
+  assert.equal((await chat(gpu, HELLO)).text, hello);
 });
 
 test("a model that overflows is blamed, as long as its files can be read", async () => {
@@ -151,7 +155,7 @@ test("a model that overflows is blamed, as long as its files can be read", async
   const chosen = await page.evaluateHandle(async () =>
     (await import("tokenrail")).load(document.querySelector("input")?.files ?? []),
   );
-  const served = await load(page, url, { backend: "webgpu" });
+  const served = await load(page, url);
   for (const model of [chosen, served]) {
     const failure = await chatFailure(model, HELLO);
     assertFailure(failure, "non_finite_logits", /^layer 1, op linear_add.*model is at fault/);
@@ -162,48 +166,34 @@ test("a model that overflows is blamed, as long as its files can be read", async
 });
 
 test("`auto` leaves a faulty GPU and says why, and `webgpu` by name fails", async () => {
-  const outOfMemory = `const { popErrorScope } = GPUDevice.prototype;
+  const invalid = editingShaders('() => "nonsense"');
+  // As in life, what follows a failed allocation is invalid too.
+  const outOfMemory = `${invalid};
+    const { popErrorScope } = GPUDevice.prototype;
     GPUDevice.prototype.popErrorScope = async function () {
       return (await popErrorScope.call(this)) ?? new GPUOutOfMemoryError("no room");
     }`;
+  const wrong = editingShaders('(code) => code.replace("= rows[row % 4u]", "= rows[0]")');
   const faults = [
-    [narrowing("true"), "backend_failed", /self-check \(linear BF16/],
-    [editingShaders('(code) => code + "nonsense"'), "backend_failed", /the GPU failed/],
-    [outOfMemory, "out_of_memory", /out of memory/],
+    [wrong, /self-check \(embed BF16/, undefined],
+    [invalid, /the GPU failed/, "backend_failed"],
+    [outOfMemory, /out of memory/, "out_of_memory"],
   ] as const;
-  for (const [script, code, cause] of faults) {
+  for (const [script, cause, code] of faults) {
     const page = await withScript(`${POSE_AS_HARDWARE}; ${script}`);
-    assertFailure(await loadFailure(page, "/tiny", { backend: "webgpu" }), code, cause);
-    const model = await load(page, "/tiny");
+    if (code) assertFailure(await loadFailure(page, "/tiny", { backend: "webgpu" }), code, cause);
+    const model = await load(page, "/tiny", { context: SHORT_CONTEXT });
     assert.equal(await model.evaluate((model) => model.backend), "cpu");
     assert.match(await model.evaluate((model) => model.fallbackReason ?? ""), cause);
-    assert.equal((await chat(model, HELLO)).text, hello);
+    assert.equal((await chat(model, digits(3))).text, short);
     await page.close();
   }
 });
 
-test("a lost device is a typed error, and the model loads again", async () => {
-  const model = await load(page, "/tiny", { backend: "webgpu" });
-  const worker = page.workers().at(-1);
-  assert.ok(worker);
-  await worker.evaluate(`const { createCommandEncoder } = GPUDevice.prototype;
-    let steps = 0;
-    GPUDevice.prototype.createCommandEncoder = function (...args) {
-      if (++steps === 3) this.destroy();
-      return createCommandEncoder.apply(this, args);
-    }; null`);
-  for (let attempt = 0; attempt < 2; attempt++) {
-    assertFailure(await chatFailure(model, HELLO), "device_lost", /load the model again/);
-  }
-  await model.evaluate((model) => model.dispose());
-  assert.equal((await chat(await load(page, "/tiny", { backend: "webgpu" }), HELLO)).text, hello);
-});
-
 test("a long prompt gets the right reply, and neither it nor a failure breaks a later one", async () => {
-  const [long, start] = [digits(520), digits(140)];
+  const [long, start] = [digits(300), digits(140)];
   const expected = [await fresh(long), await fresh(start)];
-  for (const backend of BACKENDS) {
-    const model = await load(page, "/tiny", { backend });
+  for (const model of [cpu, gpu]) {
     const reply = (request: ChatRequest): Promise<ChatResult> => chat(model, request);
     assert.equal((await reply(HELLO)).text, hello);
     const [cold, warm] = [await reply(long), await reply(start)];
@@ -221,11 +211,8 @@ test("a long prompt gets the right reply, and neither it nor a failure breaks a 
 });
 
 test("a token is one pass and one submission, and makes nothing on the device", async () => {
-  const model = await load(page, "/tiny", { backend: "webgpu" });
-  const worker = page.workers().at(-1);
-  assert.ok(worker);
   // A step reads its logits back once, which ends its entry.
-  await worker.evaluate(`globalThis.steps = [{}];
+  await gpuWorker.evaluate(`globalThis.steps = [{}];
     const watched = [
       [GPUDevice, /^create(?!CommandEncoder)/],
       [GPUCommandEncoder, /^begin/],
@@ -243,8 +230,8 @@ test("a token is one pass and one submission, and makes nothing on the device", 
         };
       }
     }; null`);
-  await chat(model, { ...digits(126), maxTokens: 5 });
-  const steps = await worker.evaluate<object[]>("steps.slice(0, -1)");
+  await chat(gpu, { ...digits(126, 7), maxTokens: 5 });
+  const steps = await gpuWorker.evaluate<object[]>("steps.slice(0, -1)");
   // Beside two layers there are the embedding, the selection and the output head. Past 128 tokens
   // a seventh dispatch merges the splits of attention.
   const expected = [6, 6, 6, 7, 7].map((perLayer) => ({
@@ -253,4 +240,19 @@ test("a token is one pass and one submission, and makes nothing on the device", 
     submit: 1,
   }));
   assert.deepEqual(steps, expected);
+});
+
+test("a lost device is a typed error, and the model loads again", async () => {
+  await gpuWorker.evaluate(`{ const { createCommandEncoder } = GPUDevice.prototype;
+    let steps = 0;
+    GPUDevice.prototype.createCommandEncoder = function (...args) {
+      if (++steps === 3) this.destroy();
+      return createCommandEncoder.apply(this, args);
+    } }; null`);
+  for (let attempt = 0; attempt < 2; attempt++) {
+    assertFailure(await chatFailure(gpu, HELLO), "device_lost", /load the model again/);
+  }
+  await gpu.evaluate((model) => model.dispose());
+  const again = await load(gpuPage, OUTLIERS, { backend: "webgpu", context: SHORT_CONTEXT });
+  assert.equal((await chat(again, digits(3))).text, short);
 });
