@@ -98,6 +98,8 @@ export type GenerationOptions = Options<{
   reasoningBudget: number;
   /** Lets an object's properties come in any order, not only the schema's. */
   anyOrder: boolean;
+  /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */
+  drafting: boolean;
   /** By default 0, which always takes the likeliest token. */
   temperature: number;
   topK: number;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokenrail_error::Result;
 use tokenrail_kernels::Kernels;
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Input, LocalFuture, Op, Plan, Probe, Slot, Step, WeightId,
+    Backend, BufferId, CacheId, Input, LocalFuture, Op, Plan, Probe, Slot, Step, Wanted, WeightId,
 };
 
 use crate::attention::{Attention, Layer, Workspace};
@@ -58,6 +58,8 @@ pub struct CpuBackend {
     attention: Attention,
     /// Rows of output that the last step made.
     outputs: usize,
+    /// What is wanted of each of them, during a sparse step.
+    wanted: Vec<Wanted>,
 }
 
 impl CpuBackend {
@@ -99,6 +101,7 @@ impl CpuBackend {
                 pool: Pool::new(threads, scratch)?,
             },
             outputs: 0,
+            wanted: Vec::new(),
             plan,
         })
     }
@@ -153,6 +156,13 @@ impl CpuBackend {
             } => {
                 let mut matrices = projections.iter().map(|p| matrix(p.weight));
                 let inputs = staging.prepare(executor, source(input), matrices.clone());
+                if let [only] = projections[..]
+                    && only.output == plan.output
+                    && !self.wanted.is_empty()
+                {
+                    let target = Target::new(matrix(only.weight), output);
+                    return inputs.project_wanted(executor, &target, &self.wanted);
+                }
                 let target = |output| Some(Target::new(matrices.next()?, output));
                 inputs.project(executor, &[output, second, third].map(target));
             }
@@ -245,6 +255,17 @@ impl Backend for CpuBackend {
             }
         }
         Ok(())
+    }
+
+    fn submit_sparse(
+        &mut self,
+        step: Step<'_>,
+        wanted: &mut dyn FnMut() -> Vec<Wanted>,
+    ) -> Result<()> {
+        self.wanted = wanted();
+        let submitted = self.submit(step);
+        self.wanted.clear();
+        submitted
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {

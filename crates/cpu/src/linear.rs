@@ -8,13 +8,15 @@ use std::array::from_fn;
 use bytemuck::cast_slice;
 use tokenrail_error::Result;
 use tokenrail_kernels::{Kernels, PANEL};
-use tokenrail_plan::{Activation, Plan};
+use tokenrail_plan::{Activation, Plan, Wanted};
 
 use crate::backend::Executor;
 use crate::memory::{Aligned, Disjoint, product};
 use crate::weights::{Matrix, operands};
 
 const WHAT: &str = "the activations";
+/// The most panels in a task.
+const MOST_GRAIN: usize = 4;
 
 /// The most rows that any op has, and the widest input of a matrix.
 fn largest_input(plan: &Plan) -> (usize, usize) {
@@ -128,6 +130,40 @@ impl Inputs<'_> {
         });
     }
 
+    /// As [`Self::project`], but a row gets zeros in each panel of which it wants nothing.
+    pub(crate) fn project_wanted(
+        &self,
+        executor: &mut Executor,
+        target: &Target<'_>,
+        wanted: &[Wanted],
+    ) {
+        const { assert!(32usize.is_multiple_of(PANEL)) };
+        let wants = |row: usize, panel: usize| {
+            let (first, bits) = (panel * PANEL, u32::MAX >> (32 - PANEL));
+            let mask = wanted.get(row).and_then(Option::as_ref);
+            mask.is_none_or(|mask| {
+                mask.get(first / 32)
+                    .is_some_and(|w| w >> (first % 32) & bits != 0)
+            })
+        };
+        let panels = target.matrix.panels();
+        executor.pool.run(panels, MOST_GRAIN, &|tasks, scratch| {
+            for panel in tasks {
+                let tile = &mut scratch.tiles.0[0][..self.rows];
+                tile.fill([0.0; PANEL]);
+                let mut start = 0;
+                for end in 0..=self.rows {
+                    if end == self.rows || !wants(end, panel) {
+                        self.multiply_rows(target.matrix, panel, start, &mut tile[start..end]);
+                        start = end + 1;
+                    }
+                }
+                // SAFETY: this task alone has this panel.
+                unsafe { target.write(panel, tile, |_, product| product) };
+            }
+        });
+    }
+
     /// `output += matrix · input`.
     pub(crate) fn add(&self, executor: &mut Executor, target: &Target<'_>) {
         let panels = target.matrix.panels();
@@ -166,7 +202,7 @@ impl Inputs<'_> {
 
     /// With few rows the time goes on fetching weights, and each jump in memory restarts that.
     fn grain(&self) -> usize {
-        (4 / self.rows).max(1)
+        (MOST_GRAIN / self.rows).max(1)
     }
 
     fn multiply<'t>(
@@ -175,15 +211,31 @@ impl Inputs<'_> {
         panel: usize,
         tile: &'t mut [[f32; PANEL]],
     ) -> &'t mut [[f32; PANEL]] {
+        let tile = &mut tile[..self.rows];
+        tile.fill([0.0; PANEL]);
+        self.multiply_rows(matrix, panel, 0, tile);
+        tile
+    }
+
+    /// Adds a panel's products with as many rows as `tile` has, from row `first` on.
+    fn multiply_rows(
+        &self,
+        matrix: Matrix<'_>,
+        panel: usize,
+        first: usize,
+        tile: &mut [[f32; PANEL]],
+    ) {
         let inputs = if matrix.format.is_quantised() {
             self.quantised
         } else {
             cast_slice(self.floats)
         };
-        let (tile, panel) = (&mut tile[..self.rows], matrix.panel(panel));
-        tile.fill([0.0; PANEL]);
-        self.kernels.multiply(matrix.format, panel, inputs, tile);
-        tile
+        if !tile.is_empty() {
+            let row_bytes = inputs.len() / self.rows;
+            let inputs = &inputs[first * row_bytes..][..tile.len() * row_bytes];
+            self.kernels
+                .multiply(matrix.format, matrix.panel(panel), inputs, tile);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Follows valid JSON byte by byte, to know where in it the text is and which values were forced.
 
+use tokenrail_grammar::Notation;
+
 #[derive(Clone, Debug)]
 enum Place {
     Item(usize),
@@ -28,12 +30,23 @@ enum Lexeme {
     Word(u8),
 }
 
+/// A string or number of which some has been written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OpenValue {
+    /// Its bytes so far, without a quote.
+    pub(crate) len: usize,
+    /// What would end it, if it is a string.
+    pub(crate) closing: Option<&'static str>,
+}
+
 /// A value is listed as forced if a guard wrote any of it or of its key, or ended it. Of a value
 /// that was filled in whole only the outermost is listed, and of one cut short only the innermost.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cursor {
     frames: Vec<Frame>,
     lexeme: Lexeme,
+    /// The bytes of the open lexeme after its first.
+    lexeme_len: usize,
     /// The nesting of an open value that is listed already.
     listed_at: Option<usize>,
     key_was_forced: bool,
@@ -47,7 +60,20 @@ impl Cursor {
         self.frames.len() + usize::from(self.lexeme != Lexeme::None)
     }
 
+    pub(crate) fn open_value(&self, notation: Notation) -> Option<OpenValue> {
+        let (len, closing) = match self.lexeme {
+            Lexeme::Number => (self.lexeme_len + 1, None),
+            Lexeme::String { is_key: false, .. } => (
+                self.lexeme_len,
+                Some(notation.end_of_string(self.frames.len())),
+            ),
+            _ => return None,
+        };
+        (len > 0).then_some(OpenValue { len, closing })
+    }
+
     pub(crate) fn push(&mut self, byte: u8, forced: bool) {
+        self.lexeme_len += 1;
         match self.lexeme {
             Lexeme::None => self.push_between(byte, forced),
             Lexeme::String { is_key, escaped } => {
@@ -115,6 +141,7 @@ impl Cursor {
         if std::mem::take(&mut self.key_was_forced) || forced {
             self.list();
         }
+        self.lexeme_len = 0;
         let listed = self.forced.len();
         let mut open = |place| self.frames.push(Frame { place, listed });
         match byte {

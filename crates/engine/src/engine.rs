@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tokenrail_error::Result;
 use tokenrail_models::Model;
-use tokenrail_plan::{Backend, Row, Step};
+use tokenrail_plan::Backend;
 
 use crate::constraint::Compiled;
 use crate::conversation::Chat;
@@ -27,6 +27,8 @@ pub struct Engine {
     pub(crate) cached: Vec<u32>,
     pub(crate) history: History,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
+    /// How many steps have been submitted.
+    pub(crate) steps: u64,
 }
 
 impl Engine {
@@ -43,10 +45,11 @@ impl Engine {
             cached: Vec::new(),
             history: History::default(),
             files: None,
+            steps: 0,
         })
     }
 
-    /// Runs one step: a batch of the prompt, or one new token. Call it until it gives
+    /// Runs one step: a batch of the prompt, or one or more new tokens. Call it until it gives
     /// [`Event::Result`] or an error. Neither an error nor dropping the future harms the engine.
     pub async fn advance(&mut self, generation: &mut Generation) -> Result<Vec<Event>> {
         let mut events = Vec::new();
@@ -68,57 +71,5 @@ impl Engine {
             self.last_compiled = generation.compiled.take().or(self.last_compiled.take());
         }
         Ok(events)
-    }
-
-    /// One step, unless another generation has taken the cache since this one's last. Then it goes on
-    /// to its next token, or two long prompts that take turns would undo each other's work for ever.
-    async fn progress(
-        &mut self,
-        generation: &mut Generation,
-        events: &mut Vec<Event>,
-    ) -> Result<()> {
-        let displaced = generation.begun && !generation.tokens.starts_with(&self.cached);
-        let len = generation.tokens.len();
-        self.step(generation, events).await?;
-        while displaced && generation.tokens.len() == len && generation.ended.is_none() {
-            self.step(generation, events).await?;
-        }
-        Ok(())
-    }
-
-    async fn step(&mut self, generation: &mut Generation, events: &mut Vec<Event>) -> Result<()> {
-        // The last token always runs, since its logits are wanted.
-        let tokens = &generation.tokens;
-        let shared = self.cached.iter().zip(&tokens[..tokens.len() - 1]);
-        let start = shared.take_while(|(cached, token)| cached == token).count();
-        let end = tokens.len().min(start + self.model.plan().limits.batch);
-        self.cached.truncate(start);
-        if !std::mem::replace(&mut generation.begun, true) {
-            generation.usage.cached_tokens = start.min(generation.usage.prompt_tokens);
-        }
-
-        let row = |position: usize| Row {
-            token: tokens[position],
-            position: position as u32,
-            first_slot: 0,
-        };
-        let rows: Vec<Row> = (start..end).map(row).collect();
-        let last = (end == tokens.len()).then_some(rows.len() as u32 - 1);
-        let step = Step {
-            rows: &rows,
-            outputs: last.as_slice(),
-        };
-        self.history.record(step);
-        self.backend.submit(step)?;
-        if last.is_some() {
-            // A GPU is at work meanwhile.
-            generation.prepare();
-        }
-        let logits = self.backend.finish().await?;
-        self.cached.extend(rows.iter().map(|row| row.token));
-        match last {
-            Some(_) => generation.extend(logits, events),
-            None => Ok(()),
-        }
     }
 }

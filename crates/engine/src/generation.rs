@@ -15,8 +15,10 @@ use crate::lexicon::{Lexicon, allows, set};
 use crate::loops::{Footprint, LoopDetector};
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
 use crate::reasoning::{Reasoning, Stage};
+use crate::recall::Recall;
 use crate::reply::{Phase, Reply};
 use crate::request::OnLimit;
+use crate::step::Standing;
 
 /// After leaving this many looping values, the next loop ends the whole reply.
 const MAX_LOOPS_LEFT: usize = 3;
@@ -31,8 +33,10 @@ pub struct Generation {
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
     pub(crate) usage: Usage,
-    /// Whether any step has run.
-    pub(crate) begun: bool,
+    /// `None` until a step has run.
+    pub(crate) standing: Option<Standing>,
+    /// What drafts are copied from. `None` if drafting is off.
+    pub(crate) recall: Option<Recall>,
     pub(crate) sampler: Sampler,
     pub(crate) reasoning: Reasoning,
     pub(crate) reply: Reply,
@@ -58,7 +62,7 @@ pub(crate) struct Guards {
     pub(crate) has_text: bool,
 }
 
-enum Verdict {
+pub(crate) enum Verdict {
     Taken,
     /// It can't come next, though no mask could tell: it straddles a trigger or a closing tag.
     Refused,
@@ -70,6 +74,11 @@ impl Generation {
     /// What the constraint holds that has no effect, such as an unknown `format`.
     pub fn warnings(&self) -> &[String] {
         self.compiled.as_ref().map_or(&[], |c| c.grammar.warnings())
+    }
+
+    /// The tokens counted so far.
+    pub fn usage(&self) -> Usage {
+        self.usage
     }
 
     /// Ends the generation with what it has so far.
@@ -88,13 +97,13 @@ impl Generation {
     }
 
     /// The matcher, while it governs the next token.
-    fn constraint(&mut self) -> Option<&mut Matcher> {
+    pub(crate) fn constraint(&mut self) -> Option<&mut Matcher> {
         let governs = self.reply.is_constrained() && self.reasoning.stage != Stage::Inside;
         let compiled = self.compiled.as_mut().filter(|_| governs);
         compiled.map(|compiled| &mut compiled.matcher)
     }
 
-    fn tokens_left(&self) -> usize {
+    pub(crate) fn tokens_left(&self) -> usize {
         self.guards.budget - self.usage.completion_tokens
     }
 
@@ -149,7 +158,7 @@ impl Generation {
         Ok(!allows(&self.mask, self.sampler.first_choice(logits)?))
     }
 
-    fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
+    pub(crate) fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
         let lexicon = Rc::clone(&self.lexicon);
         let bytes = lexicon.bytes(token);
         match self.reasoning.stage {
@@ -208,7 +217,7 @@ impl Generation {
         self.usage.completion_tokens += 1;
     }
 
-    fn guard(&mut self, token: u32, events: &mut Vec<Event>) -> Result<()> {
+    pub(crate) fn guard(&mut self, token: u32, events: &mut Vec<Event>) -> Result<()> {
         let looping = self.guards.loops.push(Footprint {
             token,
             depth: self.reply.least_depth,

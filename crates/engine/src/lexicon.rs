@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokenrail_error::{Code, Result};
 use tokenrail_grammar::Vocabulary;
 use tokenrail_models::Text;
+use tokenrail_text::Tokenizer;
 
 pub(crate) struct Lexicon {
     /// Every token's bytes, end to end. Control tokens have none, but for the markers.
@@ -84,6 +85,31 @@ impl Lexicon {
             Vocabulary::new(tokens, &self.ends).map(Arc::new)
         };
         self.vocabulary.get_or_init(build).clone()
+    }
+
+    /// The tokens that a model would most likely write `text` in, after the token `before`.
+    pub(crate) fn tokenize_after(
+        &self,
+        before: u32,
+        text: &str,
+        tokenizer: &Tokenizer,
+    ) -> Vec<u32> {
+        // What comes before decides where words start, and takes any space that a tokenizer adds.
+        let before = str::from_utf8(self.bytes(before)).unwrap_or_default();
+        let encode_after = |context: &str| {
+            let mut tokens = tokenizer.encode(&[context, text].concat()).ok()?;
+            let (mut rest, mut first) = (text.as_bytes(), tokens.len());
+            while !rest.is_empty() {
+                first = first.checked_sub(1)?;
+                let bytes = self.bytes(tokens[first]);
+                rest = rest.strip_suffix(bytes).filter(|_| !bytes.is_empty())?;
+            }
+            Some(tokens.split_off(first))
+        };
+        let encoded = encode_after(before).or_else(|| encode_after("\n"));
+        encoded
+            .or_else(|| self.spell(text.as_bytes()))
+            .unwrap_or_default()
     }
 
     /// Whether `text` can be spelled in at most `tokens` tokens.

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use serde_json::value::RawValue;
+use tokenrail_grammar::Notation;
 use tokenrail_text::Utf8Stream;
 
 use crate::constraint::Answer;
 use crate::cursor::Cursor;
+use crate::draft::Situation;
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
 use crate::search::Search;
 use crate::tools::{CallParser, Calls, Syntax};
@@ -28,8 +30,7 @@ pub(crate) struct Reply {
     search: Search,
     trigger: &'static str,
     parser: CallParser,
-    /// What encloses a string in the arguments, if that is a tag.
-    quote: Option<&'static str>,
+    notation: Notation,
     /// Follows an answer that is JSON.
     cursor: Option<Cursor>,
     characters: Utf8Stream,
@@ -58,7 +59,7 @@ impl Reply {
             search: Search::new(trigger, stops.iter().map(String::as_str)),
             trigger: syntax.trigger,
             parser,
-            quote: syntax.notation.quote(),
+            notation: syntax.notation,
             cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
             characters: Utf8Stream::default(),
             text: String::new(),
@@ -73,11 +74,33 @@ impl Reply {
 
     /// Whether this text would be a tag of the call syntax here, and not part of a value.
     pub(crate) fn reads_as_tag(&self, text: &[u8]) -> bool {
-        let is_quote = self.quote.is_some_and(|quote| quote.as_bytes() == text);
+        let is_quote = self
+            .notation
+            .quote()
+            .is_some_and(|quote| quote.as_bytes() == text);
         let may_start_calls = self.search.has_trigger && self.text.is_empty();
         match self.phase {
             Phase::Calls => self.depth() == 0 || is_quote,
             _ => self.depth() == 0 && may_start_calls,
+        }
+    }
+
+    /// What a draft has to go on from.
+    pub(crate) fn situation(&self) -> Situation {
+        let (trigger, written) = (self.trigger, self.search.trigger_progress());
+        match (self.phase, &self.cursor) {
+            (Phase::Calls, _) => Situation::Json(
+                self.parser
+                    .cursor()
+                    .and_then(|c| c.open_value(self.notation)),
+            ),
+            (Phase::Answer, Some(cursor)) => Situation::Json(cursor.open_value(Notation::Json)),
+            (Phase::Answer, None) => Situation::Pattern,
+            // In the midst of text, one byte of a trigger is most likely something else.
+            _ if written > usize::from(!self.text.is_empty()) => {
+                Situation::Trigger { trigger, written }
+            }
+            _ => Situation::Free,
         }
     }
 

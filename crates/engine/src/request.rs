@@ -45,6 +45,8 @@ pub struct Request {
     pub stop_when_done: Option<bool>,
     /// The most tokens of reasoning. It never gets more than three quarters of the reply's.
     pub reasoning_budget: Option<u32>,
+    /// Whether forced and guessed tokens go through the model several at a time. They do by default.
+    pub drafting: Option<bool>,
     /// Zero, the default, is greedy.
     pub temperature: Option<f32>,
     /// Keeps the likeliest `top_k` tokens.

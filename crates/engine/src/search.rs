@@ -83,6 +83,14 @@ impl Search {
         }
     }
 
+    /// How many bytes of the trigger the text ends with.
+    pub(crate) fn trigger_progress(&self) -> usize {
+        let trigger = self.patterns.first().filter(|_| self.has_trigger);
+        trigger
+            .filter(|p| p.matched != Pattern::DEAD)
+            .map_or(0, |p| p.matched)
+    }
+
     /// The first match that these bytes would complete.
     pub(crate) fn peek(&self, bytes: &[u8]) -> Option<Found> {
         let matches = self.patterns.iter().enumerate();

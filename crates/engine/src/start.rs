@@ -12,6 +12,7 @@ use crate::hash::Hash;
 use crate::loops::{self, LoopDetector};
 use crate::outcome::Usage;
 use crate::reasoning::{Reasoning, Stage, Tags};
+use crate::recall::Recall;
 use crate::reply::Reply;
 use crate::request::{OnLimit, Request, invalid};
 use crate::tools::{CallParser, Calls, Syntax};
@@ -64,7 +65,8 @@ impl Engine {
                 ..Usage::default()
             },
             tokens: prompt.tokens,
-            begun: false,
+            standing: None,
+            recall: request.drafting.unwrap_or(true).then(Recall::default),
             sampler,
             reasoning,
             reply,

@@ -14,6 +14,8 @@ use crate::text::Text;
 
 /// Tokens in a prefill step: enough to reuse each weight well, few enough to cancel promptly.
 const BATCH: usize = 128;
+/// The most rows of logits in a step, which bounds how many drafted tokens it can check.
+const OUTPUTS: usize = 16;
 /// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
 const BYTES_BETWEEN_WAITS: usize = 16 << 20;
 
@@ -64,7 +66,7 @@ impl Model {
         }
         let limits = Limits {
             batch: BATCH.min(slots),
-            outputs: 1,
+            outputs: OUTPUTS.min(slots),
             slots,
         };
         let (plan, bindings) = lower(&checkpoint, limits, options.quantize)?;

@@ -39,6 +39,10 @@ pub struct Step<'a> {
     pub outputs: &'a [u32],
 }
 
+/// The values of an output row that matter: value `i` is bit `i % 32` of word `i / 32`. `None`
+/// stands for all of them.
+pub type Wanted = Option<Vec<u32>>;
+
 /// An executor of one plan. A failed call leaves nothing behind but the cache slots of its step.
 pub trait Backend {
     /// Takes whole rows of a weight, in its format, starting at `first_row`. Each weight's rows
@@ -47,6 +51,17 @@ pub trait Backend {
 
     /// Starts a step, and need not wait for it.
     fn submit(&mut self, step: Step<'_>) -> Result<()>;
+
+    /// As [`Self::submit`], for a caller who will read only some values of each output: those whose
+    /// bits are set in its entry of `wanted`, if it has one. The rest may be any finite number.
+    /// Working out `wanted` costs time, so a back end with no use for it doesn't call it.
+    fn submit_sparse(
+        &mut self,
+        step: Step<'_>,
+        _wanted: &mut dyn FnMut() -> Vec<Wanted>,
+    ) -> Result<()> {
+        self.submit(step)
+    }
 
     /// Waits for all that was written and submitted. Gives the last step's output rows, end to
     /// end: nothing if it asked for none, or if there has been no step.

@@ -17,7 +17,7 @@ mod plan;
 mod reference;
 mod rope;
 
-pub use backend::{Backend, LocalFuture, Probe, Row, Slot, Step};
+pub use backend::{Backend, LocalFuture, Probe, Row, Slot, Step, Wanted};
 pub use builder::PlanBuilder;
 pub use interpreter::{Interpreter, WeightRows};
 pub use op::{Activation, BufferId, CacheId, Input, Norm, Op, Projection, RopeId, WeightId};

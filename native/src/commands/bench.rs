@@ -3,6 +3,9 @@
 //! It measures what `llama-bench` does, so that the two compare: the back end alone, on arbitrary
 //! tokens, with each phase starting from an empty cache.
 
+mod requests;
+
+use std::path::PathBuf;
 use std::time::Instant;
 
 use indicatif::HumanBytes;
@@ -25,6 +28,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 5)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Time whole requests instead: one on each line, as JSON. Prints a line of JSON for each
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "generate", "rounds"])]
+    requests: Option<PathBuf>,
     /// Print the figures as JSON
     #[arg(long)]
     pub(crate) json: bool,
@@ -49,6 +55,9 @@ struct Report {
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
+    if let Some(path) = &args.requests {
+        return requests::execute(&args.load, path).await;
+    }
     let context = args.prompt.max(args.generate).max(2);
     let (model, mut created) = args.load.load(Some(context as usize)).await?;
     let (plan, backend) = (model.plan(), created.backend.as_mut());

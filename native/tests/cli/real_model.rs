@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
 
+use serde_json::{Value, json};
+
 use crate::records::{REAL, Record};
 use crate::support::{Program, Scratch, fixture, gpu, isolated, provided, script, take_turn};
 
@@ -32,6 +34,16 @@ impl Setup {
         let convert = self.tokenrail("convert", &self.model).arg(&out);
         convert.arg("--type").arg(format).succeeds();
         out
+    }
+
+    /// The results of these requests on the Q8_0 model.
+    fn results(&self, requests: impl Iterator<Item = Value>) -> Vec<Value> {
+        let lines: String = requests.map(|request| format!("{request}\n")).collect();
+        let bench = self.tokenrail("bench --backend cpu --quantize Q8_0", &self.model);
+        let file = self.scratch.write("requests.jsonl", lines);
+        let printed = bench.arg("--requests").arg(file).succeeds().stdout;
+        let result = |line| serde_json::from_str::<Value>(line).unwrap()["result"].take();
+        printed.lines().map(result).collect()
     }
 
     /// The safetensors, and the Q8_0 and Q4_0 files that llama.cpp makes of them.
@@ -121,6 +133,52 @@ fn tool_calls_on_wgpu_are_valid() {
     if gpu().is_some() {
         check_tool_calls("wgpu");
     }
+}
+
+#[test]
+fn a_formula_ends_as_a_valid_expression_with_every_seed() {
+    let Some(setup) = Setup::new() else { return };
+    let Some(python) = provided("PYTHON") else {
+        return;
+    };
+    let formula = std::fs::read(fixture("formula.json")).unwrap();
+    let formula: Value = serde_json::from_slice(&formula).unwrap();
+    let results = setup.results((0..20).map(|seed| {
+        let mut request = formula.clone();
+        request["seed"] = json!(seed);
+        request
+    }));
+    let texts: Vec<&Value> = results.iter().map(|result| &result["text"]).collect();
+    assert_eq!(texts.len(), 20);
+    let job = json!({ "lark": formula["lark"], "texts": texts });
+    script(&python, "parse_texts.py")
+        .stdin(job.to_string())
+        .succeeds();
+}
+
+#[test]
+fn a_runaway_argument_gives_a_whole_flagged_call() {
+    let Some(data) = std::env::var_os("TOKENRAIL_TEST_DATA") else {
+        return eprintln!("skipped: TOKENRAIL_TEST_DATA is not set");
+    };
+    let Some(setup) = Setup::new() else { return };
+    let cases = std::fs::read_to_string(Path::new(&data).join("bfcl.jsonl")).unwrap();
+    let case = cases
+        .lines()
+        .find(|line| line.contains(r#""simple_java_47""#));
+    let case: Value = serde_json::from_str(case.unwrap()).unwrap();
+    let name = &case["functions"][0]["name"];
+    let request =
+        json!({ "messages": case["messages"], "tools": case["functions"], "toolChoice": name });
+    let result = &setup.results([request].into_iter())[0];
+    let arguments = &result["toolCalls"][0]["arguments"];
+    assert!(
+        arguments["name"].is_string() && arguments["value"].is_string(),
+        "{result}"
+    );
+    assert_eq!(result["finishReason"], "loop", "{result}");
+    assert_eq!(result["forced"], json!(["/0/arguments/value"]));
+    assert!(result["usage"]["completionTokens"].as_u64().unwrap() <= 600);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! A row's result doesn't depend on how it was scheduled.
 
 use fastrand::Rng;
+use tokenrail_plan::{Backend, Step};
+use tokenrail_quant::Format;
 
-use crate::model::{Model, rows, run};
+use crate::model::{Draft, Model, TOKENS, WIDTH, rows, run};
 
 /// Into a third span of the cache.
 const LENGTH: u32 = 530;
@@ -43,5 +45,32 @@ fn a_row_is_bit_identical_in_any_batch_on_any_threads_at_any_slot() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_sparse_step_gives_the_wanted_values_and_skips_others() {
+    for format in [Format::Q6_K, Format::Q8_0, Format::BF16] {
+        let mut draft = Draft::new(8, 8);
+        let table = draft.matrix(format, TOKENS, WIDTH);
+        let x = draft.plan.embed(table);
+        let selected = draft.plan.select(x);
+        let input = draft.normed(selected);
+        let [logits] = draft.plan.linear(input, [table]);
+        let mut backend = draft.finish_with_head(logits).load(tokenrail_kernels::best(), 2);
+        let (rows, outputs) = (&rows(0, 0..5), &[0, 1, 2, 3, 4]);
+        let whole = run(&mut backend, rows);
+
+        let only = |id: usize| Some(vec![u32::from(id < 32) << (id % 32), u32::from(id >= 32) << (id % 32)]);
+        let mut wanted = || vec![only(3), None, only(52), only(17)];
+        backend.submit_sparse(Step { rows, outputs }, &mut wanted).unwrap();
+        let values = pollster::block_on(backend.finish()).unwrap().to_vec();
+        let sparse: Vec<&[f32]> = values.chunks(TOKENS).collect();
+        for (row, id) in [(0, 3), (2, 52), (3, 17)] {
+            assert_eq!(sparse[row][id], whole[row][id]);
+            assert_eq!(sparse[row][40], 0.0);
+        }
+        assert_eq!([sparse[1], sparse[4]], [&whole[1], &whole[4]]);
+        assert_eq!(run(&mut backend, rows), whole);
     }
 }

@@ -67,6 +67,10 @@ impl Draft {
 
     pub fn finish(mut self, result: BufferId) -> Model {
         let output = self.plan.select(result);
+        self.finish_with_head(output)
+    }
+
+    pub fn finish_with_head(self, output: BufferId) -> Model {
         Model {
             plan: Arc::new(self.plan.finish(output).unwrap()),
             values: self.values,

@@ -71,7 +71,12 @@ impl CallParser {
 
     /// The nesting within the current call's arguments.
     pub(crate) fn depth(&self) -> usize {
-        self.calls.last().map_or(0, |call| call.cursor.depth())
+        self.cursor().map_or(0, Cursor::depth)
+    }
+
+    /// Follows the current call's arguments.
+    pub(crate) fn cursor(&self) -> Option<&Cursor> {
+        self.calls.last().map(|call| &call.cursor)
     }
 
     pub(crate) fn push(&mut self, byte: u8, forced: bool, events: &mut Vec<Event>) {

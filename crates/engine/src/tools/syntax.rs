@@ -93,6 +93,7 @@ const HERMES_UNTEMPLATED: Syntax = Syntax {
 
 /// Qwen3.5 and Qwen3-Coder.
 const QWEN_XML: Syntax = Syntax {
+    name: "qwen-xml",
     evidence: &["<tool_call>", "<function=", "<parameter="],
     before_name: "<tool_call>\n<function=",
     after_name: "",
@@ -102,6 +103,7 @@ const QWEN_XML: Syntax = Syntax {
 };
 
 const GEMMA_4: Syntax = Syntax {
+    name: "gemma-4",
     evidence: &["<|tool_call>", "<|\"|>"],
     trigger: "<|tool_call>",
     before_name: "<|tool_call>call:",

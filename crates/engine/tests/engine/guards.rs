@@ -69,7 +69,8 @@ fn a_limit_that_nothing_fits_is_refused_with_the_number_needed() {
 fn the_limit_can_truncate_or_fail_instead() {
     let mut rig = Rig::new();
     let mut run = |mode| {
-        let request = json!({ "schema": note_schema(), "maxTokens": 30, "onLimit": mode });
+        let request =
+            json!({ "schema": note_schema(), "maxTokens": 30, "onLimit": mode, "drafting": false });
         rig.try_run(request, looping(r#"{"body": ""#, "x", ""))
     };
     let result = run("truncate").unwrap();

@@ -5,6 +5,7 @@
 mod answers;
 mod calls;
 mod conversations;
+mod drafts;
 mod endings;
 mod guards;
 mod reasoning;

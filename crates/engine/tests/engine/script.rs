@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokenrail_engine::{
     Backend, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source, Step,
 };
-use tokenrail_plan::{LocalFuture, WeightId};
+use tokenrail_plan::{LocalFuture, Wanted, WeightId};
 
 pub const END: usize = 2;
 const FIXTURE: &str = concat!(
@@ -45,9 +45,9 @@ struct State {
     policy: Policy,
     /// What the cache holds.
     slots: Vec<u32>,
-    /// Where the reply starts, once the prompt is in.
-    reply_start: Option<usize>,
+    reply_start: usize,
     rows_run: usize,
+    steps_run: usize,
 }
 
 impl State {
@@ -73,10 +73,28 @@ impl Backend for Scripted {
         }
         state.rows_run += step.rows.len();
         self.1.clear();
-        if !step.outputs.is_empty() {
-            let start = *state.reply_start.get_or_insert(state.slots.len());
-            let reply = state.text(&state.slots[start..]);
-            self.1 = (state.policy)(&state.pieces, &reply);
+        state.steps_run += 1;
+        for &output in step.outputs {
+            let end = step.rows[output as usize].slot() + 1;
+            let reply = state.text(&state.slots[state.reply_start..end]);
+            self.1.extend((state.policy)(&state.pieces, &reply));
+        }
+        Ok(())
+    }
+
+    /// Makes each logit that is said not to matter the largest.
+    fn submit_sparse(
+        &mut self,
+        step: Step<'_>,
+        wanted: &mut dyn FnMut() -> Vec<Wanted>,
+    ) -> Result<()> {
+        self.submit(step)?;
+        let width = self.0.borrow().pieces.len();
+        for (logits, mask) in self.1.chunks_mut(width).zip(wanted()) {
+            let Some(mask) = mask else { continue };
+            for id in (0..width).filter(|id| mask[id / 32] >> (id % 32) & 1 == 0) {
+                logits[id] = 1e9;
+            }
         }
         Ok(())
     }
@@ -149,8 +167,9 @@ impl Rig {
             pieces: (0..model.plan().tokens as u32).map(piece).collect(),
             policy: Box::new(saying("", 1)),
             slots: Vec::new(),
-            reply_start: None,
+            reply_start: 0,
             rows_run: 0,
+            steps_run: 0,
         }));
         let backend = Box::new(Scripted(Rc::clone(&state), Vec::new()));
         let engine = Engine::new(model, backend).unwrap();
@@ -181,10 +200,11 @@ impl Rig {
     ) -> Result<Outcome> {
         {
             let mut state = self.state.borrow_mut();
-            (state.policy, state.reply_start, state.rows_run) = (Box::new(policy), None, 0);
+            (state.policy, state.rows_run, state.steps_run) = (Box::new(policy), 0, 0);
         }
         let request = Request::from_json(&request.to_string())?;
         let mut generation = self.engine.start(request)?;
+        self.state.borrow_mut().reply_start = generation.usage().prompt_tokens;
         let (mut text, mut reasoning, mut arguments) = (String::new(), String::new(), Vec::new());
         loop {
             for event in block_on(self.engine.advance(&mut generation))? {
@@ -246,12 +266,17 @@ impl Rig {
 
     pub fn prompt_tokens(&self) -> Vec<u32> {
         let state = self.state.borrow();
-        state.slots[..state.reply_start.unwrap()].to_vec()
+        state.slots[..state.reply_start].to_vec()
     }
 
     /// How many tokens the last request ran through the model.
     pub fn rows_run(&self) -> usize {
         self.state.borrow().rows_run
+    }
+
+    /// How many forward passes that took.
+    pub fn steps_run(&self) -> usize {
+        self.state.borrow().steps_run
     }
 }
 

@@ -174,6 +174,13 @@ impl Matcher {
             .is_some()
     }
 
+    /// The bytes that may come next, lowest first.
+    pub fn next_bytes(&mut self) -> impl Iterator<Item = u8> {
+        let span = self.cache.positions.span(self.position).bytes();
+        let bytes = span.map(|byte| byte as u8);
+        bytes.filter(|&byte| self.try_bytes(&[byte]).is_some())
+    }
+
     /// A short text that [`Self::advance_bytes`] would take, and that would complete the output.
     /// It is empty just when the output is complete. The matcher stays where it is.
     pub fn closing_bytes(&mut self) -> Vec<u8> {

@@ -24,6 +24,14 @@ impl Notation {
     pub fn quote(self) -> Option<&'static str> {
         (self == Self::BareKeys).then_some(bare::QUOTE)
     }
+
+    /// What ends a string that is inside this many objects and arrays.
+    pub fn end_of_string(self, depth: usize) -> &'static str {
+        match (self, depth) {
+            (Self::XmlParameters, 1) => xml::END_OF_VALUE,
+            _ => self.quote().unwrap_or("\""),
+        }
+    }
 }
 
 /// Characters written with no escapes, between two fixed ASCII texts.

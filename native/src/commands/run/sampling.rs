@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// Add BIAS to the logit of the token with this id; may be repeated
     #[arg(long, value_name = "ID=BIAS", value_parser = parse_bias)]
     logit_bias: Vec<(u32, f32)>,
+    /// Run one forward pass for each token, even where the next tokens are forced or can be guessed
+    #[arg(long)]
+    no_drafting: bool,
 }
 
 impl Args {
@@ -47,6 +50,7 @@ impl Args {
         request.repeat_penalty = self.repeat_penalty;
         request.presence_penalty = self.presence_penalty;
         request.frequency_penalty = self.frequency_penalty;
+        request.drafting = Some(!self.no_drafting);
         for &(token, bias) in &self.logit_bias {
             if request.logit_bias.insert(token, bias).is_some() {
                 let message = format!("--logit-bias names token {token} twice; give it one value");
