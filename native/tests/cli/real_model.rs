@@ -36,10 +36,10 @@ impl Setup {
         out
     }
 
-    /// The results of these requests on the Q8_0 model.
+    /// The results of these requests on one engine.
     fn results(&self, requests: impl Iterator<Item = Value>) -> Vec<Value> {
         let lines: String = requests.map(|request| format!("{request}\n")).collect();
-        let bench = self.tokenrail("bench --backend cpu --quantize Q8_0", &self.model);
+        let bench = self.tokenrail("bench --backend cpu", &self.model);
         let file = self.scratch.write("requests.jsonl", lines);
         let printed = bench.arg("--requests").arg(file).succeeds().stdout;
         let result = |line| serde_json::from_str::<Value>(line).unwrap()["result"].take();
@@ -170,15 +170,20 @@ fn a_runaway_argument_gives_a_whole_flagged_call() {
     let name = &case["functions"][0]["name"];
     let request =
         json!({ "messages": case["messages"], "tools": case["functions"], "toolChoice": name });
-    let result = &setup.results([request].into_iter())[0];
-    let arguments = &result["toolCalls"][0]["arguments"];
-    assert!(
-        arguments["name"].is_string() && arguments["value"].is_string(),
-        "{result}"
-    );
-    assert_eq!(result["finishReason"], "loop", "{result}");
-    assert_eq!(result["forced"], json!(["/0/arguments/value"]));
-    assert!(result["usage"]["completionTokens"].as_u64().unwrap() <= 600);
+    // Left alone, this model just copies the sample. It runs away once it has to go beyond that.
+    let mut longer = request.clone();
+    longer["tools"][0]["parameters"]["properties"]["value"]["minLength"] = json!(128);
+    let results = setup.results([request, longer].into_iter());
+    for result in &results {
+        let arguments = &result["toolCalls"][0]["arguments"];
+        assert!(
+            arguments["name"].is_string() && arguments["value"].is_string(),
+            "{result}"
+        );
+        assert!(result["usage"]["completionTokens"].as_u64().unwrap() <= 600);
+    }
+    assert_eq!(results[1]["finishReason"], "loop");
+    assert_eq!(results[1]["forced"], json!(["/0/arguments/value"]));
 }
 
 #[test]

@@ -57,13 +57,22 @@ fn a_sparse_step_gives_the_wanted_values_and_skips_others() {
         let selected = draft.plan.select(x);
         let input = draft.normed(selected);
         let [logits] = draft.plan.linear(input, [table]);
-        let mut backend = draft.finish_with_head(logits).load(tokenrail_kernels::best(), 2);
+        let mut backend = draft
+            .finish_with_head(logits)
+            .load(tokenrail_kernels::best(), 2);
         let (rows, outputs) = (&rows(0, 0..5), &[0, 1, 2, 3, 4]);
         let whole = run(&mut backend, rows);
 
-        let only = |id: usize| Some(vec![u32::from(id < 32) << (id % 32), u32::from(id >= 32) << (id % 32)]);
+        let only = |id: usize| {
+            Some(vec![
+                u32::from(id < 32) << (id % 32),
+                u32::from(id >= 32) << (id % 32),
+            ])
+        };
         let mut wanted = || vec![only(3), None, only(52), only(17)];
-        backend.submit_sparse(Step { rows, outputs }, &mut wanted).unwrap();
+        backend
+            .submit_sparse(Step { rows, outputs }, &mut wanted)
+            .unwrap();
         let values = pollster::block_on(backend.finish()).unwrap().to_vec();
         let sparse: Vec<&[f32]> = values.chunks(TOKENS).collect();
         for (row, id) in [(0, 3), (2, 52), (3, 17)] {
