@@ -230,7 +230,7 @@ test("a token is one pass and one submission, and makes nothing on the device", 
         };
       }
     }; null`);
-  await chat(gpu, { ...digits(126, 7), maxTokens: 5 });
+  await chat(gpu, { ...digits(126, 7), maxTokens: 5, drafting: false });
   const steps = await gpuWorker.evaluate<object[]>("steps.slice(0, -1)");
   // Beside two layers there are the embedding, the selection and the output head. Past 128 tokens
   // a seventh dispatch merges the splits of attention.

@@ -10,6 +10,7 @@ use tokenrail_plan::{Backend, CacheId, LocalFuture, Probe, Slot, Step, WeightId,
 use tokenrail_weights::Files;
 
 use crate::engine::Engine;
+use crate::history::History;
 use crate::request::Request;
 
 /// The second token of a reply is the first that takes a decode step.
@@ -71,6 +72,8 @@ impl Engine {
         let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
         let mut generation = self.start(request)?;
         self.cached.clear();
+        // A reply that is forced from end to end takes no step to replace the old ones.
+        self.history = History::default();
         while generation.ended.is_none() && generation.usage.completion_tokens < wanted {
             match self.advance(&mut generation).await {
                 Err(error) if error.code() == Code::NonFiniteLogits => break,

@@ -10,7 +10,7 @@ use super::lexer::{Cursor, Lexer};
 use super::parser::{Role, Thread};
 use super::stack::{Item, Tail};
 use crate::automaton::NO_TAG;
-use crate::collections::Set;
+use crate::collections::{Map, Set};
 use crate::ir::array::{ArrayRule, Items};
 use crate::ir::object::ObjectRule;
 use crate::ir::{Cost, Frame, Ir, LexemeId, Phase, Punctuation, RuleId, RuleKind, Seen, Symbol};
@@ -87,7 +87,7 @@ impl Closer<'_> {
 
     /// Spells out `stack`, whose last piece comes first.
     fn write(&mut self, mut stack: Vec<Piece>) -> Vec<u8> {
-        let mut text = Vec::new();
+        let (mut text, mut shortest) = (Vec::new(), Map::default());
         while let Some(piece) = stack.pop() {
             match piece {
                 Piece::Text(bytes) => text.extend(bytes),
@@ -95,10 +95,10 @@ impl Closer<'_> {
                     text.extend(lexeme.map_or(&[][..], |id| self.ir.literal(id)))
                 }
                 Piece::Shortest(symbol) if self.ir.costs.of(symbol) == 0 => {}
-                Piece::Shortest(Symbol::Lexeme(lexeme)) => text.extend(
-                    self.unseen_text(&[lexeme], &Seen::default())
-                        .unwrap_or_default(),
-                ),
+                Piece::Shortest(Symbol::Lexeme(lexeme)) => {
+                    let find = || self.unseen_text(&[lexeme], &Seen::default());
+                    text.extend(shortest.entry(lexeme).or_insert_with(find).iter().flatten());
+                }
                 Piece::Shortest(Symbol::Rule(rule)) => {
                     let first = stack.len();
                     self.end_frame(&Frame::start(rule), &mut stack);
@@ -172,32 +172,26 @@ impl Closer<'_> {
         let limits = self.lexer.limits(lexeme);
         let mut text = Vec::new();
         while self.lexer.tag(limits, cursor) == NO_TAG || seen.has_empty_text() {
-            let options = self
-                .lexer
-                .state(cursor.state)
-                .span
-                .bytes()
-                .filter_map(|byte| {
-                    let byte = byte as u8;
-                    let next = self.lexer.step(limits, cursor, byte)?;
-                    let length = self.lexer.transition(cursor.state, byte).1
-                        + self.lexer.final_length(limits, next)
-                        - next.length;
-                    let rest = seen.after(byte);
-                    let looks = (
-                        !byte.is_ascii_lowercase(),
-                        !byte.is_ascii_alphanumeric(),
-                        !(b' '..=b'~').contains(&byte),
-                    );
-                    self.lexer.has_unseen(lexeme, next, &rest).then_some((
-                        length,
-                        !rest.is_empty(),
-                        looks,
-                        byte,
-                        next,
-                    ))
-                });
-            let (.., byte, next) = options.min()?;
+            let least = self.lexer.final_length(limits, cursor) - cursor.length;
+            let mut best = None;
+            for (rank, byte) in bytes_by_looks().enumerate() {
+                let Some(next) = self.lexer.step(limits, cursor, byte) else {
+                    continue;
+                };
+                let length = self.lexer.transition(cursor.state, byte).1
+                    + self.lexer.final_length(limits, next)
+                    - next.length;
+                let rest = seen.after(byte);
+                if self.lexer.has_unseen(lexeme, next, &rest) {
+                    let option = (length, !rest.is_empty(), rank, byte, next);
+                    best = Some(best.map_or(option, |best| option.min(best)));
+                    // Nothing can beat it, and a long text would otherwise try every byte at each.
+                    if length == least && rest.is_empty() {
+                        break;
+                    }
+                }
+            }
+            let (.., byte, next) = best?;
             text.push(byte);
             (cursor, seen) = (next, seen.after(byte));
         }
@@ -362,6 +356,18 @@ impl Closer<'_> {
             .chain(undeclared)
             .collect()
     }
+}
+
+/// Every byte once: small letters, other letters and digits, what else can be seen, and the rest.
+fn bytes_by_looks() -> impl Iterator<Item = u8> {
+    let alphanumeric = [b'a'..=b'z', b'0'..=b'9', b'A'..=b'Z'];
+    let visible = [b' '..=b'/', b':'..=b'@', b'['..=b'`', b'{'..=b'~'];
+    let others = [0..=0x1f, 0x7f..=0xff];
+    alphanumeric
+        .into_iter()
+        .chain(visible)
+        .chain(others)
+        .flatten()
 }
 
 /// Adds items or members, with a comma before each that needs one.
