@@ -210,8 +210,13 @@ fn download(url: &str, path: &Path) -> Result<()> {
 pub(crate) fn binary() -> Result<PathBuf> {
     step("building the tokenrail binary");
     command("cargo", "build --release --package tokenrail").run()?;
+    built("release")
+}
+
+/// Where cargo puts `tokenrail` in the folder of a profile.
+pub(crate) fn built(profile: &str) -> Result<PathBuf> {
     // This program is in the same target folder, wherever cargo has been told to put that.
     let xtask = env::current_exe()?;
     let folder = xtask.ancestors().nth(2).context("no target folder")?;
-    Ok(folder.join(format!("release/tokenrail{}", env::consts::EXE_SUFFIX)))
+    Ok(folder.join(format!("{profile}/tokenrail{}", env::consts::EXE_SUFFIX)))
 }

@@ -3,12 +3,12 @@
 //! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::options::Options;
-use crate::shell::{Run, command, files, step, target};
+use crate::shell::{Run, command, files, remove, step, target};
 use crate::{package, setup};
 
 type Variables = Vec<(&'static str, PathBuf)>;
@@ -24,24 +24,35 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         variables.push(("TOKENRAIL_TEST_DATA", std::path::absolute(data)?));
     }
     variables.push(("TOKENRAIL_TEST_MODEL", setup::test_model()?));
-    variables.push(("TOKENRAIL_TEST_BINARY", setup::binary()?));
     let transcripts = target("transcripts");
-    if transcripts.exists() {
-        fs::remove_dir_all(&transcripts)?;
-    }
+    remove(&transcripts)?;
     fs::create_dir_all(&transcripts)?;
     variables.push(("TOKENRAIL_TEST_TRANSCRIPTS", transcripts));
-    if only == Some("browser") {
-        step("recording the requests that the browser replays");
-        let record = "test --workspace --test engine endings::";
-        command("cargo", record).envs(variables.clone()).run()?;
-    } else {
-        rust(variables.clone())?;
+    // The binary that cargo builds for the tests serves, since its kernels are optimised.
+    step("building the Rust tests");
+    command("cargo", "test --workspace --no-run").run()?;
+    variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
+
+    match only {
+        Some("rust") => rust(with_oracles(variables)?),
+        Some(_) => {
+            step("recording the requests that the browser replays");
+            let record = "test --workspace --test engine endings::";
+            command("cargo", record).envs(variables.clone()).run()?;
+            browser(variables, packed()?)
+        }
+        None => {
+            // Installs come first, since apt can't run twice at once.
+            let for_rust = with_oracles(variables.clone())?;
+            // The wasm build and many of the tests each use one core.
+            let (tested, packed) = thread::scope(|scope| {
+                let packing = scope.spawn(packed);
+                (rust(for_rust), packing.join())
+            });
+            let packed = packed.map_err(|_| anyhow!("packing panicked"))?;
+            tested.and_then(|()| browser(variables, packed?))
+        }
     }
-    if only != Some("rust") {
-        browser(variables)?;
-    }
-    Ok(())
 }
 
 /// What only some tests need: without it they say that they are skipped, but CI must run them all.
@@ -55,24 +66,35 @@ fn optional<T>(found: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn rust(mut variables: Variables) -> Result<()> {
+fn with_oracles(mut variables: Variables) -> Result<Variables> {
     variables.push(("TOKENRAIL_TEST_PYTHON", setup::python()?));
     variables.extend(optional(setup::llama())?.map(|dir| ("TOKENRAIL_TEST_LLAMA", dir)));
     let driver = optional(setup::vulkan())?.flatten();
     variables.extend(driver.map(|file| ("VK_DRIVER_FILES", file)));
+    Ok(variables)
+}
+
+fn rust(variables: Variables) -> Result<()> {
     step("running the Rust tests");
     command("cargo", "test --workspace --no-fail-fast")
         .envs(variables)
         .run()
 }
 
-fn browser(mut variables: Variables) -> Result<()> {
-    variables.push(("TOKENRAIL_TEST_BROWSER", setup::browser()?));
-    variables.push(("TOKENRAIL_TEST_TARBALL", package::pack()?));
+/// What the browser tests need beyond the others.
+fn packed() -> Result<Variables> {
+    Ok(vec![
+        ("TOKENRAIL_TEST_BROWSER", setup::browser()?),
+        ("TOKENRAIL_TEST_TARBALL", package::pack()?),
+    ])
+}
+
+fn browser(variables: Variables, packed: Variables) -> Result<()> {
     step("running the browser tests");
     // One file at a time: a software GPU takes every core.
     command("node", "--test --test-concurrency=1 --test-reporter=spec")
         .args(files(&target("js/tests/browser"), ".test.js")?)
         .envs(variables)
+        .envs(packed)
         .run()
 }

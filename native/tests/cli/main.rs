@@ -4,7 +4,7 @@
 //! without one they say that they are skipped, or fail if `CI` is set:
 //!
 //! - `TOKENRAIL_TEST_MODEL`: a folder that holds SmolLM2-135M-Instruct
-//! - `TOKENRAIL_TEST_BINARY`: a release build of `tokenrail`, to run that model with
+//! - `TOKENRAIL_TEST_BINARY`: a build of `tokenrail`, to run that model with
 //! - `TOKENRAIL_TEST_PYTHON`: an interpreter that has `tests/requirements.txt`
 //! - `TOKENRAIL_TEST_LLAMA`: a folder of llama.cpp's programs
 

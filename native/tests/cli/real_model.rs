@@ -1,4 +1,4 @@
-//! The release binary on SmolLM2-135M-Instruct, beside llama.cpp.
+//! The binary on SmolLM2-135M-Instruct, beside llama.cpp.
 
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
@@ -96,13 +96,20 @@ fn llama_cpp_runs_what_convert_writes() {
     assert!(coarse.to_lowercase().contains("python"), "{coarse}");
 }
 
-fn check_tool_calls(backend: &str) {
+/// Runs the last `count` of the safetensors, Q8_0 and Q4_0.
+fn check_tool_calls(backend: &str, count: usize) {
     let Some(setup) = Setup::new() else { return };
     let Some(python) = provided("PYTHON") else {
         return;
     };
     let tools = fixture("tools.json");
-    for model in setup.with_quantised().into_iter().flatten() {
+    for model in setup
+        .with_quantised()
+        .into_iter()
+        .flatten()
+        .rev()
+        .take(count)
+    {
         let run = setup.tokenrail(
             "run --json --max-tokens 100 --tool-choice get_weather",
             &model,
@@ -125,13 +132,15 @@ fn check_tool_calls(backend: &str) {
 
 #[test]
 fn tool_calls_on_the_cpu_are_valid() {
-    check_tool_calls("cpu");
+    check_tool_calls("cpu", 3);
 }
 
 #[test]
 fn tool_calls_on_wgpu_are_valid() {
     if gpu().is_some() {
-        check_tool_calls("wgpu");
+        // Each takes a minute on a software adapter. The Q4_0 file has Q8_0 in it too, and the
+        // safetensors' logits have a test of their own.
+        check_tool_calls("wgpu", 1);
     }
 }
 
