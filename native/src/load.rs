@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use clap::Args;
-use tokenrail_engine::{Engine, Format, LoadOptions, Model, Result, Text};
+use tokenrail_engine::{Engine, Format, LoadOptions, Model, Plan, Result, Text};
+use tokenrail_models::{Shape, write_random_weights};
 
 use crate::device::{Created, Device, DeviceArgs};
 use crate::files::ModelFiles;
@@ -54,6 +55,18 @@ impl LoadArgs {
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
         Ok((model, created, files))
+    }
+
+    /// Instead of the model, makes one of this shape with random weights.
+    pub(crate) async fn synthesise(
+        &self,
+        shape: Shape,
+        context: usize,
+    ) -> Result<(Arc<Plan>, Created)> {
+        let plan = shape.plan(self.quantize, context)?;
+        let mut created = self.device.open().await?.create(Arc::clone(&plan)).await?;
+        write_random_weights(&plan, created.backend.as_mut(), progress::bar("Making")).await?;
+        Ok((plan, created))
     }
 }
 

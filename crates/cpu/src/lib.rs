@@ -6,6 +6,8 @@
 
 mod attention;
 mod backend;
+#[cfg(not(target_family = "wasm"))]
+mod bandwidth;
 mod cache;
 mod linear;
 mod memory;
@@ -14,3 +16,5 @@ mod rotate;
 mod weights;
 
 pub use backend::CpuBackend;
+#[cfg(not(target_family = "wasm"))]
+pub use bandwidth::read_bandwidth;

@@ -17,9 +17,11 @@ mod lower;
 mod model;
 mod reread;
 mod roles;
+mod synthetic;
 mod text;
 
 pub use checkpoint::Source;
 pub use convert::convert;
 pub use model::{LoadOptions, Model};
+pub use synthetic::{Shape, write_random_weights};
 pub use text::Text;

@@ -17,7 +17,16 @@ const BATCH: usize = 128;
 /// The most rows of logits in a step, which bounds how many drafted tokens it can check.
 const OUTPUTS: usize = 16;
 /// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
-const BYTES_BETWEEN_WAITS: usize = 16 << 20;
+pub(crate) const BYTES_BETWEEN_WAITS: usize = 16 << 20;
+
+/// The sizes of steps, for a context of so many tokens.
+pub(crate) fn limits(slots: usize) -> Limits {
+    Limits {
+        batch: BATCH.min(slots),
+        outputs: OUTPUTS.min(slots),
+        slots,
+    }
+}
 
 /// How to load a model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,12 +73,7 @@ impl Model {
                 "the context is {slots} tokens, but this model takes 2 to {trained_context}"
             )));
         }
-        let limits = Limits {
-            batch: BATCH.min(slots),
-            outputs: OUTPUTS.min(slots),
-            slots,
-        };
-        let (plan, bindings) = lower(&checkpoint, limits, options.quantize)?;
+        let (plan, bindings) = lower(&checkpoint, limits(slots), options.quantize)?;
         Ok(Self {
             plan: Arc::new(plan),
             bindings,

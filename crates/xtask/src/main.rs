@@ -29,11 +29,15 @@ usage: cargo xtask TASK
   pack    write the npm package to dist/tokenrail-VERSION.tgz
   lint    check formatting, lints and types in every language
   bench   measure the CPU back end beside llama.cpp, and masks beside llguidance
-            --only PART    `models` or `masks`
+            --only PART    `speed`, `depth`, `perplexity`, `models` for those three, or `masks`
             --data DIR     a folder with schemas.jsonl, which the masks need
-            --model MODEL  as for `demo` (default SmolLM2-135M-Instruct)
+            --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)
+            --types A,B    what to quantise it to (default Q8_0, Q4_0 and Q4_K_M; a GGUF as it is)
             --threads N    for both (default 2)
-            --rounds N     turns that each gets (default 7)";
+            --rounds N     turns that each gets (default 7, and 3 at depth)
+            --depth N      tokens in the cache before the deep turns (default 4096)
+            --text FILE    for perplexity (default Python's language reference)
+            --chunks N     of 512 tokens of that text (default 16)";
 
 fn run(args: &[String]) -> Result<()> {
     let wants_help = args.iter().any(|arg| arg == "--help" || arg == "-h");
@@ -46,10 +50,7 @@ fn run(args: &[String]) -> Result<()> {
         "test" => test::run(&Options::parse(rest, &["--only", "--data"])?),
         "pack" => Options::parse(rest, &[]).and_then(|_| package::pack().map(drop)),
         "lint" => Options::parse(rest, &[]).and_then(|_| lint::run()),
-        "bench" => bench::run(&Options::parse(
-            rest,
-            &["--only", "--data", "--model", "--threads", "--rounds"],
-        )?),
+        "bench" => bench::run(&Options::parse(rest, bench::OPTIONS)?),
         "help" => {
             println!("{USAGE}");
             Ok(())

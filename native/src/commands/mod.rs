@@ -1,9 +1,11 @@
 //! The subcommands. Each module has its `Args` and an `execute` that takes them.
 
+mod bandwidth;
 mod bench;
 mod convert;
 mod inspect;
 mod matching;
+mod perplexity;
 mod run;
 mod selftest;
 mod tokenize;
@@ -37,6 +39,10 @@ pub(crate) enum Command {
     Trace(Box<run::Args>),
     /// Measure prefill speed, decode speed and memory
     Bench(bench::Args),
+    /// Measure how fast the CPU reads memory, which bounds its decode speed
+    Bandwidth(bandwidth::Args),
+    /// Measure how well a model predicts a text
+    Perplexity(perplexity::Args),
 }
 
 impl Command {
@@ -50,6 +56,8 @@ impl Command {
             Self::Selftest(args) => selftest::execute(args).await,
             Self::Trace(args) => run::trace::execute(*args).await,
             Self::Bench(args) => bench::execute(args).await,
+            Self::Bandwidth(args) => bandwidth::execute(&args),
+            Self::Perplexity(args) => perplexity::execute(args).await,
         }
     }
 
@@ -59,6 +67,8 @@ impl Command {
             Self::Inspect(args) => args.json,
             Self::Run(args) | Self::Trace(args) => args.json,
             Self::Bench(args) => args.json,
+            Self::Bandwidth(args) => args.json,
+            Self::Perplexity(args) => args.json,
             Self::Match(_) | Self::Tokenize(_) | Self::Convert(_) | Self::Selftest(_) => false,
         }
     }

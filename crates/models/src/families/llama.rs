@@ -10,7 +10,7 @@ use crate::architecture::{Architecture, Attention, FeedForward, Layer, Mixer};
 use crate::json::Json;
 use crate::roles::{Naming, Role};
 
-pub(super) const FAMILY: Family = Family {
+pub(crate) const FAMILY: Family = Family {
     model_type: "llama",
     gguf_name: "llama",
     gguf_pairing: Pairing::Adjacent,

@@ -1,6 +1,6 @@
 //! The model families. To add one, write its module and list it in [`FAMILIES`].
 
-mod llama;
+pub(crate) mod llama;
 
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_plan::Pairing;
