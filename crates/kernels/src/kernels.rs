@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use tokenrail_quant::Format;
 
-use crate::formats::with_stripe;
+use crate::formats::{Stripe, with_stripe};
 use crate::product::Product;
 use crate::quantise::{Block, quantise};
 use crate::simd::portable::Portable;
@@ -99,17 +99,10 @@ impl<S: Simd> Kernels for S {
     }
 
     fn multiply(&self, format: Format, panel: &[u8], inputs: &[u8], results: &mut [[f32; PANEL]]) {
-        with_stripe!(format, P => {
-            let panel = cast_slice(panel);
-            let product = Product::<S, P> {
-                panel,
-                count: results.len(),
-                inputs: cast_slice(inputs),
-                input_stride: panel.len(),
-                results: results.as_flattened_mut(),
-                result_stride: PANEL,
-            };
-            product.run(*self);
+        with_stripe!(format, P => if const { P::INTEGER } {
+            multiply::<P, _>(*self, panel, inputs, results);
+        } else {
+            multiply::<P, _>(self.plain(), panel, inputs, results);
         });
     }
 
@@ -129,8 +122,21 @@ impl<S: Simd> Kernels for S {
         scores: &mut [f32],
         partials: &mut [f32],
     ) {
-        attention::attend(*self, span, queries, scores, partials);
+        attention::attend(self.plain(), span, queries, scores, partials);
     }
+}
+
+fn multiply<P: Stripe, S: Simd>(simd: S, panel: &[u8], inputs: &[u8], results: &mut [[f32; PANEL]]) {
+    let panel = cast_slice(panel);
+    let product = Product::<S, P> {
+        panel,
+        count: results.len(),
+        inputs: cast_slice(inputs),
+        input_stride: panel.len(),
+        results: results.as_flattened_mut(),
+        result_stride: PANEL,
+    };
+    product.run(simd);
 }
 
 #[cfg(test)]

@@ -56,10 +56,15 @@ pub(crate) struct Product<'a, S: Simd, P: Stripe> {
 }
 
 impl<S: Simd, P: Stripe> Product<'_, S, P> {
-    const TALL: bool = S::TALL_TILES && !P::INTEGER;
+    /// The most inputs in a tile.
+    const HEIGHT: usize = match (S::TALL_TILES, P::INTEGER) {
+        (true, false) => 6,
+        (true, true) => 5,
+        (false, _) => 4,
+    };
 
     pub(crate) fn run(mut self, simd: S) {
-        let passes = self.count.div_ceil(if Self::TALL { 6 } else { 4 });
+        let passes = self.count.div_ceil(Self::HEIGHT);
         let (mut first, ahead) = (0, &mut Prefetcher::new(self.panel, passes.max(1)));
         for left in (1..=passes).rev() {
             first += match (self.count - first).div_ceil(left) {
@@ -68,8 +73,8 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
                 1 if const { S::LANES != 4 } => self.tiles::<2, 1>(simd, first, ahead),
                 2 => self.tiles::<2, 2>(simd, first, ahead),
                 3 => self.tiles::<2, 3>(simd, first, ahead),
-                5 if const { Self::TALL } => self.tiles::<2, 5>(simd, first, ahead),
-                6 if const { Self::TALL } => self.tiles::<2, 6>(simd, first, ahead),
+                5 if const { Self::HEIGHT >= 5 } => self.tiles::<2, 5>(simd, first, ahead),
+                6 if const { Self::HEIGHT >= 6 } => self.tiles::<2, 6>(simd, first, ahead),
                 _ => self.tiles::<2, 4>(simd, first, ahead),
             };
         }

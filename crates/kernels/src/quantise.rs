@@ -21,10 +21,11 @@ pub(crate) struct Block<S: Simd> {
 }
 
 impl<S: Simd> Block<S> {
-    /// Of the codes in one of its groups of 16 or 32, for whatever is subtracted from each weight.
+    /// Of the codes in a group of 16 or 32, for whatever is subtracted from each weight. Groups
+    /// count on from block to block.
     #[inline(always)]
     pub(crate) fn negated_sum(&self, group_len: usize, group: usize) -> f32 {
-        self.negated_sums[if group_len == BLOCK { 2 } else { group }]
+        self.negated_sums[if group_len == BLOCK { 2 } else { group % 2 }]
     }
 }
 

@@ -67,7 +67,6 @@ macro_rules! with_stripe {
                 type $name = quantised::Quantised<
                     { Format::$quantised as usize },
                     { SCHEME.bytes() },
-                    { SCHEME.factor_count() },
                     { SCHEME.len / $crate::simd::BLOCK },
                 >;
                 $body

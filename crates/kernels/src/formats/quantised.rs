@@ -17,27 +17,30 @@ use crate::simd::{BLOCK, QUAD, Simd};
 /// One of a file's blocks from each row: the scales, then lines of factors, then lines of codes.
 ///
 /// `FORMAT` is an index into [`Format::ALL`]. The rest follow from it, but Rust can't yet derive
-/// the size of an array from a parameter: the block's bytes, its factors, and the input's blocks.
+/// the size of an array from a parameter: the block's bytes, and the input's blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct Quantised<
-    const FORMAT: usize,
-    const BYTES: usize,
-    const FACTORS: usize,
-    const BLOCKS: usize,
->([[u32; PANEL / 4]; BYTES]);
+pub(crate) struct Quantised<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>([[u32; PANEL / 4]; BYTES]);
+
+/// What a stripe's steps and offsets are made from, for `V` vectors of rows.
+struct Terms<S: Simd, const V: usize, const QUADS: usize> {
+    scales: [[S::Float; V]; 2],
+    /// One in each byte.
+    factors: [[S::Int; V]; QUADS],
+}
 
 /// The scheme of a quantised format. It is for constants, where a mistake fails the build.
 pub(crate) const fn scheme(format: Format) -> Scheme {
     format.scheme().unwrap()
 }
 
-impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS: usize>
-    Quantised<FORMAT, BYTES, FACTORS, BLOCKS>
+impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>
+    Quantised<FORMAT, BYTES, BLOCKS>
 {
     const SCHEME: Scheme = scheme(Format::ALL[FORMAT]);
     const SCALE_BYTES: usize = 2 * Self::SCHEME.terms;
-    const FACTOR_LINES: usize = FACTORS * Self::SCHEME.factor_bits() as usize / (8 * QUAD);
+    const FACTORS: usize = Self::SCHEME.factor_count();
+    const FACTOR_LINES: usize = Self::FACTORS * Self::SCHEME.factor_bits() as usize / (8 * QUAD);
     const GROUP_QUADS: usize = Self::SCHEME.group / QUAD;
     const NARROW: bool = Self::SCHEME.codes.largest() as usize * Self::GROUP_QUADS < 256;
 
@@ -49,36 +52,41 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
         (cast_slice(scales), factors, codes)
     }
 
-    /// The block's scale for each term, and each factor times its scale.
     #[inline(always)]
-    fn terms<S: Simd, const V: usize>(
-        &self,
-        simd: S,
-        first_row: usize,
-    ) -> ([[S::Float; V]; 2], [[S::Float; V]; FACTORS]) {
-        let (halves, factors, _) = self.sections();
+    fn terms<S: Simd, const V: usize>(&self, simd: S, first_row: usize) -> Terms<S, V, BLOCKS> {
+        let (halves, lines, _) = self.sections();
         let mut scales = [[simd.splat(0.0); V]; 2];
-        let mut terms = [[simd.splat(0.0); V]; FACTORS];
+        let mut factors = [[simd.splat_int(0); V]; BLOCKS];
         for v in 0..V {
             let row = first_row + v * S::LANES;
             for (scales, halves) in scales.iter_mut().zip(halves) {
                 scales[v] = simd.load_f16(&halves[row..]);
             }
-            let Some(field) = Self::SCHEME.factors else {
-                continue;
-            };
-            for quad in 0..FACTORS / QUAD {
-                let bytes = bits::load(simd, field.bits, factors, quad, row);
-                for byte in 0..QUAD {
-                    let shifted = simd.shift_right(bytes, 8 * byte as u32);
-                    let factor = simd.to_float(simd.and(shifted, simd.splat_int(0xff)));
-                    let factor = simd.sub(factor, simd.splat(field.zero.into()));
-                    let scale = scales[byte % Self::SCHEME.terms][v];
-                    terms[quad * QUAD + byte][v] = simd.mul(scale, factor);
-                }
+            for (quad, factors) in factors[..Self::FACTORS / QUAD].iter_mut().enumerate() {
+                factors[v] = bits::load(simd, Self::SCHEME.factor_bits(), lines, quad, row);
             }
         }
-        (scales, terms)
+        Terms { scales, factors }
+    }
+
+    /// The step (0) or the offset (1) of one of the stripe's groups.
+    #[inline(always)]
+    fn term<S: Simd, const V: usize>(
+        simd: S,
+        terms: &Terms<S, V, BLOCKS>,
+        group: usize,
+        term: usize,
+    ) -> [S::Float; V] {
+        let mut values = terms.scales[term];
+        if let Some(field) = Self::SCHEME.factors {
+            let index = group * Self::SCHEME.terms + term;
+            for (value, &bytes) in values.iter_mut().zip(&terms.factors[index / QUAD]) {
+                let shifted = simd.shift_right(bytes, (index % QUAD * 8) as u32);
+                let factor = simd.to_float(simd.and(shifted, simd.splat_int(0xff)));
+                *value = simd.mul(*value, simd.sub(factor, simd.splat(field.zero.into())));
+            }
+        }
+        values
     }
 
     #[inline(always)]
@@ -102,36 +110,51 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
         }
     }
 
-    /// Scales the products of one of a block's groups, and adds them to the sums.
+    /// Scales the products of one of the stripe's groups, and adds them to the sums. Each stage is
+    /// done for the whole tile, so that no instruction waits for the one before it.
     #[inline(always)]
     fn add_group<S: Simd, const V: usize, const T: usize>(
         simd: S,
-        (group, terms): (usize, &[[S::Float; V]]),
+        (terms, group): (&Terms<S, V, BLOCKS>, usize),
         inputs: [&Block<S>; T],
-        products: [[S::Int; V]; T],
+        integers: [[S::Int; V]; T],
         sums: &mut Sums<S, V, T>,
     ) {
-        let zero = Self::SCHEME.codes.zero;
-        for t in 0..T {
-            let negated_sum = simd.splat(inputs[t].negated_sum(Self::SCHEME.group, group));
-            let scale = simd.splat(inputs[t].scale);
-            for v in 0..V {
-                let mut product = simd.to_float(simd.total(Self::NARROW, products[t][v]));
-                if zero != 0 && !S::SIGNED_WEIGHTS {
-                    product = simd.mul_add(negated_sum, simd.splat(zero.into()), product);
+        macro_rules! each {
+            ($t:ident, $v:ident => $body:expr) => {
+                for $t in 0..T {
+                    for $v in 0..V {
+                        $body;
+                    }
                 }
-                product = simd.mul(product, terms[0][v]);
-                if Self::SCHEME.terms == 2 {
-                    product = simd.mul_add(negated_sum, terms[1][v], product);
-                }
-                sums[t][v] = simd.mul_add(product, scale, sums[t][v]);
-            }
+            };
         }
+        let (len, zero) = (Self::SCHEME.group, Self::SCHEME.codes.zero);
+        let mut products = [[simd.splat(0.0); V]; T];
+        each!(t, v => products[t][v] = simd.to_float(simd.total(Self::NARROW, integers[t][v])));
+        if const { Self::SCHEME.codes.zero != 0 && !S::SIGNED_WEIGHTS } {
+            each!(t, v => {
+                let negated_sum = simd.splat(inputs[t].negated_sum(len, group));
+                products[t][v] = simd.mul_add(negated_sum, simd.splat(zero.into()), products[t][v]);
+            });
+        }
+        let steps = Self::term(simd, terms, group, 0);
+        each!(t, v => products[t][v] = simd.settle(simd.mul(products[t][v], steps[v])));
+        if const { Self::SCHEME.terms == 2 } {
+            let offsets = Self::term(simd, terms, group, 1);
+            each!(t, v => {
+                let negated_sum = simd.splat(inputs[t].negated_sum(len, group));
+                products[t][v] = simd.settle(simd.mul_add(negated_sum, offsets[v], products[t][v]));
+            });
+        }
+        each!(t, v => {
+            sums[t][v] = simd.mul_add(products[t][v], simd.splat(inputs[t].scale), sums[t][v]);
+        });
     }
 }
 
-impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS: usize> Stripe
-    for Quantised<FORMAT, BYTES, FACTORS, BLOCKS>
+impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize> Stripe
+    for Quantised<FORMAT, BYTES, BLOCKS>
 {
     type Input<S: Simd> = [Block<S>; BLOCKS];
     const INTEGER: bool = true;
@@ -146,32 +169,26 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
         sums: &mut Sums<S, V, T>,
         prefetcher: &mut Prefetcher,
     ) {
-        let (scales, factored) = self.terms::<S, V>(simd, first_row);
-        let (lines, each) = (Self::SCHEME.codes.bits as usize, FACTORS / BLOCKS);
+        let (terms, lines) = (self.terms(simd, first_row), Self::SCHEME.codes.bits as usize);
         for block in 0..BLOCKS {
             prefetcher.step::<Self>(simd);
             let codes = &self.sections().2[block * lines..][..lines];
-            let terms = match FACTORS {
-                0 => &scales[..],
-                _ => &factored[block * each..][..each],
-            };
             let mut inputs = [&stripes[0][block]; T];
             for t in 1..T {
                 inputs[t] = &stripes[t][block];
             }
 
-            let mut products = [[simd.splat_int(0); V]; T];
-            let wanted = simd.opaque(u8::MAX);
+            let zeros = [[simd.splat_int(0); V]; T];
+            let (mut products, wanted) = (zeros, simd.opaque(u8::MAX));
             macro_rules! add_quads {
                 ($($quad:literal)*) => {$(
-                    let (group, within) = ($quad / Self::GROUP_QUADS, $quad % Self::GROUP_QUADS);
-                    if within == 0 || wanted & (1 << $quad) != 0 {
+                    if const { $quad % Self::GROUP_QUADS == 0 } || wanted & (1 << $quad) != 0 {
                         Self::add_quad(simd, (codes, $quad, first_row), inputs, &mut products);
                     }
-                    if within + 1 == Self::GROUP_QUADS {
-                        let terms = &terms[group * Self::SCHEME.terms..];
-                        let products = core::mem::replace(&mut products, [[simd.splat_int(0); V]; T]);
-                        Self::add_group(simd, (group, terms), inputs, products, sums);
+                    if const { ($quad + 1) % Self::GROUP_QUADS == 0 } {
+                        let group = (block * BLOCK + $quad * QUAD) / Self::SCHEME.group;
+                        let products = core::mem::replace(&mut products, zeros);
+                        Self::add_group(simd, (&terms, group), inputs, products, sums);
                     }
                 )*};
             }
@@ -180,8 +197,8 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
     }
 }
 
-impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS: usize> Packed
-    for Quantised<FORMAT, BYTES, FACTORS, BLOCKS>
+impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize> Packed
+    for Quantised<FORMAT, BYTES, BLOCKS>
 {
     fn pack(panel: &mut [Self], row: usize, bytes: &[u8]) {
         let (scheme, mut parts) = (Self::SCHEME, Parts::EMPTY);
@@ -194,7 +211,7 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
             }
             let (factors, codes) = cast_slice_mut(lines).split_at_mut(Self::FACTOR_LINES);
             if let Some(field) = scheme.factors {
-                bits::pack(field.bits, &parts.factors[..FACTORS], row, factors);
+                bits::pack(field.bits, &parts.factors[..Self::FACTORS], row, factors);
             }
             bits::pack(scheme.codes.bits, &parts.codes[..scheme.len], row, codes);
         }
@@ -207,7 +224,7 @@ impl<const FORMAT: usize, const BYTES: usize, const FACTORS: usize, const BLOCKS
             for (scale, scales) in parts.scales.iter_mut().zip(scales) {
                 *scale = scales[row].cast_unsigned();
             }
-            let numbers = &mut parts.factors[..FACTORS];
+            let numbers = &mut parts.factors[..Self::FACTORS];
             bits::unpack(scheme.factor_bits(), factors, row, numbers);
             let numbers = &mut parts.codes[..scheme.len];
             bits::unpack(scheme.codes.bits, codes, row, numbers);

@@ -162,6 +162,11 @@ impl<D: Dot> Simd for Avx2<D> {
     }
 
     #[inline(always)]
+    fn plain(self) -> impl Simd {
+        Avx2::<Maddubs>(PhantomData)
+    }
+
+    #[inline(always)]
     fn opaque(self, value: u8) -> u8 {
         value
     }
@@ -197,8 +202,10 @@ impl<D: Dot> Simd for Avx2<D> {
             pin(D::dot(narrow, sum, weights, _mm256_set1_epi32(*quad)))
         }
 
+        fn settle(value: __m256) -> __m256 { cast(pin(cast(value))) }
+
         fn total(narrow: bool, sum: __m256i) -> __m256i {
-            if narrow && D::SHORT_SUMS { _mm256_madd_epi16(sum, _mm256_set1_epi16(1)) } else { sum }
+            if narrow && D::SHORT_SUMS { pin(_mm256_madd_epi16(sum, _mm256_set1_epi16(1))) } else { sum }
         }
     }
 }

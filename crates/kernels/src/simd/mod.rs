@@ -42,6 +42,13 @@ pub(crate) trait Simd: Vectors {
     /// Runs `kernel` with the instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
+    /// The instruction set for work on floats. Sets that differ only in their dot product name the
+    /// same one, and so share that code.
+    #[inline(always)]
+    fn plain(self) -> impl Simd {
+        self
+    }
+
     /// Narrows four vectors of input codes into the first `LANES` quads.
     fn store_quads(self, codes: [Self::Int; 4], quads: &mut [Self::Quad]);
     /// Prepares four unsigned codes in each lane, of which `zero` stands for zero.
@@ -63,6 +70,12 @@ pub(crate) trait Simd: Vectors {
     #[inline(always)]
     fn opaque(self, value: u8) -> u8 {
         core::hint::black_box(value)
+    }
+
+    /// Keeps the compiler from moving the work on a value past that on the next.
+    #[inline(always)]
+    fn settle(self, value: Self::Float) -> Self::Float {
+        value
     }
 
     /// Turns a running sum of [`Self::dot`] into 32-bit integers.

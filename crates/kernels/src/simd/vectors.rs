@@ -6,7 +6,7 @@ use bytemuck::{NoUninit, Pod, bytes_of, cast, cast_slice, cast_slice_mut, pod_re
 pub(crate) trait Vectors: Copy + Sync + 'static {
     /// 4 or 8.
     const LANES: usize;
-    /// Whether the registers hold a tile of six inputs for float weights, rather than four.
+    /// Whether the registers hold a tile of more than four inputs.
     const TALL_TILES: bool;
 
     type Float: Pod;
