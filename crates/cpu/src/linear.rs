@@ -71,7 +71,7 @@ impl Staging {
     ) -> Inputs<'a> {
         let (kernels, width) = (executor.kernels, source.width);
         let rows = source.values.len() / width;
-        let quantise = matrices.into_iter().any(|m| m.format.is_quantised());
+        let quantise = matrices.into_iter().any(|m| m.is_quantised());
         let row_bytes = kernels.quantised_bytes(width);
         let normalised = Disjoint::new(&mut self.normalised);
         let quantised = Disjoint::new(&mut self.quantised);
@@ -225,7 +225,7 @@ impl Inputs<'_> {
         first: usize,
         tile: &mut [[f32; PANEL]],
     ) {
-        let inputs = if matrix.format.is_quantised() {
+        let inputs = if matrix.is_quantised() {
             self.quantised
         } else {
             cast_slice(self.floats)
@@ -234,7 +234,7 @@ impl Inputs<'_> {
             let row_bytes = inputs.len() / self.rows;
             let inputs = &inputs[first * row_bytes..][..tile.len() * row_bytes];
             self.kernels
-                .multiply(matrix.format, matrix.panel(panel), inputs, tile);
+                .multiply(matrix.layout, matrix.bytes, panel, inputs, tile);
         }
     }
 }

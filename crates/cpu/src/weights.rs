@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
-use tokenrail_kernels::{PANEL, decode_row, pack_row};
+use tokenrail_kernels::{Layout, decode_row, pack_row};
 use tokenrail_plan::{Input, Op, Plan, Weight, WeightId};
-use tokenrail_quant::Format;
 
-use crate::memory::{Aligned, CACHE_LINE, out_of_memory, product};
+use crate::memory::{Aligned, out_of_memory};
 
 /// Matrices share allocations of about this size: large enough for huge pages, and small enough to
 /// find room in a 32-bit address space.
@@ -16,32 +15,32 @@ const WHAT: &str = "the weights";
 
 pub(crate) struct Weights {
     slabs: Vec<Aligned<u8>>,
+    layouts: Vec<Layout>,
     /// The slab and the bytes of each weight that is used as a matrix.
     places: Vec<Option<(usize, Range<usize>)>>,
     /// The plain values of each weight that is used as a norm.
     gains: Vec<Option<Aligned<f32>>>,
 }
 
-/// A weight as panels. Rows of zeros fill the last one.
+/// A weight as panels.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix<'a> {
-    pub(crate) format: Format,
+    pub(crate) layout: &'a Layout,
     pub(crate) rows: usize,
-    panel_bytes: usize,
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
 }
 
-impl<'a> Matrix<'a> {
+impl Matrix<'_> {
     pub(crate) fn panels(&self) -> usize {
-        self.rows.div_ceil(PANEL)
+        self.layout.panels()
     }
 
-    pub(crate) fn panel(&self, index: usize) -> &'a [u8] {
-        &self.bytes[index * self.panel_bytes..][..self.panel_bytes]
+    pub(crate) fn is_quantised(&self) -> bool {
+        self.layout.format().is_quantised()
     }
 
     pub(crate) fn decode_row(&self, row: usize, values: &mut [f32]) {
-        decode_row(self.format, self.panel(row / PANEL), row % PANEL, values);
+        decode_row(self.layout, self.bytes, row, values);
     }
 }
 
@@ -49,10 +48,10 @@ impl Weights {
     pub(crate) fn new(plan: &Plan) -> Result<Self> {
         let mut weights = Self {
             slabs: Vec::new(),
+            layouts: plan.weights.iter().map(layout).collect::<Result<_>>()?,
             places: vec![None; plan.weights.len()],
             gains: plan.weights.iter().map(|_| None).collect(),
         };
-        // In order of use, so that fetching past the end of one matrix starts on the next.
         let mut filled = 0usize;
         for op in plan.body.iter().chain(&plan.head) {
             let (input, matrices) = operands(op);
@@ -63,7 +62,7 @@ impl Weights {
                 if weights.places[id.0].is_some() {
                     continue;
                 }
-                let bytes = packed_bytes(&plan[id])?;
+                let bytes = weights.layouts[id.0].bytes();
                 if filled > 0 && filled.saturating_add(bytes) > SLAB_BYTES {
                     weights.add_slab(std::mem::take(&mut filled))?;
                 }
@@ -89,10 +88,9 @@ impl Weights {
             format.decode(bytes, gains);
         }
         if let Some((slab, place)) = self.places[id.0].clone() {
-            let (panels, size) = (&mut self.slabs[slab][place], row_bytes * PANEL);
+            let matrix = &mut self.slabs[slab][place];
             for (row, bytes) in (first_row..).zip(bytes.chunks_exact(row_bytes)) {
-                let panel = &mut panels[row / PANEL * size..][..size];
-                pack_row(format, bytes, row % PANEL, panel);
+                pack_row(&self.layouts[id.0], matrix, row, bytes);
             }
         }
     }
@@ -100,9 +98,8 @@ impl Weights {
     pub(crate) fn matrix(&self, plan: &Plan, id: WeightId) -> Matrix<'_> {
         let place = self.places[id.0].clone();
         Matrix {
-            format: plan[id].format,
+            layout: &self.layouts[id.0],
             rows: plan[id].rows,
-            panel_bytes: plan[id].row_bytes() * PANEL,
             bytes: place.map_or(&[], |(slab, place)| &self.slabs[slab][place]),
         }
     }
@@ -112,12 +109,8 @@ impl Weights {
     }
 }
 
-fn packed_bytes(weight: &Weight) -> Result<usize> {
-    let blocks = weight.columns / weight.format.block_len();
-    let panels = weight.rows.div_ceil(PANEL);
-    let bytes = product([panels, PANEL, blocks, weight.format.block_bytes()]);
-    let aligned = bytes.checked_next_multiple_of(CACHE_LINE);
-    aligned.ok_or_else(|| out_of_memory(WHAT))
+fn layout(weight: &Weight) -> Result<Layout> {
+    Layout::new(weight.format, weight.rows, weight.columns).ok_or_else(|| out_of_memory(WHAT))
 }
 
 /// What an op multiplies, if anything, and the matrices that it reads.

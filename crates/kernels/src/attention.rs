@@ -7,8 +7,6 @@
 
 use core::ops::Range;
 
-use bytemuck::cast_slice;
-
 use crate::formats::float::Floats;
 use crate::page::Page;
 use crate::product::Product;
@@ -106,7 +104,7 @@ pub(crate) fn attend<S: Simd>(
         }
         for slot in widen(slots, PANEL).step_by(PANEL) {
             let product = Product::<S, Floats<i16>> {
-                panel: cast_slice(&page.keys[slot % PAGE / PANEL * size..][..size]),
+                panel: page.keys(slot % PAGE / PANEL),
                 count,
                 inputs: queries.values.as_chunks().0,
                 input_stride: size / QUAD,
@@ -132,9 +130,9 @@ pub(crate) fn attend<S: Simd>(
 
     for (page, slots) in pieces {
         let slots = widen(slots, QUAD);
-        for (index, panel) in page.values.chunks_exact(PAGE).enumerate() {
+        for index in 0..size.div_ceil(PANEL) {
             let product = Product::<S, Floats<i16>> {
-                panel: cast_slice(&panel[slots.start % PAGE..][..slots.len()]),
+                panel: page.values(index, slots.start % PAGE, slots.len()),
                 count,
                 inputs: scores[slots.start - origin..].as_chunks().0,
                 input_stride: SCORES / QUAD,

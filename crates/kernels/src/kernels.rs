@@ -1,14 +1,13 @@
 //! The skeletons, compiled for each instruction set, and the choice between those.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use tokenrail_quant::Format;
 
-use crate::formats::{Stripe, with_stripe};
+use crate::formats::{Packed, Panel, with_panel};
 use crate::product::Product;
 use crate::quantise::{Block, quantise};
 use crate::simd::portable::Portable;
 use crate::simd::{BLOCK, Simd};
-use crate::{PANEL, Queries, Span, attention, page, rowwise};
+use crate::{Layout, PANEL, Queries, Span, attention, page, rowwise};
 
 /// The kernels of one instruction set. Byte slices must be aligned to four.
 pub trait Kernels: Sync {
@@ -24,9 +23,16 @@ pub trait Kernels: Sync {
     /// Prepares a row as the input of matrices in any quantised format.
     fn quantise(&self, values: &[f32], output: &mut [u8]);
 
-    /// Adds a panel's product with each input to that input's result. Inputs lie end to end, as
+    /// Adds the product of one of a matrix's panels with each input to that input's result. Inputs lie end to end, as
     /// `f32` for a float format and as [`Self::quantise`] left them otherwise.
-    fn multiply(&self, format: Format, panel: &[u8], inputs: &[u8], results: &mut [[f32; PANEL]]);
+    fn multiply(
+        &self,
+        layout: &Layout,
+        matrix: &[u8],
+        panel: usize,
+        inputs: &[u8],
+        results: &mut [[f32; PANEL]],
+    );
 
     /// `gate = silu(gate) × up`.
     fn silu_gate(&self, gates: &mut [[f32; PANEL]], ups: &[[f32; PANEL]]);
@@ -98,11 +104,18 @@ impl<S: Simd> Kernels for S {
         enter!(self, quantise(*self, values, cast_slice_mut(output)));
     }
 
-    fn multiply(&self, format: Format, panel: &[u8], inputs: &[u8], results: &mut [[f32; PANEL]]) {
-        with_stripe!(format, P => if const { P::INTEGER } {
-            multiply::<P, _>(*self, panel, inputs, results);
+    fn multiply(
+        &self,
+        layout: &Layout,
+        matrix: &[u8],
+        panel: usize,
+        inputs: &[u8],
+        results: &mut [[f32; PANEL]],
+    ) {
+        with_panel!(layout.format(), P => if const { P::INTEGER } {
+            multiply(*self, P::new(layout, matrix, panel), inputs, results);
         } else {
-            multiply::<P, _>(self.plain(), panel, inputs, results);
+            multiply(self.plain(), P::new(layout, matrix, panel), inputs, results);
         });
     }
 
@@ -126,13 +139,12 @@ impl<S: Simd> Kernels for S {
     }
 }
 
-fn multiply<P: Stripe, S: Simd>(simd: S, panel: &[u8], inputs: &[u8], results: &mut [[f32; PANEL]]) {
-    let panel = cast_slice(panel);
+fn multiply<S: Simd, P: Panel>(simd: S, panel: P, inputs: &[u8], results: &mut [[f32; PANEL]]) {
     let product = Product::<S, P> {
         panel,
         count: results.len(),
         inputs: cast_slice(inputs),
-        input_stride: panel.len(),
+        input_stride: panel.stripes(),
         results: results.as_flattened_mut(),
         result_stride: PANEL,
     };
@@ -142,18 +154,20 @@ fn multiply<P: Stripe, S: Simd>(simd: S, panel: &[u8], inputs: &[u8], results: &
 #[cfg(test)]
 mod tests {
     use bytemuck::bytes_of;
+    use tokenrail_quant::Format;
 
     use super::*;
     use crate::pack_row;
 
     #[test]
     fn every_f16_weight_converts_exactly() {
+        let layout = Layout::new(Format::F16, PANEL, 4).unwrap();
         for kernels in available() {
             for bits in 0..=u16::MAX {
                 let mut panel = [[0u16; PANEL]; 4];
                 panel[0] = [bits; PANEL];
                 let (input, mut result) = ([1f32, 0.0, 0.0, 0.0], [[0.0; PANEL]]);
-                kernels.multiply(Format::F16, bytes_of(&panel), bytes_of(&input), &mut result);
+                kernels.multiply(&layout, bytes_of(&panel), 0, bytes_of(&input), &mut result);
                 let mut expected = [0.0];
                 Format::F16.decode(&bits.to_le_bytes(), &mut expected);
                 let same = |x: &f32| *x == expected[0] || (x.is_nan() && expected[0].is_nan());
@@ -187,15 +201,18 @@ mod tests {
             let mut weights = [0.0; 256];
             format.decode(row, &mut weights);
             let mut panel = [0u32; 512 * PANEL / 4];
-            let panel = &mut cast_slice_mut(&mut panel)[..row.len() * PANEL];
-            pack_row(format, row, 9, panel);
+            let (layout, panel) = (
+                Layout::new(format, PANEL, 256).unwrap(),
+                cast_slice_mut(&mut panel),
+            );
+            pack_row(&layout, panel, 9, row);
 
             for (kernels, pair) in available().flat_map(|k| pairs.map(|pair| (k, pair))) {
                 let values = [pair; 128];
                 let (mut input, mut result) = ([0u32; 256], [[0.0; PANEL]]);
                 let input = &mut cast_slice_mut(&mut input)[..kernels.quantised_bytes(256)];
                 kernels.quantise(values.as_flattened(), input);
-                kernels.multiply(format, panel, input, &mut result);
+                kernels.multiply(&layout, panel, 0, input, &mut result);
                 let terms = weights
                     .iter()
                     .zip(values.as_flattened())

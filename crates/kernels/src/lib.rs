@@ -18,6 +18,7 @@
 mod attention;
 mod formats;
 mod kernels;
+mod layout;
 mod page;
 mod product;
 mod quantise;
@@ -27,6 +28,7 @@ mod simd;
 pub use attention::{Queries, SCORES, Span, finish_attention, merge_attention, partial_len};
 pub use formats::{decode_row, pack_row};
 pub use kernels::{Kernels, available, best};
+pub use layout::Layout;
 pub use page::{PAGE, decode_slot, page_bytes};
 
 /// Rows in a panel: with four bytes of each, a cache line.

@@ -2,12 +2,15 @@
 //!
 //! A page holds one head's keys and values for [`PAGE`] slots, as 16-bit codes with an `f32` scale
 //! for each vector. Both lie as panels: keys with a slot to a row, and values with a slot to a
-//! column. So attention is two ordinary products.
+//! column. So attention is two ordinary products. As in a matrix, columns are dealt out to four
+//! planes.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::PANEL;
+use crate::formats::float::Floats;
 use crate::quantise::{ROUNDER, scale_for};
+use crate::simd::QUAD;
 
 /// Slots in a page.
 pub const PAGE: usize = 256;
@@ -29,9 +32,9 @@ pub(crate) struct Page<'a> {
     pub(crate) key_scales: &'a [f32],
     pub(crate) value_scales: &'a [f32],
     /// For each `PANEL` slots, a column for each place in the head.
-    pub(crate) keys: &'a [Column],
+    keys: &'a [Column],
     /// For each `PANEL` places in the head, a column for each slot.
-    pub(crate) values: &'a [Column],
+    values: &'a [Column],
 }
 
 impl<'a> Page<'a> {
@@ -46,6 +49,24 @@ impl<'a> Page<'a> {
             values: cast_slice(values),
         }
     }
+
+    /// The keys of the `PANEL` slots at this index.
+    pub(crate) fn keys(&self, panel: usize) -> Floats<'a, i16> {
+        let stripes = self.keys.len() / (PAGE / PANEL) / QUAD;
+        Floats::within(self.keys, panel * stripes..(panel + 1) * stripes)
+    }
+
+    /// The `PANEL` places at this index in the values of some whole quads of slots.
+    pub(crate) fn values(&self, panel: usize, first_slot: usize, slots: usize) -> Floats<'a, i16> {
+        let first = (panel * PAGE + first_slot) / QUAD;
+        Floats::within(self.values, first..first + slots / QUAD)
+    }
+}
+
+/// Where the column at this index lies, once they are dealt out.
+#[inline(always)]
+fn dealt(index: usize, columns: usize) -> usize {
+    index % QUAD * (columns / QUAD) + index / QUAD
 }
 
 #[inline(always)]
@@ -56,14 +77,15 @@ pub(crate) fn store(page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
 
     let inverse;
     (scales[slot], inverse) = scale(key);
-    for (column, &x) in keys[slot / PANEL * key.len()..].iter_mut().zip(key) {
-        column[slot % PANEL] = code(x * inverse);
+    for (index, &x) in (slot / PANEL * key.len()..).zip(key) {
+        keys[dealt(index, keys.len())][slot % PANEL] = code(x * inverse);
     }
 
     let inverse;
     (scales[PAGE + slot], inverse) = scale(value);
-    for (panel, part) in values.chunks_exact_mut(PAGE).zip(value.chunks(PANEL)) {
-        for (place, &x) in panel[slot].iter_mut().zip(part) {
+    for (panel, part) in value.chunks(PANEL).enumerate() {
+        let column = &mut values[dealt(panel * PAGE + slot, values.len())];
+        for (place, &x) in column.iter_mut().zip(part) {
             *place = code(x * inverse);
         }
     }
@@ -72,12 +94,13 @@ pub(crate) fn store(page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
 /// Reads one slot of a page back, as attention sees it.
 pub fn decode_slot(page: &[u8], slot: usize, key: &mut [f32], value: &mut [f32]) {
     let page = Page::new(page, key.len());
-    let columns = &page.keys[slot / PANEL * key.len()..];
-    for (x, column) in key.iter_mut().zip(columns) {
+    for (index, x) in (slot / PANEL * key.len()..).zip(key) {
+        let column = page.keys[dealt(index, page.keys.len())];
         *x = f32::from(column[slot % PANEL]) * page.key_scales[slot];
     }
     for (place, x) in value.iter_mut().enumerate() {
-        let code = page.values[place / PANEL * PAGE + slot][place % PANEL];
+        let code =
+            page.values[dealt(place / PANEL * PAGE + slot, page.values.len())][place % PANEL];
         *x = f32::from(code) * page.value_scales[slot];
     }
 }

@@ -4,50 +4,41 @@
 //! each weight is loaded and decoded once for the whole tile.
 
 use crate::PANEL;
-use crate::formats::{Stripe, Sums};
+use crate::formats::{Panel, Sums};
 use crate::simd::Simd;
 
-const CACHE_LINE: usize = 64;
-/// How far ahead of a lone pass its weights are fetched.
-const PREFETCH_BYTES: usize = 4096;
+/// How far ahead in each plane a lone pass fetches.
+const PREFETCH_BYTES: usize = 1024;
 
-/// Fetches what follows a panel in memory, which is what is needed next, at an even pace over all
-/// the passes that are made over the panel. So memory works while the arithmetic does.
+/// Says how far into each plane to fetch. What follows a panel there is what is needed next, and it
+/// is fetched at an even pace over all the passes, so that memory works while the arithmetic does.
+#[derive(Clone, Copy)]
 pub(crate) struct Prefetcher {
-    next: *const u8,
+    ahead: usize,
     stride: usize,
 }
 
 impl Prefetcher {
-    const fn requests<P: Stripe>() -> usize {
-        (size_of::<P>() / P::STEPS).div_ceil(CACHE_LINE)
-    }
-
-    fn new<P: Stripe>(panel: &[P], passes: usize) -> Self {
-        let distance = match passes {
-            1 => PREFETCH_BYTES,
-            _ => size_of_val(panel).max(PREFETCH_BYTES),
-        };
+    fn new<P: Panel>(panel: &P, passes: usize) -> Self {
         Self {
-            next: panel.as_ptr().cast::<u8>().wrapping_add(distance),
-            stride: (size_of::<P>() / P::STEPS).div_ceil(passes),
+            ahead: match passes {
+                1 => PREFETCH_BYTES,
+                _ => panel.strand_bytes().max(PREFETCH_BYTES),
+            },
+            stride: P::STEP_BYTES.div_ceil(passes),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn step<P: Stripe>(&mut self, simd: impl Simd) {
-        let requests = Self::requests::<P>();
-        let spacing = self.stride.div_ceil(requests);
-        for request in 0..requests {
-            simd.prefetch(self.next.wrapping_add(request * spacing));
-        }
-        self.next = self.next.wrapping_add(self.stride);
+    pub(crate) fn step(&mut self) -> usize {
+        self.ahead += self.stride;
+        self.ahead - self.stride
     }
 }
 
 /// Adds `panel · input` to `PANEL` results, for each of `count` inputs.
-pub(crate) struct Product<'a, S: Simd, P: Stripe> {
-    pub(crate) panel: &'a [P],
+pub(crate) struct Product<'a, S: Simd, P: Panel> {
+    pub(crate) panel: P,
     pub(crate) count: usize,
     pub(crate) inputs: &'a [P::Input<S>],
     pub(crate) input_stride: usize,
@@ -55,7 +46,7 @@ pub(crate) struct Product<'a, S: Simd, P: Stripe> {
     pub(crate) result_stride: usize,
 }
 
-impl<S: Simd, P: Stripe> Product<'_, S, P> {
+impl<S: Simd, P: Panel> Product<'_, S, P> {
     /// The most inputs in a tile.
     const HEIGHT: usize = match (S::TALL_TILES, P::INTEGER) {
         (true, false) => 6,
@@ -65,7 +56,7 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
 
     pub(crate) fn run(mut self, simd: S) {
         let passes = self.count.div_ceil(Self::HEIGHT);
-        let (mut first, ahead) = (0, &mut Prefetcher::new(self.panel, passes.max(1)));
+        let (mut first, ahead) = (0, &mut Prefetcher::new(&self.panel, passes.max(1)));
         for left in (1..=passes).rev() {
             first += match (self.count - first).div_ceil(left) {
                 // A lone input leaves registers for the whole panel, even with short vectors.
@@ -107,12 +98,12 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
         row: usize,
         ahead: &mut Prefetcher,
     ) {
-        let panel = self.panel;
+        let panel = self.panel.trimmed();
         let mut inputs = [self.inputs; T];
         let mut sums: Sums<S, V, T> = [[simd.splat(0.0); V]; T];
         let place = |t: usize, v: usize| (first + t) * self.result_stride + row + v * S::LANES;
         for t in 0..T {
-            inputs[t] = &self.inputs[(first + t) * self.input_stride..][..panel.len()];
+            inputs[t] = &self.inputs[(first + t) * self.input_stride..][..panel.stripes()];
             for (v, sum) in sums[t].iter_mut().enumerate() {
                 *sum = simd.load(&self.results[place(t, v)..]);
             }
@@ -124,13 +115,13 @@ impl<S: Simd, P: Stripe> Product<'_, S, P> {
             core::hint::black_box(&mut simd.splat(0.0));
         }
 
-        let mut prefetcher = Prefetcher { ..*ahead };
-        for index in 0..panel.len() {
+        let mut prefetcher = *ahead;
+        for index in 0..panel.stripes() {
             let mut columns = [&inputs[0][index]; T];
             for t in 1..T {
                 columns[t] = &inputs[t][index];
             }
-            panel[index].accumulate(simd, row, columns, &mut sums, &mut prefetcher);
+            panel.accumulate(simd, (index, row), columns, &mut sums, &mut prefetcher);
         }
         *ahead = prefetcher;
 

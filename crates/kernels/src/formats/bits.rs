@@ -4,7 +4,7 @@
 //! quad in turn. So 32 numbers take as many lines as each has bits.
 
 use crate::PANEL;
-use crate::simd::{BLOCK, QUAD, Simd};
+use crate::simd::{QUAD, Simd};
 
 /// Four bytes from each row of a panel.
 pub(super) type Line = [u32; PANEL];
@@ -19,26 +19,23 @@ const fn place(bits: u32, quad: usize) -> (usize, u32) {
     (quad * bits as usize / 8, quad as u32 * bits % 8)
 }
 
-/// Writes one row's numbers.
+/// One row's word of each line, for up to 32 numbers.
 #[inline(always)]
-pub(super) fn pack(bits: u32, numbers: &[u8], row: usize, lines: &mut [Line]) {
-    for (numbers, lines) in numbers.chunks(BLOCK).zip(lines.chunks_mut(bits as usize)) {
-        let mut words = [0; 8];
-        for (quad, &bytes) in numbers.as_chunks::<QUAD>().0.iter().enumerate() {
-            let ((line, shift), bytes) = (place(bits, quad), u32::from_le_bytes(bytes));
-            words[line] |= (bytes & mask(8 - shift)) << shift;
-            if shift + bits > 8 {
-                words[line + 1] |= bytes >> (8 - shift) & mask(shift);
-            }
-        }
-        for (line, word) in lines.iter_mut().zip(words) {
-            line[row] = word;
+pub(super) fn pack(bits: u32, numbers: &[u8]) -> [u32; 8] {
+    let mut words = [0; 8];
+    for (quad, &bytes) in numbers.as_chunks::<QUAD>().0.iter().enumerate() {
+        let ((line, shift), bytes) = (place(bits, quad), u32::from_le_bytes(bytes));
+        words[line] |= (bytes & mask(8 - shift)) << shift;
+        if shift + bits > 8 {
+            words[line + 1] |= bytes >> (8 - shift) & mask(shift);
         }
     }
+    words
 }
 
 /// The inverse of [`pack`].
-pub(super) fn unpack(bits: u32, lines: &[Line], row: usize, numbers: &mut [u8]) {
+#[inline(always)]
+pub(super) fn unpack(bits: u32, lines: &[&Line], row: usize, numbers: &mut [u8]) {
     for (quad, bytes) in numbers.as_chunks_mut::<QUAD>().0.iter_mut().enumerate() {
         let (line, shift) = place(bits, quad);
         let mut word = lines[line][row] >> shift & mask(bits.min(8 - shift));
@@ -51,7 +48,13 @@ pub(super) fn unpack(bits: u32, lines: &[Line], row: usize, numbers: &mut [u8]) 
 
 /// One quad of `LANES` rows from `row` on. It is quick where `bits` and `quad` are constants.
 #[inline(always)]
-pub(super) fn load<S: Simd>(simd: S, bits: u32, lines: &[Line], quad: usize, row: usize) -> S::Int {
+pub(super) fn load<S: Simd>(
+    simd: S,
+    bits: u32,
+    lines: &[&Line],
+    quad: usize,
+    row: usize,
+) -> S::Int {
     let (line, shift) = place(bits, quad);
     let low = simd.shift_right(simd.load_words(&lines[line][row..]), shift);
     let low = simd.and(low, simd.splat_int(mask(bits.min(8 - shift)) as i32));

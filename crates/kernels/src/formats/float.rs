@@ -1,12 +1,14 @@
 //! Formats without blocks, which are multiplied with `f32` inputs.
 
-use bytemuck::{Pod, Zeroable, bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
-use tokenrail_quant::Format;
+use core::array::from_fn;
+use core::ops::Range;
 
-use super::{Packed, Stripe, Sums};
-use crate::PANEL;
+use bytemuck::{Pod, Zeroable, bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
+
+use super::{Packed, Panel, Sums};
 use crate::product::Prefetcher;
 use crate::simd::{QUAD, Simd};
+use crate::{Layout, PANEL};
 
 /// A number that converts to `f32`.
 pub(crate) trait Value: Pod {
@@ -53,30 +55,58 @@ impl Value for i16 {
     }
 }
 
-/// Four columns, one after the other.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub(crate) struct Floats<F>([[F; PANEL]; QUAD]);
+/// A stripe is four columns, one from each plane.
+#[derive(Clone, Copy)]
+pub(crate) struct Floats<'a, F>([&'a [[F; PANEL]]; QUAD]);
 
-impl<F: Value> Stripe for Floats<F> {
+impl<'a, F> Floats<'a, F> {
+    /// Some stripes of columns that lie as four planes, end to end.
+    pub(crate) fn within(planes: &'a [[F; PANEL]], stripes: Range<usize>) -> Self {
+        Self(from_fn(|plane| {
+            &planes[plane * (planes.len() / QUAD)..][stripes.clone()]
+        }))
+    }
+}
+
+impl<F: Value> Panel for Floats<'_, F> {
     type Input<S: Simd> = [f32; QUAD];
     const INTEGER: bool = false;
-    const STEPS: usize = 1;
+    const STEP_BYTES: usize = PANEL * size_of::<F>();
+
+    #[inline(always)]
+    fn stripes(&self) -> usize {
+        self.0[0].len()
+    }
+
+    #[inline(always)]
+    fn strand_bytes(&self) -> usize {
+        size_of_val(self.0[0])
+    }
+
+    #[inline(always)]
+    fn trimmed(mut self) -> Self {
+        let stripes = self.stripes();
+        for plane in &mut self.0 {
+            *plane = &plane[..stripes];
+        }
+        self
+    }
 
     #[inline(always)]
     fn accumulate<S: Simd, const V: usize, const T: usize>(
         &self,
         simd: S,
-        first_row: usize,
+        (stripe, first_row): (usize, usize),
         inputs: [&[f32; QUAD]; T],
         sums: &mut Sums<S, V, T>,
         prefetcher: &mut Prefetcher,
     ) {
-        prefetcher.step::<Self>(simd);
-        for (index, column) in self.0.iter().enumerate() {
+        let ahead = prefetcher.step();
+        for (index, plane) in self.0.iter().enumerate() {
+            simd.prefetch(plane.as_ptr().wrapping_byte_add(ahead).cast());
             let mut weights = [simd.splat(0.0); V];
             for (v, weights) in weights.iter_mut().enumerate() {
-                *weights = F::load(simd, &column[first_row + v * S::LANES..]);
+                *weights = F::load(simd, &plane[stripe][first_row + v * S::LANES..]);
             }
             for t in 0..T {
                 let input = simd.splat(inputs[t][index]);
@@ -88,17 +118,31 @@ impl<F: Value> Stripe for Floats<F> {
     }
 }
 
-impl<F: Value> Packed for Floats<F> {
-    fn pack(panel: &mut [Self], row: usize, bytes: &[u8]) {
-        let columns: &mut [[F; PANEL]] = cast_slice_mut(panel);
-        for (column, bytes) in columns.iter_mut().zip(bytes.chunks_exact(size_of::<F>())) {
-            column[row] = pod_read_unaligned(bytes);
+impl<'a, F: Value> Packed<'a> for Floats<'a, F> {
+    fn new(layout: &Layout, matrix: &'a [u8], panel: usize) -> Self {
+        Self(from_fn(|plane| {
+            cast_slice(&matrix[layout.strand(panel, plane)])
+        }))
+    }
+
+    fn pack(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]) {
+        for plane in 0..QUAD {
+            let strand = &mut matrix[layout.strand(row / PANEL, plane)];
+            let columns: &mut [[F; PANEL]] = cast_slice_mut(strand);
+            for (column, quad) in columns
+                .iter_mut()
+                .zip(bytes.chunks_exact(QUAD * size_of::<F>()))
+            {
+                column[row % PANEL] = pod_read_unaligned::<[F; QUAD]>(quad)[plane];
+            }
         }
     }
 
-    fn decode(panel: &[Self], format: Format, row: usize, values: &mut [f32]) {
-        for (stripe, values) in panel.iter().zip(values.chunks_exact_mut(QUAD)) {
-            format.decode(bytes_of(&stripe.0.map(|column| column[row])), values);
+    fn decode(layout: &Layout, matrix: &'a [u8], row: usize, values: &mut [f32]) {
+        let panel = Self::new(layout, matrix, row / PANEL);
+        for (stripe, values) in values.chunks_exact_mut(QUAD).enumerate() {
+            let quad = panel.0.map(|plane| plane[stripe][row % PANEL]);
+            layout.format().decode(bytes_of(&quad), values);
         }
     }
 }

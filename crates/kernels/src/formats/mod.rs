@@ -1,55 +1,61 @@
-//! How each weight format lies in a panel, and how it is multiplied.
+//! How each kind of weight lies in a panel, and how it is multiplied.
 //!
-//! A panel is a run of *stripes*, each a few columns of all its rows. It takes exactly the bytes
-//! that its rows had in the file, and all-zero bytes are all-zero weights.
-//!
-//! A quantised format needs nothing here but its name in `with_stripe`.
+//! A quantised format needs nothing here but its name in `with_panel`.
 
 mod bits;
 pub(crate) mod float;
 pub(crate) mod quantised;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use tokenrail_quant::Format;
+use bytemuck::Pod;
 
+use crate::Layout;
 use crate::product::Prefetcher;
 use crate::simd::{Simd, Vectors};
 
 /// A tile's running results: `V` vectors of panel rows for each of `T` inputs.
 pub(crate) type Sums<S, const V: usize, const T: usize> = [[<S as Vectors>::Float; V]; T];
 
-/// Some columns of a panel.
-pub(crate) trait Stripe: Pod {
-    /// The same columns of one input.
+/// A view of a panel, as a run of *stripes*: a few columns of all its rows.
+pub(crate) trait Panel: Copy {
+    /// A stripe's columns of one input.
     type Input<S: Simd>: Pod;
     /// Whether products are summed as integers first, which takes more registers.
     const INTEGER: bool;
-    /// How many times [`Self::accumulate`] steps the prefetcher.
-    const STEPS: usize;
+    /// Bytes of each plane that are read between two steps of the prefetcher.
+    const STEP_BYTES: usize;
 
-    /// Adds the products of each input with the `V × LANES` rows from `first_row` on.
+    fn stripes(&self) -> usize;
+
+    /// The bytes that it has in each plane.
+    fn strand_bytes(&self) -> usize;
+
+    /// The same, with each plane cut to [`Self::stripes`], so that the compiler knows their sizes.
+    fn trimmed(self) -> Self;
+
+    /// Adds the products of each input with one stripe's `V × LANES` rows from `first_row` on.
     fn accumulate<S: Simd, const V: usize, const T: usize>(
         &self,
         simd: S,
-        first_row: usize,
+        stripe_and_first_row: (usize, usize),
         inputs: [&Self::Input<S>; T],
         sums: &mut Sums<S, V, T>,
         prefetcher: &mut Prefetcher,
     );
 }
 
-/// A stripe that holds weights from a file.
-pub(crate) trait Packed: Stripe {
-    /// Takes one row's bytes as the file has them.
-    fn pack(panel: &mut [Self], row: usize, bytes: &[u8]);
-    /// Gives one row's values.
-    fn decode(panel: &[Self], format: Format, row: usize, values: &mut [f32]);
+/// A panel of a matrix from a file.
+pub(crate) trait Packed<'a>: Panel {
+    fn new(layout: &Layout, matrix: &'a [u8], panel: usize) -> Self;
+    /// As [`pack_row`].
+    fn pack(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]);
+    /// As [`decode_row`].
+    fn decode(layout: &Layout, matrix: &'a [u8], row: usize, values: &mut [f32]);
 }
 
-/// Evaluates `$body` with `$name` as the format's stripe type.
-macro_rules! with_stripe {
+/// Evaluates `$body` with `$name` as the format's type of panel.
+macro_rules! with_panel {
     ($format:expr, $name:ident => $body:expr) => {
-        with_stripe!($format, $name => $body;
+        with_panel!($format, $name => $body;
             F32: Single, F16: Half, BF16: Brain;
             Q8_0, Q4_0, Q5_0, Q4_K, Q6_K
         )
@@ -59,30 +65,25 @@ macro_rules! with_stripe {
         use $crate::formats::{float, quantised};
         match $format {
             $(Format::$float => {
-                type $name = float::Floats<float::$value>;
+                type $name<'a> = float::Floats<'a, float::$value>;
                 $body
             })*
             $(Format::$quantised => {
-                const SCHEME: tokenrail_quant::Scheme = quantised::scheme(Format::$quantised);
-                type $name = quantised::Quantised<
-                    { Format::$quantised as usize },
-                    { SCHEME.bytes() },
-                    { SCHEME.len / $crate::simd::BLOCK },
-                >;
+                const BLOCKS: usize = Format::$quantised.block_len() / $crate::simd::BLOCK;
+                type $name<'a> = quantised::Quantised<'a, { Format::$quantised as usize }, BLOCKS>;
                 $body
             })*
         }
     }};
 }
-pub(crate) use with_stripe;
+pub(crate) use with_panel;
 
-/// Writes one row of a matrix, as a file holds it, into a panel of [`PANEL`](crate::PANEL) times
-/// its size.
-pub fn pack_row(format: Format, bytes: &[u8], row: usize, panel: &mut [u8]) {
-    with_stripe!(format, P => P::pack(cast_slice_mut(panel), row, bytes));
+/// Writes one row of a matrix, from its bytes as a file holds them.
+pub fn pack_row(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]) {
+    with_panel!(layout.format(), P => P::pack(layout, matrix, row, bytes));
 }
 
-/// Reads the values of one row of a panel.
-pub fn decode_row(format: Format, panel: &[u8], row: usize, values: &mut [f32]) {
-    with_stripe!(format, P => P::decode(cast_slice(panel), format, row, values));
+/// Reads the values of one row of a matrix.
+pub fn decode_row(layout: &Layout, matrix: &[u8], row: usize, values: &mut [f32]) {
+    with_panel!(layout.format(), P => P::decode(layout, matrix, row, values));
 }

@@ -4,23 +4,35 @@
 //! group's step and the input's scale, and the group's offset comes in through the sum of the
 //! input's codes.
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use core::array::from_fn;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 use tokenrail_quant::{Format, Parts, Scheme};
 
 use super::bits::{self, Line};
-use super::{Packed, Stripe, Sums};
-use crate::PANEL;
+use super::{Packed, Panel, Sums};
+use crate::layout::{LINE_BYTES, head_bytes, lines_per_plane};
 use crate::product::Prefetcher;
 use crate::quantise::Block;
 use crate::simd::{BLOCK, QUAD, Simd};
+use crate::{Layout, PANEL};
 
-/// One of a file's blocks from each row: the scales, then lines of factors, then lines of codes.
+const MAX_PLANES: usize = 5;
+
+/// A byte from each row, aligned for lines.
+type Unit = [u32; PANEL / 4];
+
+/// A panel whose stripes are one of the file's blocks from each row.
 ///
-/// `FORMAT` is an index into [`Format::ALL`]. The rest follow from it, but Rust can't yet derive
-/// the size of an array from a parameter: the block's bytes, and the input's blocks.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-pub(crate) struct Quantised<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>([[u32; PANEL / 4]; BYTES]);
+/// `FORMAT` is an index into [`Format::ALL`]. `BLOCKS` is the input's blocks in a stripe: it follows
+/// from that, but Rust can't yet derive the size of an array from a parameter.
+#[derive(Clone, Copy)]
+pub(crate) struct Quantised<'a, const FORMAT: usize, const BLOCKS: usize> {
+    /// For each stripe its scales, then lines of factors.
+    heads: &'a [Unit],
+    /// The lines of codes, dealt out in turn.
+    planes: [&'a [Line]; MAX_PLANES],
+}
 
 /// What a stripe's steps and offsets are made from, for `V` vectors of rows.
 struct Terms<S: Simd, const V: usize, const QUADS: usize> {
@@ -29,32 +41,66 @@ struct Terms<S: Simd, const V: usize, const QUADS: usize> {
     factors: [[S::Int; V]; QUADS],
 }
 
-/// The scheme of a quantised format. It is for constants, where a mistake fails the build.
-pub(crate) const fn scheme(format: Format) -> Scheme {
-    format.scheme().unwrap()
-}
-
-impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>
-    Quantised<FORMAT, BYTES, BLOCKS>
-{
-    const SCHEME: Scheme = scheme(Format::ALL[FORMAT]);
+impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS> {
+    const SCHEME: Scheme = Format::ALL[FORMAT].scheme().unwrap();
+    const WIDTH: usize = lines_per_plane(Self::SCHEME);
+    const PLANES: usize = Self::SCHEME.codes.bits as usize / Self::WIDTH;
+    const HEAD_BYTES: usize = head_bytes(Self::SCHEME);
     const SCALE_BYTES: usize = 2 * Self::SCHEME.terms;
     const FACTORS: usize = Self::SCHEME.factor_count();
-    const FACTOR_LINES: usize = Self::FACTORS * Self::SCHEME.factor_bits() as usize / (8 * QUAD);
     const GROUP_QUADS: usize = Self::SCHEME.group / QUAD;
     const NARROW: bool = Self::SCHEME.codes.largest() as usize * Self::GROUP_QUADS < 256;
 
-    /// The scales, the factors and the codes.
+    /// A stripe's scales, and the lines of its factors.
     #[inline(always)]
-    fn sections(&self) -> (&[[i16; PANEL]], &[Line], &[Line]) {
-        let (scales, lines) = self.0.split_at(Self::SCALE_BYTES);
-        let (factors, codes) = cast_slice(lines).split_at(Self::FACTOR_LINES);
-        (cast_slice(scales), factors, codes)
+    fn head(&self, stripe: usize) -> (&'a [[i16; PANEL]], [&'a Line; 8]) {
+        let head = &self.heads[stripe * Self::HEAD_BYTES..][..Self::HEAD_BYTES];
+        let (scales, factors) = head.split_at(Self::SCALE_BYTES);
+        let mut lines = [&[0; PANEL]; 8];
+        for (line, stored) in lines.iter_mut().zip(cast_slice(factors)) {
+            *line = stored;
+        }
+        (cast_slice(scales), lines)
+    }
+
+    /// The lines of the 32 codes at this index in a row.
+    #[inline(always)]
+    fn codes(&self, block: usize) -> [&'a Line; 8] {
+        let mut lines = [&[0; PANEL]; 8];
+        for plane in 0..Self::PLANES {
+            let stored = &self.planes[plane][block * Self::WIDTH..][..Self::WIDTH];
+            for (line, stored) in lines[plane * Self::WIDTH..].iter_mut().zip(stored) {
+                *line = stored;
+            }
+        }
+        lines
     }
 
     #[inline(always)]
-    fn terms<S: Simd, const V: usize>(&self, simd: S, first_row: usize) -> Terms<S, V, BLOCKS> {
-        let (halves, lines, _) = self.sections();
+    fn prefetch(&self, simd: impl Simd, ahead: usize) {
+        for plane in &self.planes[..Self::PLANES] {
+            for line in 0..Self::WIDTH {
+                simd.prefetch(
+                    plane
+                        .as_ptr()
+                        .wrapping_add(line)
+                        .wrapping_byte_add(ahead)
+                        .cast(),
+                );
+            }
+        }
+        let among_heads = ahead * Self::HEAD_BYTES * PANEL / (BLOCKS * Self::STEP_BYTES);
+        simd.prefetch(self.heads.as_ptr().wrapping_byte_add(among_heads).cast());
+    }
+
+    #[inline(always)]
+    fn terms<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        stripe: usize,
+        first_row: usize,
+    ) -> Terms<S, V, BLOCKS> {
+        let (halves, lines) = self.head(stripe);
         let mut scales = [[simd.splat(0.0); V]; 2];
         let mut factors = [[simd.splat_int(0); V]; BLOCKS];
         for v in 0..V {
@@ -63,7 +109,7 @@ impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>
                 scales[v] = simd.load_f16(&halves[row..]);
             }
             for (quad, factors) in factors[..Self::FACTORS / QUAD].iter_mut().enumerate() {
-                factors[v] = bits::load(simd, Self::SCHEME.factor_bits(), lines, quad, row);
+                factors[v] = bits::load(simd, Self::SCHEME.factor_bits(), &lines, quad, row);
             }
         }
         Terms { scales, factors }
@@ -92,7 +138,7 @@ impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>
     #[inline(always)]
     fn add_quad<S: Simd, const V: usize, const T: usize>(
         simd: S,
-        (codes, quad, first_row): (&[Line], usize, usize),
+        (codes, quad, first_row): (&[&Line], usize, usize),
         inputs: [&Block<S>; T],
         products: &mut [[S::Int; V]; T],
     ) {
@@ -153,26 +199,44 @@ impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize>
     }
 }
 
-impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize> Stripe
-    for Quantised<FORMAT, BYTES, BLOCKS>
-{
+impl<const FORMAT: usize, const BLOCKS: usize> Panel for Quantised<'_, FORMAT, BLOCKS> {
     type Input<S: Simd> = [Block<S>; BLOCKS];
     const INTEGER: bool = true;
-    const STEPS: usize = BLOCKS;
+    const STEP_BYTES: usize = Self::WIDTH * LINE_BYTES;
+
+    #[inline(always)]
+    fn stripes(&self) -> usize {
+        self.planes[0].len() / (BLOCKS * Self::WIDTH)
+    }
+
+    #[inline(always)]
+    fn strand_bytes(&self) -> usize {
+        size_of_val(self.planes[0])
+    }
+
+    #[inline(always)]
+    fn trimmed(mut self) -> Self {
+        let stripes = self.stripes();
+        self.heads = &self.heads[..stripes * Self::HEAD_BYTES];
+        for plane in &mut self.planes[..Self::PLANES] {
+            *plane = &plane[..stripes * BLOCKS * Self::WIDTH];
+        }
+        self
+    }
 
     #[inline(always)]
     fn accumulate<S: Simd, const V: usize, const T: usize>(
         &self,
         simd: S,
-        first_row: usize,
+        (stripe, first_row): (usize, usize),
         stripes: [&[Block<S>; BLOCKS]; T],
         sums: &mut Sums<S, V, T>,
         prefetcher: &mut Prefetcher,
     ) {
-        let (terms, lines) = (self.terms(simd, first_row), Self::SCHEME.codes.bits as usize);
+        let terms = self.terms(simd, stripe, first_row);
         for block in 0..BLOCKS {
-            prefetcher.step::<Self>(simd);
-            let codes = &self.sections().2[block * lines..][..lines];
+            self.prefetch(simd, prefetcher.step());
+            let codes = &self.codes(stripe * BLOCKS + block)[..];
             let mut inputs = [&stripes[0][block]; T];
             for t in 1..T {
                 inputs[t] = &stripes[t][block];
@@ -197,37 +261,71 @@ impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize> Stripe
     }
 }
 
-impl<const FORMAT: usize, const BYTES: usize, const BLOCKS: usize> Packed
-    for Quantised<FORMAT, BYTES, BLOCKS>
-{
-    fn pack(panel: &mut [Self], row: usize, bytes: &[u8]) {
-        let (scheme, mut parts) = (Self::SCHEME, Parts::EMPTY);
-        for (stripe, block) in panel.iter_mut().zip(bytes.as_chunks::<BYTES>().0) {
+impl<'a, const FORMAT: usize, const BLOCKS: usize> Packed<'a> for Quantised<'a, FORMAT, BLOCKS> {
+    fn new(layout: &Layout, matrix: &'a [u8], panel: usize) -> Self {
+        Self {
+            heads: cast_slice(&matrix[layout.heads(panel)]),
+            planes: from_fn(|plane| match plane < Self::PLANES {
+                true => cast_slice(&matrix[layout.strand(panel, plane)]),
+                false => &[][..],
+            }),
+        }
+    }
+
+    fn pack(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]) {
+        let (panel, row, scheme) = (row / PANEL, row % PANEL, Self::SCHEME);
+        let (planes, heads) = matrix.split_at_mut(layout.heads(panel).start);
+        let planes: &mut [Line] = cast_slice_mut(&mut planes[..layout.heads(0).start]);
+        let heads = cast_slice_mut::<_, Unit>(heads).chunks_exact_mut(Self::HEAD_BYTES);
+        let mut next: [_; MAX_PLANES] =
+            from_fn(|plane| layout.strand(panel, plane).start / LINE_BYTES);
+        let mut parts = Parts::EMPTY;
+        for (head, block) in heads.zip(bytes.chunks_exact(scheme.bytes())) {
             const { Format::ALL[FORMAT] }.split(block, &mut parts);
-            let (scales, lines) = stripe.0.split_at_mut(Self::SCALE_BYTES);
+            let (scales, factors) = head.split_at_mut(Self::SCALE_BYTES);
             let scales: &mut [[u16; PANEL]] = cast_slice_mut(scales);
             for (scales, scale) in scales.iter_mut().zip(parts.scales) {
                 scales[row] = scale;
             }
-            let (factors, codes) = cast_slice_mut(lines).split_at_mut(Self::FACTOR_LINES);
-            if let Some(field) = scheme.factors {
-                bits::pack(field.bits, &parts.factors[..Self::FACTORS], row, factors);
+            let words = bits::pack(scheme.factor_bits(), &parts.factors[..Self::FACTORS]);
+            for (line, word) in cast_slice_mut::<_, Line>(factors).iter_mut().zip(words) {
+                line[row] = word;
             }
-            bits::pack(scheme.codes.bits, &parts.codes[..scheme.len], row, codes);
+            for codes in parts.codes[..scheme.len].chunks_exact(BLOCK) {
+                let words = bits::pack(scheme.codes.bits, codes);
+                for (line, &word) in words[..scheme.codes.bits as usize].iter().enumerate() {
+                    planes[next[line / Self::WIDTH]][row] = word;
+                    next[line / Self::WIDTH] += 1;
+                }
+            }
         }
     }
 
-    fn decode(panel: &[Self], _: Format, row: usize, values: &mut [f32]) {
+    fn decode(layout: &Layout, matrix: &'a [u8], row: usize, values: &mut [f32]) {
+        let (panel, row) = (Self::new(layout, matrix, row / PANEL), row % PANEL);
         let (scheme, mut parts) = (Self::SCHEME, Parts::EMPTY);
-        for (stripe, values) in panel.iter().zip(values.chunks_exact_mut(BLOCKS * BLOCK)) {
-            let (scales, factors, codes) = stripe.sections();
+        for (stripe, values) in values.chunks_exact_mut(scheme.len).enumerate() {
+            let (scales, lines) = panel.head(stripe);
             for (scale, scales) in parts.scales.iter_mut().zip(scales) {
                 *scale = scales[row].cast_unsigned();
             }
-            let numbers = &mut parts.factors[..Self::FACTORS];
-            bits::unpack(scheme.factor_bits(), factors, row, numbers);
-            let numbers = &mut parts.codes[..scheme.len];
-            bits::unpack(scheme.codes.bits, codes, row, numbers);
+            bits::unpack(
+                scheme.factor_bits(),
+                &lines,
+                row,
+                &mut parts.factors[..Self::FACTORS],
+            );
+            for (block, codes) in parts.codes[..scheme.len]
+                .chunks_exact_mut(BLOCK)
+                .enumerate()
+            {
+                bits::unpack(
+                    scheme.codes.bits,
+                    &panel.codes(stripe * BLOCKS + block),
+                    row,
+                    codes,
+                );
+            }
             scheme.decode(&parts, values);
         }
     }
