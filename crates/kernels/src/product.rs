@@ -3,6 +3,8 @@
 //! Inputs are taken a few at a time. Their results stay in registers while the panel streams by, so
 //! each weight is loaded and decoded once for the whole tile.
 
+use core::ops::Index;
+
 use crate::PANEL;
 use crate::formats::{Panel, Sums};
 use crate::simd::Simd;
@@ -117,10 +119,7 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
 
         let mut prefetcher = *ahead;
         for index in 0..panel.stripes() {
-            let mut columns = [&inputs[0][index]; T];
-            for t in 1..T {
-                columns[t] = &inputs[t][index];
-            }
+            let columns = each_at(inputs, index);
             panel.accumulate(simd, (index, row), columns, &mut sums, &mut prefetcher);
         }
         *ahead = prefetcher;
@@ -131,4 +130,17 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
             }
         }
     }
+}
+
+/// The same part of each of a tile's inputs.
+#[inline(always)]
+pub(crate) fn each_at<A: Index<usize> + ?Sized, const T: usize>(
+    inputs: [&A; T],
+    index: usize,
+) -> [&A::Output; T] {
+    let mut parts = [&inputs[0][index]; T];
+    for t in 1..T {
+        parts[t] = &inputs[t][index];
+    }
+    parts
 }

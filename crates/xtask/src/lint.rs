@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::setup::{self, node_tool};
 use crate::shell::{Run, command, files, root, step};
-use crate::wasm::Toolchain;
+use crate::toolchain::Toolchain;
+use crate::wasm::WASM;
 
 pub(crate) fn run() -> Result<()> {
     let python = setup::python()?;
@@ -21,7 +22,7 @@ pub(crate) fn run() -> Result<()> {
         clippy
     };
     let native = command("cargo", "clippy --workspace --all-targets");
-    let wasm = Toolchain::find()?.cargo("clippy --package tokenrail-web")?;
+    let wasm = Toolchain::find(WASM)?.cargo("clippy --package tokenrail-web")?;
     let web_files = "web www tests/browser eslint.config.js package.json tsconfig.json";
     let checks = [
         ("rustfmt", command("cargo", "fmt --all --check")),

@@ -1,6 +1,7 @@
 //! The project's tasks. Each one sets up what it needs, under `target/` wherever it can, so a
 //! machine with cargo, Node and Python is ready for any of them.
 
+mod arm;
 mod bench;
 mod demo;
 mod lint;
@@ -9,6 +10,7 @@ mod package;
 mod setup;
 mod shell;
 mod test;
+mod toolchain;
 mod wasm;
 
 use std::process::ExitCode;
@@ -24,7 +26,7 @@ usage: cargo xtask TASK
             --port N       the port (default 8080; 0 takes any free one)
             --model MODEL  a Hugging Face id, a GGUF file or a safetensors folder
   test    run every test, native and in a browser
-            --only PART    `rust` or `browser`
+            --only PART    `rust` or `browser`; or `arm`, the CPU back end's tests under qemu
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
   lint    check formatting, lints and types in every language

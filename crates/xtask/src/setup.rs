@@ -89,7 +89,7 @@ pub(crate) fn conda(name: &str, packages: &str) -> Result<PathBuf> {
 }
 
 /// Installs Debian packages, but only as root: a task never asks for a password.
-fn apt(packages: &str) -> Result<()> {
+pub(crate) fn apt(packages: &str) -> Result<()> {
     let is_root = command("id", "-u").read().is_ok_and(|id| id == "0");
     ensure!(is_root && which("apt-get").is_some(), "apt-get needs root");
     step(&format!("installing {packages} with apt"));

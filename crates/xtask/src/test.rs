@@ -9,14 +9,17 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::options::Options;
 use crate::shell::{Run, command, files, remove, step, target};
-use crate::{package, setup};
+use crate::{arm, package, setup};
 
 type Variables = Vec<(&'static str, PathBuf)>;
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let only = options.get("--only");
+    if only == Some("arm") {
+        return arm::test();
+    }
     if let Some(other) = only.filter(|part| !["rust", "browser"].contains(part)) {
-        bail!("`--only` takes `rust` or `browser`, not `{other}`");
+        bail!("`--only` takes `rust`, `browser` or `arm`, not `{other}`");
     }
     let mut variables = Variables::new();
     if let Some(data) = options.get("--data") {

@@ -1,78 +1,29 @@
 //! Builds the wasm module and its JavaScript bindings.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::setup::conda;
-use crate::shell::{Run, command, once, step, target, which};
+use crate::shell::{Run, command, once, step, target};
+use crate::toolchain::{Cross, Toolchain};
 
 const TRIPLE: &str = "wasm32-unknown-unknown";
-/// For machines whose own Rust can't get the target.
-const CONDA_TOOLCHAIN: &str = "rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 binaryen";
+pub(crate) const WASM: Cross = Cross {
+    triple: TRIPLE,
+    folder: "wasm",
+    conda_packages: "rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 binaryen",
+    conda_folder: "rust",
+};
 
 /// Old releases predate the wasm features that Rust now uses. It saves only about 1% gzipped, which
 /// is worth neither a risk nor an install.
 const OLDEST_WASM_OPT: u32 = 120;
 
-/// A Rust that has the wasm target.
-pub(crate) struct Toolchain {
-    /// Where its programs are, if it is not the machine's own.
-    bin: Option<PathBuf>,
-}
-
-impl Toolchain {
-    /// The machine's own Rust if it has the target or rustup can add it, or else conda-forge's.
-    pub(crate) fn find() -> Result<Self> {
-        let libraries = command("rustc", "--print target-libdir --target")
-            .arg(TRIPLE)
-            .read()?;
-        let add_target = || command("rustup", "target add").arg(TRIPLE).read().is_ok();
-        if Path::new(&libraries).is_dir() || (!target("tools/rust").exists() && add_target()) {
-            return Ok(Self { bin: None });
-        }
-        let prefix = conda("rust", CONDA_TOOLCHAIN).with_context(|| {
-            format!("Rust lacks the wasm target: run `rustup target add {TRIPLE}`")
-        })?;
-        Ok(Self {
-            bin: Some(prefix.join("bin")),
-        })
-    }
-
-    fn program(&self, name: &str) -> Option<PathBuf> {
-        self.bin
-            .as_ref()
-            .map_or_else(|| which(name), |bin| Some(bin.join(name)))
-    }
-
-    /// A cargo command for the wasm target. It has a target folder of its own, since two
-    /// toolchains in one would rebuild each other's work.
-    pub(crate) fn cargo(&self, args: &str) -> Result<Command> {
-        let mut cargo = command(self.program("cargo").context("cargo is not on PATH")?, args);
-        cargo
-            .args(["--target", TRIPLE, "--target-dir"])
-            .arg(target("wasm"));
-        // These would replace the flags in .cargo/config.toml, and turn SIMD off.
-        cargo
-            .env_remove("RUSTFLAGS")
-            .env_remove("CARGO_ENCODED_RUSTFLAGS");
-        if let Some(bin) = &self.bin {
-            let path = env::var_os("PATH").unwrap_or_default();
-            let path = [bin.clone()].into_iter().chain(env::split_paths(&path));
-            cargo
-                .env("PATH", env::join_paths(path)?)
-                .env_remove("CARGO");
-        }
-        Ok(cargo)
-    }
-}
-
 /// Gives a folder that holds `bindings.js` and `bindings_bg.wasm`.
 pub(crate) fn build() -> Result<PathBuf> {
-    let toolchain = Toolchain::find()?;
+    let toolchain = Toolchain::find(WASM)?;
     step("building the wasm module");
     toolchain
         .cargo("build --package tokenrail-web --profile wasm")?

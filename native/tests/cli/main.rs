@@ -18,6 +18,7 @@ mod engines;
 mod errors;
 mod inspect;
 mod logits;
+mod measuring;
 mod mock_server;
 mod other_commands;
 mod outliers;

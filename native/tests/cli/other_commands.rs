@@ -1,4 +1,4 @@
-//! `match`, `tokenize`, `selftest` and `bench`.
+//! `match`, `tokenize` and `selftest`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -82,34 +82,5 @@ fn selftest_reports_each_case() {
     assert!(
         passed > 10 && printed.ends_with(&format!("All {passed} cases passed\n")),
         "{printed}"
-    );
-}
-
-#[test]
-fn bench_reports_speeds_and_sizes() {
-    let bench = |flags| {
-        tokenrail("bench --backend cpu --rounds 2")
-            .arg(fixture(TINY))
-            .words(flags)
-    };
-    let report = bench("--prompt 150 --generate 8 --json").succeeds().json();
-    for phase in ["prefill", "decode"] {
-        let round = |index| report[format!("{phase}Rounds")][index].as_f64().unwrap();
-        assert!(round(0) > 0.0 && round(1) > 0.0);
-        assert_eq!(
-            report[format!("{phase}TokensPerSecond")],
-            (round(0) + round(1)) / 2.0
-        );
-    }
-    // BF16 embeddings and two layers of matrices, and five norms as F32.
-    let matrices = 96 * (480 + 2 * (2 * 96 + 2 * 32 + 3 * 160));
-    assert_eq!(report["weightBytes"], 2 * matrices + 4 * 5 * 96);
-    assert!(report["cacheBytes"].as_u64().unwrap() >= 150 * 2 * 2 * 32 * 2);
-    assert!(cfg!(windows) || report["peakMemoryBytes"].as_u64().unwrap() > 1 << 20);
-
-    let table = bench("--prompt 0 --generate 4").succeeds().stdout;
-    assert!(
-        table.contains("decode") && !table.contains("prefill"),
-        "{table}"
     );
 }

@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 
 use serde_json::{Value, json};
 
+use crate::measuring::perplexity_ratio;
 use crate::records::{REAL, Record};
 use crate::support::{Program, Scratch, fixture, gpu, isolated, provided, script, take_turn};
 
@@ -94,6 +95,22 @@ fn llama_cpp_runs_what_convert_writes() {
     // Four bits change the wording, but not the subject.
     let coarse = reply("Q4_0", 16);
     assert!(coarse.to_lowercase().contains("python"), "{coarse}");
+}
+
+/// The file holds Q8_0, Q5_0, Q4_K and Q6_K.
+#[test]
+fn a_q4_k_m_file_has_the_perplexity_that_it_has_in_llama_cpp() {
+    let Some(setup) = Setup::new() else { return };
+    let Some(llama) = provided("LLAMA") else {
+        return;
+    };
+    let model = setup.scratch.join("Q4_K_M.gguf");
+    let quantize = isolated(llama.join("llama-quantize")).arg(setup.convert("BF16"));
+    quantize.arg(&model).arg("Q4_K_M").succeeds();
+    let ours = isolated(&setup.binary).arg("perplexity");
+    // Over so few tokens, the two sides' rounding of activations doesn't average out.
+    let ratio = perplexity_ratio(ours, &llama, &model, 128);
+    assert!((ratio - 1.0).abs() < 0.03, "{ratio}");
 }
 
 /// Runs the last `count` of the safetensors, Q8_0 and Q4_0.

@@ -12,7 +12,7 @@ use tokenrail_quant::{Format, Parts, Scheme};
 use super::bits::{self, Line};
 use super::{Packed, Panel, Sums};
 use crate::layout::{LINE_BYTES, head_bytes, lines_per_plane};
-use crate::product::Prefetcher;
+use crate::product::{Prefetcher, each_at};
 use crate::quantise::Block;
 use crate::simd::{BLOCK, QUAD, Simd};
 use crate::{Layout, PANEL};
@@ -237,10 +237,7 @@ impl<const FORMAT: usize, const BLOCKS: usize> Panel for Quantised<'_, FORMAT, B
         for block in 0..BLOCKS {
             self.prefetch(simd, prefetcher.step());
             let codes = &self.codes(stripe * BLOCKS + block)[..];
-            let mut inputs = [&stripes[0][block]; T];
-            for t in 1..T {
-                inputs[t] = &stripes[t][block];
-            }
+            let inputs = each_at(stripes, block);
 
             let zeros = [[simd.splat_int(0); V]; T];
             let (mut products, wanted) = (zeros, simd.opaque(u8::MAX));

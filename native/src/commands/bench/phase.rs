@@ -109,15 +109,7 @@ impl<'a> Phase<'a> {
 
 /// The kind of op, and the sizes and formats of its matrices.
 fn label(plan: &Plan, op: &Op) -> String {
-    let kind = match op {
-        Op::Embed { .. } => "embed",
-        Op::Linear { .. } => "linear",
-        Op::LinearAdd { .. } => "linear_add",
-        Op::GatedLinear { .. } => "gated_linear",
-        Op::RotateAndCache { .. } => "rotate_and_cache",
-        Op::Attention { .. } => "attention",
-        Op::Select { .. } => "select",
-    };
+    let kind = op.name();
     let matrices: Vec<_> = op.matrices().into_iter().map(|id| &plan[id]).collect();
     let Some(first) = matrices.first() else {
         return kind.to_owned();
