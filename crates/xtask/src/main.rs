@@ -30,9 +30,9 @@ usage: cargo xtask TASK
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
   lint    check formatting, lints and types in every language
-  bench   measure the CPU back end beside llama.cpp, and masks beside llguidance
-            --only PART    `speed`, `depth`, `perplexity`, `models` for those three, or `masks`
-            --data DIR     a folder with schemas.jsonl, which the masks need
+  bench   measure tokenrail beside llama.cpp, wllama and llguidance
+            --only A,B     of speed, depth, perplexity, browser, calls, guards and masks
+            --data DIR     a folder with bfcl.jsonl and schemas.jsonl, for calls and masks
             --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)
             --types A,B    what to quantise it to (default Q8_0, Q4_0 and Q4_K_M; a GGUF as it is)
             --threads N    for both (default 2)

@@ -5,12 +5,13 @@
 mod masks;
 mod peer;
 mod perplexity;
+mod replies;
 mod speed;
 mod subjects;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use crate::options::Options;
 use crate::setup;
@@ -38,20 +39,38 @@ struct Contest {
     threads: u32,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    match (options.get("--only"), options.get("--data")) {
-        (None, Some(data)) => models(options).and_then(|()| masks::compare(data)),
-        (None, None) => models(options).inspect(|()| step("skipping masks, which need `--data`")),
-        (Some("models" | "speed" | "depth" | "perplexity"), _) => models(options),
-        (Some("masks"), Some(data)) => masks::compare(data),
-        (Some(_), _) => bail!(
-            "`--only` takes `speed`, `depth`, `perplexity`, `models` for those three, or `masks` \
-             together with `--data`"
-        ),
+impl Contest {
+    fn new(options: &Options, threads: u32) -> Result<Self> {
+        let (binary, llama) = (setup::binary()?, peer::llama()?);
+        Ok(Self {
+            subjects: subjects::prepare(options, &binary, &llama)?,
+            binary,
+            llama,
+            threads,
+        })
     }
 }
 
-fn models(options: &Options) -> Result<()> {
+const PARTS: [&str; 6] = ["speed", "depth", "perplexity", "calls", "guards", "masks"];
+const NEED_DATA: [&str; 2] = ["calls", "masks"];
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let data = options.get("--data");
+    let mut parts = Vec::from(PARTS);
+    if let Some(only) = options.get("--only") {
+        parts = only.split(',').collect();
+        for part in &parts {
+            let known = PARTS.join(", ");
+            ensure!(PARTS.contains(part), "`--only` takes {known}, not `{part}`");
+            ensure!(
+                data.is_some() || !NEED_DATA.contains(part),
+                "`{part}` needs `--data`"
+            );
+        }
+    } else if data.is_none() {
+        step("skipping calls and masks, which need `--data`");
+        parts.retain(|part| !NEED_DATA.contains(part));
+    }
     let count = |name, default: u32| {
         let count = options.get(name).map_or(Ok(default), str::parse).ok();
         let count = count.filter(|&count| count > 0);
@@ -60,31 +79,20 @@ fn models(options: &Options) -> Result<()> {
     let (threads, depth) = (count("--threads", 2)?, count("--depth", 4096)?);
     // A deep round starts with thousands of tokens of prefill.
     let (rounds, deep_rounds) = (count("--rounds", 7)?, count("--rounds", 3)?);
-    let (text, chunks) = (
-        perplexity::text(options.get("--text"))?,
-        count("--chunks", 16)?,
-    );
-    let (binary, llama) = (setup::binary()?, peer::llama()?);
-    let contest = Contest {
-        subjects: subjects::prepare(options, &binary, &llama)?,
-        binary,
-        llama,
-        threads,
-    };
-
-    let wanted = |part| {
-        options
-            .get("--only")
-            .is_none_or(|only| [part, "models"].contains(&only))
-    };
-    if wanted("speed") {
-        speed::compare(&contest, 0, rounds)?;
-    }
-    if wanted("depth") {
-        speed::compare(&contest, depth, deep_rounds)?;
-    }
-    if wanted("perplexity") {
-        perplexity::compare(&contest, &text, chunks)?;
+    let (chunks, data) = (count("--chunks", 16)?, data.unwrap_or_default());
+    let contest = || Contest::new(options, threads);
+    for part in parts {
+        match part {
+            "speed" => speed::compare(&contest()?, 0, rounds),
+            "depth" => speed::compare(&contest()?, depth, deep_rounds),
+            "perplexity" => {
+                let text = perplexity::text(options.get("--text"))?;
+                perplexity::compare(&contest()?, &text, chunks)
+            }
+            "calls" => replies::calls(&contest()?, Path::new(data)),
+            "guards" => replies::guards(threads),
+            _ => masks::compare(data),
+        }?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::{Contest, speed};
 use crate::setup;
 use crate::shell::{Run, command, root, step, target};
 
@@ -23,16 +24,24 @@ fn run(model: &Path, flags: &str, requests: &[Value]) -> Result<Vec<Value>> {
 }
 
 fn json_lines(text: &str) -> Result<Vec<Value>> {
-    Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    Ok(text
+        .lines()
+        .map(serde_json::from_str)
+        .collect::<Result<_, _>>()?)
 }
 
 fn total<'a>(reports: impl IntoIterator<Item = &'a Value>, pointer: &str) -> f64 {
-    let numbers = reports.into_iter().map(|report| report.pointer(pointer)?.as_f64());
+    let numbers = reports
+        .into_iter()
+        .map(|report| report.pointer(pointer)?.as_f64());
     numbers.map(|number| number.unwrap_or(f64::NAN)).sum()
 }
 
 pub(super) fn guards(threads: u32) -> Result<()> {
-    let (model, flags) = (setup::test_model()?, format!("--quantize Q8_0 --threads {threads}"));
+    let (model, flags) = (
+        setup::test_model()?,
+        format!("--quantize Q8_0 --threads {threads}"),
+    );
     let fixture = |name: &str| -> Result<Value> {
         let text = fs::read_to_string(root().join("tests/fixtures").join(name))?;
         Ok(serde_json::from_str(&text)?)
@@ -58,11 +67,23 @@ pub(super) fn guards(threads: u32) -> Result<()> {
     }});
     let (tools, formula) = (fixture("tools.json")?, fixture("formula.json")?);
     let mut greedy_formula = formula.clone();
-    (greedy_formula["temperature"], greedy_formula["stopWhenDone"]) = (json!(0), json!(false));
+    (
+        greedy_formula["temperature"],
+        greedy_formula["stopWhenDone"],
+    ) = (json!(0), json!(false));
     let kinds = [
-        ("free text", json!({ "messages": asking("Tell a long story."), "tools": tools, "stop": ["THE END"] })),
-        ("schema", json!({ "messages": asking("List famous scientists as JSON."), "schema": people })),
-        ("call", json!({ "messages": asking("Is it raining in Oslo?"), "tools": tools, "toolChoice": "required" })),
+        (
+            "free text",
+            json!({ "messages": asking("Tell a long story."), "tools": tools, "stop": ["THE END"] }),
+        ),
+        (
+            "schema",
+            json!({ "messages": asking("List famous scientists as JSON."), "schema": people }),
+        ),
+        (
+            "call",
+            json!({ "messages": asking("Is it raining in Oslo?"), "tools": tools, "toolChoice": "required" }),
+        ),
         ("grammar", greedy_formula),
     ];
     println!("reply      passes  added to decode time");
@@ -79,26 +100,40 @@ pub(super) fn guards(threads: u32) -> Result<()> {
         let mut request = formula.clone();
         request["stopWhenDone"] = json!(rule);
         let reports = run(&model, &flags, &seeded(&request, 20))?;
-        let own = reports.iter().filter(|r| r["result"]["forced"] == json!([]));
+        let own = reports
+            .iter()
+            .filter(|r| r["result"]["forced"] == json!([]));
         let tokens = total(&reports, "/result/usage/completionTokens") / 20.0;
-        println!("stop rule {rule}: {} ended unforced; {tokens:.0} tokens on average", own.count());
+        println!(
+            "stop rule {rule}: {} ended unforced; {tokens:.0} tokens on average",
+            own.count()
+        );
     }
 
     step("timing the engine alone over a million tokens");
-    command("cargo", "run --quiet --package tokenrail-engine --example long_text").run()
+    command(
+        "cargo",
+        "run --quiet --package tokenrail-engine --example long_text",
+    )
+    .run()
 }
 
-/// `their_rate` measures llama.cpp's decode, in tokens a second.
-pub(super) fn calls(
-    model: &Path,
-    data: &Path,
-    threads: u32,
-    their_rate: impl Fn() -> Result<f64>,
-) -> Result<()> {
-    step("timing tool calls, with drafting off and on");
+/// Runs on the last of the contest's files, which by default is the largest.
+pub(super) fn calls(contest: &Contest, data: &Path) -> Result<()> {
+    let subject = contest.subjects.last().context("there is no model")?;
+    let (model, threads) = (subject.file.as_path(), contest.threads);
+    let their_rate = || speed::their_decode_rate(contest, model);
+    step(&format!(
+        "timing tool calls on {}, with drafting off and on",
+        subject.name
+    ));
     let cases = fs::read_to_string(data.join("bfcl.jsonl")).context("there is no bfcl.jsonl")?;
     let mut cases = json_lines(&cases)?;
-    cases.retain(|case| case["ground_truth"].as_array().is_some_and(|calls| !calls.is_empty()));
+    cases.retain(|case| {
+        case["ground_truth"]
+            .as_array()
+            .is_some_and(|calls| !calls.is_empty())
+    });
     // Each second run finds its prompt cached, so all its time comes after the prefill.
     let both = |case: &Value| {
         [false, true].map(|drafting| {
@@ -116,14 +151,24 @@ pub(super) fn calls(
 
     let pairs = reports.as_chunks::<2>().0;
     let calls = |report: &Value| report["result"]["toolCalls"].to_string();
-    let same = pairs.iter().filter(|[off, on]| calls(off) == calls(on)).count();
+    let same = pairs
+        .iter()
+        .filter(|[off, on]| calls(off) == calls(on))
+        .count();
     let on = |what: &str| {
         let of = |phase| total(pairs.iter().map(|[_, on]| on), &format!("/{phase}/{what}"));
         of("prefill") + of("decode")
     };
-    let tokens = total(pairs.iter().map(|[_, on]| on), "/result/usage/completionTokens");
+    let tokens = total(
+        pairs.iter().map(|[_, on]| on),
+        "/result/usage/completionTokens",
+    );
     println!("{same} of {} replies are the same either way", pairs.len());
-    println!("{tokens} tokens took {} passes of {} rows in all", on("passes"), on("rows"));
+    println!(
+        "{tokens} tokens took {} passes of {} rows in all",
+        on("passes"),
+        on("rows")
+    );
     let (ours, theirs) = (on("seconds"), tokens / rate);
     println!("{ours:.1} s, and {theirs:.1} s at llama.cpp's {rate:.1} tokens a second");
     println!("ratio {:.2}", ours / theirs);

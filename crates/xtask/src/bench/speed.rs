@@ -92,6 +92,11 @@ fn theirs(contest: &Contest, file: &Path, depth: u32) -> Result<Turn> {
     turn(llama.arg(file), ["/0/avg_ts", "/1/avg_ts"])
 }
 
+/// In tokens a second, from an empty cache, which is its best.
+pub(super) fn their_decode_rate(contest: &Contest, file: &Path) -> Result<f64> {
+    Ok(theirs(contest, file, 0)?.figures[1])
+}
+
 fn turn(program: &mut Command, [prefill, decode]: [&str; 2]) -> Result<Turn> {
     let (printed, peak) = read_with_peak(program)?;
     let report = serde_json::from_str(&printed)?;
