@@ -11,6 +11,8 @@ import sys
 
 if __name__ == "__main__":
     show = sys.argv[1] == "--show"
-    subprocess.run(sys.argv[1 + show :], check=True, stdout=None if show else subprocess.DEVNULL)
+    subprocess.run(
+        sys.argv[1 + show :], check=True, stdout=None if show else subprocess.DEVNULL
+    )
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     print(peak if sys.platform == "darwin" else peak * 1024)
