@@ -8,7 +8,7 @@ import type { JSHandle } from "playwright-core";
 
 import type * as Bindings from "../../web/ts/bindings.js";
 import type * as Open from "../../web/ts/files/open.js";
-import { DIST, launch, provided, tokenrail } from "./harness.js";
+import { assertConforms, DIST, launch, provided, tokenrail } from "./harness.js";
 
 const page = await (await launch("software"))();
 // The package's `exports` hide these modules, but a page can reach them by URL.
@@ -18,16 +18,9 @@ const inner: JSHandle<typeof Bindings & typeof Open> = await page.evaluateHandle
   return { ...bindings, ...((await import(`${dist}/files/open.js`)) as typeof Open) };
 }, DIST);
 
-for (const backend of ["cpu", "webgpu"]) {
-  test(`the conformance suite passes on ${backend}`, { timeout: 600_000 }, async () => {
-    const verdicts = await inner.evaluate((inner, backend) => inner.selftest(backend), backend);
-    assert.ok(verdicts.length > 20);
-    assert.deepEqual(
-      verdicts.filter((verdict) => verdict.failure),
-      [],
-    );
-  });
-}
+test("the conformance suite passes on WebGPU", { timeout: 600_000 }, async () => {
+  assert.equal((await assertConforms(page, { backend: "webgpu" })).backend, "webgpu");
+});
 
 interface Case {
   id: string;

@@ -12,9 +12,10 @@ import { join, resolve } from "node:path";
 import { after } from "node:test";
 
 import { chromium, type JSHandle, type Page } from "playwright-core";
-import type { ChatRequest, ChatResult, LoadOptions, Model, TokenrailError } from "tokenrail";
+import type { ChatRequest, ChatResult, DeviceInfo, LoadOptions, Model } from "tokenrail";
+import type { SelftestOptions, TokenrailError } from "tokenrail";
 
-import { listen, type Mounts, serveFile } from "../../www/server/static.js";
+import { isolate, listen, type Mounts, serveFile } from "../../www/server/static.js";
 
 /** Something that `cargo xtask test` has set up. */
 export function provided(name: "BINARY" | "BROWSER" | "MODEL" | "TARBALL" | "TRANSCRIPTS"): string {
@@ -76,6 +77,14 @@ export function beforeWorker(script: string): Quirk {
   };
 }
 
+/** Makes the page cross-origin isolated, and then applies any other quirk. */
+export function isolated(quirk?: Quirk): Quirk {
+  return (request, response) => {
+    isolate(response);
+    return quirk?.(request, response) ?? false;
+  };
+}
+
 /** Serves the mounts, until the file's tests end. */
 export async function serve(quirk?: Quirk): Promise<string> {
   const { server, origin } = await listen((request, response) => {
@@ -120,6 +129,20 @@ export async function chat(model: JSHandle<Model>, request: ChatRequest): Promis
   const reply = async (model: Model, request: string): Promise<string> =>
     JSON.stringify(await model.chat(JSON.parse(request) as ChatRequest));
   return JSON.parse(await model.evaluate(reply, JSON.stringify(request))) as ChatResult;
+}
+
+/** Runs the conformance suite, and gives the device that passed it. */
+export async function assertConforms(page: Page, options: SelftestOptions): Promise<DeviceInfo> {
+  const { verdicts, passed, ...device } = await page.evaluate(
+    async (options) => (await import("tokenrail")).selftest(options),
+    options,
+  );
+  assert.deepEqual(
+    verdicts.filter((verdict) => verdict.failure),
+    [],
+  );
+  assert.ok(passed && verdicts.length > 20);
+  return device;
 }
 
 export type Failure = Pick<TokenrailError, "code" | "message" | "place">;

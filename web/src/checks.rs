@@ -1,11 +1,13 @@
 //! The browser's `tokenrail match` and `tokenrail selftest`. They are in the module that ships, so
 //! that the tests hold that very code to the native build and to the reference.
 
+use js_sys::Function;
 use tokenrail_engine::Text;
 use wasm_bindgen::prelude::*;
 
-use crate::device::Device;
+use crate::device::DeviceInfo;
 use crate::files::JsFiles;
+use crate::settings::Settings;
 use crate::{Failure, to_js};
 
 /// Tests constraints against texts.
@@ -31,10 +33,18 @@ impl Checker {
     }
 }
 
-/// Runs the conformance suite on the back end of that name, and gives the verdicts.
+/// Runs the conformance suite on the back end that `settings` choose, reports each verdict, and
+/// describes the device.
 #[wasm_bindgen]
-pub async fn selftest(backend: String) -> Result<JsValue, Failure> {
-    let device = Device::named(&backend).await?;
+pub async fn selftest(settings: JsValue, report: Function) -> Result<JsValue, Failure> {
+    let settings = Settings::parse(settings)?;
+    let (device, fallback) = match settings.gpu().await? {
+        (Some(gpu), fallback) => (gpu, fallback),
+        (None, fallback) => (settings.cpu(u64::MAX).await?, fallback),
+    };
     let create = async |plan| device.unchecked(plan).await;
-    Ok(to_js(&tokenrail_conformance::run(create, |_| {}).await))
+    // It only posts a message.
+    let report = |verdict: &_| drop(report.call1(&JsValue::NULL, &to_js(verdict)));
+    tokenrail_conformance::run(create, report).await;
+    Ok(to_js(&DeviceInfo::new(&device, fallback)))
 }

@@ -2,51 +2,70 @@
 
 use std::sync::Arc;
 
-use tokenrail_cpu::CpuBackend;
-use tokenrail_engine::{Backend, Code, Plan, Result};
+use serde::Serialize;
+use tokenrail_engine::{Backend, Code, Error, Plan, Result};
 use tokenrail_gpu::{Gpu, GpuBackend};
+use tokenrail_remote::Client;
+
+use crate::cpu::Cpu;
 
 pub(crate) enum Device {
     Gpu(Box<Gpu>),
-    Cpu,
+    Cpu(Cpu),
 }
 
-impl Device {
-    /// The device that was asked for by name, even if it is a software adapter.
-    pub(crate) async fn named(name: &str) -> Result<Self> {
-        match name {
-            "webgpu" => Ok(Self::Gpu(Box::new(Gpu::open().await?))),
-            "cpu" => Ok(Self::Cpu),
-            _ => Err(Code::InvalidRequest.error(format!(
-                "`backend` is \"auto\", \"webgpu\" or \"cpu\", not {name:?}"
-            ))),
-        }
-    }
-
-    /// A GPU that is worth preferring to the CPU.
-    pub(crate) async fn hardware() -> Result<Self> {
-        let gpu = Gpu::open().await?;
-        match gpu.is_software() {
-            true => Err(Code::BackendUnavailable.error(format!(
+/// The GPU that a `backend` setting asks for, if any.
+pub(crate) async fn gpu_named(name: &str) -> Result<Option<Device>> {
+    let found = |gpu| Ok(Some(Device::Gpu(Box::new(gpu))));
+    match name {
+        "cpu" => Ok(None),
+        "webgpu" => found(Gpu::open().await?),
+        "auto" => match Gpu::open().await? {
+            gpu if gpu.is_software() => Err(Code::BackendUnavailable.error(format!(
                 "the only WebGPU adapter ({}) is emulated in software, and slower than the CPU",
                 gpu.name()
             ))),
-            false => Ok(Self::Gpu(Box::new(gpu))),
+            gpu => found(gpu),
+        },
+        _ => Err(Code::InvalidRequest.error(format!(
+            "`backend` is \"auto\", \"webgpu\" or \"cpu\", not {name:?}"
+        ))),
+    }
+}
+
+/// `DeviceInfo` of `web/ts/types.ts`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct DeviceInfo {
+    backend: &'static str,
+    device: String,
+    threads: usize,
+    fallback_reason: Option<String>,
+}
+
+impl DeviceInfo {
+    /// `fallback` is why a GPU was passed over.
+    pub(crate) fn new(device: &Device, fallback: Option<Error>) -> Self {
+        let (backend, device, threads) = match device {
+            Device::Gpu(gpu) => ("webgpu", gpu.name().to_string(), 1),
+            Device::Cpu(cpu) => ("cpu", cpu.instruction_set(), cpu.threads()),
+        };
+        Self {
+            backend,
+            device,
+            threads,
+            // The advice in the GPU's error has just been taken.
+            fallback_reason: fallback.map(|e| e.to_string().replace("; use the cpu back end", "")),
         }
     }
+}
 
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Gpu(_) => "webgpu",
-            Self::Cpu => "cpu",
-        }
-    }
-
+impl Device {
     /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn backend(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
         match self {
             Self::Gpu(gpu) => Ok(Box::new(GpuBackend::checked(gpu, plan).await?)),
-            Self::Cpu => self.unchecked(plan).await,
+            Self::Cpu(_) => self.unchecked(plan).await,
         }
     }
 
@@ -54,7 +73,7 @@ impl Device {
     pub(crate) async fn unchecked(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
         Ok(match self {
             Self::Gpu(gpu) => Box::new(GpuBackend::new(gpu, plan).await?),
-            Self::Cpu => Box::new(CpuBackend::new(plan, 0)?),
+            Self::Cpu(cpu) => Box::new(Client::new(cpu.clone(), plan)?),
         })
     }
 }

@@ -37,21 +37,13 @@ impl JsFiles {
 
     /// What the reader threw, which keeps its code if it has one.
     fn error(&self, name: &str, thrown: &JsValue) -> Error {
-        let field = |key: &str| js_sys::Reflect::get(thrown, &key.into()).ok()?.as_string();
         let known = [
             Code::ModelNotFound,
             Code::ModelTruncated,
             Code::ModelInvalid,
             Code::DownloadFailed,
         ];
-        let code = field("code");
-        let code = known
-            .into_iter()
-            .find(|c| code.as_deref() == Some(c.as_str()));
-        let message = field("message").unwrap_or_else(|| "it could not be read".to_owned());
-        code.unwrap_or(Code::Io)
-            .error(message)
-            .at(self.place_of(name))
+        crate::from_js(thrown, &known, Code::Io).at(self.place_of(name))
     }
 }
 

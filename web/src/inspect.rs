@@ -6,7 +6,8 @@ use wasm_bindgen::prelude::*;
 
 use crate::Failure;
 use crate::files::JsFiles;
-use crate::session::{Settings, reporter};
+use crate::session::reporter;
+use crate::settings::Settings;
 
 /// Describes a model, as JSON text. `settings` are those that it would be loaded with.
 #[wasm_bindgen]

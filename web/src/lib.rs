@@ -6,13 +6,15 @@
 #![cfg(target_arch = "wasm32")]
 
 mod checks;
+mod cpu;
 mod device;
 mod files;
 mod inspect;
 mod session;
+mod settings;
 
 use serde::Serialize;
-use tokenrail_engine::Error;
+use tokenrail_engine::{Code, Error};
 use wasm_bindgen::prelude::*;
 
 /// An [`Error`] on its way to JavaScript.
@@ -32,6 +34,15 @@ impl From<Failure> for JsValue {
 
 fn to_js(value: &impl Serialize) -> JsValue {
     serde_wasm_bindgen::to_value(value).unwrap_or_else(JsValue::from)
+}
+
+/// What JavaScript threw, which keeps its code if that is one of the `known`.
+fn from_js(thrown: &JsValue, known: &[Code], otherwise: Code) -> Error {
+    let field = |key: &str| js_sys::Reflect::get(thrown, &key.into()).ok()?.as_string();
+    let code = field("code");
+    let code = known.iter().find(|c| code.as_deref() == Some(c.as_str()));
+    let message = field("message").unwrap_or_else(|| "it failed, and gave no reason".to_owned());
+    code.unwrap_or(&otherwise).error(message)
 }
 
 /// Has a panic's message reported. Without this, all that JavaScript sees is "unreachable".

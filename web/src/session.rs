@@ -3,64 +3,22 @@
 use std::sync::Arc;
 
 use js_sys::Function;
-use serde::{Deserialize, Serialize};
-use tokenrail_engine::{
-    Backend, Code, Engine, Error, Event, Format, Generation, LoadOptions, Model, Request,
-};
+use serde::Serialize;
+use tokenrail_engine::{Backend, Code, Engine, Error, Event, Generation, Model, Request};
 use wasm_bindgen::prelude::*;
 
-use crate::device::Device;
+use crate::device::{Device, DeviceInfo};
 use crate::files::JsFiles;
+use crate::settings::Settings;
 use crate::{Failure, to_js};
-
-/// Half the native default: the cache is allocated up front, and a tab has less memory to spare.
-const DEFAULT_CONTEXT: usize = 4096;
-
-#[derive(Deserialize)]
-pub(crate) struct Settings {
-    backend: Option<String>,
-    quantize: Option<String>,
-    context: Option<f64>,
-}
-
-impl Settings {
-    pub(crate) fn parse(settings: JsValue) -> Result<Self, Error> {
-        serde_wasm_bindgen::from_value(settings).map_err(|_| {
-            Code::InvalidRequest.error("`backend` and `quantize` are strings, `context` a number")
-        })
-    }
-
-    pub(crate) fn options(&self) -> Result<LoadOptions, Error> {
-        let format = |name: &String| {
-            let problem = format!("`quantize` is \"Q8_0\" or \"Q4_0\", not {name:?}");
-            let format = Format::from_name(name).filter(|f| Format::TARGETS.contains(f));
-            format.ok_or_else(|| Code::InvalidRequest.error(problem))
-        };
-        if self.context.is_some_and(|n| n < 0.0 || n.fract() != 0.0) {
-            return Err(Code::InvalidRequest.error("`context` must be a whole number of tokens"));
-        }
-        Ok(LoadOptions {
-            quantize: self.quantize.as_ref().map(format).transpose()?,
-            context: self.context.map(|tokens| tokens as usize),
-            default_context: DEFAULT_CONTEXT,
-        })
-    }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Info {
-    backend: &'static str,
-    fallback_reason: Option<String>,
-    context: usize,
-}
 
 /// A model on a back end.
 #[wasm_bindgen]
 pub struct Session {
     engine: Engine,
     generation: Option<Generation>,
-    info: Info,
+    info: DeviceInfo,
+    context: usize,
 }
 
 #[wasm_bindgen]
@@ -74,38 +32,41 @@ impl Session {
         let settings = Settings::parse(settings)?;
         let options = settings.options()?;
         // Before anything is downloaded, so that a missing adapter is told at once.
-        let (mut device, auto, mut fallback) = match settings.backend.as_deref() {
-            None | Some("auto") => match Device::hardware().await {
-                Ok(device) => (device, true, None),
-                Err(error) => (Device::Cpu, false, Some(error)),
-            },
-            Some(name) => (Device::named(name).await?, false, None),
-        };
+        let (gpu, mut fallback) = settings.gpu().await?;
         let source = files.source();
         let model = Model::open(&mut files, &source, &options).await?;
-        let backend = match fill(&device, &model, &mut files, &progress).await {
-            Err(error) if auto && error.code().blames_device() => {
-                (device, fallback) = (Device::Cpu, Some(error));
-                fill(&device, &model, &mut files, &progress).await?
+        let mut filled = None;
+        if let Some(gpu) = gpu {
+            match fill(&gpu, &model, &mut files, &progress).await {
+                Err(error) if settings.is_auto() && error.code().blames_device() => {
+                    fallback = Some(error);
+                }
+                backend => filled = Some((backend?, gpu)),
             }
-            filled => filled?,
-        };
-        let info = Info {
-            backend: device.name(),
-            // The advice in the GPU's error has just been taken.
-            fallback_reason: fallback.map(|e| e.to_string().replace("; use the cpu back end", "")),
-            context: model.plan().limits.slots,
+        }
+        let (backend, device) = match filled {
+            Some(filled) => filled,
+            None => {
+                let cpu = settings.cpu(model.plan().weight_bytes()).await?;
+                (fill(&cpu, &model, &mut files, &progress).await?, cpu)
+            }
         };
         Ok(Self {
+            context: model.plan().limits.slots,
             engine: Engine::new(model, backend)?.with_files(files),
             generation: None,
-            info,
+            info: DeviceInfo::new(&device, fallback),
         })
     }
 
-    /// The back end, why it is not the GPU, and the context.
+    /// What runs the model.
     pub fn info(&self) -> JsValue {
         to_js(&self.info)
+    }
+
+    /// Tokens of prompt and reply together.
+    pub fn context(&self) -> usize {
+        self.context
     }
 
     /// Starts a request in place of any other, and gives its warnings.

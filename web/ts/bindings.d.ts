@@ -5,10 +5,14 @@
  */
 
 import type { Files } from "./files/files.js";
-import type { ModelInfo, Settings } from "./protocol.js";
+import type { Settings } from "./protocol.js";
+import type { Verdict } from "./selftest.js";
+import type { DeviceInfo } from "./types.js";
 
-/** Fetches and starts the wasm module. */
-export default function init(): Promise<unknown>;
+/** Starts the wasm module, which by default it fetches. */
+export default function init(options?: {
+  module_or_path: Promise<WebAssembly.Module>;
+}): Promise<{ memory: WebAssembly.Memory }>;
 
 /** Has a panic's message reported, just before the module traps. */
 export function onPanic(report: (message: string) => void): void;
@@ -21,7 +25,8 @@ export class Session {
     settings: Settings,
     progress: (loaded: number, total: number) => void,
   ): Promise<Session>;
-  info(): ModelInfo;
+  info(): DeviceInfo;
+  context(): number;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
   start(request: string): string[];
   /** Takes one step. Gives a JSON array of events. */
@@ -51,5 +56,6 @@ export class Checker {
 
 /** `tokenrail selftest`: holds a back end to the reference. */
 export function selftest(
-  backend: string,
-): Promise<{ name: string; failure: string | undefined; error: number }[]>;
+  settings: Settings,
+  report: (verdict: Verdict) => void,
+): Promise<DeviceInfo>;

@@ -1,6 +1,7 @@
 /** The page's end of the worker. However the worker ends, every job that waits on it is told. */
 
 import { messageOf, TokenrailError } from "./error.js";
+import { host, startWorker } from "./host.js";
 import type { FromWorker, Jobs } from "./protocol.js";
 
 /** One job's outputs, held until they are read, so that a slow reader never holds up the worker. */
@@ -29,26 +30,24 @@ class Inbox {
   }
 }
 
-function startWorker(): Worker {
-  if (typeof Worker === "undefined") {
+function start(): Worker {
+  if (!host.workerClass()) {
     throw new TokenrailError(
       "backend_unavailable",
-      "tokenrail runs models in a Web Worker, and there is none here: call `load` in a browser",
+      "tokenrail runs models in a worker, and there is none here: use a browser or Node",
     );
   }
   try {
-    // Bundlers look for exactly this form.
-    return new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
-  } catch (thrown) {
-    throw new TokenrailError(
-      "worker_failed",
-      `the worker could not start: serve tokenrail from the page's own origin (${messageOf(thrown)})`,
+    return startWorker(
+      () => new Worker(new URL("./worker.js", import.meta.url), { type: "module" }),
     );
+  } catch (thrown) {
+    throw new TokenrailError("worker_failed", `the worker could not start (${messageOf(thrown)})`);
   }
 }
 
 export class Connection {
-  readonly #worker = startWorker();
+  readonly #worker = start();
   readonly #jobs = new Map<number, Inbox>();
   #nextId = 0;
   #closed: TokenrailError | undefined;
@@ -114,5 +113,32 @@ export class Connection {
       this.#jobs.get(id)?.end(error);
       this.#jobs.delete(id);
     }
+  }
+}
+
+/** Runs a job in a worker of its own, until `take` makes a result of one of its outputs. */
+export async function runAlone<K extends keyof Jobs, T>(
+  type: K,
+  input: Jobs[K]["input"],
+  signal: AbortSignal | undefined,
+  take: (output: Jobs[K]["output"]) => T | undefined,
+): Promise<T> {
+  signal?.throwIfAborted();
+  const connection = new Connection();
+  const close = (): void => connection.close(new TokenrailError("disposed", `${type} stopped`));
+  signal?.addEventListener("abort", close);
+  try {
+    for await (const output of connection.run(type, input)) {
+      signal?.throwIfAborted();
+      const result = take(output);
+      if (result !== undefined) return result;
+    }
+    throw new TokenrailError("internal", `${type} ended without a report`);
+  } catch (thrown) {
+    signal?.throwIfAborted();
+    throw thrown;
+  } finally {
+    signal?.removeEventListener("abort", close);
+    close();
   }
 }

@@ -1,4 +1,4 @@
-import { Connection } from "./connection.js";
+import { runAlone } from "./connection.js";
 import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { Inspection, InspectOptions } from "./inspection.js";
@@ -25,24 +25,10 @@ export async function inspect(
   }
   requireSignal(signal);
   signal?.throwIfAborted();
-  const settings = { backend: undefined, quantize, context };
-  const input = { location: locate(source, hub), settings, headersOnly };
-
-  const connection = new Connection();
-  const close = (): void => connection.close(new TokenrailError("disposed", "inspecting stopped"));
-  signal?.addEventListener("abort", close);
-  try {
-    for await (const output of connection.run("inspect", input)) {
-      signal?.throwIfAborted();
-      if (typeof output === "string") return JSON.parse(output) as Inspection;
-      onProgress?.(output);
-    }
-    throw new TokenrailError("internal", "inspecting ended without a report");
-  } catch (thrown) {
-    signal?.throwIfAborted();
-    throw thrown;
-  } finally {
-    signal?.removeEventListener("abort", close);
-    close();
-  }
+  const input = { location: locate(source, hub), settings: { quantize, context }, headersOnly };
+  return runAlone("inspect", input, signal, (output) => {
+    if (typeof output === "string") return JSON.parse(output) as Inspection;
+    onProgress?.(output);
+    return undefined;
+  });
 }

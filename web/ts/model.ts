@@ -67,11 +67,14 @@ function handle(connection: Connection, info: ModelInfo): Model {
  */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
-  const { backend, quantize, context, hub, onProgress, signal, ...rest } = options;
-  refuseOthers(rest, "load", "backend, quantize, context, hub, onProgress and signal");
+  const { backend, quantize, context, threads, hub, onProgress, signal, ...rest } = options;
+  refuseOthers(rest, "load", "backend, quantize, context, threads, hub, onProgress and signal");
   requireSignal(signal);
   signal?.throwIfAborted();
-  const input = { location: locate(source, hub), settings: { backend, quantize, context } };
+  const input = {
+    location: locate(source, hub),
+    settings: { backend, quantize, context, threads },
+  };
 
   const connection = new Connection();
   // Ending the worker also cancels its downloads, and needs no help from a busy worker.

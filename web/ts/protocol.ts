@@ -2,19 +2,19 @@
 
 import type { Failure } from "./error.js";
 import type { Location } from "./files/locate.js";
-import type { Backend, Progress } from "./types.js";
+import type { Verdict } from "./selftest.js";
+import type { DeviceInfo, Options, Progress } from "./types.js";
 
 /** The load options that the wasm module reads. */
-export interface Settings {
-  backend: string | undefined;
-  quantize: string | undefined;
-  context: number | undefined;
-}
+export type Settings = Options<{
+  backend: string;
+  quantize: string;
+  context: number;
+  threads: number;
+}>;
 
 /** What the page learns of a loaded model. */
-export interface ModelInfo {
-  backend: Backend;
-  fallbackReason: string | undefined;
+export interface ModelInfo extends DeviceInfo {
   context: number;
 }
 
@@ -23,6 +23,7 @@ export interface Jobs {
   load: { input: { location: Location; settings: Settings }; output: Progress | ModelInfo };
   /** Ends with the report, as JSON text. */
   inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
+  selftest: { input: Settings; output: Verdict | DeviceInfo };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
   /** JSON text both ways: a request, and its trace. */

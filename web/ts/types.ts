@@ -1,7 +1,7 @@
 import type { Trace } from "./trace.js";
 
 /** An object type whose optional fields may also be given as `undefined`. */
-type Options<T> = { [K in keyof T]?: T[K] | undefined };
+export type Options<T> = { [K in keyof T]?: T[K] | undefined };
 
 /** Any JSON value. */
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
@@ -35,6 +35,8 @@ export type LoadOptions = Options<{
   quantize: "Q8_0" | "Q4_0";
   /** Tokens of prompt and reply together. By default 4096, or the model's own limit if lower. */
   context: number;
+  /** For the CPU. More than one needs a cross-origin isolated page. By default it suits the device. */
+  threads: number;
   /** The server that resolves Hugging Face ids. By default `https://huggingface.co`. */
   hub: string | URL;
   /** Called as the weights arrive. */
@@ -160,12 +162,19 @@ export type StreamEvent =
   | { type: "warning"; message: string }
   | { type: "result"; result: ChatResult };
 
-/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
-export interface Model {
-  /** What runs it. */
+/** What runs a model. */
+export interface DeviceInfo {
   readonly backend: Backend;
+  /** The WebGPU adapter, or the CPU's instruction set: `relaxed-simd` or `simd128`. */
+  readonly device: string;
+  /** The threads that compute, on the CPU. */
+  readonly threads: number;
   /** Why `auto` chose the CPU, if it did. */
   readonly fallbackReason: string | undefined;
+}
+
+/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
+export interface Model extends DeviceInfo {
   /** How many tokens a prompt and its reply may have together. */
   readonly context: number;
   /** Generates a reply. */

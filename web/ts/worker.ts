@@ -1,10 +1,11 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
-import init, { inspect, onPanic, Session } from "./bindings.js";
+import init, { inspect, onPanic, selftest, Session } from "./bindings.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
 import { openFiles } from "./files/open.js";
-import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
+import { host } from "./host.js";
+import type { FromWorker, Jobs, Settings, ToWorker } from "./protocol.js";
 
 let session: Session | undefined;
 /** The session keeps them, to read weights again for a trace. */
@@ -50,7 +51,8 @@ function nextTurn(): Promise<unknown> {
 }
 
 async function start(): Promise<void> {
-  await init().catch((thrown: unknown) => {
+  const module = host.compile(new URL("./bindings_bg.wasm", import.meta.url));
+  await init({ module_or_path: module }).catch((thrown: unknown) => {
     const advice = "check that the .wasm file is served, and that a CSP allows 'wasm-unsafe-eval'";
     const message = `the WebAssembly module did not start: ${advice} (${messageOf(thrown)})`;
     throw new TokenrailError("worker_failed", message);
@@ -77,7 +79,13 @@ async function load(id: number, { location, settings }: Jobs["load"]["input"]): 
   } finally {
     files.close();
   }
-  send({ type: "output", id, output: session.info() });
+  send({ type: "output", id, output: { ...session.info(), context: session.context() } });
+}
+
+async function check(id: number, settings: Settings): Promise<void> {
+  await start();
+  const output = await selftest(settings, (output) => send({ type: "output", id, output }));
+  send({ type: "output", id, output });
 }
 
 async function generate(job: { aborted: boolean; id: number }, request: string): Promise<void> {
@@ -114,6 +122,9 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       break;
     case "load":
       void report(id, load(id, data.input));
+      break;
+    case "selftest":
+      void report(id, check(id, data.input));
       break;
     case "generate":
     case "trace":

@@ -71,6 +71,12 @@ export async function serveFile(
   pipeline(createReadStream(file.path, { start, end }), response, () => undefined);
 }
 
+/** Adds the headers that let a page's workers share memory, and so the CPU use several threads. */
+export function isolate(response: ServerResponse): void {
+  response.setHeader("cross-origin-opener-policy", "same-origin");
+  response.setHeader("cross-origin-embedder-policy", "require-corp");
+}
+
 /** Starts a server that only this machine can reach. Port 0 takes any free one. */
 export async function listen(
   handler: RequestListener,

@@ -65,8 +65,8 @@ pub struct CpuBackend {
 impl CpuBackend {
     /// A back end with the fastest instruction set that the CPU has.
     ///
-    /// `threads` counts the caller's. 0 chooses by the machine and the model, and wasm always has
-    /// one. Fails with `OutOfMemory` if the plan does not fit.
+    /// `threads` counts the caller's. 0 chooses by the machine and the model. In wasm it is the
+    /// workers that the host has started. Fails with `OutOfMemory` if the plan does not fit.
     pub fn new(plan: Arc<Plan>, threads: usize) -> Result<Self> {
         Self::with_kernels(plan, threads, tokenrail_kernels::best())
     }

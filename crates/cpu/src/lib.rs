@@ -18,3 +18,5 @@ mod weights;
 pub use backend::CpuBackend;
 #[cfg(not(target_family = "wasm"))]
 pub use bandwidth::read_bandwidth;
+#[cfg(target_family = "wasm")]
+pub use pool::do_ticket;

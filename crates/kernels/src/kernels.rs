@@ -5,6 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::formats::{Packed, Panel, with_panel};
 use crate::product::Product;
 use crate::quantise::{Block, quantise};
+#[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
 use crate::simd::portable::Portable;
 use crate::simd::{BLOCK, Simd};
 use crate::{Layout, PANEL, Queries, Span, attention, page, rowwise};
@@ -67,6 +68,9 @@ pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
         Avx2::<Maddubs>::detect().map(|simd| simd as _),
         #[cfg(target_arch = "aarch64")]
         crate::simd::neon::NeonDot::detect().map(|simd| simd as _),
+        #[cfg(all(target_arch = "wasm32", feature = "relaxed-simd"))]
+        Some(crate::simd::relaxed::Relaxed::detect()),
+        #[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
         Some(&Portable),
     ];
     sets.into_iter().flatten()
@@ -74,6 +78,9 @@ pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
 
 /// The fastest instruction set that this CPU has.
 pub fn best() -> &'static dyn Kernels {
+    #[cfg(all(target_arch = "wasm32", feature = "relaxed-simd"))]
+    return crate::simd::relaxed::Relaxed::detect();
+    #[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
     available().next().unwrap_or(&Portable)
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::pin::Pin;
 
+use serde::{Deserialize, Serialize};
 use tokenrail_error::{Code, Result};
 
 use crate::{BufferId, CacheId, Op, Plan, WeightId};
@@ -12,7 +13,7 @@ pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// One token of a step. Its sequence fills the cache slots from `first_slot` on, one for each
 /// position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     /// The token id.
     pub token: u32,

@@ -1,9 +1,11 @@
 //! The ops that a plan is made of.
 
+use serde::{Deserialize, Serialize};
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub struct $name(pub usize);
     )*};
 }
@@ -20,7 +22,7 @@ ids! {
 }
 
 /// RMS normalisation: `x / sqrt(mean(x²) + epsilon) × weight`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Norm {
     /// One `F32` row, as wide as `x`.
     pub weight: WeightId,
@@ -29,7 +31,7 @@ pub struct Norm {
 }
 
 /// What a matrix is applied to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     /// The rows to read. They are left as they are.
     pub buffer: BufferId,
@@ -44,7 +46,7 @@ impl From<BufferId> for Input {
 }
 
 /// One matrix of an [`Op::Linear`], and where its product goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Projection {
     /// As many columns as the input is wide.
     pub weight: WeightId,
@@ -53,7 +55,7 @@ pub struct Projection {
 }
 
 /// The non-linearity of an [`Op::GatedLinear`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Activation {
     /// `x / (1 + exp(-x))`.
     Silu,
@@ -61,7 +63,7 @@ pub enum Activation {
 
 /// One fused operation on every row of a step. The buffers of one op are all different, and its
 /// weights may each have a different format.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Op {
     /// `output = table[token]`.
     Embed {

@@ -2,16 +2,18 @@
 
 use std::ops::Index;
 
+use serde::{Deserialize, Serialize};
 use tokenrail_quant::Format;
 
 use crate::{BufferId, CacheId, Op, Rope, RopeId, WeightId};
 
 /// A row-major matrix, or a vector as a matrix of one row.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Weight {
     /// The tensor's name, for errors.
     pub name: String,
     /// How its rows arrive.
+    #[serde(with = "format_index")]
     pub format: Format,
     /// At least one.
     pub rows: usize,
@@ -35,7 +37,7 @@ impl Weight {
 }
 
 /// Room for activations. Nothing in it outlives a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Buffer {
     /// [`Limits::batch`] in the body and [`Limits::outputs`] in the head.
     pub rows: usize,
@@ -47,7 +49,7 @@ pub struct Buffer {
 ///
 /// The fast back ends keep each head's vector as 16-bit integers under one `f32` scale. That is the
 /// size of f16, but can't overflow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cache {
     /// Key heads, and value heads.
     pub heads: usize,
@@ -68,7 +70,7 @@ impl Cache {
 }
 
 /// The sizes that a plan's storage is made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The most rows in a step.
     pub batch: usize,
@@ -80,7 +82,7 @@ pub struct Limits {
 
 /// An immutable program. [`PlanBuilder`](crate::PlanBuilder) makes it and checks its shapes, so
 /// back ends may rely on them.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The sizes of steps and caches.
@@ -126,6 +128,21 @@ impl Plan {
     pub fn cache_bytes(&self) -> u64 {
         let slot = |cache: &Cache| 2 * cache.heads as u64 * (2 * cache.head_size as u64 + 4);
         self.caches.iter().map(slot).sum::<u64>() * self.limits.slots as u64
+    }
+}
+
+mod format_index {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use tokenrail_quant::Format;
+
+    pub(super) fn serialize<S: Serializer>(format: &Format, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u8(*format as u8)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Format, D::Error> {
+        let format = Format::ALL.get(usize::from(u8::deserialize(from)?));
+        format.copied().ok_or_else(|| Error::custom("no format"))
     }
 }
 

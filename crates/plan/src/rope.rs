@@ -1,7 +1,9 @@
 //! Rotary position embeddings.
 
+use serde::{Deserialize, Serialize};
+
 /// Which two values of a head turn together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Pairing {
     /// `2i` and `2i + 1`, as in GGUF's Llama.
     Adjacent,
@@ -10,7 +12,7 @@ pub enum Pairing {
 }
 
 /// A rotation of each pair `(a, b)` to `(a·cos − b·sin, a·sin + b·cos)`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rope {
     /// Which values are paired.
     pub pairing: Pairing,

@@ -22,8 +22,10 @@ pub(crate) fn run() -> Result<()> {
         clippy
     };
     let native = command("cargo", "clippy --workspace --all-targets");
-    let wasm = Toolchain::find(WASM)?.cargo("clippy --package tokenrail-web")?;
-    let web_files = "web www tests/browser eslint.config.js package.json tsconfig.json";
+    let toolchain = Toolchain::find(WASM)?;
+    let wasm = toolchain.cargo("clippy --package tokenrail-web --package tokenrail-web-cpu")?;
+    let relaxed = toolchain.cargo("clippy --package tokenrail-web-cpu --features relaxed-simd")?;
+    let web_files = "web www tests/browser tests/bench eslint.config.js package.json tsconfig.json";
     let checks = [
         ("rustfmt", command("cargo", "fmt --all --check")),
         (
@@ -37,6 +39,7 @@ pub(crate) fn run() -> Result<()> {
         ("mypy", python_tool("-m mypy --strict")),
         ("clippy", deny_warnings(native)),
         ("clippy for wasm", deny_warnings(wasm)),
+        ("clippy for relaxed SIMD", deny_warnings(relaxed)),
     ];
 
     let mut failed = Vec::new();

@@ -36,7 +36,7 @@ usage: cargo xtask TASK
             --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)
             --types A,B    what to quantise it to (default Q8_0, Q4_0 and Q4_K_M; a GGUF as it is)
             --threads N    for both (default 2)
-            --rounds N     turns that each gets (default 7, and 3 at depth)
+            --rounds N     turns that each gets (default 7, and 3 at depth and in the browser)
             --depth N      tokens in the cache before the deep turns (default 4096)
             --text FILE    for perplexity (default Python's language reference)
             --chunks N     of 512 tokens of that text (default 16)";

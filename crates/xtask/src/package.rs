@@ -40,6 +40,9 @@ pub(crate) fn build() -> Result<()> {
     for name in ["bindings.js", "bindings_bg.wasm"] {
         copy(&bindings.join(name), &dist.join(name))?;
     }
+    for set in wasm::INSTRUCTION_SETS {
+        copy_all(&wasm::build_cpu(set)?, ".wasm", &dist.join("cpu"))?;
+    }
     copy(
         &root().join("web/package.json"),
         &package.join("package.json"),
@@ -72,12 +75,21 @@ pub(crate) fn pack() -> Result<PathBuf> {
         "npm wrote {name}: web/package.json and Cargo.toml must give the same version"
     );
 
-    let mut gzipped = 0;
+    // A visit takes one of the CPU modules at most.
+    let (mut common, mut cpu) = (0, 0);
     for file in files(&target("site/tokenrail"), "")? {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&read(&file)?)?;
-        gzipped += encoder.finish()?.len();
+        let size = encoder.finish()?.len();
+        let is_wasm = file
+            .extension()
+            .is_some_and(|extension| extension == "wasm");
+        match is_wasm && file.starts_with(target("site/tokenrail/cpu")) {
+            true => cpu = cpu.max(size),
+            false => common += size,
+        }
     }
+    let gzipped = common + cpu;
     let megabytes = |bytes: usize| bytes as f64 / 1e6;
     let (size, budget) = (megabytes(gzipped), megabytes(SIZE_BUDGET));
     println!("dist/{name}: the runtime is {size:.2} MB gzipped, of {budget} MB allowed");

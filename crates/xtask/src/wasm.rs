@@ -1,4 +1,4 @@
-//! Builds the wasm module and its JavaScript bindings.
+//! Builds the wasm modules: the engine with its JavaScript bindings, and the CPU back end.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::shell::{Run, command, once, step, target};
+use crate::shell::{Run, command, once, read, step, target};
 use crate::toolchain::{Cross, Toolchain};
 
 const TRIPLE: &str = "wasm32-unknown-unknown";
@@ -16,6 +16,8 @@ pub(crate) const WASM: Cross = Cross {
     conda_packages: "rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 binaryen",
     conda_folder: "rust",
 };
+
+pub(crate) const INSTRUCTION_SETS: [&str; 2] = ["simd128", "relaxed-simd"];
 
 /// Old releases predate the wasm features that Rust now uses. It saves only about 1% gzipped, which
 /// is worth neither a risk nor an install.
@@ -48,6 +50,40 @@ pub(crate) fn build() -> Result<PathBuf> {
             eprintln!("note: the module works, but could be slightly smaller: {error:#}");
         }
         Ok(())
+    })?;
+    Ok(out)
+}
+
+/// Gives a folder that holds the CPU module for one instruction set, with memory that is shared
+/// and with memory that isn't.
+pub(crate) fn build_cpu(set: &str) -> Result<PathBuf> {
+    step(&format!("building the CPU module for {set}"));
+    let mut cargo =
+        Toolchain::find(WASM)?.cargo("build --package tokenrail-web-cpu --profile wasm")?;
+    if set != "simd128" {
+        cargo.args(["--features", set]);
+    }
+    cargo.run()?;
+    let built = read(
+        &target("wasm")
+            .join(TRIPLE)
+            .join("wasm/tokenrail_web_cpu.wasm"),
+    )?;
+    let out = target("cpu").join(set);
+    once(&out, &built, || {
+        fs::create_dir_all(&out)?;
+        let mut config = walrus::ModuleConfig::new();
+        config
+            .generate_name_section(false)
+            .generate_producers_section(false);
+        let mut module = config.parse(&built)?;
+        module.emit_wasm_file(out.join(format!("{set}-shared.wasm")))?;
+        // A module takes only the kind of memory that it declares. Its code suits both.
+        module
+            .memories
+            .iter_mut()
+            .for_each(|memory| memory.shared = false);
+        module.emit_wasm_file(out.join(format!("{set}.wasm")))
     })?;
     Ok(out)
 }

@@ -4,7 +4,6 @@
 //! waits for the tickets to be done, not for the workers to arrive: a worker that is asleep or has
 //! lost its core holds nobody up unless it is in the middle of one.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
@@ -14,6 +13,7 @@ use std::time::{Duration, Instant};
 use tokenrail_error::{Code, Result};
 
 use super::Work;
+use super::tickets::Tickets;
 
 const MAX_THREADS: usize = 1024;
 /// Past this many, memory bandwidth has long been the limit, and barriers only get dearer.
@@ -21,8 +21,6 @@ const MAX_DEFAULT_THREADS: usize = 32;
 /// With less than this for each thread, ops are too short to be worth splitting further.
 const WEIGHT_BYTES_PER_THREAD: u64 = 12 << 20;
 
-/// The most tickets for each thread in a job.
-const MAX_ROUNDS: usize = 5;
 /// Checks before a waiting thread starts to offer its core to others.
 const SPINS: u32 = 200;
 /// How long it then stays awake: enough to last from one token to the next.
@@ -53,28 +51,7 @@ struct Padded<T>(T);
 
 struct Job<'a, S> {
     work: &'a Work<'a, S>,
-    tasks: usize,
-    tickets: usize,
-    threads: usize,
-}
-
-impl<S> Job<'_, S> {
-    /// Where a ticket's tasks start. Each round of tickets takes half of what is left, so threads
-    /// stream long runs of memory at first and still end close together.
-    fn start(&self, ticket: usize) -> usize {
-        if self.tickets == self.tasks {
-            return ticket;
-        }
-        let last = self.tickets / self.threads - 1;
-        let round = (ticket / self.threads).min(last);
-        let left = self.tasks >> round;
-        let taken = if round == last { left } else { left - left / 2 };
-        self.tasks - left + taken * (ticket - round * self.threads) / self.threads
-    }
-
-    fn tasks(&self, ticket: usize) -> Range<usize> {
-        self.start(ticket)..self.start(ticket + 1)
-    }
+    tickets: Tickets,
 }
 
 #[derive(Default)]
@@ -103,7 +80,7 @@ impl Board {
             // the ticket is done.
             let job = unsafe { &*self.job.load(Relaxed).cast::<Job<'_, S>>() };
             let guard = AbortOnUnwind;
-            (job.work)(job.tasks(job.tickets - 1 - after), scratch);
+            (job.work)(job.tickets.tasks(job.tickets.count - 1 - after), scratch);
             std::mem::forget(guard);
             self.undone.0.fetch_sub(1, Release);
         }
@@ -192,18 +169,11 @@ impl<S: Send + 'static> Pool<S> {
         if self.workers.is_empty() || tasks <= 1 {
             return self.run_here(tasks, work);
         }
-        let (board, threads) = (&*self.board, self.threads());
-        let rounds = (tasks / threads / grain).max(1).ilog2() as usize + 1;
-        let tickets = tasks.min(threads * rounds.min(MAX_ROUNDS));
-        let job = Job {
-            work,
-            tasks,
-            tickets,
-            threads,
-        };
+        let (board, tickets) = (&*self.board, Tickets::new(tasks, grain, self.threads()));
+        let job = Job { work, tickets };
         board.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        board.undone.0.store(tickets, Relaxed);
-        board.untaken.0.store(tickets as isize, SeqCst);
+        board.undone.0.store(tickets.count, Relaxed);
+        board.untaken.0.store(tickets.count as isize, SeqCst);
         if board.sleepers.load(SeqCst) > 0 {
             self.wake();
         }

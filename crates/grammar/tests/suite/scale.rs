@@ -141,3 +141,15 @@ fn json_may_be_deep_and_its_keys_many_and_long() {
         ));
     });
 }
+
+#[test]
+fn a_long_closing_text_is_the_shortest() {
+    let pairs = format!("root ::= pair{{522,}}\npair ::= .* {}", ". ".repeat(40));
+    let grammars = [
+        (Grammar::gbnf(&pairs), 522 * 40),
+        (Grammar::regex(".{14255}"), 14255),
+    ];
+    for (grammar, len) in grammars {
+        assert_eq!(matcher(grammar.unwrap()).closing_bytes(), vec![b'a'; len]);
+    }
+}

@@ -175,7 +175,7 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
                 }
             };
         }
-        let (len, zero) = (Self::SCHEME.group, Self::SCHEME.codes.zero);
+        let (len, zero) = (Self::SCHEME.group, simd.zero_left(Self::SCHEME.codes.zero));
         let mut products = [[simd.splat(0.0); V]; T];
         each!(t, v => products[t][v] = simd.to_float(simd.total(Self::NARROW, integers[t][v])));
         if const { Self::SCHEME.codes.zero != 0 && !S::SIGNED_WEIGHTS } {

@@ -11,7 +11,10 @@
 pub(crate) mod avx2;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
 pub(crate) mod portable;
+#[cfg(all(target_arch = "wasm32", feature = "relaxed-simd"))]
+pub(crate) mod relaxed;
 mod vectors;
 mod vectors128;
 #[cfg(target_arch = "x86_64")]
@@ -63,6 +66,12 @@ pub(crate) trait Simd: Vectors {
         weights: Self::Weights,
         quad: &Self::Quad,
     ) -> Self::Int;
+
+    /// The code of zero after [`Self::weights`], where that is only known at run time.
+    #[inline(always)]
+    fn zero_left(self, zero: u8) -> u8 {
+        zero
+    }
 
     /// A value that the compiler can't see through, unless [`Self::dot`] keeps its own order.
     /// Compilers like to mix a block's steps together and then spill most of their values, which a

@@ -6,7 +6,13 @@ use wide::{f32x4, i32x4, u32x4};
 use super::Vectors;
 
 /// Marks a token that uses these vectors.
-pub(crate) trait Vectors128: Copy + Sync + 'static {}
+pub(crate) trait Vectors128: Copy + Sync + 'static {
+    /// As [`Vectors::mul_add`].
+    #[inline(always)]
+    fn fused(a: f32x4, b: f32x4, c: f32x4) -> f32x4 {
+        a.mul_add(b, c)
+    }
+}
 
 macro_rules! inlined {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $out:ty $body:block)*) => {$(
@@ -28,7 +34,7 @@ impl<T: Vectors128> Vectors for T {
         fn sub(a: f32x4, b: f32x4) -> f32x4 { a - b }
         fn mul(a: f32x4, b: f32x4) -> f32x4 { a * b }
         fn div(a: f32x4, b: f32x4) -> f32x4 { a / b }
-        fn mul_add(a: f32x4, b: f32x4, c: f32x4) -> f32x4 { a.mul_add(b, c) }
+        fn mul_add(a: f32x4, b: f32x4, c: f32x4) -> f32x4 { T::fused(a, b, c) }
         fn max(a: f32x4, b: f32x4) -> f32x4 { a.fast_max(b) }
         fn less(a: f32x4, b: f32x4) -> i32x4 { cast(a.simd_lt(b)) }
 

@@ -2,6 +2,7 @@
 //!
 //! Machines are noisy, so the figure that counts is the median of each round's ratio.
 
+mod browser;
 mod masks;
 mod peer;
 mod perplexity;
@@ -51,7 +52,15 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 6] = ["speed", "depth", "perplexity", "calls", "guards", "masks"];
+const PARTS: [&str; 7] = [
+    "speed",
+    "depth",
+    "perplexity",
+    "browser",
+    "calls",
+    "guards",
+    "masks",
+];
 const NEED_DATA: [&str; 2] = ["calls", "masks"];
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -77,18 +86,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         count.with_context(|| format!("`{name}` takes a positive number"))
     };
     let (threads, depth) = (count("--threads", 2)?, count("--depth", 4096)?);
-    // A deep round starts with thousands of tokens of prefill.
-    let (rounds, deep_rounds) = (count("--rounds", 7)?, count("--rounds", 3)?);
+    // A deep round starts with thousands of tokens of prefill, and wllama takes its time.
+    let (rounds, slow_rounds) = (count("--rounds", 7)?, count("--rounds", 3)?);
     let (chunks, data) = (count("--chunks", 16)?, data.unwrap_or_default());
     let contest = || Contest::new(options, threads);
     for part in parts {
         match part {
             "speed" => speed::compare(&contest()?, 0, rounds),
-            "depth" => speed::compare(&contest()?, depth, deep_rounds),
+            "depth" => speed::compare(&contest()?, depth, slow_rounds),
             "perplexity" => {
                 let text = perplexity::text(options.get("--text"))?;
                 perplexity::compare(&contest()?, &text, chunks)
             }
+            "browser" => browser::compare(&contest()?, slow_rounds),
             "calls" => replies::calls(&contest()?, Path::new(data)),
             "guards" => replies::guards(threads),
             _ => masks::compare(data),

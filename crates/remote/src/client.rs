@@ -1,0 +1,111 @@
+//! The end that the engine holds.
+
+use std::future::ready;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tokenrail_error::{Code, Result};
+use tokenrail_plan::{
+    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, Step, Wanted, WeightId,
+};
+
+use crate::{Call, SentStep};
+
+/// The way to a [`Server`](crate::Server).
+pub trait Transport {
+    /// Has the server carry out a message, and puts what it gives in place of `reply`.
+    fn call(&self, message: &[u8], payload: &[u8], reply: &mut Vec<f32>) -> Result<()>;
+}
+
+/// Stands for a CPU back end that a server holds.
+pub struct Client<T: Transport> {
+    transport: T,
+    id: u32,
+    plan: Arc<Plan>,
+    reply: Vec<f32>,
+}
+
+impl<T: Transport> Client<T> {
+    /// Has the server make a back end for a plan.
+    pub fn new(transport: T, plan: Arc<Plan>) -> Result<Self> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let mut client = Self {
+            transport,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            plan: Arc::clone(&plan),
+            reply: Vec::new(),
+        };
+        client.send(Call::Create(plan), &[])?;
+        Ok(client)
+    }
+
+    fn send(&mut self, call: Call<'_>, payload: &[u8]) -> Result<()> {
+        let message = postcard::to_allocvec(&(self.id, call));
+        let message = message.map_err(|_| Code::Internal.error("a call could not be written"))?;
+        self.transport.call(&message, payload, &mut self.reply)
+    }
+}
+
+impl<T: Transport> Backend for Client<T> {
+    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
+        self.send(Call::WriteWeight(weight, first_row), bytes)
+    }
+
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        self.submit_sparse(step, &mut Vec::new)
+    }
+
+    fn submit_sparse(
+        &mut self,
+        step: Step<'_>,
+        wanted: &mut dyn FnMut() -> Vec<Wanted>,
+    ) -> Result<()> {
+        self.send(Call::Run(SentStep::new(step), wanted()), &[])
+    }
+
+    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
+        Box::pin(ready(Ok(&self.reply[..])))
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        Some(self)
+    }
+}
+
+impl<T: Transport> Probe for Client<T> {
+    fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
+        self.send(Call::RunOp(SentStep::new(step), op), &[])
+    }
+
+    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {
+        let sent = self.send(Call::ReadBuffer(buffer, rows), &[]);
+        Box::pin(ready(sent.map(|()| std::mem::take(&mut self.reply))))
+    }
+
+    fn read_cache(
+        &mut self,
+        cache: CacheId,
+        slots: Range<usize>,
+    ) -> LocalFuture<'_, Result<Vec<Slot>>> {
+        let width = self.plan[cache].width();
+        let sent = self.send(Call::ReadCache(cache, slots), &[]);
+        let slots = std::mem::take(&mut self.reply);
+        let slots = slots.chunks_exact(2 * width).map(|slot| Slot {
+            key: slot[..width].to_vec(),
+            value: slot[width..].to_vec(),
+        });
+        Box::pin(ready(sent.map(|()| slots.collect())))
+    }
+
+    fn rounds_inputs(&self) -> bool {
+        true
+    }
+}
+
+impl<T: Transport> Drop for Client<T> {
+    fn drop(&mut self) {
+        // A server that can't be reached has nothing left to free.
+        drop(self.send(Call::Free, &[]));
+    }
+}

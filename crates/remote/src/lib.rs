@@ -1,0 +1,59 @@
+//! A back end in another address space, such as a second WebAssembly module.
+//!
+//! A [`Client`] turns each use of the `Backend` trait into a message, and a [`Server`] carries it
+//! out. Both come from one build, so the messages are no stored format.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod server;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokenrail_plan::{BufferId, CacheId, Plan, Row, Step, Wanted, WeightId};
+
+pub use client::{Client, Transport};
+pub use server::Server;
+
+/// The back end that is meant, and what it is to do.
+type Message<'a> = (u32, Call<'a>);
+
+/// Each gets floats in reply, often none.
+#[derive(Serialize, Deserialize)]
+enum Call<'a> {
+    Create(Arc<Plan>),
+    Free,
+    /// The payload is rows, from this one on.
+    WriteWeight(WeightId, usize),
+    /// Gives the logits.
+    Run(SentStep<'a>, Vec<Wanted>),
+    RunOp(SentStep<'a>, usize),
+    ReadBuffer(BufferId, usize),
+    /// Gives each slot's key and then its value.
+    ReadCache(CacheId, Range<usize>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct SentStep<'a> {
+    rows: Cow<'a, [Row]>,
+    outputs: Cow<'a, [u32]>,
+}
+
+impl<'a> SentStep<'a> {
+    fn new(step: Step<'a>) -> Self {
+        Self {
+            rows: step.rows.into(),
+            outputs: step.outputs.into(),
+        }
+    }
+
+    fn step(&self) -> Step<'_> {
+        Step {
+            rows: &self.rows,
+            outputs: &self.outputs,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The options of a load, and the device that they choose.
+
+use serde::Deserialize;
+use tokenrail_engine::{Code, Error, Format, LoadOptions};
+use wasm_bindgen::JsValue;
+
+use crate::cpu::Cpu;
+use crate::device::{Device, gpu_named};
+
+const MAX_THREADS: f64 = 64.0;
+/// Half the native default: the cache is allocated up front, and a tab has less memory to spare.
+const DEFAULT_CONTEXT: usize = 4096;
+
+#[derive(Deserialize)]
+pub(crate) struct Settings {
+    backend: Option<String>,
+    quantize: Option<String>,
+    context: Option<f64>,
+    threads: Option<f64>,
+}
+
+impl Settings {
+    pub(crate) fn parse(settings: JsValue) -> Result<Self, Error> {
+        let kinds = "`backend` and `quantize` are strings, `context` and `threads` numbers";
+        let settings: Self = serde_wasm_bindgen::from_value(settings)
+            .map_err(|_| Code::InvalidRequest.error(kinds))?;
+        let is_count = |n: f64| (1.0..=MAX_THREADS).contains(&n) && n.fract() == 0.0;
+        if !settings.threads.is_none_or(is_count) {
+            return Err(Code::InvalidRequest.error("`threads` must be a whole number from 1 to 64"));
+        }
+        Ok(settings)
+    }
+
+    pub(crate) fn options(&self) -> Result<LoadOptions, Error> {
+        let format = |name: &String| {
+            let problem = format!("`quantize` is \"Q8_0\" or \"Q4_0\", not {name:?}");
+            let format = Format::from_name(name).filter(|f| Format::TARGETS.contains(f));
+            format.ok_or_else(|| Code::InvalidRequest.error(problem))
+        };
+        if self.context.is_some_and(|n| n < 0.0 || n.fract() != 0.0) {
+            return Err(Code::InvalidRequest.error("`context` must be a whole number of tokens"));
+        }
+        Ok(LoadOptions {
+            quantize: self.quantize.as_ref().map(format).transpose()?,
+            context: self.context.map(|tokens| tokens as usize),
+            default_context: DEFAULT_CONTEXT,
+        })
+    }
+
+    pub(crate) fn is_auto(&self) -> bool {
+        self.backend.as_deref().is_none_or(|name| name == "auto")
+    }
+
+    /// The GPU to use, or else why `auto` has none.
+    pub(crate) async fn gpu(&self) -> Result<(Option<Device>, Option<Error>), Error> {
+        match gpu_named(self.backend.as_deref().unwrap_or("auto")).await {
+            Err(error) if self.is_auto() => Ok((None, Some(error))),
+            gpu => Ok((gpu?, None)),
+        }
+    }
+
+    pub(crate) async fn cpu(&self, weight_bytes: u64) -> Result<Device, Error> {
+        Ok(Device::Cpu(Cpu::start(self.threads, weight_bytes).await?))
+    }
+}

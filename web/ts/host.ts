@@ -1,0 +1,64 @@
+/** What differs between a browser and Node. `node/` replaces these before anything uses them. */
+
+export interface Host {
+  /** The class that starts a worker, if there is one. */
+  workerClass(): typeof Worker | undefined;
+  /** Compiles one of the package's own modules. */
+  compile(url: URL): Promise<WebAssembly.Module>;
+  /** How many threads can run at once over shared memory. */
+  cores(): number;
+  /** Whether workers can share memory at all. */
+  sharesMemory(): boolean;
+}
+
+/** A worker's script must be of the page's origin, but it may import one that isn't. */
+function workerClass(): typeof Worker | undefined {
+  if (typeof Worker === "undefined") return undefined;
+  return class extends Worker {
+    constructor(script: string | URL, options?: WorkerOptions) {
+      const url = new URL(script, location.href);
+      if (url.origin === location.origin) {
+        super(url, options);
+        return;
+      }
+      const href = JSON.stringify(url.href);
+      const text = options?.type === "module" ? `import ${href};` : `importScripts(${href});`;
+      // It is not revoked, since some browsers fetch a worker's script only later.
+      super(URL.createObjectURL(new Blob([text], { type: "text/javascript" })), options);
+    }
+  };
+}
+
+async function compile(url: URL): Promise<WebAssembly.Module> {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`the server answered ${response.status} for ${url.href}`);
+  // Streaming lets the browser cache the compiled code, but it insists on the type.
+  return response.headers.get("content-type") === "application/wasm"
+    ? WebAssembly.compileStreaming(response)
+    : WebAssembly.compile(await response.arrayBuffer());
+}
+
+export const host: Host = {
+  workerClass,
+  compile,
+  cores: () => navigator.hardwareConcurrency || 1,
+  sharesMemory: () => globalThis.crossOriginIsolated,
+};
+
+/**
+ * Runs `create` with `Worker` meaning the host's class. Bundlers find a worker's script only where
+ * they see `new Worker(new URL(…, import.meta.url))`, word for word.
+ */
+export function startWorker(create: () => Worker): Worker {
+  const original = Object.getOwnPropertyDescriptor(globalThis, "Worker");
+  const value = host.workerClass();
+  if (!value) throw new Error("there are no workers here");
+  if (original?.configurable === false) return create();
+  Object.defineProperty(globalThis, "Worker", { value, configurable: true });
+  try {
+    return create();
+  } finally {
+    if (original) Object.defineProperty(globalThis, "Worker", original);
+    else Reflect.deleteProperty(globalThis, "Worker");
+  }
+}
