@@ -6,6 +6,7 @@ use serde::Serialize;
 use tokenrail_engine::{Backend, Code, Error, Plan, Result};
 use tokenrail_gpu::{Gpu, GpuBackend};
 use tokenrail_remote::Client;
+use wasm_bindgen::JsValue;
 
 use crate::cpu::Cpu;
 
@@ -14,13 +15,25 @@ pub(crate) enum Device {
     Cpu(Cpu),
 }
 
+async fn open_gpu() -> Result<Gpu> {
+    // Outside a browser wgpu would panic.
+    let get = |from: &JsValue, key: &str| js_sys::Reflect::get(from, &key.into());
+    let gpu = get(&js_sys::global(), "navigator").and_then(|navigator| get(&navigator, "gpu"));
+    if !gpu.is_ok_and(|gpu| gpu.is_object()) {
+        return Err(
+            Code::BackendUnavailable.error("there is no WebGPU adapter here; use the cpu back end")
+        );
+    }
+    Gpu::open().await
+}
+
 /// The GPU that a `backend` setting asks for, if any.
 pub(crate) async fn gpu_named(name: &str) -> Result<Option<Device>> {
     let found = |gpu| Ok(Some(Device::Gpu(Box::new(gpu))));
     match name {
         "cpu" => Ok(None),
-        "webgpu" => found(Gpu::open().await?),
-        "auto" => match Gpu::open().await? {
+        "webgpu" => found(open_gpu().await?),
+        "auto" => match open_gpu().await? {
             gpu if gpu.is_software() => Err(Code::BackendUnavailable.error(format!(
                 "the only WebGPU adapter ({}) is emulated in software, and slower than the CPU",
                 gpu.name()

@@ -10,6 +10,7 @@ mod cpu;
 mod device;
 mod files;
 mod inspect;
+mod masks;
 mod session;
 mod settings;
 

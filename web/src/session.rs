@@ -76,8 +76,16 @@ impl Session {
         Ok(self.generation.insert(generation).warnings().to_vec())
     }
 
-    /// Takes one step, and gives its events. An error ends the request.
-    pub async fn advance(&mut self) -> Result<String, Failure> {
+    /// How many tokens the cache holds.
+    #[wasm_bindgen(js_name = cachedTokens)]
+    pub fn cached_tokens(&self) -> usize {
+        self.engine.cached_tokens()
+    }
+
+    /// Takes one step, of at most `stride` tokens of the prompt, and gives its events. An error
+    /// ends the request.
+    pub async fn advance(&mut self, stride: Option<usize>) -> Result<String, Failure> {
+        self.engine.set_stride(stride.unwrap_or(usize::MAX));
         let mut generation = self.take()?;
         let events = self.engine.advance(&mut generation).await?;
         if !matches!(events.last(), Some(Event::Result { .. })) {

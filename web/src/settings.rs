@@ -12,16 +12,19 @@ const MAX_THREADS: f64 = 64.0;
 const DEFAULT_CONTEXT: usize = 4096;
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Settings {
     backend: Option<String>,
     quantize: Option<String>,
     context: Option<f64>,
     threads: Option<f64>,
+    check_weights: Option<bool>,
 }
 
 impl Settings {
     pub(crate) fn parse(settings: JsValue) -> Result<Self, Error> {
-        let kinds = "`backend` and `quantize` are strings, `context` and `threads` numbers";
+        let kinds = "`backend` and `quantize` are strings, `context` and `threads` numbers, \
+                     and `checkWeights` is true or false";
         let settings: Self = serde_wasm_bindgen::from_value(settings)
             .map_err(|_| Code::InvalidRequest.error(kinds))?;
         let is_count = |n: f64| (1.0..=MAX_THREADS).contains(&n) && n.fract() == 0.0;
@@ -44,6 +47,7 @@ impl Settings {
             quantize: self.quantize.as_ref().map(format).transpose()?,
             context: self.context.map(|tokens| tokens as usize),
             default_context: DEFAULT_CONTEXT,
+            check_weights: self.check_weights.unwrap_or(true),
         })
     }
 

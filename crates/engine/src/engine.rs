@@ -29,6 +29,8 @@ pub struct Engine {
     pub(crate) files: Option<Box<dyn KeptFiles>>,
     /// How many steps have been submitted.
     pub(crate) steps: u64,
+    /// The most tokens of a prompt in one step.
+    pub(crate) stride: usize,
 }
 
 impl Engine {
@@ -46,7 +48,19 @@ impl Engine {
             history: History::default(),
             files: None,
             steps: 0,
+            stride: usize::MAX,
         })
+    }
+
+    /// Has each step read at most so many tokens of a prompt, so that on a slow device the caller
+    /// gets its turn in good time.
+    pub fn set_stride(&mut self, tokens: usize) {
+        self.stride = tokens.max(1);
+    }
+
+    /// How many tokens the cache holds.
+    pub fn cached_tokens(&self) -> usize {
+        self.cached.len()
     }
 
     /// Runs one step: a batch of the prompt, or one or more new tokens. Call it until it gives
@@ -64,6 +78,9 @@ impl Engine {
             // Twice, since this future may be dropped in between.
             generation.failure = Some(error.clone());
             return Err(generation.failure.insert(self.explain(error).await).clone());
+        }
+        if let Some(notes) = &mut generation.notes {
+            events.extend(notes.pending.drain(..).map(Event::Token));
         }
         if let Some(reason) = generation.ended {
             let result = generation.finish(reason, &mut events);

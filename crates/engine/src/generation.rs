@@ -13,6 +13,7 @@ use tokenrail_sampler::Sampler;
 use crate::constraint::Compiled;
 use crate::lexicon::{Lexicon, allows, set};
 use crate::loops::{Footprint, LoopDetector};
+use crate::notes::Notes;
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
 use crate::reasoning::{Reasoning, Stage};
 use crate::recall::Recall;
@@ -37,6 +38,7 @@ pub struct Generation {
     pub(crate) standing: Option<Standing>,
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
+    pub(crate) notes: Option<Notes>,
     pub(crate) sampler: Sampler,
     pub(crate) reasoning: Reasoning,
     pub(crate) reply: Reply,
@@ -135,13 +137,17 @@ impl Generation {
             let token = self.sampler.sample(logits, Some(&self.mask))?;
             if self.lexicon.ends.contains(&token) {
                 self.record(token);
+                self.weigh(logits);
                 return self.end(FinishReason::Stop);
             }
             if self.is_done(logits)? {
                 return self.end(FinishReason::Stop);
             }
             match self.take(token, events)? {
-                Verdict::Taken => return self.guard(token, events),
+                Verdict::Taken => {
+                    self.weigh(logits);
+                    return self.guard(token, events);
+                }
                 Verdict::TooLate => return self.close(FinishReason::Length, events),
                 Verdict::Refused => set(&mut self.mask, token, false),
             }
@@ -215,6 +221,15 @@ impl Generation {
         self.sampler.accept(token);
         self.tokens.push(token);
         self.usage.completion_tokens += 1;
+        if let Some(notes) = &mut self.notes {
+            notes.add(token, &self.lexicon);
+        }
+    }
+
+    fn weigh(&mut self, logits: &[f32]) {
+        if let Some(notes) = &mut self.notes {
+            notes.weigh(logits, &self.mask, &self.lexicon);
+        }
     }
 
     pub(crate) fn guard(&mut self, token: u32, events: &mut Vec<Event>) -> Result<()> {

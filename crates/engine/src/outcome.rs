@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::notes::TokenNote;
+
 /// Something that a step produced.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
@@ -30,6 +32,8 @@ pub enum Event {
         /// The next piece of the arguments' JSON.
         arguments: String,
     },
+    /// A token, if the request has `topTokens`.
+    Token(TokenNote),
     /// The last event.
     Result {
         /// The whole reply.

@@ -47,6 +47,9 @@ pub struct Request {
     pub reasoning_budget: Option<u32>,
     /// Whether forced and guessed tokens go through the model several at a time. They do by default.
     pub drafting: Option<bool>,
+    /// Asks for an event about each token, with this many of the model's likeliest. Every token then
+    /// needs its logits, so there is no drafting.
+    pub top_tokens: Option<u32>,
     /// Zero, the default, is greedy.
     pub temperature: Option<f32>,
     /// Keeps the likeliest `top_k` tokens.

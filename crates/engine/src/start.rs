@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::hash::Hash;
 use crate::loops::{self, LoopDetector};
+use crate::notes::{MAX_TOP_TOKENS, Notes};
 use crate::outcome::Usage;
 use crate::reasoning::{Reasoning, Stage, Tags};
 use crate::recall::Recall;
@@ -40,6 +41,9 @@ impl Engine {
         let calls = Calls::of(&request, syntax.unwrap_or(Syntax::GENERIC))?;
         let (answer, calls) = (answer.as_ref(), calls.as_ref());
         check_stops(&request.stop, answer.is_some())?;
+        if request.top_tokens > Some(MAX_TOP_TOKENS) {
+            return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
+        }
         let settings = request.sampling();
         let seed = [settings.seed as u32, (settings.seed >> 32) as u32];
         let sampler = Sampler::new(settings, self.model.plan().tokens)?;
@@ -58,6 +62,7 @@ impl Engine {
         let loop_limit = request
             .loop_limit
             .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
+        let drafts = request.drafting != Some(false) && request.top_tokens.is_none();
         let mut generation = Generation {
             lexicon: Rc::clone(&self.lexicon),
             usage: Usage {
@@ -66,7 +71,8 @@ impl Engine {
             },
             tokens: prompt.tokens,
             standing: None,
-            recall: request.drafting.unwrap_or(true).then(Recall::default),
+            recall: drafts.then(Recall::default),
+            notes: request.top_tokens.map(Notes::new),
             sampler,
             reasoning,
             reply,

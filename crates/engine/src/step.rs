@@ -52,7 +52,10 @@ impl Engine {
         if generation.standing.is_none() {
             generation.usage.cached_tokens = start.min(generation.usage.prompt_tokens);
         }
-        let last_slot = start + limits.batch;
+        let last_slot = match generation.usage.prompt_tokens.saturating_sub(start) > self.stride {
+            true => start + limits.batch.min(self.stride),
+            false => start + limits.batch,
+        };
         let mut draft = Draft::default();
         if generation.tokens.len() <= last_slot {
             draft = generation.draft(&self.model.text().tokenizer)?;

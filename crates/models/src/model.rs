@@ -37,6 +37,8 @@ pub struct LoadOptions {
     pub context: Option<usize>,
     /// The context when none is given, unless the model's own is shorter.
     pub default_context: usize,
+    /// Whether weights are checked for damage. Without that, a damaged file gives nonsense.
+    pub check_weights: bool,
 }
 
 impl Default for LoadOptions {
@@ -45,6 +47,7 @@ impl Default for LoadOptions {
             quantize: None,
             context: None,
             default_context: 8192,
+            check_weights: true,
         }
     }
 }
@@ -55,6 +58,7 @@ pub struct Model {
     pub(crate) bindings: Vec<Binding>,
     text: Text,
     trained_context: usize,
+    pub(crate) check_weights: bool,
 }
 
 impl Model {
@@ -79,6 +83,7 @@ impl Model {
             bindings,
             text: checkpoint.text()?,
             trained_context,
+            check_weights: options.check_weights,
         })
     }
 
@@ -110,7 +115,8 @@ impl Model {
         let mut holes = HoleFinder::default();
         let files = &mut Verifying::new(files);
         for binding @ Binding { weight, tensor, .. } in &self.bindings {
-            let mut rows = RowReader::new(tensor, self.plan[*weight].format, 1);
+            let mut rows =
+                RowReader::new(tensor, self.plan[*weight].format, 1).checked(self.check_weights);
             while let Some((first_row, bytes)) = rows.next(files).await? {
                 backend.write_weight(*weight, first_row, bytes)?;
                 queued += bytes.len();
@@ -120,7 +126,9 @@ impl Model {
                 }
                 progress(done + rows.bytes_read(), total);
             }
-            holes.check(binding, &rows, files)?;
+            if self.check_weights {
+                holes.check(binding, &rows, files)?;
+            }
             done += tensor.bytes;
         }
         files.finish().await?;

@@ -30,7 +30,8 @@ impl Model {
         part.shape = vec![rows.len(), part.columns()];
         part.offset += rows.start as u64 * row_bytes;
         part.bytes = rows.len() as u64 * row_bytes;
-        let mut reader = RowReader::new(&part, self.plan()[weight].format, 1);
+        let mut reader =
+            RowReader::new(&part, self.plan()[weight].format, 1).checked(self.check_weights);
         while let Some((_, bytes)) = reader.next(files).await? {
             take(bytes);
         }

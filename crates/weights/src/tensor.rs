@@ -49,6 +49,7 @@ pub struct RowReader<'a> {
     format: Format,
     piece_rows: usize,
     rows_done: usize,
+    checks: bool,
     stored: Vec<u8>,
     converted: Vec<u8>,
 }
@@ -63,9 +64,16 @@ impl<'a> RowReader<'a> {
             format,
             piece_rows: rows.max(1).next_multiple_of(row_multiple.max(1)),
             rows_done: 0,
+            checks: true,
             stored: Vec::new(),
             converted: Vec::new(),
         }
+    }
+
+    /// Says whether values are checked, as by default they are.
+    #[must_use]
+    pub fn checked(self, checks: bool) -> Self {
+        Self { checks, ..self }
     }
 
     /// Bytes of the file read so far.
@@ -86,7 +94,10 @@ impl<'a> RowReader<'a> {
             return Ok(None);
         }
         let start = first_row as u64 * tensor.columns() as u64;
-        let checked = find_damage(tensor, &self.stored, start).map_or(Ok(()), Err);
+        let damage = self
+            .checks
+            .then(|| find_damage(tensor, &self.stored, start));
+        let checked = damage.flatten().map_or(Ok(()), Err);
         let converted = checked.and_then(|()| self.convert(start));
         converted.map_err(|error| tensor.locate(files, error))?;
         if self.format == tensor.format {
@@ -127,7 +138,7 @@ impl<'a> RowReader<'a> {
             to.encode(&values, converted);
         }
         // What was sound before can only have been spoilt by overflow.
-        match to.find_damage(&self.converted) {
+        match to.find_damage(&self.converted).filter(|_| self.checks) {
             None => Ok(()),
             Some(index) => Err(Code::ModelUnsupported.error(format!(
                 "value {} or one beside it is too large for {to}. Use F32 or BF16",

@@ -72,3 +72,54 @@ fn a_non_finite_logit_is_an_error_that_leaves_nothing_behind() {
     assert_eq!(result["text"], "fine");
     assert_eq!(result["usage"]["cachedTokens"], 0);
 }
+
+#[test]
+fn each_token_is_noted_with_who_chose_it() {
+    use tokenrail_engine::Origin;
+
+    let mut rig = Rig::new();
+    // `a` is three times as likely as `b`, and nothing else has a chance.
+    let weights = |pieces: &crate::script::Pieces, _: &[u8]| {
+        let logit = |piece: &Vec<u8>| match &piece[..] {
+            b"a" => 3f32.ln(),
+            b"b" => 0.0,
+            _ => -100.0,
+        };
+        pieces.iter().map(logit).collect()
+    };
+    let request = json!({ "regex": "aba*!", "maxTokens": 4, "topTokens": 2 });
+    assert_eq!(rig.try_run(request, weights).unwrap()["text"], "aba!");
+    let origins: Vec<_> = rig.notes.iter().map(|note| note.origin).collect();
+    assert_eq!(
+        origins,
+        [Origin::Free, Origin::Forced, Origin::Free, Origin::Guard]
+    );
+    let forced = &rig.notes[1];
+    assert!((forced.token.logprob.unwrap().exp() - 0.25).abs() < 1e-6);
+    let top: Vec<_> = forced
+        .top
+        .iter()
+        .map(|c| (&c.bytes[..], c.allowed))
+        .collect();
+    assert_eq!(top, [(&b"a"[..], false), (&b"b"[..], true)]);
+    assert_eq!(rig.notes[3].token.logprob, None);
+    assert!(
+        rig.refusal(json!({ "topTokens": 21 }))
+            .contains("at most 20")
+    );
+}
+
+#[test]
+fn a_stride_only_makes_more_steps_of_the_prompt() {
+    let request = json!({ "prompt": "0123456789".repeat(5), "maxTokens": 1 });
+    let runs = [usize::MAX, 8].map(|stride| {
+        let mut rig = Rig::new();
+        rig.engine.set_stride(stride);
+        let result = rig
+            .try_run(request.clone(), crate::script::saying("x", 1))
+            .unwrap();
+        (result, rig.rows_run(), rig.steps_run())
+    });
+    assert_eq!((&runs[0].0, runs[0].1), (&runs[1].0, runs[1].1));
+    assert_eq!([runs[0].2, runs[1].2], [1, runs[0].1.div_ceil(8)]);
+}

@@ -108,6 +108,8 @@ pub struct Rig {
     pub engine: Engine,
     /// The files that differ from the fixture's.
     pub replaced: HashMap<String, String>,
+    /// Those of every request so far.
+    pub notes: Vec<tokenrail_engine::TokenNote>,
     state: Rc<RefCell<State>>,
 }
 
@@ -176,6 +178,7 @@ impl Rig {
         Self {
             engine,
             replaced,
+            notes: Vec::new(),
             state,
         }
     }
@@ -220,6 +223,7 @@ impl Rig {
                         arguments.extend(id.zip(name).map(|(id, name)| (id, name, String::new())));
                         arguments[index].2 += &more;
                     }
+                    Event::Token(note) => self.notes.push(note),
                     Event::Result { result } => {
                         assert_eq!([&text, &reasoning], [&result.text, &result.reasoning]);
                         for (call, streamed) in result.tool_calls.iter().zip(arguments) {

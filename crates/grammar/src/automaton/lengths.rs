@@ -7,7 +7,7 @@
 use tokenrail_error::Result;
 
 use super::{Adjacency, EdgeKind, INFINITE, Nfa};
-use crate::collections::IndexSet;
+use crate::collections::{IndexSet, Order};
 use crate::limits::{AUTOMATON_WORK, too_large};
 
 #[derive(Debug, Default)]
@@ -69,7 +69,7 @@ fn next_row(nfa: &Nfa, incoming: &Adjacency, last: &[u32]) -> Vec<u32> {
         .filter(|(_, edge)| edge.kind == EdgeKind::Counted && last[edge.to as usize] != INFINITE)
         .map(|(from, edge)| (last[edge.to as usize], from))
         .collect();
-    seeds.sort_unstable();
+    seeds.order();
     let mut row = vec![INFINITE; last.len()];
     let mut stack = Vec::new();
     for (overshoot, seed) in seeds {

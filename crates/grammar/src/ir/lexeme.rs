@@ -6,7 +6,7 @@ use tokenrail_error::Result;
 
 use super::{AutomatonId, Cost, Ir, LexemeId};
 use crate::automaton::{Edge, EdgeKind, INFINITE, Lengths, NO_TAG, Nfa, NfaBuilder, Scratch};
-use crate::collections::Set;
+use crate::collections::{Order, Set};
 
 pub(crate) enum Automaton {
     Built(Arc<Nfa>),
@@ -209,7 +209,7 @@ impl Ir {
                     }
                 }
                 // Shortest first, so that a long maximum doesn't lead the search astray.
-                unexplored[first_new..].sort_by_key(|entry| std::cmp::Reverse(entry.0));
+                unexplored[first_new..].order_by_key(|entry| std::cmp::Reverse(entry.0));
                 self.charge(
                     (1 + unexplored.len() - first_new) * (1 + (text.len() + set.len()) / 32),
                 )?;

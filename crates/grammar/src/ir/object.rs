@@ -11,6 +11,7 @@ use super::{
     Seen, Symbol,
 };
 use crate::automaton::INFINITE;
+use crate::collections::Order;
 use crate::vocabulary::bits;
 
 pub(crate) struct Property {
@@ -82,7 +83,7 @@ impl ObjectRule {
             .filter_map(cheapest)
             .filter(|option| option.0 != IMPOSSIBLE)
             .collect();
-        found.sort_unstable();
+        found.order();
         found
     }
 
@@ -121,7 +122,7 @@ impl ObjectRule {
                     .iter()
                     .map(|&(cost, class, _)| (cost, self.classes[class].capacity)),
             );
-            fillers.sort_unstable();
+            fillers.order();
             for (cost, available) in fillers {
                 let taken = available.min(lacking);
                 total = total.saturating_add(cost.saturating_mul(taken.into()));

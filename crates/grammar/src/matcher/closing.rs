@@ -10,7 +10,7 @@ use super::lexer::{Cursor, Lexer};
 use super::parser::{Role, Thread};
 use super::stack::{Item, Tail};
 use crate::automaton::NO_TAG;
-use crate::collections::{Map, Set};
+use crate::collections::{Map, Order, Set};
 use crate::ir::array::{ArrayRule, Items};
 use crate::ir::object::ObjectRule;
 use crate::ir::{Cost, Frame, Ir, LexemeId, Phase, Punctuation, RuleId, RuleKind, Seen, Symbol};
@@ -340,7 +340,7 @@ impl Closer<'_> {
                     .into_iter()
                     .map(|(cost, class, rule)| (cost, class, Some(rule))),
             );
-            fillers.sort_unstable();
+            fillers.order();
             for (_, index, undeclared_value) in fillers {
                 let lacking = 0..needed - declared.len() - undeclared.len();
                 match undeclared_value {
@@ -348,7 +348,7 @@ impl Closer<'_> {
                     None => declared.extend(lacking.map(|_| index).next()),
                 }
             }
-            declared.sort_unstable();
+            declared.order();
         }
         let declared = declared.into_iter().map(|index| &object.properties[index]);
         declared

@@ -6,6 +6,7 @@ use tokenrail_error::Result;
 use super::keywords::{Reader, count, list, object, text};
 use super::references::Resource;
 use super::terms::{Atom, FALSE, Formula, Kind, TRUE, Term};
+use crate::collections::Order;
 
 impl<'a> Reader<'a> {
     /// Reads a keyword that holds schemas. Any other is an annotation.
@@ -140,7 +141,7 @@ impl<'a> Reader<'a> {
             .map(|(name, schema)| (name.as_str(), self.inner(schema, resource)))
             .collect();
         let order = entries.iter().map(|entry| entry.0).collect();
-        entries.sort_unstable();
+        entries.order();
         let mut parts = vec![self.terms.fact(Atom::Properties { entries, order }, true)];
         for (name, _) in properties
             .iter()
@@ -181,7 +182,7 @@ impl<'a> Reader<'a> {
         schema: &'a Value,
         resource: &Resource<'a>,
     ) -> Formula {
-        except.sort_unstable();
+        except.order();
         let value = self.inner(schema, resource);
         self.terms.fact(
             Atom::Members {

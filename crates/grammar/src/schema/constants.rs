@@ -5,6 +5,7 @@ use tokenrail_error::Result;
 
 use super::decimal::Decimal;
 use super::terms::{Atom, FALSE, Formula, Kind, TRUE, Term, Terms};
+use crate::collections::Order;
 use crate::limits::{NESTING, too_large};
 
 impl<'a> Terms<'a> {
@@ -31,13 +32,13 @@ impl<'a> Terms<'a> {
         let mut scalar = Vec::new();
         if !strings.is_empty() {
             kinds |= Kind::String.bit();
-            strings.sort_unstable();
+            strings.order();
             strings.dedup();
             scalar.push(self.fact(Atom::Strings(strings), true));
         }
         if !numbers.is_empty() {
             kinds |= Kind::Number.bit();
-            numbers.sort_unstable();
+            numbers.order();
             numbers.dedup();
             scalar.push(self.fact(Atom::Numbers(numbers), true));
         }
@@ -74,7 +75,7 @@ impl<'a> Terms<'a> {
                 self.constants(std::slice::from_ref(value), depth + 1)?,
             ));
         }
-        entries.sort_unstable();
+        entries.order();
         let except = entries.iter().map(|entry| entry.0).collect();
         parts.push(self.fact(
             Atom::Properties {

@@ -8,7 +8,7 @@ use tokenrail_error::{Code, Result};
 
 use super::Compiler;
 use super::terms::{Atom, FALSE, Fact, Formula, Kind, Term};
-use crate::collections::{IndexSet, Set};
+use crate::collections::{IndexSet, Order, Set};
 use crate::limits::{ALTERNATIVES, COMBINATOR_DEPTH, too_large};
 
 /// Facts that all hold, in the order in which the schema gave them.
@@ -49,7 +49,7 @@ impl Compiler<'_> {
                 _ => parts.push(formula),
             }
         }
-        parts.sort_by_key(|&part| match **self.terms.term(part) {
+        parts.order_by_key(|&part| match **self.terms.term(part) {
             Term::Kinds(_) => 0,
             Term::Fact(_) if !part.is_negated() => 1,
             _ if !part.is_negated() => 2,
@@ -281,7 +281,7 @@ impl Compiler<'_> {
         let mut distinct = alternatives;
         distinct.retain(|facts| {
             let mut set = facts.clone();
-            set.sort_unstable();
+            set.order();
             sets.insert(set)
         });
         if distinct.len() <= COMPARED {

@@ -33,7 +33,7 @@ use serde_json::Value;
 use tokenrail_error::{Code, Error, Result};
 
 use crate::automaton::{Nfa, NfaBuilder, Scratch};
-use crate::collections::Map;
+use crate::collections::{Map, Order};
 use crate::ir::{
     AutomatonId, Bounds, IMPOSSIBLE, Ir, LexemeId, Punctuation, RuleId, RuleKind, Symbol,
 };
@@ -204,7 +204,7 @@ impl Compiler<'_> {
     fn value_at(&mut self, formulas: &[Formula], place: Place) -> Result<RuleId> {
         let parts = self.conjuncts(formulas)?;
         let mut key = parts.clone();
-        key.sort_unstable();
+        key.order();
         Ok(*self.values.entry((key, place)).or_insert_with(|| {
             let rule = self.ir.declare();
             self.unlowered.push_back((rule, parts, place));

@@ -15,6 +15,7 @@ use super::intervals::{EXACT_LENGTH, Interval, Limit};
 use super::multiples::Modulus;
 use super::terms::Atom;
 use crate::automaton::Nfa;
+use crate::collections::Order;
 use crate::ir::{Bounds, LexemeId};
 use crate::regex::Usage;
 
@@ -68,7 +69,7 @@ impl Compiler<'_> {
                 _ => {}
             }
         }
-        summary.excluded.sort_unstable();
+        summary.excluded.order();
         if let Some(listed) = &mut summary.listed {
             listed.retain(|number| {
                 summary.interval.contains(number)

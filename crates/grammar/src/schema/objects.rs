@@ -12,7 +12,7 @@ use super::expand::{Facts, check_count};
 use super::terms::{Atom, FALSE, Fact, Formula, Kind};
 use super::{Compiler, Place};
 use crate::automaton::INFINITE;
-use crate::collections::IndexMap;
+use crate::collections::{IndexMap, Order};
 use crate::ir::object::{KeyClass, ObjectRule, Property};
 use crate::ir::{Bounds, IMPOSSIBLE, RuleId, RuleKind, Supply};
 use crate::limits::too_large;
@@ -222,7 +222,7 @@ impl<'a> Compiler<'a> {
             }
         }
         // Those that forbid keys go first, as they leave less to split.
-        members.sort_by_key(|(fact, .., parts)| !(fact.holds && parts == &[FALSE]));
+        members.order_by_key(|(fact, .., parts)| !(fact.holds && parts == &[FALSE]));
         for (fact, keys, value, parts) in members {
             if fact.holds && parts.is_empty() {
                 continue;

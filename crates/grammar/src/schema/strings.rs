@@ -9,6 +9,7 @@ use super::expand::Facts;
 use super::terms::{Atom, Fact, Formula, Kind};
 use super::{Compiler, quoting};
 use crate::automaton::Nfa;
+use crate::collections::Order;
 use crate::ir::{Bounds, LexemeId};
 use crate::notation::Enclosure;
 use crate::regex::Usage;
@@ -33,7 +34,7 @@ impl<'a> Compiler<'a> {
                 _ => others.push(fact),
             }
         }
-        others.sort_by_key(|fact| (!fact.holds, fact.atom));
+        others.order_by_key(|fact| (!fact.holds, fact.atom));
         (bounds, others)
     }
 

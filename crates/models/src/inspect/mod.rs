@@ -165,6 +165,8 @@ impl Inspector {
                     name: listed.name.clone(),
                     kind: listed.kind.clone(),
                     shape: listed.shape.clone(),
+                    file: table.file().to_owned(),
+                    offset: listed.offset,
                     bytes: listed.bytes,
                     health: match is_lost {
                         true => State::Damaged,

@@ -127,6 +127,10 @@ pub struct TensorReport {
     pub kind: String,
     /// Its dimensions, outermost first.
     pub shape: Vec<u64>,
+    /// The file that it is in.
+    pub file: String,
+    /// Where in that its bytes start.
+    pub offset: u64,
     /// Its size, unless the type is unheard of.
     pub bytes: Option<u64>,
     /// What is known of its values.
