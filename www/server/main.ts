@@ -2,7 +2,7 @@
 
 import { basename } from "node:path";
 
-import { listen, serveFile } from "./static.js";
+import { isolate, listen, serveFile } from "./static.js";
 
 const [site, model, port] = process.argv.slice(2);
 if (!site || !model) throw new Error("usage: main.js SITE MODEL.gguf [PORT]");
@@ -15,6 +15,7 @@ const config = JSON.stringify({ model: `./models/${encodeURIComponent(name)}` })
 try {
   const { origin } = await listen(
     (request, response) => {
+      isolate(response);
       if (request.url !== "/demo.json") void serveFile(mounts, request, response);
       else response.writeHead(200, { "content-type": "application/json" }).end(config);
     },

@@ -25,7 +25,7 @@ const TYPES: Record<string, string> = {
 export async function findFile(
   mounts: Mounts,
   url = "/",
-): Promise<{ path: string; size: number } | undefined> {
+): Promise<{ path: string; size: number; etag: string } | undefined> {
   try {
     const wanted = decodeURIComponent(url.replace(/\?.*/, "")).replace(/\/$/, "/index.html");
     if (wanted.split(/[/\\]/).includes("..")) return undefined;
@@ -35,7 +35,8 @@ export async function findFile(
     if (!mount) return undefined;
     const path = join(mount[1], wanted.slice(mount[0].length));
     const found = await stat(path);
-    return found.isFile() ? { path, size: found.size } : undefined;
+    const etag = `"${found.size}-${found.mtimeMs}"`;
+    return found.isFile() ? { path, size: found.size, etag } : undefined;
   } catch {
     return undefined;
   }
@@ -52,6 +53,10 @@ export async function serveFile(
     response.writeHead(404).end("Not found");
     return;
   }
+  if (request.headers["if-none-match"] === file.etag) {
+    response.writeHead(304).end();
+    return;
+  }
   const [range, first = "0", last] = /^bytes=(\d+)-(\d+)?$/.exec(request.headers.range ?? "") ?? [];
   const start = Number(first);
   const end = Math.min(Number(last ?? Infinity), file.size - 1);
@@ -64,6 +69,7 @@ export async function serveFile(
     "accept-ranges": "bytes",
     "cache-control": "no-cache",
     "content-length": end - start + 1,
+    etag: file.etag,
     "content-type": TYPES[extname(file.path)] ?? "application/octet-stream",
     ...(range && { "content-range": `bytes ${start}-${end}/${file.size}` }),
   });

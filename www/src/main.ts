@@ -1,110 +1,42 @@
 /** The demo page. It uses nothing of tokenrail but the package's public API. */
 
-import type { Message, Model } from "tokenrail";
+import { startBreaking } from "./breaking.js";
+import { startConversations } from "./conversation.js";
+import { startDevice } from "./device.js";
+import { arrowKeys, byId, select, within } from "./dom.js";
+import { goOffline } from "./offline.js";
+import { loadFirstModel, startPicker } from "./picker.js";
+import { startPlayground } from "./playground.js";
+import { stop } from "./state.js";
 
-import { byId, element } from "./dom.js";
-import { DEFAULT_SCHEMA, type Mode, MODES } from "./modes.js";
-import { startPicker } from "./picker.js";
-import { Reply } from "./reply.js";
+const tabList = within(document, "[role=tablist]", HTMLElement);
+const tabs = Array.from(tabList.querySelectorAll("button"));
+const panelId = (tab: HTMLElement): string => tab.getAttribute("aria-controls") ?? "";
 
-const composer = byId("composer", HTMLFormElement);
-const input = byId("message", HTMLTextAreaElement);
-const schema = byId("schema", HTMLTextAreaElement);
-const sendButton = byId("send", HTMLButtonElement);
-const stopButton = byId("stop", HTMLButtonElement);
-const scroller = byId("scroller", HTMLElement);
-const log = byId("log", HTMLElement);
-
-let model: Model | undefined;
-let history: Message[] = [];
-let running: AbortController | undefined;
-
-function mode(): Mode {
-  const chosen = MODES[new FormData(composer).get("mode") as string];
-  if (!chosen) throw new Error("index.html names a mode that does not exist");
-  return chosen;
+function showTab(chosen: HTMLElement): void {
+  select(chosen);
+  for (const tab of tabs) byId(panelId(tab), HTMLElement).hidden = tab !== chosen;
+  // The slash keeps the browser from scrolling to the panel.
+  history.replaceState(null, "", `#/${panelId(chosen)}`);
 }
 
-function showButtons(): void {
-  sendButton.disabled = !model;
-  sendButton.hidden = !!running;
-  stopButton.hidden = !running;
+function followAddress(): void {
+  const tab = tabs.find((tab) => location.hash === `#/${panelId(tab)}`) ?? tabs[0];
+  if (tab) showTab(tab);
 }
 
-async function send(): Promise<void> {
-  const content = input.value.trim();
-  if (!model || running || !content) return;
-  const reply = new Reply();
-  log.append(element("p", "user", content), reply.root);
-  scroller.scrollTop = scroller.scrollHeight;
-  input.value = "";
-  running = new AbortController();
-  showButtons();
-  try {
-    const message: Message = { role: "user", content };
-    const { signal } = running;
-    await mode().answer({ model, message, history, schemaText: schema.value, reply, signal });
-  } catch (error) {
-    if (!running.signal.aborted) reply.fail(error);
-    input.value ||= content;
-  }
-  reply.end();
-  running = undefined;
-  if (document.activeElement === stopButton) input.focus();
-  showButtons();
-}
-
-function showMode(): void {
-  const { hint, examples } = mode();
-  byId("mode-hint", HTMLElement).textContent = hint;
-  schema.hidden = mode() !== MODES.json;
-  const buttons = examples.map((example) => {
-    const button = element("button", "", example);
-    button.onclick = () => {
-      input.value = example;
-      input.focus();
-      void send();
-    };
-    return button;
-  });
-  byId("examples", HTMLElement).replaceChildren(...buttons);
-}
-
-/** Keeps the newest text in view, unless the reader has scrolled up. */
-function followLog(): void {
-  let height = 0;
-  new ResizeObserver(() => {
-    const wasAtEnd = scroller.scrollTop + scroller.clientHeight >= height - 48;
-    height = scroller.scrollHeight;
-    if (wasAtEnd && log.hasChildNodes()) scroller.scrollTop = height;
-  }).observe(log);
-}
-
-composer.onsubmit = (event) => {
-  event.preventDefault();
-  void send();
-};
-input.onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  void send();
-};
-stopButton.onclick = () => running?.abort();
+for (const tab of tabs) tab.onclick = () => showTab(tab);
+arrowKeys(tabList, showTab);
+addEventListener("hashchange", followAddress);
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") running?.abort();
+  if (event.key === "Escape") stop();
 });
-byId("modes", HTMLElement).onchange = showMode;
-byId("clear", HTMLElement).onclick = () => {
-  running?.abort();
-  history = [];
-  log.replaceChildren();
-};
 
-schema.value = DEFAULT_SCHEMA;
-showMode();
-followLog();
-await startPicker((loaded) => {
-  running?.abort();
-  model = loaded;
-  showButtons();
-});
+followAddress();
+startConversations();
+startPlayground();
+startBreaking();
+startDevice();
+startPicker();
+await goOffline();
+await loadFirstModel();

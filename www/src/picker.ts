@@ -1,87 +1,119 @@
 /** Choosing and loading a model: the header, and the form under it. */
 
-import { type Backend, load, type Model, type Progress } from "tokenrail";
+import { type Backend, checkFit, listCache, load, type Model, type Progress } from "tokenrail";
 
-import { byId, describe } from "./dom.js";
+import { byId, describe, element, megabytes } from "./dom.js";
+import { current, setLoaded } from "./state.js";
+
+const PRESETS = [
+  ["SmolLM2-135M-Instruct", "270 MB, quickest"],
+  ["SmolLM2-360M-Instruct", "720 MB, a good start"],
+  ["SmolLM2-1.7B-Instruct", "3.4 GB, trained for tools"],
+] as const;
+const LAST_MODEL = "tokenrail-model";
 
 const form = byId("model-form", HTMLFormElement);
 const toggle = byId("change-model", HTMLButtonElement);
+const cancel = byId("cancel", HTMLButtonElement);
 const source = byId("source", HTMLInputElement);
 const files = byId("files", HTMLInputElement);
-const choice = byId("backend-choice", HTMLSelectElement);
 const status = byId("status", HTMLElement);
 const progress = byId("progress", HTMLProgressElement);
 const badge = byId("backend", HTMLElement);
-const fallback = byId("fallback", HTMLElement);
 const failure = byId("load-error", HTMLElement);
 
-let model: Model | undefined;
 let loading = new AbortController();
-let onChange: (model: Model | undefined) => void;
-
-function show(target: HTMLElement, text: string | undefined): void {
-  target.textContent = text ?? "";
-  target.hidden = !text;
-}
 
 function openForm(open: boolean): void {
   form.hidden = !open;
   toggle.ariaExpanded = String(open);
+  if (open) void showCache();
 }
 
-function setModel(next: Model | undefined): void {
-  model = next;
-  show(badge, next && { webgpu: "WebGPU", cpu: "CPU" }[next.backend]);
-  show(fallback, next?.fallbackReason && `This runs on the CPU: ${next.fallbackReason}.`);
-  badge.title = fallback.textContent;
-  onChange(next);
+function showState(text: string, state: "loading" | Model | undefined): void {
+  const model = state === "loading" ? undefined : state;
+  status.textContent = text;
+  // Screen readers then wait for the end, and don't read out every megabyte.
+  status.ariaBusy = String(state === "loading");
+  progress.hidden = cancel.hidden = state !== "loading";
+  badge.hidden = !model;
+  badge.textContent = model?.backend === "cpu" ? `CPU × ${model.threads}` : "WebGPU";
+  badge.title = model?.fallbackReason ?? model?.device ?? "";
 }
 
-function onProgress({ loaded, total }: Progress): void {
-  progress.value = loaded / total;
-  status.textContent = `Loading ${(loaded / 1e6).toFixed(0)} of ${(total / 1e6).toFixed(0)} MB`;
+function fail(...message: (string | Node)[]): void {
+  showState("No model", undefined);
+  failure.replaceChildren(...message);
+  failure.hidden = message.length === 0;
+  openForm(true);
 }
 
-async function open(wanted: string | File[]): Promise<void> {
+function link(text: string, action: () => unknown): HTMLButtonElement {
+  const button = element("button", "link", text);
+  button.type = "button";
+  button.onclick = action;
+  return button;
+}
+
+async function showCache(): Promise<void> {
+  const rows = (await listCache()).map((entry) => {
+    const remove = link("Delete", () =>
+      entry.delete().then(showCache, (error: unknown) => (remove.textContent = describe(error))),
+    );
+    const size = `${megabytes(entry.bytes)} ${entry.complete ? "kept" : "so far"}`;
+    const name = link(entry.source, () => open((source.value = entry.source)));
+    return element("li", "row", name, element("span", "hint", size), remove);
+  });
+  byId("cached", HTMLElement).replaceChildren(...rows);
+}
+
+function remember(wanted?: string): string | null {
+  try {
+    if (wanted) localStorage.setItem(LAST_MODEL, wanted);
+    return localStorage.getItem(LAST_MODEL);
+  } catch {
+    return null;
+  }
+}
+
+async function open(wanted: string | File[], anyway = false): Promise<void> {
   const names = typeof wanted === "string" ? [wanted.trim()] : wanted.map((file) => file.name);
-  const gguf = names.find((name) => /\.gguf($|\?)/i.test(name));
+  const gguf = names.find((name) => /\.gguf($|\?)|^[\w.-]+\/[\w.-]+:\w+$/i.test(name));
   const path = gguf ?? (typeof wanted === "string" ? wanted : "Local files");
   const name = /([^/?]+?)(\.gguf)?\/?(\?.*)?$/i.exec(path)?.[1] ?? path;
 
   loading.abort();
   loading = new AbortController();
   const { signal } = loading;
-  void model?.dispose();
-  setModel(undefined);
+  void current()?.model.dispose();
+  setLoaded(undefined);
   openForm(false);
-  show(failure, undefined);
-  status.textContent = "Loading…";
-  // Screen readers then wait for the end, and don't read out every megabyte.
-  status.ariaBusy = "true";
+  failure.hidden = true;
+  showState("Loading…", "loading");
   progress.value = 0;
-  progress.hidden = false;
-  try {
-    const backend = choice.value as Backend | "auto";
-    const quantize = gguf ? undefined : "Q8_0";
-    setModel(await load(wanted, { backend, quantize, onProgress, signal }));
-    status.textContent = name;
-  } catch (error) {
-    if (signal.aborted) return;
-    status.textContent = "No model";
-    show(failure, describe(error));
-    openForm(true);
+  const started = performance.now();
+  function onProgress({ loaded, total }: Progress): void {
+    const speed = megabytes((1000 * loaded) / (performance.now() - started));
+    progress.value = loaded / total;
+    status.textContent = `${megabytes(loaded)} of ${megabytes(total)}, ${speed}/s`;
   }
-  status.ariaBusy = "false";
-  progress.hidden = true;
-}
-
-/** The model that `cargo xtask demo` serves. Any other host has none, and the visitor chooses. */
-async function servedModel(): Promise<string | undefined> {
   try {
-    const response = await fetch("demo.json");
-    return ((await response.json()) as { model?: string }).model;
-  } catch {
-    return undefined;
+    const backend = byId("backend-choice", HTMLSelectElement).value as Backend | "auto";
+    const options = { backend, quantize: gguf ? undefined : "Q8_0" } as const;
+    const fit = anyway ? undefined : await checkFit(wanted, { ...options, signal });
+    if (fit?.likely === false) {
+      fail(
+        `This model may not fit: ${fit.reason}. `,
+        link("Load it anyway", () => open(wanted, true)),
+      );
+      return;
+    }
+    const model = await load(wanted, { ...options, onProgress, signal });
+    if (typeof wanted === "string") remember(wanted.trim());
+    setLoaded({ model, name, source: wanted, options });
+    showState(name, model);
+  } catch (error) {
+    if (!signal.aborted) fail(describe(error));
   }
 }
 
@@ -101,12 +133,14 @@ function acceptDrops(): void {
   });
 }
 
-/** Wires up the controls. `listener` hears of each model as it is loaded and let go. */
-export async function startPicker(listener: typeof onChange): Promise<void> {
-  onChange = listener;
+export function startPicker(): void {
   toggle.onclick = () => {
     openForm(toggle.ariaExpanded !== "true");
     source.focus();
+  };
+  cancel.onclick = () => {
+    loading.abort();
+    fail();
   };
   form.onsubmit = (event) => {
     event.preventDefault();
@@ -117,8 +151,29 @@ export async function startPicker(listener: typeof onChange): Promise<void> {
     if (files.files?.length) void open(Array.from(files.files));
     files.value = "";
   };
+  for (const [name, note] of PRESETS) {
+    const button = element(
+      "button",
+      "",
+      element("strong", "", name),
+      element("span", "hint", note),
+    );
+    button.type = "button";
+    button.onclick = () => void open((source.value = `HuggingFaceTB/${name}`));
+    byId("presets", HTMLElement).append(button);
+  }
   acceptDrops();
+  void showCache();
+}
 
-  const served = await servedModel();
-  if (served) await open((source.value = served));
+/** The model that `cargo xtask demo` serves, or else the last one if it needs no download. */
+export async function loadFirstModel(): Promise<void> {
+  const served = await fetch("demo.json")
+    .then(async (response) => ((await response.json()) as { model?: string }).model)
+    .catch(() => undefined);
+  const kept = (await listCache()).find(
+    ({ source, complete }) => complete && source === remember(),
+  );
+  const first = served ?? kept?.source;
+  if (first && progress.hidden && !current()) await open((source.value = first));
 }

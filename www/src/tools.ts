@@ -1,6 +1,6 @@
 /** The page's tools. They don't check their arguments, since the schemas are enforced. */
 
-import type { Json, Tool, ToolCall } from "tokenrail";
+import type { Json, Tool } from "tokenrail";
 
 const ZONES = {
   Berlin: "Europe/Berlin",
@@ -53,23 +53,19 @@ const LOCAL: Record<string, LocalTool> = {
   },
 };
 
-/** The tools, as the model is told of them. */
-export const tools: Tool[] = Object.entries(LOCAL).map(([name, { description, properties }]) => ({
-  type: "function",
-  function: {
-    name,
-    description,
-    parameters: {
-      type: "object",
-      properties,
-      required: Object.keys(properties),
-      additionalProperties: false,
+export const tools: Tool[] = Object.entries(LOCAL).map(
+  ([name, { description, properties, run }]) => ({
+    type: "function",
+    function: {
+      name,
+      description,
+      parameters: {
+        type: "object",
+        properties,
+        required: Object.keys(properties),
+        additionalProperties: false,
+      },
     },
-  },
-}));
-
-export function runTool(call: ToolCall): string {
-  const tool = LOCAL[call.name];
-  if (!tool) throw new Error(`there is no tool ${call.name}`);
-  return tool.run(call.arguments as never);
-}
+    execute: run,
+  }),
+);
