@@ -1,6 +1,7 @@
 /**
  * What `cargo xtask bench --only browser` runs: tokenrail and wllama in turn, on Chromium's CPU.
- * It prints a line of JSON for each round, with each side's prefill and decode in tokens a second.
+ * It prints a line of JSON for each round, with each side's prefill and decode in tokens a second,
+ * and our longest wait for an abort in milliseconds.
  *
  * Our times are taken on the page, around the public API. wllama's are its own, from inside
  * llama.cpp, which leave its JavaScript out.
@@ -47,7 +48,15 @@ async function ours({ threads, prompts, tokens }: Turn): Promise<number[]> {
     const [writing] = await timed(prompt, tokens);
     speeds = [(promptTokens - cachedTokens) / reading, tokens / writing];
   }
-  return speeds;
+  const waits = [];
+  for (const [index, word] of [" in", " to", " at", " by", " of"].entries()) {
+    const signal = AbortSignal.timeout(150 + 37 * index);
+    let aborted = NaN;
+    signal.onabort = () => (aborted = performance.now());
+    await model.chat({ prompt: word.repeat(480), logitBias: never, signal });
+    waits.push(performance.now() - aborted);
+  }
+  return [...speeds, Math.max(...waits)];
 }
 
 async function theirs({ threads, prompts, tokens }: Turn): Promise<number[]> {

@@ -7,15 +7,15 @@ import { test } from "node:test";
 import type { JSHandle } from "playwright-core";
 
 import type * as Bindings from "../../web/ts/bindings.js";
-import type * as Open from "../../web/ts/files/open.js";
+import type * as Remote from "../../web/ts/files/remote.js";
 import { assertConforms, DIST, launch, provided, tokenrail } from "./harness.js";
 
 const page = await (await launch("software"))();
 // The package's `exports` hide these modules, but a page can reach them by URL.
-const inner: JSHandle<typeof Bindings & typeof Open> = await page.evaluateHandle(async (dist) => {
+const inner: JSHandle<typeof Bindings & typeof Remote> = await page.evaluateHandle(async (dist) => {
   const bindings = (await import(`${dist}/bindings.js`)) as typeof Bindings;
   await bindings.default();
-  return { ...bindings, ...((await import(`${dist}/files/open.js`)) as typeof Open) };
+  return { ...bindings, ...((await import(`${dist}/files/remote.js`)) as typeof Remote) };
 }, DIST);
 
 test("the conformance suite passes on WebGPU", { timeout: 600_000 }, async () => {
@@ -47,8 +47,8 @@ for (const real of [false, true]) {
         .trim()
         .split("\n");
       const browser = await inner.evaluate(
-        async ({ Checker, openFiles }, { inputs, real }) => {
-          const files = openFiles({ url: `${location.origin}/real/`, gguf: undefined });
+        async ({ Checker, RemoteFiles }, { inputs, real }) => {
+          const files = new RemoteFiles({ url: `${location.origin}/real/`, gguf: undefined });
           const checker = await Checker.open(real ? files : undefined);
           return inputs.map((line) => checker.checkLine(line));
         },

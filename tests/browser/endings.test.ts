@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import type * as Bindings from "../../web/ts/bindings.js";
-import type * as Open from "../../web/ts/files/open.js";
+import type * as Remote from "../../web/ts/files/remote.js";
 import { DIST, launch, project, provided, TINY } from "./harness.js";
 
 /**
@@ -60,9 +60,12 @@ for (const name of transcripts) {
     const lastEvents = await page.evaluate(
       async ({ dist, name, requests }) => {
         const bindings = (await import(`${dist}/bindings.js`)) as typeof Bindings;
-        const { openFiles } = (await import(`${dist}/files/open.js`)) as typeof Open;
+        const { RemoteFiles } = (await import(`${dist}/files/remote.js`)) as typeof Remote;
         await bindings.default();
-        const files = openFiles({ url: `${location.origin}/${name}.model/`, gguf: undefined });
+        const files = new RemoteFiles({
+          url: `${location.origin}/${name}.model/`,
+          gguf: undefined,
+        });
         const session = await bindings.Session.load(
           files,
           { backend: "cpu", quantize: undefined, context: undefined },

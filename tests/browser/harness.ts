@@ -107,8 +107,8 @@ export async function launch(
   });
   after(() => browser.close());
   return async (origin) => {
-    const page = await browser.newPage();
-    page.setDefaultTimeout(120_000);
+    const page = await (await browser.newContext()).newPage();
+    page.context().setDefaultTimeout(120_000);
     await page.goto(origin ?? (await serve()));
     return page;
   };

@@ -1,9 +1,8 @@
 /** Loading: every kind of source, servers with odd habits, and each way to fail. */
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 
@@ -33,7 +32,7 @@ const page = await open();
 const gguf = readFileSync(tinyGguf());
 
 async function reply(page: Page, source: string, options?: LoadOptions): Promise<string> {
-  const model = await load(page, source, options);
+  const model = await load(page, source, { cache: false, ...options });
   const { text } = await chat(model, HELLO);
   await model.evaluate((model) => model.dispose());
   return text;
@@ -165,7 +164,7 @@ test("a download that is cut off, or changes, says so", async () => {
 
   let padding = 0;
   const grows = forModels((_, __, r) => r.end(Buffer.concat([gguf, Buffer.alloc(32 * padding++)])));
-  const changed = await loadFailure(await open(await serve(grows)), "/tiny.gguf");
+  const changed = await loadFailure(await open(await serve(grows)), "/tiny.gguf", { cache: false });
   assertFailure(changed, "download_failed", /changed/);
 });
 
@@ -267,18 +266,10 @@ test("a missing part of the package, or a worker that throws, is reported", asyn
   }
 });
 
-test("in Node, importing is harmless and `load` explains itself", () => {
-  const script =
-    'import { load } from "tokenrail"; await load("a/b").catch((e) => console.log(e.code))';
-  const printed = execFileSync("node", ["--input-type=module", "-e", script], { cwd: project });
-  assert.equal(printed.toString().trim(), "backend_unavailable");
-});
-
-test("the manual's examples compile against the installed types", () => {
-  const manual = readFileSync(join(project, "node_modules/tokenrail/README.md"), "utf8");
-  const examples = Array.from(manual.matchAll(/^```ts\n(.*?)^```/gms), ([, code]) => code);
-  assert.ok(examples.length > 2);
-  writeFileSync(join(project, "examples.ts"), examples.join("\n"));
-  const tsc = [resolve("node_modules/typescript/bin/tsc"), "--strict", "--noEmit", "examples.ts"];
-  execFileSync("node", [...tsc, "--module", "nodenext"], { cwd: project, stdio: "inherit" });
+test("WebGPU's default limits are enough, with no features", async () => {
+  const plain = `const { requestDevice } = GPUAdapter.prototype;
+    Object.defineProperty(GPUAdapter.prototype, "features", { value: new Set() });
+    GPUAdapter.prototype.requestDevice = function () { return requestDevice.call(this) }`;
+  const page = await open(await serve(beforeWorker(plain)));
+  assert.equal(await reply(page, "/tiny", { backend: "webgpu" }), expected);
 });

@@ -1,15 +1,17 @@
-/** The demo page, served as `cargo xtask demo` serves it. */
+/** The demo page: as `cargo xtask demo` serves it, and then on a plain static host. */
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { after, test } from "node:test";
 
-import type { Locator } from "playwright-core";
+import type { Locator, Page } from "playwright-core";
 
-import { launch, project, provided, tinyGguf, tokenrail } from "./harness.js";
+import { launch, mounts, project, provided, serve, tinyGguf, tokenrail } from "./harness.js";
+import { limitQuota, loseDevice, Network, until } from "./network.js";
 
 const model = join(project, "Smol.gguf");
 tokenrail(["convert", provided("MODEL"), model, "--type", "Q8_0"]);
@@ -17,83 +19,153 @@ const server = spawn("node", ["target/js/www/server/main.js", "target/site", mod
 after(() => server.kill());
 const [origin = ""] = /http:\S+/.exec(String(await once(server.stdout, "data"))) ?? [];
 
-const page = await (await launch("none"))(origin);
+const open = await launch("software");
+const page = await open(origin);
 const errors: Error[] = [];
 page.on("pageerror", (error) => errors.push(error));
-const status = page.getByRole("status");
-const lastReply = page.locator(".reply").last();
 
-async function ask(mode: string, message: string): Promise<void> {
-  await page.getByRole("radio", { name: mode }).check();
-  await page.getByRole("textbox", { name: "Message" }).fill(message);
-  await page.keyboard.press("Enter");
+async function tab(name: string, on = page): Promise<Locator> {
+  await on.getByRole("tab", { name }).click();
+  return on.getByRole("tabpanel", { name });
 }
 
-async function finished(): Promise<Locator> {
-  await lastReply.and(page.locator("[aria-busy=false]")).waitFor();
-  return lastReply;
+async function ask(name: string, message: string, on = page): Promise<Locator> {
+  const panel = await tab(name, on);
+  await panel.getByRole("textbox", { name: "Message" }).fill(message);
+  await on.keyboard.press("Enter");
+  return panel.locator(".reply").last();
+}
+
+async function done(part: Locator): Promise<Locator> {
+  await part.and(part.page().locator("[aria-busy=false]")).waitFor();
+  return part;
+}
+
+function loaded(name: string, on = page): Promise<void> {
+  return on.getByRole("status").filter({ hasText: name }).waitFor();
+}
+
+async function choose(url: string, on = page, backend = "cpu"): Promise<void> {
+  if (await on.locator("#model-form").isHidden())
+    await on.getByRole("button", { name: "Model" }).click();
+  await on.getByLabel("Back end").selectOption(backend);
+  await on.getByLabel("Hugging Face id or URL").fill(url);
+  await on.keyboard.press("Enter");
+}
+
+async function constrain(kind: string, source: string): Promise<Locator> {
+  const panel = await tab("Playground");
+  await panel.getByRole("radio", { name: kind }).check();
+  await panel.getByRole("textbox", { name: "Constraint" }).fill(source);
+  await panel.getByRole("button", { name: "Run" }).click();
+  return done(page.locator("#tokens"));
 }
 
 test("it loads the served model, and says where it runs", async () => {
-  await status.filter({ hasText: "Smol" }).waitFor();
-  assert.equal(await page.locator("#backend").innerText(), "CPU");
-  assert.match(await page.locator("#fallback").innerText(), /no WebGPU adapter/);
+  await loaded("Smol");
+  assert.match(await page.locator("#backend").innerText(), /^CPU × \d/);
+  assert.match((await page.locator("#backend").getAttribute("title")) ?? "", /software/);
 });
 
-test("a tool call is shown as a card, and run", async () => {
-  await ask("Tools", "What time is it in Tokyo?");
-  const reply = await finished();
-  assert.match(await reply.locator("h3").innerText(), /get_time/);
-  assert.deepEqual(JSON.parse(await reply.locator(".arguments").innerText()), { city: "Tokyo" });
-  assert.match(await reply.locator(".outcome").innerText(), /day.* \d+:\d\d/);
-  assert.match(await reply.locator(".stats").innerText(), /tokens\/s/);
-});
-
-test("markup from the user and from the model stays text", async () => {
-  const markup = "<img src=x><b>bold</b>";
-  await page.getByRole("radio", { name: "JSON" }).check();
-  await page.getByLabel("JSON Schema").fill(JSON.stringify({ const: markup }));
-  await ask("JSON", markup);
-  assert.equal(JSON.parse(await (await finished()).locator("pre").innerText()), markup);
-  assert.equal(await page.locator(".user").last().innerText(), markup);
-  assert.equal(await page.locator("#log img, #log b").count(), 0);
-});
-
-test("a broken schema is explained", async () => {
-  for (const [schema, message] of [
-    ["{", /not JSON/],
-    ['{"type": "strnig"}', /#\/type/],
-  ] as const) {
-    await page.getByLabel("JSON Schema").fill(schema);
-    await ask("JSON", "Anything");
-    assert.match(await (await finished()).getByRole("alert").innerText(), message);
-  }
+test("the agent's call is shown as a card, and run", async () => {
+  const card = (await done(await ask("Agent", "What time is it in Tokyo?")))
+    .locator(".card")
+    .first();
+  assert.match(await card.locator("h3").innerText(), /get_time/);
+  assert.deepEqual(JSON.parse(await card.locator(".arguments").innerText()), { city: "Tokyo" });
+  assert.match(await card.locator(".outcome").innerText(), /day.* \d+:\d\d/);
 });
 
 test("chat streams, and Escape stops it", async () => {
-  await ask("Chat", "Write a long story about a lighthouse keeper.");
-  await lastReply.locator(".text").waitFor();
+  const reply = await ask("Chat", "Write a long story about a <b>lighthouse</b> keeper.");
+  await reply.locator(".text", { hasText: /(\S+ ){6}/ }).waitFor();
   await page.keyboard.press("Escape");
-  assert.match(await (await finished()).locator(".stats").innerText(), /stopped/);
+  assert.match(await (await done(reply)).locator(".stats").innerText(), /tokens\/s · stopped/);
+});
+
+test("the playground colours tokens, shows what was masked, and keeps markup as text", async () => {
+  const markup = "<img src=x><b>bold</b>";
+  const tokens = await constrain("Regex", markup);
+  assert.equal(await tokens.textContent(), markup);
+  assert.equal(await page.locator("main img, main b").count(), 0);
+  await tokens.locator(".forced").first().click();
+  assert.match(await page.locator("#alternatives tr").first().innerText(), /masked/);
+  await page.keyboard.press("End");
+  assert.equal(await tokens.getByRole("option").last().getAttribute("aria-selected"), "true");
+
+  await page.getByLabel("Token limit").fill("6");
+  await constrain("GBNF", 'root ::= "(" [a-zA-Z ]+ ")"');
+  assert.equal(await tokens.locator(".guard").last().textContent(), ")");
+});
+
+test("the playground points at the place of an error", async () => {
+  const cases = [
+    ["JSON Schema", '{"anyOf": [{}, {"type": "null"}, {"type": "strnig"}]}', 34],
+    ["JSON Schema", '{\n  "a": 1,,\n}', 11],
+    ["Regex", "ab*{2", 3],
+    ["Lark", 'start: "a"\n  | missing', 15],
+    ["GBNF", 'root ::= "😀" nope', 14],
+  ] as const;
+  for (const [kind, source, offset] of cases) {
+    await constrain(kind, source);
+    assert.match(await page.locator("#constraint-error").innerText(), /\^/, source);
+    const editor = page.locator("#constraint");
+    assert.equal(
+      await editor.evaluate((area: HTMLTextAreaElement) => area.selectionStart),
+      offset,
+      source,
+    );
+  }
+});
+
+test("each way to break it goes well with the guards, and badly without", async () => {
+  for (const trial of await (await tab("Break it")).getByRole("form").all()) {
+    await trial.getByRole("button", { name: "Run" }).click();
+    const verdicts = (await done(trial)).locator(".verdict");
+    const classes = await verdicts.evaluateAll((all) => all.map(({ className }) => className));
+    assert.deepEqual(classes, ["verdict good", "verdict bad"], await trial.innerText());
+  }
+  assert.equal(await page.locator(".trial").count(), 3);
 });
 
 test("a wrong URL is explained, and a chosen file loads", async () => {
-  await page.getByRole("button", { name: "Model" }).click();
-  await page.getByLabel("Hugging Face id or URL").fill("./absent.gguf");
-  await page.keyboard.press("Enter");
+  await choose("./absent.gguf");
   await page
     .getByRole("alert")
     .filter({ hasText: /absent\.gguf.*404/ })
     .waitFor();
   await page.setInputFiles("#files", tinyGguf());
-  await status.filter({ hasText: "tiny" }).waitFor();
-  assert.ok(await page.getByRole("button", { name: "Send" }).isEnabled());
+  await loaded("tiny");
 });
 
-test("it fits a phone, and threw nothing on the way", async () => {
+test("the device is measured and tested, with a report to copy", async () => {
+  const panel = await tab("Device");
+  await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+  await panel.getByRole("button", { name: "Test" }).click();
+  await panel.locator("#report", { hasText: /(\d+) of \1 passed on cpu/ }).waitFor();
+  await choose("./models/Smol.gguf");
+  await panel.getByRole("button", { name: "Measure" }).click();
+  await panel.locator("#report", { hasText: /reading \d.*writing \d/ }).waitFor();
+  await panel.getByRole("button", { name: "Copy" }).click();
+  assert.equal(
+    await page.evaluate(() => navigator.clipboard.readText()),
+    await panel.locator("#report").textContent(),
+  );
+});
+
+test("arrow keys reach every tab, each fits a phone, and nothing threw", async () => {
   await page.setViewportSize({ width: 340, height: 640 });
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 340);
+  await tab("Device");
+  for (const name of ["Agent", "Chat", "Playground", "Break it", "Device"]) {
+    await page.keyboard.press("ArrowRight");
+    assert.ok(await page.getByRole("tabpanel", { name }).isVisible());
+    const widths = await page
+      .locator("html, main")
+      .evaluateAll((all) => all.map((e) => e.scrollWidth));
+    assert.deepEqual(widths, [340, 340], name);
+  }
   assert.deepEqual(errors, []);
+  await page.close();
 });
 
 test("its server gives ranges, and nothing outside the site", async () => {
@@ -103,4 +175,46 @@ test("its server gives ranges, and nothing outside the site", async () => {
     const [response] = (await once(get(origin, { path }), "response")) as [IncomingMessage];
     assert.equal(response.resume().statusCode, 404, path);
   }
+});
+
+test("on a static host it isolates itself, and lives through bad luck", async () => {
+  mounts["/site"] = "target/site";
+  const network = await Network.start();
+  const host = await serve(({ socket }) => network.down && !!socket.destroy());
+  const [page, url] = [await open(`${host}/site/`), `${network.origin}/tiny.gguf`];
+  await until(() =>
+    page
+      .evaluate(() => crossOriginIsolated && document.readyState === "complete")
+      .catch(() => false),
+  );
+  const answers = async (on: Page): Promise<void> => {
+    await loaded("tiny", on);
+    const reply = await ask("Chat", "Hi", on);
+    await reply.locator(".text").waitFor();
+    await on.keyboard.press("Escape");
+    await done(reply);
+  };
+
+  const size = readFileSync(tinyGguf()).length;
+  const other = await page.context().newPage();
+  await other.goto(`${host}/site/`);
+  network.drops = [size >> 1, size >> 1, size >> 1];
+  await choose(url, page);
+  await choose(url, other);
+  for (const on of [page, other]) await answers(on);
+  await other.close();
+
+  network.down = true;
+  await page.reload();
+  await answers(page);
+  network.down = false;
+
+  await limitQuota(page, 1);
+  await choose(`${url}?uncached`, page, "webgpu");
+  await loaded("tiny", page);
+  await loseDevice(page);
+  assert.match(
+    await (await done(await ask("Chat", "Hi", page))).getByRole("alert").innerText(),
+    /load the model again/,
+  );
 });

@@ -29,8 +29,9 @@ export class Session {
   context(): number;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
   start(request: string): string[];
-  /** Takes one step. Gives a JSON array of events. */
-  advance(): Promise<string>;
+  cachedTokens(): number;
+  /** Takes one step, of at most `stride` tokens of the prompt. Gives a JSON array of events. */
+  advance(stride?: number): Promise<string>;
   /** Ends the request. Gives a JSON array of events, the last being the result. */
   abort(): string;
   /** Traces a request, given as JSON text, in place of any other. Gives a JSON `Trace`. */
@@ -59,3 +60,24 @@ export function selftest(
   settings: Settings,
   report: (verdict: Verdict) => void,
 ): Promise<DeviceInfo>;
+
+export class RawVocabulary {
+  private constructor();
+  static fromTokens(bytes: Uint8Array, lengths: Uint32Array, ends: Uint32Array): RawVocabulary;
+  static fromTokenizer(json: string, ends: Uint32Array): RawVocabulary;
+  size(): number;
+  /** Compiles the constraint of a request, given as JSON text. */
+  compile(request: string): RawMatcher;
+  free(): void;
+}
+
+export class RawMatcher {
+  private constructor();
+  warnings(): string[];
+  mask(): Uint32Array;
+  advance(token: number): boolean;
+  isComplete(): boolean;
+  closingBytes(): Uint8Array;
+  reset(): void;
+  free(): void;
+}

@@ -47,7 +47,8 @@ function start(): Worker {
 }
 
 export class Connection {
-  readonly #worker = start();
+  /** In Node, a worker that is not kept alive lets the program end. */
+  readonly #worker: Worker & { keepAlive?(wanted: boolean): void } = start();
   readonly #jobs = new Map<number, Inbox>();
   #nextId = 0;
   #closed: TokenrailError | undefined;
@@ -57,7 +58,8 @@ export class Connection {
     this.#worker.onmessageerror = () => this.#crash("it sent a message that could not be read");
     this.#worker.onerror = (event: Event) => {
       event.preventDefault();
-      if (event instanceof ErrorEvent && event.message) this.#crash(event.message);
+      const { message } = event as Partial<ErrorEvent>;
+      if (message) this.#crash(message);
       else
         this.#crash("its script did not load: is worker.js served, and allowed by the page's CSP?");
     };
@@ -80,11 +82,12 @@ export class Connection {
     try {
       this.#worker.postMessage({ type, id, input });
       this.#jobs.set(id, inbox);
+      this.#worker.keepAlive?.(true);
       yield* inbox.read() as AsyncGenerator<Jobs[K]["output"]>;
     } finally {
       signal?.removeEventListener("abort", abort);
       abort();
-      this.#jobs.delete(id);
+      this.#forget(id);
     }
   }
 
@@ -94,6 +97,11 @@ export class Connection {
     this.#worker.terminate();
     for (const inbox of this.#jobs.values()) inbox.end(error);
     this.#jobs.clear();
+  }
+
+  #forget(id: number): void {
+    this.#jobs.delete(id);
+    this.#worker.keepAlive?.(this.#jobs.size > 0);
   }
 
   #crash(cause: string): void {
@@ -111,7 +119,7 @@ export class Connection {
       const { id, failure } = message;
       const error = failure && new TokenrailError(failure.code, failure.message, failure.place);
       this.#jobs.get(id)?.end(error);
-      this.#jobs.delete(id);
+      this.#forget(id);
     }
   }
 }

@@ -21,6 +21,7 @@ export type ErrorCode =
   | "device_lost"
   | "out_of_memory"
   | "internal"
+  | "validation_failed"
   | "disposed"
   | "worker_failed";
 

@@ -1,5 +1,9 @@
 /** What differs between a browser and Node. `node/` replaces these before anything uses them. */
 
+import { openOpfs } from "./cache/opfs.js";
+import type { Store } from "./cache/store.js";
+import type { LocalLocation } from "./files/locate.js";
+
 export interface Host {
   /** The class that starts a worker, if there is one. */
   workerClass(): typeof Worker | undefined;
@@ -9,6 +13,14 @@ export interface Host {
   cores(): number;
   /** Whether workers can share memory at all. */
   sharesMemory(): boolean;
+  /** Where models are cached. It rejects if there is nowhere. */
+  store(): Promise<Store>;
+  /** The place on the disk that a model's name stands for, if any. */
+  localPath(source: string): string | undefined;
+  openPath(path: string): Promise<LocalLocation>;
+  /** The defaults of the options of these names. */
+  hub: string;
+  token: string | undefined;
 }
 
 /** A worker's script must be of the page's origin, but it may import one that isn't. */
@@ -43,6 +55,11 @@ export const host: Host = {
   compile,
   cores: () => navigator.hardwareConcurrency || 1,
   sharesMemory: () => globalThis.crossOriginIsolated,
+  store: openOpfs,
+  localPath: () => undefined,
+  openPath: () => Promise.reject(new Error("a browser has no paths")),
+  hub: "https://huggingface.co",
+  token: undefined,
 };
 
 /**

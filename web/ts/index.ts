@@ -1,9 +1,19 @@
 /** Language models in the browser, whose tool calls and structured output always parse. */
 
+export {
+  type AgentEvent,
+  type AgentRequest,
+  type AgentResult,
+  tool,
+  type ToolResult,
+} from "./agent.js";
+export { type CachedModel, clearCache, listCache } from "./cache/list.js";
 export { TokenrailError, type ErrorCode } from "./error.js";
+export { checkFit, type Fit } from "./fit.js";
 export { inspect } from "./inspect.js";
 export type * from "./inspection.js";
 export { load } from "./model.js";
 export { selftest, type SelftestOptions, type SelftestReport, type Verdict } from "./selftest.js";
+export { isForced } from "./replies.js";
 export type * from "./trace.js";
 export type * from "./types.js";

@@ -1,8 +1,7 @@
 import { runAlone } from "./connection.js";
-import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { Inspection, InspectOptions } from "./inspection.js";
-import { refuseOthers, requireObject, requireSignal } from "./request.js";
+import { refuseOthers, requireFlag, requireObject, requireSignal } from "./request.js";
 import type { ModelSource } from "./types.js";
 
 /**
@@ -18,14 +17,15 @@ export async function inspect(
   options: InspectOptions = {},
 ): Promise<Inspection> {
   requireObject(options, "the options", "{ context: 2048 }");
-  const { quantize, context, headersOnly = false, hub, onProgress, signal, ...rest } = options;
-  refuseOthers(rest, "inspect", "quantize, context, headersOnly, hub, onProgress and signal");
-  if (typeof headersOnly !== "boolean") {
-    throw new TokenrailError("invalid_request", "`headersOnly` must be true or false");
-  }
+  const { quantize, context, headersOnly = false, ...more } = options;
+  const { hub, revision, token, cache = true, onProgress, signal, ...rest } = more;
+  const known = "quantize, context, headersOnly, hub, revision, token, cache";
+  refuseOthers(rest, "inspect", `${known}, onProgress and signal`);
+  requireFlag(headersOnly, "headersOnly");
+  requireFlag(cache, "cache");
   requireSignal(signal);
-  signal?.throwIfAborted();
-  const input = { location: locate(source, hub), settings: { quantize, context }, headersOnly };
+  const location = locate(source, { hub, revision, token });
+  const input = { location, settings: { quantize, context }, cache, headersOnly };
   return runAlone("inspect", input, signal, (output) => {
     if (typeof output === "string") return JSON.parse(output) as Inspection;
     onProgress?.(output);

@@ -4,7 +4,7 @@ import type { ErrorCode } from "./error.js";
 import type { LoadOptions } from "./types.js";
 
 /** How to inspect a model. `quantize` and `context` say what to give the memory for. */
-export type InspectOptions = Omit<LoadOptions, "backend"> & {
+export type InspectOptions = Omit<LoadOptions, "backend" | "threads" | "checkWeights"> & {
   /** Leaves the weights' values undownloaded and unchecked. */
   headersOnly?: boolean | undefined;
 };
@@ -68,6 +68,9 @@ export interface Inspection {
     name: string;
     type: string;
     shape: number[];
+    /** Where its bytes are. */
+    file: string;
+    offset: number;
     bytes: number | null;
     health: Health;
     damagedValues: number | null;

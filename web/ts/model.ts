@@ -1,46 +1,23 @@
 /** `load`, and the model that it gives: a thin handle on a worker. */
 
+import { runAgent } from "./agent.js";
 import { Connection } from "./connection.js";
 import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { ModelInfo } from "./protocol.js";
-import { refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import { resultOf, stream } from "./replies.js";
+import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
 import type { Trace } from "./trace.js";
-import type {
-  ChatRequest,
-  ChatResult,
-  LoadOptions,
-  Model,
-  ModelSource,
-  StreamEvent,
-} from "./types.js";
-
-/** The result of a request that was aborted before it started. */
-function unstarted(): ChatResult {
-  const usage = { promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
-  return { text: "", reasoning: "", toolCalls: [], finishReason: "abort", forced: [], usage };
-}
+import type { ChatRequest, LoadOptions, Model, ModelSource, Schema, StreamEvent } from "./types.js";
 
 function handle(connection: Connection, info: ModelInfo): Model {
-  async function* stream(request: ChatRequest): AsyncGenerator<StreamEvent> {
-    for await (const events of connection.run("generate", serialize(request), request.signal)) {
-      for (const event of JSON.parse(events) as StreamEvent[]) {
-        yield event;
-        if (event.type === "result") return;
-      }
+  async function* generate(request: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
+    for await (const events of connection.run("generate", request, signal)) {
+      yield* JSON.parse(events) as StreamEvent[];
     }
-    yield { type: "result", result: unstarted() };
   }
 
-  async function chat(request: ChatRequest): Promise<ChatResult> {
-    for await (const event of stream(request)) {
-      if (event.type === "result") return event.result;
-      if (event.type === "warning") console.warn(`tokenrail: ${event.message}`);
-    }
-    throw new TokenrailError("internal", "the reply ended without a result");
-  }
-
-  async function trace(request: ChatRequest): Promise<Trace> {
+  async function trace(request: ChatRequest<Schema>): Promise<Trace> {
     for await (const json of connection.run("trace", serialize(request), request.signal)) {
       request.signal?.throwIfAborted();
       return JSON.parse(json) as Trace;
@@ -54,7 +31,13 @@ function handle(connection: Connection, info: ModelInfo): Model {
     return Promise.resolve();
   }
 
-  return { ...info, chat, stream, trace, dispose };
+  // The schema's own validation is what gives values their types.
+  const replies = {
+    chat: (request) => resultOf(stream(generate, request)),
+    stream: (request) => stream(generate, request),
+    agent: (request) => runAgent(generate, request as never),
+  } as Pick<Model, "chat" | "stream" | "agent">;
+  return { ...info, ...replies, trace, dispose };
 }
 
 /**
@@ -67,14 +50,15 @@ function handle(connection: Connection, info: ModelInfo): Model {
  */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
-  const { backend, quantize, context, threads, hub, onProgress, signal, ...rest } = options;
-  refuseOthers(rest, "load", "backend, quantize, context, threads, hub, onProgress and signal");
+  const { backend, quantize, context, threads, checkWeights, ...more } = options;
+  const { hub, revision, token, cache = true, onProgress, signal, ...rest } = more;
+  const known = "backend, quantize, context, threads, checkWeights, hub, revision, token, cache";
+  refuseOthers(rest, "load", `${known}, onProgress and signal`);
+  requireFlag(cache, "cache");
   requireSignal(signal);
   signal?.throwIfAborted();
-  const input = {
-    location: locate(source, hub),
-    settings: { backend, quantize, context, threads },
-  };
+  const settings = { backend, quantize, context, threads, checkWeights };
+  const input = { location: locate(source, { hub, revision, token }), settings, cache };
 
   const connection = new Connection();
   // Ending the worker also cancels its downloads, and needs no help from a busy worker.

@@ -3,7 +3,7 @@
 import type { Failure } from "./error.js";
 import type { Location } from "./files/locate.js";
 import type { Verdict } from "./selftest.js";
-import type { DeviceInfo, Options, Progress } from "./types.js";
+import type { CacheUse, DeviceInfo, Options, Progress } from "./types.js";
 
 /** The load options that the wasm module reads. */
 export type Settings = Options<{
@@ -11,16 +11,21 @@ export type Settings = Options<{
   quantize: string;
   context: number;
   threads: number;
+  checkWeights: boolean;
 }>;
 
 /** What the page learns of a loaded model. */
 export interface ModelInfo extends DeviceInfo {
   context: number;
+  cache: CacheUse;
 }
 
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
-  load: { input: { location: Location; settings: Settings }; output: Progress | ModelInfo };
+  load: {
+    input: { location: Location; settings: Settings; cache: boolean };
+    output: Progress | ModelInfo;
+  };
   /** Ends with the report, as JSON text. */
   inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
   selftest: { input: Settings; output: Verdict | DeviceInfo };

@@ -1,7 +1,8 @@
 /** Turns a request into the JSON text that the engine validates. */
 
 import { messageOf, TokenrailError } from "./error.js";
-import type { ChatRequest } from "./types.js";
+import { isStandard, toJsonSchema } from "./schema.js";
+import type { ChatRequest, Schema, Tool } from "./types.js";
 
 /** Refuses an argument that is not an object, as plain JavaScript may pass. */
 export function requireObject(value: unknown, name: string, example: string): void {
@@ -19,6 +20,12 @@ export function refuseOthers(rest: object, name: string, known: string): void {
   }
 }
 
+export function requireFlag(value: unknown, name: string): void {
+  if (typeof value !== "boolean") {
+    throw new TokenrailError("invalid_request", `\`${name}\` must be true or false`);
+  }
+}
+
 /** Refuses a `signal` that is not one, such as its controller. */
 export function requireSignal(signal: unknown): void {
   if (signal !== undefined && typeof (signal as AbortSignal | null)?.aborted !== "boolean") {
@@ -31,9 +38,7 @@ function lossyKind(value: unknown): string | undefined {
   if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
   if (["function", "symbol", "bigint"].includes(typeof value)) return `a ${typeof value}`;
   if (typeof value !== "object" || value === null || Array.isArray(value)) return undefined;
-  if ("~standard" in value && Object.getPrototypeOf(value) !== Object.prototype) {
-    return "a validation library's schema (convert it to JSON Schema)";
-  }
+  if (isStandard(value)) return "a validation library's schema, inside a JSON Schema";
   const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
   return tag === "Object" || tag === "Module" ? undefined : `a ${tag}`;
 }
@@ -50,10 +55,23 @@ function randomSeed(): number {
   return Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
 }
 
-export function serialize(request: ChatRequest): string {
+/** What the model is told of a tool. The engine refuses whatever is no tool. */
+function describeTool(tool: Partial<Tool> | null, index: number): unknown {
+  if (!tool?.function) return tool;
+  const parameters = toJsonSchema(tool.function.parameters, `tools[${index}]`);
+  return { ...tool, execute: undefined, function: { ...tool.function, parameters } };
+}
+
+export function serialize(request: ChatRequest<Schema>): string {
   requireObject(request, "the request", '{ messages: [{ role: "user", content: "Hello" }] }');
   requireSignal(request.signal);
-  const fields = { ...request, signal: undefined, seed: request.seed ?? randomSeed() };
+  const fields = {
+    ...request,
+    schema: toJsonSchema(request.schema, "schema"),
+    tools: Array.isArray(request.tools) ? request.tools.map(describeTool) : request.tools,
+    seed: request.seed ?? randomSeed(),
+    signal: undefined,
+  };
   try {
     return JSON.stringify(fields, onlyJson);
   } catch (thrown) {

@@ -1,3 +1,4 @@
+import type { AgentRequest, AgentResult } from "./agent.js";
 import type { Trace } from "./trace.js";
 
 /** An object type whose optional fields may also be given as `undefined`. */
@@ -9,12 +10,49 @@ export type Json = null | boolean | number | string | Json[] | { [key: string]: 
 /** A JSON Schema, as plain data. */
 export type JsonSchema = boolean | object;
 
+/** A schema of a library that follows Standard Schema and can give its JSON Schema, such as Zod 4. */
+export interface StandardSchema<Input = unknown, Output = Input> {
+  readonly "~standard": {
+    readonly vendor: string;
+    readonly validate: (value: unknown) => Validation<Output> | Promise<Validation<Output>>;
+    readonly jsonSchema?: { readonly input: (options: { target: "draft-2020-12" }) => object };
+    readonly types?: { readonly input: Input; readonly output: Output } | undefined;
+  };
+}
+
+type Validation<Output> =
+  | { readonly value: Output; readonly issues?: undefined }
+  | {
+      readonly issues: readonly {
+        readonly message: string;
+        readonly path?: readonly (PropertyKey | { readonly key: PropertyKey })[] | undefined;
+      }[];
+    };
+
+export type Schema = JsonSchema | StandardSchema;
+
+/** The type of a whole value under a schema. */
+export type ValueOf<S> = S extends StandardSchema<unknown, infer Output> ? Output : Json;
+
+/** The type of one that is still being written, before any transform. */
+export type PartialOf<S> =
+  S extends StandardSchema<infer Input, unknown> ? Unfinished<Input> : Json;
+
+type Unfinished<T> = T extends string
+  ? string
+  : T extends readonly (infer Item)[]
+    ? Unfinished<Item>[]
+    : T extends object
+      ? { [K in keyof T]?: Unfinished<T[K]> }
+      : T;
+
 /**
  * Where a model comes from:
- * - a Hugging Face id, `owner/repo` or `owner/repo/file.gguf`;
+ * - a Hugging Face id, `owner/repo`, `owner/repo:Q4_K_M` or `owner/repo/file.gguf`;
  * - the URL of a `.gguf` file, or of a folder with `config.json` and safetensors. Start a relative
  *   one with `./` or `/`;
- * - a GGUF `File`, or the `File`s of such a folder.
+ * - a GGUF `File`, or the `File`s of such a folder;
+ * - in Node, the path of a GGUF or of such a folder.
  */
 export type ModelSource = string | URL | Blob | Iterable<File> | ArrayLike<File>;
 
@@ -39,6 +77,14 @@ export type LoadOptions = Options<{
   threads: number;
   /** The server that resolves Hugging Face ids. By default `https://huggingface.co`. */
   hub: string | URL;
+  /** The branch, tag or commit of a Hugging Face id. By default `main`. */
+  revision: string;
+  /** An access token for a gated or private repository. It is sent to the hub alone. */
+  token: string;
+  /** `false` neither reads nor fills the cache of downloaded models. */
+  cache: boolean;
+  /** `false` loads damaged weights too, which then give nonsense or a late error. */
+  checkWeights: boolean;
   /** Called as the weights arrive. */
   onProgress: (progress: Progress) => void;
   /** Stops loading: the promise rejects with the signal's reason. */
@@ -64,7 +110,16 @@ export type Message =
 /** A function that the model may call, in OpenAI's shape. */
 export interface Tool {
   type: "function";
-  function: { name: string; description?: string; parameters?: JsonSchema };
+  function: { name: string; description?: string; parameters?: Schema };
+  /** What `agent` runs. A result that is no string is sent to the model as JSON. */
+  execute?: (input: never, context: ToolContext) => unknown;
+}
+
+/** What a tool is told beside its input. */
+export interface ToolContext {
+  call: ToolCall;
+  /** The request's. */
+  signal: AbortSignal | undefined;
 }
 
 /** Whether the model may, must not or must call a tool, or which one it must call. */
@@ -72,14 +127,14 @@ export type ToolChoice =
   "auto" | "none" | "required" | { type: "function"; function: { name: string } };
 
 /** What a reply must look like, and how it is sampled. */
-export type GenerationOptions = Options<{
+export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   tools: readonly Tool[];
   /** By default `auto`. */
   toolChoice: ToolChoice;
   /** Whether one reply may hold several calls. */
   parallelToolCalls: boolean;
   /** The reply is JSON that this accepts. Give at most one of `schema`, `regex`, `lark`, `gbnf`. */
-  schema: JsonSchema;
+  schema: S;
   /** The whole reply matches this pattern. */
   regex: string;
   /** The reply is in this Lark grammar's language. */
@@ -102,6 +157,8 @@ export type GenerationOptions = Options<{
   anyOrder: boolean;
   /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */
   drafting: boolean;
+  /** Asks for a `token` event for each token, with up to 20 of the likeliest. It turns drafting off. */
+  topTokens: number;
   /** By default 0, which always takes the likeliest token. */
   temperature: number;
   topK: number;
@@ -119,7 +176,7 @@ export type GenerationOptions = Options<{
 }>;
 
 /** A conversation to reply to, or a raw `prompt` to continue without the chat template. */
-export type ChatRequest = GenerationOptions &
+export type ChatRequest<S extends Schema = JsonSchema> = GenerationOptions<S> &
   ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
 
 /** A call whose name is a tool's, and whose arguments that tool's schema accepts. */
@@ -140,11 +197,11 @@ export interface Usage {
 }
 
 /** A finished reply. */
-export interface ChatResult {
+export interface ChatResult<Value = Json> {
   text: string;
   reasoning: string;
-  /** The parsed reply, under a `schema`. */
-  value?: Json;
+  /** The parsed reply, under a `schema`. There is none if the reply was cut off, or is calls. */
+  value?: Value;
   toolCalls: ToolCall[];
   finishReason: FinishReason;
   /** JSON pointers of the values that a guard cut short or filled in. */
@@ -152,15 +209,41 @@ export interface ChatResult {
   usage: Usage;
 }
 
+/** A token, and what the model and the constraint made of it. */
+export interface Candidate {
+  id: number;
+  /** They may be part of a character. An end token has none. */
+  bytes: number[];
+  /** The logarithm of its probability, before the mask and sampling. A guard's token has none. */
+  logprob?: number;
+  allowed: boolean;
+}
+
+/** A token of a reply. */
+export interface TokenNote extends Candidate {
+  /** `forced`: the constraint removed the model's first choice. `guard`: the model was not asked. */
+  origin: "free" | "forced" | "guard";
+  /** The model's likeliest tokens, in order. */
+  top: Candidate[];
+}
+
 /** A piece of a reply. The last is always the `result`. Skip types that you don't know. */
-export type StreamEvent =
+export type StreamEvent<S extends Schema = JsonSchema> =
   | { type: "text"; text: string }
   | { type: "reasoning"; text: string }
   /** More of the JSON text of call number `index`. Its first event has `id` and `name`. */
   | { type: "toolCall"; index: number; id?: string; name?: string; arguments: string }
+  /** The value so far, under a `schema`. Later events share its finished parts: don't change it. */
+  | { type: "partial"; value: PartialOf<S> }
+  /** A call's arguments so far, in the same way. */
+  | { type: "partialCall"; index: number; arguments: Json }
+  | ({ type: "token" } & TokenNote)
   /** Something about the request that its author should know. */
   | { type: "warning"; message: string }
-  | { type: "result"; result: ChatResult };
+  | { type: "result"; result: ChatResult<ValueOf<S>> };
+
+/** Whether a load found its model in the cache, put it there, or did neither. */
+export type CacheUse = "hit" | "stored" | "none";
 
 /** What runs a model. */
 export interface DeviceInfo {
@@ -177,15 +260,20 @@ export interface DeviceInfo {
 export interface Model extends DeviceInfo {
   /** How many tokens a prompt and its reply may have together. */
   readonly context: number;
+  readonly cache: CacheUse;
   /** Generates a reply. */
-  chat(request: ChatRequest): Promise<ChatResult>;
+  chat<S extends Schema = JsonSchema>(request: ChatRequest<S>): Promise<ChatResult<ValueOf<S>>>;
   /** Generates a reply piece by piece, from when the loop starts. Leaving the loop ends the work. */
-  stream(request: ChatRequest): AsyncIterableIterator<StreamEvent>;
+  stream<S extends Schema = JsonSchema>(
+    request: ChatRequest<S>,
+  ): AsyncIterableIterator<StreamEvent<S>>;
+  /** Replies, runs the calls of tools that have an `execute`, and replies again, until it answers. */
+  agent<S extends Schema = JsonSchema>(request: AgentRequest<S>): Promise<AgentResult<ValueOf<S>>>;
   /**
    * Runs a request an op at a time, and has the CPU reference check each op, which reads the weights
    * again. Without `maxTokens` it generates only two tokens.
    */
-  trace(request: ChatRequest): Promise<Trace>;
+  trace(request: ChatRequest<Schema>): Promise<Trace>;
   /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
   dispose(): Promise<void>;
 }

@@ -1,15 +1,19 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
 import init, { inspect, onPanic, selftest, Session } from "./bindings.js";
+import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
-import { openFiles } from "./files/open.js";
 import { host } from "./host.js";
 import type { FromWorker, Jobs, Settings, ToWorker } from "./protocol.js";
+import { Stride } from "./stride.js";
+import type { Progress } from "./types.js";
 
 let session: Session | undefined;
 /** The session keeps them, to read weights again for a trace. */
 let modelFiles: Files | undefined;
+/** A GPU takes whole batches. */
+let stride: Stride | undefined;
 /** Requests that have not started, by id. */
 const waiting = new Map<number, { type: "generate" | "trace"; input: string }>();
 let running: { aborted: boolean; id: number } | undefined;
@@ -62,24 +66,35 @@ async function start(): Promise<void> {
 
 async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<void> {
   await start();
-  const { location, settings, headersOnly } = input;
-  const output = await inspect(openFiles(location), settings, headersOnly, (loaded, total) => {
-    send({ type: "output", id, output: { loaded, total } });
+  const { location, settings, cache, headersOnly } = input;
+  const onProgress = (output: Progress): void => send({ type: "output", id, output });
+  const [output] = await withFiles(location, {
+    cache: cache ? "read" : "off",
+    onProgress,
+    run: (files) =>
+      inspect(files, settings, headersOnly, (loaded, total) => onProgress({ loaded, total })),
   });
   send({ type: "output", id, output });
 }
 
-async function load(id: number, { location, settings }: Jobs["load"]["input"]): Promise<void> {
+async function load(
+  id: number,
+  { location, settings, cache }: Jobs["load"]["input"],
+): Promise<void> {
   await start();
-  const files = (modelFiles = openFiles(location));
-  try {
-    session = await Session.load(files, settings, (loaded, total) => {
-      send({ type: "output", id, output: { loaded, total } });
-    });
-  } finally {
-    files.close();
-  }
-  send({ type: "output", id, output: { ...session.info(), context: session.context() } });
+  const onProgress = (output: Progress): void => send({ type: "output", id, output });
+  const [loaded, cacheUse] = await withFiles(location, {
+    cache: cache ? "fill" : "off",
+    onProgress,
+    run: (files) =>
+      Session.load((modelFiles = files), settings, (loaded, total) =>
+        onProgress({ loaded, total }),
+      ),
+  });
+  session = loaded;
+  const output = { ...session.info(), context: session.context(), cache: cacheUse };
+  if (output.backend === "cpu") stride = new Stride();
+  send({ type: "output", id, output });
 }
 
 async function check(id: number, settings: Settings): Promise<void> {
@@ -94,7 +109,9 @@ async function generate(job: { aborted: boolean; id: number }, request: string):
   emit(JSON.stringify(session.start(request).map((message) => ({ type: "warning", message }))));
   while (session.isRunning()) {
     await nextTurn();
-    emit(job.aborted ? session.abort() : await session.advance());
+    const [before, started] = [session.cachedTokens(), performance.now()];
+    emit(job.aborted ? session.abort() : await session.advance(stride?.tokens));
+    stride?.update(session.cachedTokens() - before, performance.now() - started);
   }
 }
 

@@ -26,9 +26,11 @@ usage: cargo xtask TASK
             --port N       the port (default 8080; 0 takes any free one)
             --model MODEL  a Hugging Face id, a GGUF file or a safetensors folder
   test    run every test, native and in a browser
-            --only PART    `rust` or `browser`; or `arm`, the CPU back end's tests under qemu
+            --only PART    `rust` or `browser`; or a slow one that is otherwise left out:
+                           `arm` under qemu, a `large` model, or an install from `git`
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
+  dist    build the package in place, as npm does to install it from a git URL
   lint    check formatting, lints and types in every language
   bench   measure tokenrail beside llama.cpp, wllama and llguidance
             --only A,B     of speed, depth, perplexity, browser, calls, guards and masks
@@ -51,6 +53,7 @@ fn run(args: &[String]) -> Result<()> {
         "demo" => demo::run(&Options::parse(rest, &["--port", "--model"])?),
         "test" => test::run(&Options::parse(rest, &["--only", "--data"])?),
         "pack" => Options::parse(rest, &[]).and_then(|_| package::pack().map(drop)),
+        "dist" => Options::parse(rest, &[]).and_then(|_| package::dist()),
         "lint" => Options::parse(rest, &[]).and_then(|_| lint::run()),
         "bench" => bench::run(&Options::parse(rest, bench::OPTIONS)?),
         "help" => {

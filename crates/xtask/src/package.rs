@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde_json::{Map, Value};
 
 use crate::setup::{node_tool, npm};
 use crate::shell::{Run, copy, files, read, remove, root, step, target};
@@ -43,10 +44,7 @@ pub(crate) fn build() -> Result<()> {
     for set in wasm::INSTRUCTION_SETS {
         copy_all(&wasm::build_cpu(set)?, ".wasm", &dist.join("cpu"))?;
     }
-    copy(
-        &root().join("web/package.json"),
-        &package.join("package.json"),
-    )?;
+    fs::write(package.join("package.json"), published_manifest()?)?;
     copy(
         &root().join("docs/javascript.md"),
         &package.join("README.md"),
@@ -60,7 +58,31 @@ pub(crate) fn build() -> Result<()> {
     for suffix in [".js", ".wasm"] {
         copy_all(&dist, suffix, &site.join("tokenrail"))?;
     }
+    remove(&site.join("tokenrail/node"))?;
+    // What the page's service worker keeps for visits without a network.
+    let paths = files(&site, "")?.into_iter().map(|file| {
+        Ok(file
+            .strip_prefix(&site)?
+            .to_string_lossy()
+            .replace('\\', "/"))
+    });
+    let paths = paths.collect::<Result<Vec<_>>>()?;
+    fs::write(site.join("files.json"), serde_json::to_string(&paths)?)?;
     Ok(())
+}
+
+/// The checkout's package.json, without what only building needs.
+fn published_manifest() -> Result<String> {
+    let mut manifest: Map<String, Value> =
+        serde_json::from_slice(&read(&root().join("package.json"))?)?;
+    manifest.retain(|key, _| !["scripts", "prettier", "devDependencies"].contains(&key.as_str()));
+    Ok(serde_json::to_string_pretty(&manifest)? + "\n")
+}
+
+/// Makes the checkout itself the package, as npm has it do when it installs from a git URL.
+pub(crate) fn dist() -> Result<()> {
+    build()?;
+    copy_all(&target("package/dist"), "", &root().join("dist"))
 }
 
 /// Builds the package, and gives the path of its tarball.
@@ -72,7 +94,7 @@ pub(crate) fn pack() -> Result<PathBuf> {
     let name = pack.arg(&dist).current_dir(target("package")).read()?;
     ensure!(
         name == format!("tokenrail-{}.tgz", env!("CARGO_PKG_VERSION")),
-        "npm wrote {name}: web/package.json and Cargo.toml must give the same version"
+        "npm wrote {name}: package.json and Cargo.toml must give the same version"
     );
 
     // A visit takes one of the CPU modules at most.
@@ -92,7 +114,7 @@ pub(crate) fn pack() -> Result<PathBuf> {
     let gzipped = common + cpu;
     let megabytes = |bytes: usize| bytes as f64 / 1e6;
     let (size, budget) = (megabytes(gzipped), megabytes(SIZE_BUDGET));
-    println!("dist/{name}: the runtime is {size:.2} MB gzipped, of {budget} MB allowed");
+    println!("dist/{name}: the runtime is {size:.3} MB gzipped, of {budget} MB allowed");
     ensure!(gzipped <= SIZE_BUDGET, "the runtime is too large");
     Ok(dist.join(name))
 }

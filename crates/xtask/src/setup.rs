@@ -130,6 +130,14 @@ pub(crate) fn browser() -> Result<PathBuf> {
     Ok(command("node", "-p").arg(script).read()?.into())
 }
 
+pub(crate) fn firefox() -> Result<PathBuf> {
+    let installed = || ["firefox-esr", "firefox"].into_iter().find_map(which);
+    let given = env::var_os("TOKENRAIL_TEST_FIREFOX").map(PathBuf::from);
+    let found = given.or_else(installed);
+    let found = found.or_else(|| apt("firefox-esr").ok().and_then(|()| installed()));
+    found.context("Firefox is not on PATH: install it, or set TOKENRAIL_TEST_FIREFOX")
+}
+
 /// Makes sure that wgpu has an adapter, if only a software one. Gives the driver to name in
 /// `VK_DRIVER_FILES` when it is not where Vulkan looks.
 pub(crate) fn vulkan() -> Result<Option<PathBuf>> {

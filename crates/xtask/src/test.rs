@@ -18,8 +18,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if only == Some("arm") {
         return arm::test();
     }
-    if let Some(other) = only.filter(|part| !["rust", "browser"].contains(part)) {
-        bail!("`--only` takes `rust`, `browser` or `arm`, not `{other}`");
+    if let Some(other) = only.filter(|part| !["rust", "browser", "large", "git"].contains(part)) {
+        bail!("`--only` takes `rust`, `browser`, `arm`, `large` or `git`, not `{other}`");
     }
     let mut variables = Variables::new();
     if let Some(data) = options.get("--data") {
@@ -27,6 +27,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         variables.push(("TOKENRAIL_TEST_DATA", std::path::absolute(data)?));
     }
     variables.push(("TOKENRAIL_TEST_MODEL", setup::test_model()?));
+    if let Some(slow @ ("large" | "git")) = only {
+        return browser(variables, packed()?, &format!("{slow}.slow.js"));
+    }
     let transcripts = target("transcripts");
     remove(&transcripts)?;
     fs::create_dir_all(&transcripts)?;
@@ -42,7 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             step("recording the requests that the browser replays");
             let record = "test --workspace --test engine endings::";
             command("cargo", record).envs(variables.clone()).run()?;
-            browser(variables, packed()?)
+            browser(variables, packed()?, ".test.js")
         }
         None => {
             // Installs come first, since apt can't run twice at once.
@@ -53,7 +56,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                 (rust(for_rust), packing.join())
             });
             let packed = packed.map_err(|_| anyhow!("packing panicked"))?;
-            tested.and_then(|()| browser(variables, packed?))
+            tested.and_then(|()| browser(variables, packed?, ".test.js"))
         }
     }
 }
@@ -86,17 +89,17 @@ fn rust(variables: Variables) -> Result<()> {
 
 /// What the browser tests need beyond the others.
 fn packed() -> Result<Variables> {
-    Ok(vec![
-        ("TOKENRAIL_TEST_BROWSER", setup::browser()?),
-        ("TOKENRAIL_TEST_TARBALL", package::pack()?),
-    ])
+    let mut variables = vec![("TOKENRAIL_TEST_BROWSER", setup::browser()?)];
+    variables.extend(optional(setup::firefox())?.map(|path| ("TOKENRAIL_TEST_FIREFOX", path)));
+    variables.push(("TOKENRAIL_TEST_TARBALL", package::pack()?));
+    Ok(variables)
 }
 
-fn browser(variables: Variables, packed: Variables) -> Result<()> {
+fn browser(variables: Variables, packed: Variables, suffix: &str) -> Result<()> {
     step("running the browser tests");
     // One file at a time: a software GPU takes every core.
     command("node", "--test --test-concurrency=1 --test-reporter=spec")
-        .args(files(&target("js/tests/browser"), ".test.js")?)
+        .args(files(&target("js/tests/browser"), suffix)?)
         .envs(variables)
         .envs(packed)
         .run()

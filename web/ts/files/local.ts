@@ -2,18 +2,17 @@ import { messageOf, TokenrailError } from "../error.js";
 import type { Files } from "./files.js";
 import type { LocalLocation } from "./locate.js";
 
-/** The user's own files, read a slice at a time. */
+/** The user's own files or the cache's, read a slice at a time. */
 export class LocalFiles implements Files {
   readonly gguf: string | undefined;
   readonly #blobs: Map<string, Blob>;
 
-  constructor({ blobs, gguf }: LocalLocation) {
+  constructor(
+    { blobs, gguf }: LocalLocation,
+    readonly describe = (name: string): string => name || "the chosen files",
+  ) {
     this.gguf = gguf;
     this.#blobs = blobs;
-  }
-
-  describe(name: string): string {
-    return name || "the chosen files";
   }
 
   size(name: string): Promise<number | undefined> {

@@ -1,7 +1,8 @@
 /** Works out what a `ModelSource` means. This runs on the page, whose URL relative ones need. */
 
 import { TokenrailError } from "../error.js";
-import type { ModelSource } from "../types.js";
+import { host } from "../host.js";
+import type { LoadOptions, ModelSource } from "../types.js";
 
 /** A model on a server. `url` is that of the file `gguf`, or else of a folder, ending in `/`. */
 export interface RemoteLocation {
@@ -11,6 +12,10 @@ export interface RemoteLocation {
   hubId?: string;
   /** The URL at which a hub lists its folder, if it is on one. */
   listing?: string;
+  /** For the hub alone. */
+  token?: string | undefined;
+  /** The quantisation that picks a GGUF from the folder, if that has yet to be done. */
+  quant?: string | undefined;
 }
 
 /** A model in the user's own files. */
@@ -19,11 +24,11 @@ export interface LocalLocation {
   gguf: string | undefined;
 }
 
-export type Location = RemoteLocation | LocalLocation;
+export type Location = RemoteLocation | LocalLocation | { path: string };
 
 const GGUF = /\.gguf$/i;
 const FOLDER_MEMBER = /\.(json|safetensors)$/i;
-const HUB_ID = /^(\w[\w.-]*\/\w[\w.-]*)(?:\/([^?#]+\.gguf))?$/i;
+const HUB_ID = /^(\w[\w.-]*\/\w[\w.-]*)(?:\/([^?#]+\.gguf)|:(\w+))?$/i;
 /** A repository, and then a revision with any subfolders. */
 const HUB_PATH = /^\/([^/]+\/[^/]+)\/resolve\/(.+)\/[^/]*$/;
 
@@ -58,25 +63,26 @@ function locateUrl(url: URL): RemoteLocation {
   return { url: url.href, gguf: undefined };
 }
 
-function locateText(text: string, hub: string | URL): RemoteLocation {
+function locateText(text: string, hub: string | URL, revision?: string): RemoteLocation {
   if (!text) throw invalid("the name is empty");
-  const [, repo, file = ""] = HUB_ID.exec(text) ?? [];
+  const [, repo, file = "", quant] = HUB_ID.exec(text) ?? [];
   // `models/small.gguf` has the form of an id, but is surely a path.
   if (!repo || (!file && GGUF.test(repo))) return locateUrl(absolute(text));
   const url = absolute(hub);
-  url.pathname = `${url.pathname.replace(/\/$/, "")}/${repo}/resolve/main/${encodePath(file)}`;
-  return { ...locateUrl(url), hubId: text };
+  const version = encodeURIComponent((revision ?? "main").toWellFormed());
+  url.pathname = `${url.pathname.replace(/\/$/, "")}/${repo}/resolve/${version}/${encodePath(file)}`;
+  return { ...locateUrl(url), hubId: revision ? `${text}@${revision}` : text, quant };
 }
 
-/** Adds the listing of a model that is on the hub, whether an id or a link named it. */
-function withListing(location: RemoteLocation, hub: string | URL): RemoteLocation {
+/** Adds the listing and the token for a model that is on the hub, whether an id or a link named it. */
+function withListing(location: RemoteLocation, hub: string | URL, token?: string): RemoteLocation {
   const [url, listing] = [new URL(location.url), absolute(hub)];
   const root = listing.pathname.replace(/\/$/, "");
   if (url.origin !== listing.origin || !url.pathname.startsWith(root)) return location;
   const [, repo, folder] = HUB_PATH.exec(url.pathname.slice(root.length)) ?? [];
   if (!repo || !folder) return location;
   listing.pathname = `${root}/api/models/${repo}/tree/${folder}`;
-  return { ...location, listing: listing.href };
+  return { ...location, listing: listing.href, token };
 }
 
 function locateBlobs(list: unknown[]): LocalLocation {
@@ -93,12 +99,32 @@ function locateBlobs(list: unknown[]): LocalLocation {
   return { blobs, gguf: ggufs[0] ?? lone };
 }
 
-export function locate(
-  source: ModelSource,
-  hub: string | URL = "https://huggingface.co",
-): Location {
-  if (typeof source === "string") return withListing(locateText(source.trim(), hub), hub);
-  if (source instanceof URL) return withListing(locateUrl(absolute(source)), hub);
+export type SourceOptions = Pick<LoadOptions, "hub" | "revision" | "token">;
+
+export function locate(source: ModelSource, options: SourceOptions): Location {
+  // The environment's token is for the environment's hub.
+  const { hub = host.hub, revision, token = options.hub ? undefined : host.token } = options;
+  if (token !== undefined && !(typeof token === "string" && /^[!-~]*$/.test(token.trim()))) {
+    throw new TokenrailError("invalid_request", "`token` must be a Hugging Face access token");
+  }
+  const location = locateAny(source, hub, revision);
+  if (revision !== undefined && !("hubId" in location)) {
+    throw new TokenrailError("invalid_request", "`revision` applies only to a Hugging Face id");
+  }
+  return "url" in location ? withListing(location, hub, token?.trim()) : location;
+}
+
+function locateAny(source: ModelSource, hub: string | URL, revision?: string): Location {
+  if (revision !== undefined && (typeof revision !== "string" || /^\.*$/.test(revision))) {
+    throw new TokenrailError("invalid_request", "`revision` must name a branch, a tag or a commit");
+  }
+  if (typeof source === "string" || source instanceof URL) {
+    const path = host.localPath(String(source).trim());
+    if (path !== undefined) return { path };
+    return source instanceof URL
+      ? locateUrl(absolute(source))
+      : locateText(source.trim(), hub, revision);
+  }
   if (source instanceof Blob) return locateBlobs([source]);
   const list = Object(source) as Iterable<unknown>;
   if (Symbol.iterator in list || "length" in list) return locateBlobs(Array.from(list));

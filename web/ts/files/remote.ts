@@ -3,13 +3,15 @@
  *
  * Text files are small, and often compressed in transit so that the headers misstate their length:
  * they are fetched whole. Weight files are streamed. One response stays open, and reads that move
- * forward draw on it, so a file takes a few requests however many reads it has.
+ * forward draw on it, so a file takes a few requests however many reads it has. If it drops,
+ * another takes over from the same byte.
  */
 
 import { TokenrailError } from "../error.js";
-import { fetchChecksums } from "./checksums.js";
-import { displayUrl, Download, downloadError, refusal } from "./download.js";
+import { displayUrl, Download, downloadError, Interruption, pause } from "./download.js";
+import { PAUSES_MS, refusal } from "./download.js";
 import type { Files } from "./files.js";
+import { fetchChecksums } from "./hub.js";
 import { encodePath, type RemoteLocation } from "./locate.js";
 
 const TEXT_FILE = /\.(json|jinja)$/;
@@ -23,6 +25,7 @@ export class RemoteFiles implements Files {
   readonly gguf: string | undefined;
   readonly #location: RemoteLocation;
   readonly #sizes = new Map<string, number | undefined>();
+  readonly #signatures = new Map<string, string>();
   readonly #texts = new Map<string, Blob>();
   /** The files for which the server sent an HTML page. */
   readonly #pages = new Set<string>();
@@ -36,11 +39,12 @@ export class RemoteFiles implements Files {
   }
 
   describe(name: string): string {
-    return displayUrl(this.#url(name));
+    return displayUrl(this.url(name));
   }
 
   async size(name: string): Promise<number | undefined> {
-    if (!this.#sizes.has(name)) this.#sizes.set(name, await this.#measure(name));
+    if (!this.#sizes.has(name))
+      this.#sizes.set(name, await this.#persist(() => this.#measure(name)));
     return this.#sizes.get(name);
   }
 
@@ -54,9 +58,12 @@ export class RemoteFiles implements Files {
 
     if (this.#buffer.length < length) this.#buffer = new Uint8Array(length);
     for (let at = offset; at < end;) {
-      const download = await this.#seek(name, at);
-      const bytes = await download.next(end - at);
-      if (bytes.length === 0) throw download.cutOff();
+      const bytes = await this.#persist(async () => {
+        const download = await this.#seek(name, at);
+        const bytes = await download.next(end - at);
+        if (bytes.length === 0) throw download.cutOff();
+        return bytes;
+      });
       this.#buffer.set(bytes, at - offset);
       at += bytes.length;
     }
@@ -64,9 +71,9 @@ export class RemoteFiles implements Files {
   }
 
   async checksum(name: string): Promise<string | undefined> {
-    const { listing } = this.#location;
+    const { listing, token } = this.#location;
     if (listing === undefined) return undefined;
-    this.#checksums ??= fetchChecksums(listing);
+    this.#checksums ??= fetchChecksums(listing, token);
     // A GGUF's name is spelt as in its URL.
     const isIt = (listed: string): boolean =>
       listed === name || encodePath(listed) === name || encodeURI(listed.toWellFormed()) === name;
@@ -78,7 +85,17 @@ export class RemoteFiles implements Files {
     this.#open = undefined;
   }
 
-  #url(name: string): URL {
+  /** What the server's headers said of a file's version. */
+  signature(name: string): string {
+    return this.#signatures.get(name) ?? "";
+  }
+
+  /** Where the first request for a file starts its range. Text has none, and so may be compressed. */
+  startOf(name: string): number | undefined {
+    return TEXT_FILE.test(name) ? undefined : 0;
+  }
+
+  url(name: string): URL {
     const url = new URL(this.#location.url);
     if (this.gguf === undefined) url.pathname += encodePath(name);
     return url;
@@ -86,26 +103,42 @@ export class RemoteFiles implements Files {
 
   async #start(name: string, from?: number): Promise<Download> {
     this.close();
-    const download = await Download.start(this.#url(name), from);
+    const download = await Download.start(this.url(name), this.#location.token, from);
     this.#open = { name, download };
     return download;
   }
 
-  #requireSuccess({ status }: Download): void {
-    if (status >= 300) throw refusal(status, "hubId" in this.#location);
+  /** Tries a step again, on a new connection, until it has been cut off several times running. */
+  async #persist<T>(step: () => Promise<T>): Promise<T> {
+    for (const milliseconds of PAUSES_MS) {
+      try {
+        return await step();
+      } catch (thrown) {
+        if (!(thrown instanceof Interruption)) throw thrown;
+        this.close();
+        await pause(milliseconds);
+      }
+    }
+    return step();
+  }
+
+  #requireSuccess(download: Download): void {
+    if (download.status >= 300) throw refusal(download, "hubId" in this.#location);
   }
 
   /** Fetches a file for the first time. */
   async #measure(name: string): Promise<number | undefined> {
     const isText = TEXT_FILE.test(name);
-    const download = await this.#start(name, isText ? undefined : 0);
+    const download = await this.#start(name, this.startOf(name));
     const { status } = download;
     // Only an empty file has no byte 0.
     if (status === 416) return 0;
     // Object stores that forbid listing answer 403 for a missing file, beside files that they serve.
     const hidden = status === 403 && this.#texts.size > 0 && (isText || name === WEIGHTS);
     if (status === 404 || status === 410 || hidden) {
-      this.#requireOptional(name, `the server answered ${status}`);
+      const revision =
+        download.hubError === "RevisionNotFound" ? " (there is no such revision)" : "";
+      this.#requireOptional(name, `the server answered ${status}${revision}`);
       return undefined;
     }
     this.#requireSuccess(download);
@@ -114,7 +147,11 @@ export class RemoteFiles implements Files {
       this.#requireOptional(name, HTML_PAGE);
       return undefined;
     }
-    if (isText) return this.#keepText(name, download);
+    this.#signatures.set(name, download.signature);
+    if (isText) {
+      this.#texts.set(name, await download.rest(MAX_TEXT_BYTES));
+      return download.position;
+    }
     if (download.total !== undefined) return download.total;
     // With no length in the headers, the only way to learn it without holding the file is to count.
     while ((await download.next()).length > 0);
@@ -134,23 +171,10 @@ export class RemoteFiles implements Files {
     let advice = "check that the URL is that of a .gguf file, or of a folder with config.json";
     if (hubId) {
       advice =
-        `check the Hugging Face id "${hubId}"; name a GGUF as owner/repo/file.gguf, ` +
+        `check the Hugging Face id "${hubId}"; name a GGUF as owner/repo:Q4_K_M or owner/repo/file.gguf, ` +
         'and start a relative URL with "./"';
     }
     throw new TokenrailError("model_not_found", `${answer}: ${advice}`);
-  }
-
-  async #keepText(name: string, download: Download): Promise<number> {
-    const parts: Uint8Array<ArrayBuffer>[] = [];
-    for (let part = await download.next(); part.length > 0; part = await download.next()) {
-      if (download.position > MAX_TEXT_BYTES) {
-        const problem = `it is over ${MAX_TEXT_BYTES >> 20} MiB, too large for such a file`;
-        throw new TokenrailError("model_invalid", problem);
-      }
-      parts.push(part as Uint8Array<ArrayBuffer>);
-    }
-    this.#texts.set(name, new Blob(parts));
-    return download.position;
   }
 
   /** A response whose next byte is the one at `offset`. */
@@ -161,7 +185,9 @@ export class RemoteFiles implements Files {
       download = await this.#start(name, offset);
       this.#requireSuccess(download);
       const size = this.#sizes.get(name);
-      if (download.position > offset || (download.total ?? size) !== size) {
+      const isSame =
+        (download.total ?? size) === size && download.signature === this.signature(name);
+      if (download.position > offset || !isSame) {
         throw downloadError("the file changed as it downloaded: try again");
       }
     }

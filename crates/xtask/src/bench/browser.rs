@@ -31,7 +31,7 @@ pub(super) fn compare(contest: &Contest, rounds: u32) -> Result<()> {
             node.args([&browser, &subject.file]);
             let printed = node.args([threads, &rounds].map(u32::to_string)).read()?;
             let turns = printed.lines().map(serde_json::from_str);
-            let turns: Vec<[[f64; 2]; 2]> = turns.collect::<Result<_, _>>()?;
+            let turns: Vec<[Vec<f64>; 2]> = turns.collect::<Result<_, _>>()?;
             for (index, phase) in ["prefill", "decode"].into_iter().enumerate() {
                 let [ours, theirs] =
                     [0, 1].map(|side| spread(turns.iter().map(|t| t[side][index]))[1]);
@@ -39,6 +39,8 @@ pub(super) fn compare(contest: &Contest, rounds: u32) -> Result<()> {
                 let ratio = format!("{ratio:.2} ({least:.2} to {most:.2})");
                 println!("{name:<22}{threads:<9}{phase:<9}{ours:>9.1}{theirs:>8.1}  {ratio}");
             }
+            let [.., wait] = spread(turns.iter().map(|turn| turn[0][2]));
+            println!("{name:<22}{threads:<9}an abort during prefill took {wait:.0} ms at most");
         }
     }
     Ok(())

@@ -1,0 +1,64 @@
+/** The CPU path in Firefox, which Playwright can't drive: the page reports to the test's server. */
+
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { test } from "node:test";
+
+import { DIST, HELLO, isolated, project, serve, TINY, tokenrail } from "./harness.js";
+
+const firefox = process.env.TOKENRAIL_TEST_FIREFOX;
+const skip = !firefox && !process.env.CI && "Firefox is not installed";
+
+const SCRIPT = `
+  async function run() {
+    const { load, selftest } = await import("${DIST}/index.js");
+    const found = [(await selftest({ backend: "cpu", threads: 2 })).verdicts.filter((v) => v.failure)];
+    for (const threads of [1, 2]) {
+      const model = await load("/tiny", { backend: "cpu", threads });
+      found.push([model.cache, model.threads, (await model.chat(${JSON.stringify(HELLO)})).text]);
+    }
+    return found;
+  }
+  const body = JSON.stringify(await run().catch(String));
+  await fetch("/report", { method: "POST", body });`;
+
+test(
+  "Firefox passes the self-test, caches, and runs threads",
+  { skip, timeout: 180_000 },
+  async (t) => {
+    assert.ok(firefox, "TOKENRAIL_TEST_FIREFOX is not set");
+    writeFileSync(
+      join(project, "firefox.html"),
+      `<!doctype html><script type="module">${SCRIPT}</script>`,
+    );
+    let report: (body: string) => void;
+    const reported = new Promise<string>((resolve) => (report = resolve));
+    const origin = await serve(
+      isolated(async (request, response) => {
+        if (request.url !== "/report") return false;
+        report(await text(request));
+        return !!response.end();
+      }),
+    );
+    const profile = join(project, "profile");
+    mkdirSync(profile);
+    // With no name resolving, it can't call home. The test's server has an address.
+    writeFileSync(join(profile, "user.js"), 'user_pref("network.dns.disabled", true);');
+    const args = ["--headless", "--no-remote", "--profile", profile, `${origin}/firefox.html`];
+    const browser = spawn(firefox, args, {
+      stdio: "ignore",
+      env: { ...process.env, HOME: profile },
+    });
+    const exited = once(browser, "exit");
+    t.after(() => browser.kill() && exited);
+
+    const flags = ["--max-tokens", "8", "--backend", "cpu", "--json"];
+    const native = JSON.parse(tokenrail(["run", TINY, "Hello", ...flags])) as { text: string };
+    const found = await Promise.race([reported, exited.then(() => '"Firefox exited"')]);
+    assert.deepEqual(JSON.parse(found), [[], ["stored", 1, native.text], ["hit", 2, native.text]]);
+  },
+);

@@ -1,0 +1,75 @@
+/** The examples in the README and the manual, compiled against the installed types and then run. */
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { test } from "node:test";
+import { promisify } from "node:util";
+
+import { launch, mounts, project, provided, serve, tinyGguf } from "./harness.js";
+
+// The smaller model of the family stands in for the one that the examples name.
+const REPOSITORY = "/HuggingFaceTB/SmolLM2-360M-Instruct/resolve/main";
+mounts[REPOSITORY] = provided("MODEL");
+const hub = await serve((_, response) => !response.setHeader("access-control-allow-origin", "*"));
+const env = { ...process.env, HF_ENDPOINT: hub, TOKENRAIL_CACHE: join(project, "cache") };
+
+mkdirSync(join(project, "node_modules/@ai-sdk"), { recursive: true });
+for (const name of ["zod", "ai", "@ai-sdk/provider"]) {
+  symlinkSync(resolve("node_modules", name), join(project, "node_modules", name), "junction");
+}
+copyFileSync(tinyGguf(), join(project, "small.gguf"));
+
+async function node(...args: string[]): Promise<string> {
+  const run = promisify(execFile)("node", args, { cwd: project, env });
+  const failed = (error: { stdout: string; stderr: string }): never =>
+    assert.fail(error.stdout + error.stderr);
+  return (await run.catch(failed)).stdout;
+}
+
+/** Compiles a page's examples as one program, and gives its file. */
+async function compile(page: string, name: string): Promise<string> {
+  const examples = Array.from(
+    readFileSync(page, "utf8").matchAll(/^```ts\n(.*?)^```/gms),
+    ([, code]) => code,
+  );
+  assert.ok(examples.length > 0);
+  writeFileSync(join(project, `${name}.ts`), examples.join("\n"));
+  const flags = [
+    "--strict",
+    "--module",
+    "nodenext",
+    ...(name === "manual" ? ["--skipLibCheck"] : []),
+  ];
+  await node(resolve("node_modules/typescript/bin/tsc"), ...flags, `${name}.ts`);
+  return `${name}.js`;
+}
+
+test("the README's example runs in Node and in a page", { timeout: 300_000 }, async () => {
+  const script = await compile("README.md", "readme");
+  assert.match(await node(script), /get_weather.*city: 'Paris'/s);
+
+  const page = await (await launch("none"))(hub);
+  await page.context().route("https://huggingface.co/**", (route) => {
+    const location = hub + new URL(route.request().url()).pathname;
+    return route.fulfill({
+      status: 302,
+      headers: { location, "access-control-allow-origin": "*" },
+    });
+  });
+  const logged = page.waitForEvent("console", (message) => message.type() === "log");
+  await page.evaluate(`import("/${script}").then(() => null)`);
+  assert.match(
+    JSON.stringify(await (await logged).args()[0]?.jsonValue()),
+    /get_weather.*"city":"Paris"/,
+  );
+});
+
+test("the manual's examples run", { timeout: 300_000 }, async () => {
+  const printed = await node(
+    await compile(join(project, "node_modules/tokenrail/README.md"), "manual"),
+  );
+  for (const expected of [/city: 'Paris'/, /Mara 34/, /constraint_invalid/])
+    assert.match(printed, expected);
+});

@@ -1,0 +1,344 @@
+/** The package in Node, and what is built on a model: typed schemas, the agent, and the adapters. */
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { pathToFileURL } from "node:url";
+
+import * as sdk from "ai";
+import { Ajv } from "ajv";
+import type { OpenAI } from "openai";
+import type * as Tokenrail from "tokenrail";
+import type * as Ai from "tokenrail/ai";
+import type * as Masks from "tokenrail/masks";
+import type * as Openai from "tokenrail/openai";
+import { z } from "zod";
+
+import { PartialJson } from "../../web/ts/partial.js";
+import { DIST, HELLO, NEVER_END, project, provided, TINY, tokenrail } from "./harness.js";
+import { Network } from "./network.js";
+
+const installed = (name: string): Promise<unknown> =>
+  import(pathToFileURL(join(project, DIST, name)).href);
+process.env.TOKENRAIL_CACHE = join(project, "cache");
+const { listCache, load, tool } = (await installed("node/index.js")) as typeof Tokenrail;
+const { createVocabulary } = (await installed("node/masks.js")) as typeof Masks;
+const { openAI } = (await installed("openai.js")) as typeof Openai;
+const provider = (await installed("ai.js")) as typeof Ai;
+
+const model = await load(provided("MODEL"), { quantize: "Q8_0", threads: 2, context: 1024 });
+const tiny = await load(TINY);
+after(() => Promise.all([model.dispose(), tiny.dispose()]));
+
+const asking = (content: string): { role: "user"; content: string }[] => [
+  { role: "user", content },
+];
+const MARA = asking("Describe her in JSON: Mara is 34 and lives in Lisbon.");
+const PARIS = asking("What is the weather in Paris?");
+const City = z.object({ city: z.string() });
+/** No call to this can end in 60 tokens without a guard's help. */
+const Essay = z.object({ path: z.string().regex(/^(\/[a-z]{1,3}){12}\.txt$/), text: z.string() });
+
+test("a path, a file URL and a download give the native binary's reply", async () => {
+  const { text } = JSON.parse(
+    tokenrail(["run", TINY, "Hello", "--max-tokens", "8", "--backend", "cpu", "--json"]),
+  ) as { text: string };
+  const network = await Network.start();
+  const uses = [];
+  for (const source of [
+    TINY,
+    pathToFileURL(TINY),
+    `${network.origin}/tiny`,
+    `${network.origin}/tiny`,
+  ]) {
+    const other = await load(source);
+    assert.equal((await other.chat(HELLO)).text, text);
+    uses.push(other.cache);
+    network.down = other.cache === "stored";
+    await other.dispose();
+  }
+  assert.deepEqual(uses, ["none", "none", "stored", "hit"]);
+  await (await listCache())[0]?.delete();
+  assert.deepEqual(await listCache(), []);
+  assert.deepEqual([model.backend, model.threads], ["cpu", 2]);
+  await assert.rejects(load("./absent.gguf"), { code: "model_not_found" });
+});
+
+test("a Zod schema types the value, streams it in parts, and has the last word", async () => {
+  const schema = z.object({
+    name: z.string().transform((s) => s.toUpperCase()),
+    age: z.int().max(99),
+  });
+  const names: (string | undefined)[] = [];
+  for await (const event of model.stream({ messages: MARA, schema })) {
+    if (event.type === "partial") names.push(event.value.name);
+    if (event.type !== "result") continue;
+    const value: { name: string; age: number } | undefined = event.result.value;
+    assert.deepEqual(value, { name: "MARA", age: 34 });
+    // @ts-expect-error The schema has no such property.
+    assert.equal(event.result.value?.city, undefined);
+  }
+  assert.ok(names.length > 1 && names.every((name) => "Mara".startsWith(name ?? "")), names.join());
+
+  const odd = z.object({ n: z.literal(2).refine(() => false, "it must be odd") });
+  await assert.rejects(tiny.chat({ prompt: "1", schema: odd }), {
+    code: "validation_failed",
+    message: /value\/n: it must be odd/,
+  });
+  await assert.rejects(tiny.chat({ prompt: "1", schema: z.date() }), {
+    code: "constraint_unsupported",
+  });
+  await assert.rejects(tiny.chat({ prompt: "1", schema: { items: City } }), {
+    code: "invalid_request",
+  });
+});
+
+test("a partial value only ever grows, and ends as JSON.parse has it", () => {
+  const text = String.raw` {"a": [1.5e3, -2, true, null, [], {"__proto__": {"x": 1}}], "\u00e9\"": "\ud83d\ude00😀\n\\", "": {}}`;
+  const grows = (part: unknown, whole: unknown): boolean => {
+    if (typeof part === "string") return part.isWellFormed() && String(whole).startsWith(part);
+    if (!part || typeof part !== "object") return part === whole;
+    const next = new Map(Object.entries(whole as object));
+    return Object.entries(part).every(([key, value]) => grows(value, next.get(key)));
+  };
+  for (const step of [1, 2, 3, 7, 999]) {
+    const [parser, characters, seen] = [new PartialJson(), Array.from(text), new Array<unknown>()];
+    for (let at = 0; at < characters.length; at += step) {
+      seen.push(...[parser.push(characters.slice(at, at + step).join(""))].filter(Boolean));
+    }
+    assert.deepEqual(seen.at(-1), JSON.parse(text));
+    assert.ok(seen.every((part) => grows(part, JSON.parse(text))));
+  }
+  assert.ok(Array.isArray(new PartialJson().push("[".repeat(200_000))));
+});
+
+test("an agent runs a tool and reads its result", async () => {
+  const cities: string[] = [];
+  const execute = ({ city }: { city: string }): object => ({
+    index: cities.push(city),
+    sky: "snow",
+  });
+  const tools = [tool({ name: "get_weather", parameters: City, execute })];
+  const request = {
+    messages: PARIS,
+    tools,
+    toolChoice: "required",
+    parallelToolCalls: false,
+    maxTokens: 40,
+  } as const;
+  const { steps, messages, stopReason } = await model.agent({ ...request, maxSteps: 2 });
+  assert.equal(cities[0], "Paris");
+  assert.equal(steps.length, 2);
+  assert.equal(stopReason, steps[1]?.toolResults.length ? "maxSteps" : "answer");
+  assert.deepEqual(messages[2], {
+    role: "tool",
+    tool_call_id: steps[0]?.reply.toolCalls[0]?.id,
+    content: '{"index":1,"sky":"snow"}',
+  });
+  assert.equal(
+    (await model.agent({ ...request, tools: [tool({ name: "f", parameters: City })] })).stopReason,
+    "noExecute",
+  );
+});
+
+test("an agent runs no forced call unless told to, and survives a tool that throws or hangs", async () => {
+  let runs = 0;
+  const execute = (): never => assert.fail(`run ${++runs}`);
+  const tools = [tool({ name: "write", parameters: Essay, execute })];
+  const request = {
+    messages: asking("Go"),
+    tools,
+    toolChoice: "required",
+    maxTokens: 90,
+    maxSteps: 1,
+  } as const;
+  const refused = await model.agent({ ...request, maxTokens: 40 });
+  assert.deepEqual(
+    [refused.stopReason, refused.toolCalls.length, refused.messages.length, runs],
+    ["forced", 1, 1, 0],
+  );
+  const ran = await model.agent({ ...request, maxTokens: 40, runForced: true });
+  assert.deepEqual([ran.stopReason, ran.messages.at(-1)?.content], ["maxSteps", "Error: run 1"]);
+
+  const controller = new AbortController();
+  const hang = tool({ name: "hang", execute: () => new Promise(() => controller.abort()) });
+  const stopped = await model.agent({
+    ...request,
+    tools: [hang],
+    parallelToolCalls: false,
+    signal: controller.signal,
+  });
+  assert.equal(stopped.stopReason, "abort");
+});
+
+test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () => {
+  const { completions } = openAI(model).chat;
+  const parameters = z.toJSONSchema(City) as Record<string, unknown>;
+  const params: OpenAI.ChatCompletionCreateParamsNonStreaming = {
+    model: "any",
+    messages: PARIS,
+    tools: [{ type: "function", function: { name: "get_weather", parameters } }],
+    tool_choice: { type: "function", function: { name: "get_weather" } },
+    max_tokens: 40,
+  };
+  const called: OpenAI.ChatCompletion = await completions.create(params);
+  const [choice] = called.choices;
+  const [call] = choice?.message.tool_calls ?? [];
+  assert.ok(choice && call?.type === "function");
+  assert.deepEqual(
+    [choice.finish_reason, JSON.parse(call.function.arguments)],
+    ["tool_calls", { city: "Paris" }],
+  );
+  const messages = [
+    ...PARIS,
+    choice.message,
+    { role: "tool", tool_call_id: call.id, content: "Snow" },
+  ];
+  const answered = await completions.create({
+    ...params,
+    messages,
+    tool_choice: "none",
+    max_tokens: 4,
+  });
+  assert.ok(answered.choices[0].message.content);
+
+  const json = {
+    messages: MARA,
+    max_tokens: 12,
+    response_format: { type: "json_object" },
+    logprobs: true,
+    top_logprobs: 2,
+  } as const;
+  const {
+    choices: [whole],
+    usage,
+  } = await completions.create(json);
+  assert.equal(typeof JSON.parse(whole.message.content ?? ""), "object");
+  assert.equal(whole.logprobs?.content.map(({ token }) => token).join(""), whole.message.content);
+  const chunks: OpenAI.ChatCompletionChunk[] = [];
+  for await (const chunk of await completions.create({
+    ...json,
+    stream: true,
+    stream_options: { include_usage: true },
+  }))
+    chunks.push(chunk);
+  assert.equal(
+    chunks.map(({ choices }) => choices[0]?.delta.content ?? "").join(""),
+    whole.message.content,
+  );
+  assert.deepEqual(
+    [chunks[0]?.choices[0]?.delta.role, chunks.at(-1)?.usage?.total_tokens],
+    ["assistant", usage.total_tokens],
+  );
+
+  const cut = { ...params, tools: [tool({ name: "get_weather", parameters: Essay })] };
+  const [withheld] = (await completions.create(cut)).choices;
+  assert.deepEqual([withheld.finish_reason, withheld.message.tool_calls], ["length", undefined]);
+  assert.equal(
+    (await completions.create({ ...cut, on_limit: "close" })).choices[0].message.tool_calls?.length,
+    1,
+  );
+  await assert.rejects(completions.create({ ...params, n: 2 }), { code: "invalid_request" });
+  await assert.rejects(completions.create({ messages: [], stream: true }), {
+    code: "invalid_request",
+  });
+  await assert.rejects(completions.create(params, { signal: AbortSignal.abort() }), {
+    name: "AbortError",
+  });
+});
+
+test("through the AI SDK: text, objects and tools", async () => {
+  const common = { model: provider.tokenrail(model), maxOutputTokens: 40, maxRetries: 0 };
+  const { text } = await model.chat({ messages: PARIS, maxTokens: 6 });
+  const short = { ...common, messages: PARIS, maxOutputTokens: 6 };
+  const generated = await sdk.generateText(short);
+  assert.deepEqual(
+    [generated.text, generated.finishReason, generated.usage.outputTokens],
+    [text, "length", 6],
+  );
+  assert.equal(await sdk.streamText(short).text, text);
+
+  const output = sdk.Output.object({ schema: z.object({ name: z.string(), age: z.number() }) });
+  assert.deepEqual((await sdk.generateText({ ...common, messages: MARA, output })).output, {
+    name: "Mara",
+    age: 34,
+  });
+
+  const cities: string[] = [];
+  const tools = {
+    get_weather: sdk.tool({ inputSchema: City, execute: ({ city }) => cities.push(city) }),
+  };
+  const toolChoice = { type: "tool", toolName: "get_weather" } as const;
+  const streamed = sdk.streamText({
+    ...common,
+    messages: PARIS,
+    tools,
+    toolChoice,
+    stopWhen: sdk.stepCountIs(2),
+  });
+  assert.equal((await streamed.steps).length, 2);
+  assert.equal(cities[0], "Paris");
+
+  const risky = {
+    get_weather: sdk.tool({ inputSchema: Essay, execute: (): string => assert.fail("it ran") }),
+  };
+  const cut = sdk.streamText({
+    ...common,
+    messages: PARIS,
+    tools: risky,
+    toolChoice,
+    onError: () => undefined,
+  });
+  const types = [];
+  for await (const part of cut.fullStream) types.push(part.type);
+  assert.ok(types.includes("tool-input-delta") && !types.includes("tool-call"), types.join());
+});
+
+test("the mask engine keeps another sampler's output valid", async () => {
+  const tokenizer = readFileSync(join(TINY, "tokenizer.json"), "utf8");
+  const fromJson = await createVocabulary({ tokenizer, endTokens: [2] });
+  const ids = JSON.parse(tokenrail(["tokenize", TINY], "the 42")) as number[];
+  const words = fromJson.compile({ regex: "the \\d+" });
+  assert.throws(() => words.advance(2), { code: "invalid_request" });
+  for (const id of [...ids, 2]) words.advance(id);
+  assert.throws(() => fromJson.compile({ regex: "(" }), {
+    name: "TokenrailError",
+    code: "constraint_invalid",
+  });
+
+  const tokens = [...Array.from({ length: 95 }, (_, i) => String.fromCharCode(32 + i)), '":', null];
+  const schema = z.object({ id: z.uuid(), tags: z.array(z.enum(["a", "b"])).min(1) });
+  const matcher = (await createVocabulary({ tokens, endTokens: [96] })).compile({ schema });
+  let state = 1;
+  for (let round = 0; round < 20; round++) {
+    let text = "";
+    matcher.reset();
+    for (let step = 0; step < 5 * round && !matcher.isComplete(); step++) {
+      const logits = Float32Array.from(
+        { length: 128 },
+        () => (state = (state * 48271) % 0x7fffffff),
+      );
+      matcher.apply(logits);
+      const token = logits.indexOf(Math.max(...logits));
+      matcher.advance(token);
+      text += tokens[token] ?? "";
+    }
+    text += new TextDecoder().decode(matcher.closingBytes());
+    const judge = new Ajv({ validateFormats: false });
+    assert.ok(
+      judge.validate(z.toJSONSchema(schema, { target: "draft-7" }), JSON.parse(text)),
+      text,
+    );
+  }
+  matcher.dispose();
+  assert.throws(() => matcher.mask(), { code: "disposed" });
+});
+
+test("an abort is heard within a few tokens of the prompt", async () => {
+  const request = { prompt: " word".repeat(1000), maxTokens: 1, ...NEVER_END };
+  const stopped = async (): Promise<number> =>
+    (await model.chat({ ...request, signal: AbortSignal.timeout(1) })).usage.cachedTokens;
+  await stopped();
+  assert.ok((await stopped()) < 128, "it read a whole batch");
+});

@@ -1,0 +1,87 @@
+/** Turns a call from the AI SDK into a request. */
+
+import type * as Sdk from "@ai-sdk/provider";
+
+import { TokenrailError } from "./error.js";
+import type { ChatRequest, Message, MessageToolCall, Tool } from "./types.js";
+
+function unsupported(what: string): TokenrailError {
+  return new TokenrailError(
+    "invalid_request",
+    `tokenrail takes text and function tools, not ${what}`,
+  );
+}
+
+function textOf(part: { type: string; text?: string }): string {
+  if (part.type !== "text" || part.text === undefined)
+    throw unsupported(`a part of type ${part.type}`);
+  return part.text;
+}
+
+function outputText(output: Sdk.LanguageModelV3ToolResultOutput): string {
+  switch (output.type) {
+    case "text":
+      return output.value;
+    case "error-text":
+      return `Error: ${output.value}`;
+    case "json":
+      return JSON.stringify(output.value);
+    case "error-json":
+      return `Error: ${JSON.stringify(output.value)}`;
+    case "execution-denied":
+      return `The call was denied. ${output.reason ?? ""}`.trim();
+    case "content":
+      return output.value.map(textOf).join("\n");
+  }
+}
+
+function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
+  if (role === "system") return [{ role, content }];
+  if (role === "user") return [{ role, content: content.map(textOf).join("\n") }];
+  const [texts, calls, results]: [string[], MessageToolCall[], Message[]] = [[], [], []];
+  for (const part of content) {
+    if (part.type === "tool-call") {
+      const called = { name: part.toolName, arguments: JSON.stringify(part.input ?? {}) };
+      calls.push({ id: part.toolCallId, type: "function", function: called });
+    } else if (part.type === "tool-result") {
+      results.push({
+        role: "tool",
+        tool_call_id: part.toolCallId,
+        content: outputText(part.output),
+      });
+    } else if (part.type !== "reasoning" && part.type !== "tool-approval-response") {
+      texts.push(textOf(part));
+    }
+  }
+  if (role === "tool") return results;
+  return [
+    { role, content: texts.join(""), ...(calls.length > 0 && { tool_calls: calls }) },
+    ...results,
+  ];
+}
+
+function toTool(tool: Sdk.LanguageModelV3FunctionTool | Sdk.LanguageModelV3ProviderTool): Tool {
+  if (tool.type !== "function") throw unsupported(`the provider's tool ${tool.id}`);
+  const { name, description, inputSchema: parameters } = tool;
+  return { type: "function", function: { name, ...(description && { description }), parameters } };
+}
+
+export function toRequest(call: Sdk.LanguageModelV3CallOptions): ChatRequest {
+  const { temperature, topK, topP, seed, presencePenalty, frequencyPenalty } = call;
+  const { responseFormat: format, toolChoice: choice } = call;
+  return {
+    messages: call.prompt.flatMap(toMessages),
+    tools: call.tools?.map(toTool),
+    toolChoice:
+      choice?.type === "tool"
+        ? { type: "function", function: { name: choice.toolName } }
+        : choice?.type,
+    schema: format?.type === "json" ? (format.schema ?? true) : undefined,
+    maxTokens: call.maxOutputTokens,
+    stop: call.stopSequences,
+    signal: call.abortSignal,
+    ...{ temperature, topK, topP, seed, presencePenalty, frequencyPenalty },
+    // The engine checks these, and refuses any that it does not know.
+    ...call.providerOptions?.tokenrail,
+  };
+}

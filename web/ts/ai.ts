@@ -1,0 +1,127 @@
+/** A provider for the Vercel AI SDK, version 6. */
+
+import type * as Sdk from "@ai-sdk/provider";
+
+import { toRequest } from "./ai-request.js";
+import { TokenrailError } from "./error.js";
+import { isForced } from "./replies.js";
+import type { ChatResult, Model } from "./types.js";
+
+type Part = Sdk.LanguageModelV3StreamPart;
+
+const REASONS = {
+  stop: "stop",
+  tool_calls: "tool-calls",
+  length: "length",
+  loop: "length",
+  abort: "other",
+} as const;
+
+function finish({ finishReason: raw, usage, forced }: ChatResult): Part {
+  const { promptTokens: total, cachedTokens: cacheRead, completionTokens } = usage;
+  return {
+    type: "finish",
+    finishReason: { unified: REASONS[raw], raw },
+    usage: {
+      inputTokens: { total, noCache: total - cacheRead, cacheRead, cacheWrite: undefined },
+      outputTokens: { total: completionTokens, text: undefined, reasoning: undefined },
+    },
+    providerMetadata: { tokenrail: { forced } },
+  };
+}
+
+async function* parts(model: Model, call: Sdk.LanguageModelV3CallOptions): AsyncGenerator<Part> {
+  const request = toRequest(call);
+  let warnings: Sdk.SharedV3Warning[] | undefined = [];
+  let open: { kind: "text" | "reasoning" | "tool-input"; id: string } | undefined;
+  let blocks = 0;
+  for await (const event of model.stream(request)) {
+    if (event.type === "warning") {
+      warnings?.push({ type: "other", message: event.message });
+      continue;
+    }
+    if (warnings) yield { type: "stream-start", warnings };
+    warnings = undefined;
+    const isText = event.type === "text" || event.type === "reasoning";
+    const startsCall = event.type === "toolCall" && event.id !== undefined;
+    if (open && (event.type === "result" || startsCall || (isText && open.kind !== event.type))) {
+      yield { type: `${open.kind}-end`, id: open.id };
+      open = undefined;
+    }
+    if (isText) {
+      if (!open) {
+        open = { kind: event.type, id: String(blocks++) };
+        yield { type: `${event.type}-start`, id: open.id };
+      }
+      yield { type: `${event.type}-delta`, id: open.id, delta: event.text };
+    } else if (event.type === "toolCall") {
+      if (!open) {
+        open = { kind: "tool-input", id: event.id ?? "" };
+        yield { type: "tool-input-start", id: open.id, toolName: event.name ?? "" };
+      }
+      yield { type: "tool-input-delta", id: open.id, delta: event.arguments };
+    } else if (event.type === "result") {
+      call.abortSignal?.throwIfAborted();
+      for (const [index, { id, name, arguments: input }] of event.result.toolCalls.entries()) {
+        // The SDK runs whatever call it gets, and a shortened path is still a valid one.
+        if (request.onLimit !== "close" && isForced(event.result, index)) continue;
+        yield { type: "tool-call", toolCallId: id, toolName: name, input: JSON.stringify(input) };
+      }
+      yield finish(event.result);
+    }
+  }
+}
+
+async function gather(stream: AsyncIterable<Part>): Promise<Sdk.LanguageModelV3GenerateResult> {
+  const content: Sdk.LanguageModelV3Content[] = [];
+  let [warnings, block]: [Sdk.SharedV3Warning[], { text: string }] = [[], { text: "" }];
+  for await (const part of stream) {
+    if (part.type === "stream-start") warnings = part.warnings;
+    else if (part.type === "tool-call") content.push(part);
+    else if (part.type === "text-delta" || part.type === "reasoning-delta")
+      block.text += part.delta;
+    else if (part.type === "text-start" || part.type === "reasoning-start") {
+      const started = {
+        type: part.type === "text-start" ? "text" : "reasoning",
+        text: "",
+      } as const;
+      content.push(started);
+      block = started;
+    } else if (part.type === "finish") {
+      const { finishReason, usage, providerMetadata = {} } = part;
+      return { content, warnings, finishReason, usage, providerMetadata };
+    }
+  }
+  throw new TokenrailError("internal", "the reply ended without a result");
+}
+
+/**
+ * ```ts
+ * const { text } = await generateText({ model: tokenrail(load("./small.gguf")), prompt: "Hello" });
+ * ```
+ */
+export function tokenrail(
+  model: Model | PromiseLike<Model>,
+  modelId = "local",
+): Sdk.LanguageModelV3 {
+  return {
+    specificationVersion: "v3",
+    provider: "tokenrail",
+    modelId,
+    supportedUrls: {},
+    doGenerate: async (call) => gather(parts(await model, call)),
+    async doStream(call) {
+      const source = parts(await model, call);
+      // A request that is refused rejects here, as a provider's HTTP error would.
+      const first = await source.next();
+      const pass = (to: ReadableStreamDefaultController<Part>, next: IteratorResult<Part>): void =>
+        next.done ? to.close() : to.enqueue(next.value);
+      const stream = new ReadableStream<Part>({
+        start: (to) => pass(to, first),
+        pull: async (to) => pass(to, await source.next()),
+        cancel: async () => void (await source.return(undefined)),
+      });
+      return { stream };
+    },
+  };
+}

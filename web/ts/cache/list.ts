@@ -1,0 +1,63 @@
+/** Listing and deleting cached models. */
+
+import { messageOf, TokenrailError } from "../error.js";
+import { host } from "../host.js";
+import { measure, readComplete, readManifest } from "./manifest.js";
+import type { Store } from "./store.js";
+
+/** A model in the cache. */
+export interface CachedModel {
+  /** The hub id, or the URL without its query. */
+  source: string;
+  /** What it takes up. */
+  bytes: number;
+  /** If not, the next `load` of it goes on from where the download stopped. */
+  complete: boolean;
+  savedAt: Date;
+  /** Its files, which `load` also takes. */
+  files(): Promise<File[]>;
+  /** A model that is loaded goes on working. */
+  delete(): Promise<void>;
+}
+
+async function remove(store: Store, entry: string): Promise<void> {
+  const release = await store.tryLock(entry);
+  if (!release) throw new TokenrailError("io", "the model is being downloaded: stop that first");
+  try {
+    await store.remove(entry);
+  } catch (thrown) {
+    throw new TokenrailError("io", `the model could not be deleted (${messageOf(thrown)})`);
+  } finally {
+    release();
+  }
+}
+
+async function describe(store: Store, entry: string): Promise<CachedModel[]> {
+  const whole = await readComplete(store, entry);
+  const manifest = whole?.manifest ?? (await readManifest(store, entry, "partial"));
+  if (!manifest) return [];
+  async function files(): Promise<File[]> {
+    const blobs = (await readComplete(store, entry))?.blobs;
+    if (!blobs) throw new TokenrailError("model_not_found", "the cache does not hold all of it");
+    return Array.from(blobs, ([name, blob]) => new File([blob], name));
+  }
+  const { source, savedAt } = manifest;
+  const { loaded: bytes } = await measure(store, entry, manifest);
+  const model = { source, bytes, complete: !!whole, savedAt: new Date(savedAt) };
+  return [{ ...model, files, delete: () => remove(store, entry) }];
+}
+
+/** The models that this origin has cached, the newest first. Where there is no cache, none. */
+export async function listCache(): Promise<CachedModel[]> {
+  const store = await host.store().catch(() => undefined);
+  if (!store) return [];
+  // An entry may go while it is being read.
+  const entries = (await store.entries()).map((entry) => describe(store, entry).catch(() => []));
+  return (await Promise.all(entries)).flat().sort((a, b) => +b.savedAt - +a.savedAt);
+}
+
+/** Deletes every cached model. */
+export async function clearCache(): Promise<void> {
+  const store = await host.store().catch(() => undefined);
+  if (store) await Promise.all((await store.entries()).map((entry) => remove(store, entry)));
+}

@@ -1,0 +1,99 @@
+/** Models on the disk: the user's own, and the cache. */
+
+import * as fs from "node:fs";
+import { homedir } from "node:os";
+import { basename, dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+
+import { LAYOUT, type Store } from "../cache/store.js";
+import { messageOf, TokenrailError } from "../error.js";
+import type { LocalLocation } from "../files/locate.js";
+
+const FOLDER_MEMBER = /\.(json|safetensors|jinja)$/i;
+/** A lock is a file that its holder keeps touching, since an ended worker can't remove it. */
+const [HEARTBEAT_MS, STALE_MS] = [500, 5000];
+
+/** Whatever exists on the disk comes first, and then what can't be a URL or a hub id. */
+export function localPath(text: string): string | undefined {
+  if (text.startsWith("file:")) return fileURLToPath(text);
+  const isPath = /^(\.{0,2}[/\\]|[a-z]:[/\\]|[^/:]+$|[^/:]+\/[^/]+\.gguf$)/i.test(text);
+  return isPath || fs.existsSync(text) ? resolve(text) : undefined;
+}
+
+export async function openPath(path: string): Promise<LocalLocation> {
+  try {
+    const isFolder = fs.statSync(path).isDirectory();
+    if (!isFolder && !FOLDER_MEMBER.test(path)) {
+      return {
+        blobs: new Map([[basename(path), await fs.openAsBlob(path)]]),
+        gguf: basename(path),
+      };
+    }
+    const folder = isFolder ? path : dirname(path);
+    const blobs = new Map<string, Blob>();
+    for (const name of fs.readdirSync(folder).filter((name) => FOLDER_MEMBER.test(name))) {
+      blobs.set(name, await fs.openAsBlob(join(folder, name)));
+    }
+    return { blobs, gguf: undefined };
+  } catch (thrown) {
+    const code = (thrown as NodeJS.ErrnoException).code === "ENOENT" ? "model_not_found" : "io";
+    throw new TokenrailError(code, `${path}: it can't be opened (${messageOf(thrown)})`, path);
+  }
+}
+
+function tryLock(path: string): (() => void) | undefined {
+  const touched = fs.statSync(path, { throwIfNoEntry: false })?.mtimeMs;
+  if (touched !== undefined && Date.now() - touched > STALE_MS) fs.rmSync(path, { force: true });
+  let file: number;
+  try {
+    file = fs.openSync(path, "wx");
+  } catch (thrown) {
+    if ((thrown as NodeJS.ErrnoException).code === "EEXIST") return undefined;
+    throw thrown;
+  }
+  const touch = (): void => fs.futimesSync(file, new Date(), new Date());
+  let heartbeat: NodeJS.Timeout | undefined = setInterval(touch, HEARTBEAT_MS).unref();
+  return () => {
+    if (!heartbeat) return;
+    clearInterval(heartbeat);
+    heartbeat = undefined;
+    fs.closeSync(file);
+    fs.rmSync(path, { force: true });
+  };
+}
+
+export async function openStore(): Promise<Store> {
+  const { TOKENRAIL_CACHE, XDG_CACHE_HOME } = process.env;
+  const [own, common] = [TOKENRAIL_CACHE, XDG_CACHE_HOME].map((dir) =>
+    dir === "" ? undefined : dir,
+  );
+  const root = join(own ?? join(common ?? join(homedir(), ".cache"), "tokenrail"), "js", LAYOUT);
+  await fs.promises.mkdir(root, { recursive: true });
+  return {
+    entries: async () =>
+      (await fs.promises.readdir(root)).filter((name) => !name.endsWith(".lock")),
+    async file(entry, name) {
+      const path = join(root, entry, name);
+      return fs.existsSync(path) ? await fs.openAsBlob(path) : undefined;
+    },
+    async open(entry, name) {
+      await fs.promises.mkdir(join(root, entry), { recursive: true });
+      const file = fs.openSync(join(root, entry, name), fs.constants.O_RDWR | fs.constants.O_CREAT);
+      return {
+        size: () => fs.fstatSync(file).size,
+        read: (into, at) => fs.readSync(file, into, 0, into.length, at),
+        write: (bytes, at) => fs.writeSync(file, bytes, 0, bytes.length, at),
+        truncate: (size) => fs.ftruncateSync(file, size),
+        close() {
+          try {
+            fs.fsyncSync(file);
+          } finally {
+            fs.closeSync(file);
+          }
+        },
+      };
+    },
+    remove: (entry) => fs.promises.rm(join(root, entry), { recursive: true, force: true }),
+    tryLock: (entry) => Promise.resolve(join(root, `${entry}.lock`)).then(tryLock),
+  };
+}

@@ -1,0 +1,5 @@
+/** The package in Node. */
+
+import "./setup.js";
+
+export * from "../index.js";

@@ -1,0 +1,5 @@
+/** `tokenrail/masks` in Node. */
+
+import "./setup.js";
+
+export * from "../masks.js";
