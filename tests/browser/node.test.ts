@@ -150,15 +150,15 @@ test("an agent runs no forced call unless told to, and survives a tool that thro
     messages: asking("Go"),
     tools,
     toolChoice: "required",
-    maxTokens: 90,
+    maxTokens: 60,
     maxSteps: 1,
   } as const;
-  const refused = await model.agent({ ...request, maxTokens: 40 });
+  const refused = await model.agent(request);
   assert.deepEqual(
     [refused.stopReason, refused.toolCalls.length, refused.messages.length, runs],
     ["forced", 1, 1, 0],
   );
-  const ran = await model.agent({ ...request, maxTokens: 40, runForced: true });
+  const ran = await model.agent({ ...request, runForced: true });
   assert.deepEqual([ran.stopReason, ran.messages.at(-1)?.content], ["maxSteps", "Error: run 1"]);
 
   const controller = new AbortController();
@@ -180,7 +180,7 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
     messages: PARIS,
     tools: [{ type: "function", function: { name: "get_weather", parameters } }],
     tool_choice: { type: "function", function: { name: "get_weather" } },
-    max_tokens: 40,
+    max_tokens: 60,
   };
   const called: OpenAI.ChatCompletion = await completions.create(params);
   const [choice] = called.choices;
@@ -249,7 +249,7 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
 });
 
 test("through the AI SDK: text, objects and tools", async () => {
-  const common = { model: provider.tokenrail(model), maxOutputTokens: 40, maxRetries: 0 };
+  const common = { model: provider.tokenrail(model), maxOutputTokens: 60, maxRetries: 0 };
   const { text } = await model.chat({ messages: PARIS, maxTokens: 6 });
   const short = { ...common, messages: PARIS, maxOutputTokens: 6 };
   const generated = await sdk.generateText(short);

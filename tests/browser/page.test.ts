@@ -47,7 +47,7 @@ function loaded(name: string, on = page): Promise<void> {
 
 async function choose(url: string, on = page, backend = "cpu"): Promise<void> {
   if (await on.locator("#model-form").isHidden())
-    await on.getByRole("button", { name: "Model" }).click();
+    await on.getByRole("button", { name: "Model", exact: true }).click();
   await on.getByLabel("Back end").selectOption(backend);
   await on.getByLabel("Hugging Face id or URL").fill(url);
   await on.keyboard.press("Enter");
@@ -102,7 +102,7 @@ test("the playground points at the place of an error", async () => {
   const cases = [
     ["JSON Schema", '{"anyOf": [{}, {"type": "null"}, {"type": "strnig"}]}', 34],
     ["JSON Schema", '{\n  "a": 1,,\n}', 11],
-    ["Regex", "ab*{2", 3],
+    ["Regex", "ab*+c", 3],
     ["Lark", 'start: "a"\n  | missing', 15],
     ["GBNF", 'root ::= "😀" nope', 14],
   ] as const;

@@ -67,7 +67,8 @@ export async function checkFit(source: ModelSource, options: LoadOptions = {}): 
   const share = (device.deviceMemory ?? (isPhone ? 4 : 8)) * GIB * (isPhone ? 0.3 : 0.5);
   const availableBytes = Math.floor(backend === "cpu" ? Math.min(share, CPU_LIMIT) : share);
   const likely = memory.totalBytes <= availableBytes;
-  const size = (bytes: number): string => `${(bytes / 1e9).toFixed(2)} GB`;
+  const size = (bytes: number): string =>
+    bytes < 1e9 ? `${Math.ceil(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(2)} GB`;
   const advice = likely ? "" : ": use a smaller or more quantised model, or a shorter context";
   return {
     likely,

@@ -4,7 +4,7 @@ import { type ChatRequest, type ChatResult, load, type Model, TokenrailError } f
 
 import { damagedCopy } from "./damage.js";
 import { alertOf, byId, element } from "./dom.js";
-import { ENDINGS } from "./reply.js";
+import { ENDINGS, tokenCount } from "./reply.js";
 import { ARITHMETIC } from "./samples.js";
 import { bindModelJob, type Loaded } from "./state.js";
 
@@ -45,20 +45,17 @@ async function write(
 function account({ usage, finishReason, forced }: ChatResult): string {
   const flagged =
     forced.length > 0 ? `flagged ${forced.map((p) => p || "as cut short").join(", ")}` : [];
-  return [`${usage.completionTokens} tokens`]
+  return [tokenCount(usage.completionTokens)]
     .concat(ENDINGS[finishReason] ?? [], flagged)
     .join(" · ");
 }
 
 async function runaway(side: Side): Promise<Verdict> {
-  const properties = {
-    laugh: { type: "string", pattern: "^(ha ?)+$", minLength: 24 },
-    funny: { type: "boolean" },
-  };
+  const properties = { lyrics: { type: "string", minLength: 60 }, catchy: { type: "boolean" } };
   const schema = {
     type: "object",
     properties,
-    required: ["laugh", "funny"],
+    required: ["lyrics", "catchy"],
     additionalProperties: false,
   };
   const result = await write(side.loaded.model, side, { schema, maxTokens: 160, loopLimit: 40 });
@@ -163,13 +160,13 @@ export function startBreaking(): void {
   addTrial(
     "A runaway string",
     "The model falls into a loop inside a JSON string. A mask alone lets it go on until the tokens run out.",
-    "Laugh for as long as you can: ha ha ha ha ha ha ha ha ha ha ha ha",
+    'In JSON, give the "lyrics" of a song that goes "na na na na, hey hey" a hundred times, and whether it is "catchy".',
     runaway,
   );
   addTrial(
     "An endless formula",
     "A grammar of arithmetic always allows one more term, so a model that wants to explain itself can't stop.",
-    "Give the area of a triangle with base b and height h, and explain it.",
+    "(b * h) / 2 is a triangle's area. Write a formula like it for a trapezoid, and explain it.",
     formula,
   );
   addTrial(

@@ -19,18 +19,28 @@ interface Turn {
 type Answer = (turn: Turn) => Promise<Message[]>;
 
 const act: Answer = async ({ model, messages, reply, signal }) => {
-  const { stopReason } = await model.agent({
+  const { stopReason, steps } = await model.agent({
     messages,
     tools,
     // A model this small rarely thinks of calling one by itself.
     toolChoice: "required",
     parallelToolCalls: false,
-    maxSteps: 3,
+    maxSteps: 1,
     maxTokens: 128,
     onEvent: (event) => reply.show(event),
     signal,
   });
   if (stopReason === "forced") reply.note("The call was cut short, so it was not run.");
+  const [done] = steps[0]?.toolResults ?? [];
+  if (stopReason !== "maxSteps" || !done) return [];
+  // Shown its own call, it would only repeat that, so it reads the result in a fresh conversation.
+  const result = `The result is ${done.error ?? String(done.output)}.`;
+  const told: Message[] = [
+    { role: "system", content: `${result} Tell the user the result, in one short sentence.` },
+    ...messages,
+  ];
+  for await (const event of model.stream({ messages: told, stop: ["\n"], maxTokens: 48, signal }))
+    reply.show(event);
   return [];
 };
 

@@ -5,7 +5,7 @@ import { type TokenNote, TokenrailError } from "tokenrail";
 
 import { arrowKeys, byId, describe, element, select } from "./dom.js";
 import { excerpt, offsetOf } from "./places.js";
-import { ENDINGS } from "./reply.js";
+import { ENDINGS, tokenCount } from "./reply.js";
 import { type Kind, SAMPLES } from "./samples.js";
 import { bindModelJob, type Loaded } from "./state.js";
 
@@ -110,7 +110,7 @@ async function run({ model }: Loaded, signal: AbortSignal): Promise<void> {
         const { usage, finishReason, forced } = event.result;
         const cut =
           forced.length > 0 ? `cut short: ${forced.map((p) => p || "the reply").join(", ")}` : [];
-        const parts = [`${usage.completionTokens} tokens`].concat(
+        const parts = [tokenCount(usage.completionTokens)].concat(
           ENDINGS[finishReason] ?? [],
           cut,
           warnings,

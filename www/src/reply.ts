@@ -10,6 +10,10 @@ export const ENDINGS: Partial<Record<FinishReason, string>> = {
   loop: "ended a loop",
 };
 
+export function tokenCount(count: number): string {
+  return count === 1 ? "1 token" : `${count} tokens`;
+}
+
 export class Reply {
   readonly root = element("article", "reply");
   readonly #stats = element("p", "stats");

@@ -15,21 +15,26 @@ export const SAMPLES: Record<Kind, { source: string; question: string }> = {
   "type": "object",
   "properties": {
     "name": { "type": "string" },
-    "age": { "type": "integer", "maximum": 130 },
-    "city": { "enum": ["Lisbon", "Oslo", "Kyoto"] },
-    "hobbies": { "type": "array", "items": { "type": "string" } },
-    "story": { "type": "string", "minLength": 120 }
+    "born": { "type": "integer", "minimum": 1900 },
+    "country": { "enum": ["PT", "NO", "JP"] },
+    "hobbies": { "type": "array", "maxItems": 2 },
+    "biography": { "type": "string" }
   },
-  "required": ["name", "age", "city", "hobbies", "story"],
+  "required": ["name", "born", "country",
+               "hobbies", "biography"],
   "additionalProperties": false
 }`,
-    question: "Describe her in JSON: Mara is 34, lives in Lisbon, and likes chess and sailing.",
+    question:
+      "Describe her in JSON, with a long biography: Mara, born in 1992, lives in Portugal and likes chess and sailing.",
   },
   regex: {
     source: "(19|20)\\d\\d-(0[1-9]|1[0-2])-(0[1-9]|[12]\\d|3[01])",
     question: "On what day did Apollo 11 land on the Moon?",
   },
-  lark: { source: ARITHMETIC, question: "Give the area of a triangle with base b and height h." },
+  lark: {
+    source: ARITHMETIC,
+    question: "A triangle's area is (b * h) / 2. Give a formula for twice that.",
+  },
   gbnf: {
     source: `root ::= item item item
 item ::= "- " [A-Z] [a-z]+ " (" ("sweet" | "sour") ")\\n"`,
