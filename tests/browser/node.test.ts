@@ -180,7 +180,7 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
     messages: PARIS,
     tools: [{ type: "function", function: { name: "get_weather", parameters } }],
     tool_choice: { type: "function", function: { name: "get_weather" } },
-    max_tokens: 60,
+    max_completion_tokens: 60,
   };
   const called: OpenAI.ChatCompletion = await completions.create(params);
   const [choice] = called.choices;
@@ -199,7 +199,7 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
     ...params,
     messages,
     tool_choice: "none",
-    max_tokens: 4,
+    max_completion_tokens: 4,
   });
   assert.ok(answered.choices[0].message.content);
 

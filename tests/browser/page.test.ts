@@ -122,7 +122,9 @@ test("each way to break it goes well with the guards, and badly without", async 
   for (const trial of await (await tab("Break it")).getByRole("form").all()) {
     await trial.getByRole("button", { name: "Run" }).click();
     const verdicts = (await done(trial)).locator(".verdict");
-    const classes = await verdicts.evaluateAll((all) => all.map(({ className }) => className));
+    const classes = await verdicts.evaluateAll((all) =>
+      all.map((one) => one.getAttribute("class")),
+    );
     assert.deepEqual(classes, ["verdict good", "verdict bad"], await trial.innerText());
   }
   assert.equal(await page.locator(".trial").count(), 3);

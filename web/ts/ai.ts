@@ -119,7 +119,9 @@ export function tokenrail(
       const stream = new ReadableStream<Part>({
         start: (to) => pass(to, first),
         pull: async (to) => pass(to, await source.next()),
-        cancel: async () => void (await source.return(undefined)),
+        async cancel() {
+          await source.return(undefined);
+        },
       });
       return { stream };
     },
