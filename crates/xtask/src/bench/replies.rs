@@ -113,7 +113,7 @@ pub(super) fn guards(threads: u32) -> Result<()> {
     step("timing the engine alone over a million tokens");
     command(
         "cargo",
-        "run --quiet --package tokenrail-engine --example long_text",
+        "run --quiet --release --package tokenrail-engine --example long_text",
     )
     .run()
 }
