@@ -48,6 +48,7 @@ impl Settings {
             context: self.context.map(|tokens| tokens as usize),
             default_context: DEFAULT_CONTEXT,
             check_weights: self.check_weights.unwrap_or(true),
+            sequences: 1,
         })
     }
 

@@ -65,17 +65,18 @@ pub(crate) struct Compiled {
 }
 
 impl Compiled {
-    /// Takes `last`, with its warm caches, if it is the same constraint: an agent sends the same
-    /// tools every turn.
+    /// Takes one of `recent`, with its warm caches, if it is the same constraint: an agent sends
+    /// the same tools every turn.
     pub(crate) fn new(
         answer: Option<&Answer>,
         calls: Option<&Calls>,
         json: &JsonOptions,
         lexicon: &Lexicon,
-        last: &mut Option<Self>,
+        recent: &mut Vec<Self>,
     ) -> Result<Option<Self>> {
         let source = format!("{answer:?}{calls:?}{json:?}");
-        if let Some(mut compiled) = last.take_if(|last| last.source == source) {
+        if let Some(index) = recent.iter().position(|other| other.source == source) {
+            let mut compiled = recent.remove(index);
             compiled.matcher.reset();
             return Ok(Some(compiled));
         }

@@ -28,6 +28,8 @@ pub(crate) struct Draft {
     pub(crate) guesses: Vec<Guess>,
     /// Whether nothing can follow the last guess.
     pub(crate) is_final: bool,
+    /// The guesses that need logits, where one past the last is the token after them all.
+    pub(crate) wanted: Vec<usize>,
 }
 
 /// Where a reply stands.
@@ -71,14 +73,8 @@ impl Draft {
         sketch.finish(tokenize, lexicon)
     }
 
-    /// Cuts the draft to what a step can check that has `room` for more rows, if it reaches the end
-    /// of the text at all. Gives the guesses that need logits, where one past the last is the token
-    /// after them all.
-    pub(crate) fn fit(&mut self, room: Option<usize>, outputs: usize) -> Vec<usize> {
-        let Some(room) = room else {
-            self.guesses.clear();
-            return Vec::new();
-        };
+    /// Cuts the draft to so many guesses and rows of logits, and works out which those rows are.
+    pub(crate) fn fit(&mut self, room: usize, outputs: usize) {
         self.is_final &= self.guesses.len() <= room;
         self.guesses.truncate(room);
         let len = self.guesses.len();
@@ -88,7 +84,7 @@ impl Draft {
             wanted.push(len);
         }
         wanted.truncate(outputs);
-        wanted
+        self.wanted = wanted;
     }
 }
 
@@ -222,6 +218,7 @@ impl Sketch<'_> {
         Draft {
             guesses: tokens.iter().enumerate().map(guess).collect(),
             is_final,
+            wanted: Vec::new(),
         }
     }
 }

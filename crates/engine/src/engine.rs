@@ -9,7 +9,7 @@ use tokenrail_plan::Backend;
 use crate::constraint::Compiled;
 use crate::conversation::Chat;
 use crate::generation::Generation;
-use crate::history::History;
+use crate::lanes::Lanes;
 use crate::lexicon::Lexicon;
 use crate::outcome::Event;
 use crate::trace::KeptFiles;
@@ -21,14 +21,11 @@ pub struct Engine {
     /// A missing or broken template only matters to requests that have messages.
     pub(crate) chat: Result<Chat>,
     pub(crate) lexicon: Rc<Lexicon>,
-    /// The constraint of the last request that had one.
-    pub(crate) last_compiled: Option<Compiled>,
-    /// The tokens whose keys and values the back end's cache holds, from slot 0.
-    pub(crate) cached: Vec<u32>,
-    pub(crate) history: History,
+    /// The constraints of the last requests that had one, oldest first: one for each lane.
+    pub(crate) compiled: Vec<Compiled>,
+    pub(crate) lanes: Lanes,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
-    /// How many steps have been submitted.
-    pub(crate) steps: u64,
+    pub(crate) passes: u64,
     /// The most tokens of a prompt in one step.
     pub(crate) stride: usize,
 }
@@ -40,14 +37,13 @@ impl Engine {
         let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
         Ok(Self {
             lexicon: Rc::new(Lexicon::new(model.text(), model.plan().tokens, &markup)),
+            lanes: Lanes::new(model.plan().limits.slots, model.context()),
             chat,
             model,
             backend,
-            last_compiled: None,
-            cached: Vec::new(),
-            history: History::default(),
+            compiled: Vec::new(),
             files: None,
-            steps: 0,
+            passes: 0,
             stride: usize::MAX,
         })
     }
@@ -60,24 +56,53 @@ impl Engine {
 
     /// How many tokens the cache holds.
     pub fn cached_tokens(&self) -> usize {
-        self.cached.len()
+        self.lanes.all.iter().map(|lane| lane.cached.len()).sum()
+    }
+
+    /// How many forward passes have been started.
+    pub fn passes(&self) -> u64 {
+        self.passes
+    }
+
+    /// The most tokens of prompt and reply together.
+    pub fn context(&self) -> usize {
+        self.model.context()
     }
 
     /// Runs one step: a batch of the prompt, or one or more new tokens. Call it until it gives
     /// [`Event::Result`] or an error. Neither an error nor dropping the future harms the engine.
+    ///
+    /// If another generation has taken its place in the cache, it goes on to its next token, or two
+    /// long prompts that take turns would undo each other's work for ever.
     pub async fn advance(&mut self, generation: &mut Generation) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
+        let displaced = generation.standing.is_some() && self.lanes.current(generation).is_none();
+        let (len, mut events) = (generation.tokens.len(), Vec::new());
+        loop {
+            events.extend(self.step(&mut [generation]).await.into_iter().flatten());
+            if !(displaced && generation.tokens.len() == len && generation.is_running()) {
+                return self.sum_up(generation, events);
+            }
+        }
+    }
+
+    /// Runs one forward pass for several generations, and gives what [`Self::advance`] would for
+    /// each. Those past the model's `sequences`, or past the pass's room, wait with no events.
+    pub async fn advance_together(
+        &mut self,
+        generations: &mut [&mut Generation],
+    ) -> Vec<Result<Vec<Event>>> {
+        let events = self.step(generations).await;
+        let pairs = generations.iter_mut().zip(events);
+        pairs.map(|(g, events)| self.sum_up(g, events)).collect()
+    }
+
+    fn sum_up(
+        &mut self,
+        generation: &mut Generation,
+        mut events: Vec<Event>,
+    ) -> Result<Vec<Event>> {
         if let Some(error) = &generation.failure {
             return Err(error.clone());
-        }
-        if generation.ended.is_none()
-            && let Err(error) = self.progress(generation, &mut events).await
-        {
-            // Whatever spoilt this step may be in the cache.
-            self.cached.clear();
-            // Twice, since this future may be dropped in between.
-            generation.failure = Some(error.clone());
-            return Err(generation.failure.insert(self.explain(error).await).clone());
         }
         if let Some(notes) = &mut generation.notes {
             events.extend(notes.pending.drain(..).map(Event::Token));
@@ -85,7 +110,10 @@ impl Engine {
         if let Some(reason) = generation.ended {
             let result = generation.finish(reason, &mut events);
             events.push(Event::Result { result });
-            self.last_compiled = generation.compiled.take().or(self.last_compiled.take());
+            self.compiled.extend(generation.compiled.take());
+            if self.compiled.len() > self.lanes.all.len() {
+                self.compiled.remove(0);
+            }
         }
         Ok(events)
     }

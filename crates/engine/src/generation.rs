@@ -11,6 +11,8 @@ use tokenrail_grammar::Matcher;
 use tokenrail_sampler::Sampler;
 
 use crate::constraint::Compiled;
+use crate::draft::Draft;
+use crate::lanes::Standing;
 use crate::lexicon::{Lexicon, allows, set};
 use crate::loops::{Footprint, LoopDetector};
 use crate::notes::Notes;
@@ -19,7 +21,6 @@ use crate::reasoning::{Reasoning, Stage};
 use crate::recall::Recall;
 use crate::reply::{Phase, Reply};
 use crate::request::OnLimit;
-use crate::step::Standing;
 
 /// After leaving this many looping values, the next loop ends the whole reply.
 const MAX_LOOPS_LEFT: usize = 3;
@@ -36,6 +37,8 @@ pub struct Generation {
     pub(crate) usage: Usage,
     /// `None` until a step has run.
     pub(crate) standing: Option<Standing>,
+    /// What follows the tokens, until a step has checked it.
+    pub(crate) draft: Option<Draft>,
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
     pub(crate) notes: Option<Notes>,
@@ -87,6 +90,10 @@ impl Generation {
     pub fn abort(mut self) -> Outcome {
         let reason = self.ended.unwrap_or(FinishReason::Abort);
         self.finish(reason, &mut Vec::new())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.ended.is_none() && self.failure.is_none()
     }
 
     pub(crate) fn finish(&mut self, reason: FinishReason, events: &mut Vec<Event>) -> Outcome {

@@ -1,5 +1,7 @@
 //! The steps that filled the cache, so that they can be run again.
 
+use std::ops::Range;
+
 use tokenrail_plan::{Row, Step};
 
 /// Back ends choose kernels by a step's size, so the tokens alone would not repeat a fault.
@@ -22,10 +24,10 @@ impl History {
         self.0.iter().map(|(rows, outputs)| Step { rows, outputs })
     }
 
-    /// How many slots they have filled.
-    pub(crate) fn slots(&self) -> usize {
+    /// The slots that they have filled.
+    pub(crate) fn slots(&self) -> Range<usize> {
         let last = self.steps().next_back().and_then(|step| step.rows.last());
-        last.map_or(0, |row| row.slot() + 1)
+        last.map_or(0..0, |row| row.first_slot as usize..row.slot() + 1)
     }
 
     /// The step that last wrote a slot, or the latest for a slot past them all.

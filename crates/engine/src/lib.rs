@@ -3,7 +3,8 @@
 //! The engine knows no back end and does no I/O. A front end opens a [`Model`], writes its weights
 //! into a back end, and hands both to an [`Engine`]. Each [`Request`] then becomes a [`Generation`],
 //! a state machine that [`Engine::advance`] moves on by one step at a time, so that the caller can
-//! stream, yield or stop between any two steps.
+//! stream, yield or stop between any two steps. [`Engine::advance_together`] has several share each
+//! forward pass.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +18,7 @@ mod generation;
 mod hash;
 mod history;
 mod inspect;
+mod lanes;
 mod lexicon;
 mod loops;
 mod masks;
@@ -41,6 +43,7 @@ pub use masks::Masks;
 pub use notes::{Candidate, Origin, TokenNote};
 pub use outcome::{Event, FinishReason, Outcome, ToolCall, Usage};
 pub use request::{OnLimit, Request, ToolChoice};
+pub use start::RenderedPrompt;
 pub use tokenrail_conformance::{Blame, Fault, OpTrace, Trace};
 pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_models::inspect::Inspector;

@@ -31,6 +31,9 @@ pub enum Event {
         name: Option<String>,
         /// The next piece of the arguments' JSON.
         arguments: String,
+        /// Whether a guard wrote it, rather than the model.
+        #[serde(skip)]
+        forced: bool,
     },
     /// A token, if the request has `topTokens`.
     Token(TokenNote),
@@ -63,6 +66,9 @@ pub struct Outcome {
     pub forced: Vec<String>,
     /// Token counts.
     pub usage: Usage,
+    /// The stop string that ended it, if one did.
+    #[serde(skip)]
+    pub stop: Option<String>,
 }
 
 /// A call that the model made.

@@ -35,6 +35,7 @@ pub(crate) struct Reply {
     cursor: Option<Cursor>,
     characters: Utf8Stream,
     text: String,
+    stop: Option<String>,
     /// Whether to drop whitespace before the answer, which only parts it from the reasoning.
     pub(crate) trim_start: bool,
     /// The least JSON nesting since the last push began.
@@ -58,6 +59,7 @@ impl Reply {
             },
             search: Search::new(trigger, stops.iter().map(String::as_str)),
             trigger: syntax.trigger,
+            stop: None,
             parser,
             notation: syntax.notation,
             cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
@@ -137,7 +139,9 @@ impl Reply {
                 self.add_calls(self.trigger.as_bytes(), forced, events);
                 self.add_calls(&bytes[found.end..], forced, events);
             }
-            Some(_) => self.phase = Phase::Stopped,
+            Some(found) => {
+                (self.phase, self.stop) = (Phase::Stopped, Some(self.search.text_of(found)))
+            }
             None => {}
         }
     }
@@ -157,7 +161,7 @@ impl Reply {
             self.parser.push(byte, forced, events);
             self.least_depth = self.least_depth.min(self.parser.depth());
         }
-        self.parser.flush(events);
+        self.parser.flush(forced, events);
     }
 
     fn add_text(&mut self, mut bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
@@ -220,6 +224,7 @@ impl Reply {
             tool_calls,
             forced,
             usage,
+            stop: self.stop.clone(),
         }
     }
 }

@@ -53,7 +53,7 @@ impl Pattern {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Found {
     pub(crate) is_trigger: bool,
-    len: usize,
+    pattern: usize,
     /// How many of the bytes it takes to complete it.
     pub(crate) end: usize,
 }
@@ -104,9 +104,13 @@ impl Search {
         });
         matches.min().map(|(end, _, index)| Found {
             is_trigger: self.has_trigger && index == 0,
-            len: self.patterns[index].bytes.len(),
+            pattern: index,
             end,
         })
+    }
+
+    pub(crate) fn text_of(&self, found: Found) -> String {
+        String::from_utf8_lossy(&self.patterns[found.pattern].bytes).into_owned()
     }
 
     /// Takes bytes up to the end of the first match. Gives the text that is now known to be no part
@@ -116,7 +120,7 @@ impl Search {
         if let Some(found) = found {
             self.held.extend(&bytes[..found.end]);
             let mut text = self.flush();
-            text.truncate(text.len() - found.len);
+            text.truncate(text.len() - self.patterns[found.pattern].bytes.len());
             return (text, Some(found));
         }
         for pattern in &mut self.patterns {

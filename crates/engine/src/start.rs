@@ -22,7 +22,18 @@ use crate::tools::{CallParser, Calls, Syntax};
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
 
+/// What a model would be given for a request.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RenderedPrompt {
+    /// The text, with the template's control tokens spelled out.
+    pub text: String,
+    /// How many tokens that is.
+    pub tokens: usize,
+}
+
 struct Prompt {
+    text: String,
     tokens: Vec<u32>,
     /// The tags of the model's reasoning, if it has any.
     tags: Option<&'static Tags>,
@@ -35,10 +46,7 @@ impl Engine {
     /// request is refused here, before any work on the back end.
     pub fn start(&mut self, mut request: Request) -> Result<Generation> {
         let answer = Answer::take(&mut request)?;
-        let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
-        // A bare call could not be told from an answer that is JSON too.
-        let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
-        let calls = Calls::of(&request, syntax.unwrap_or(Syntax::GENERIC))?;
+        let calls = self.calls(&request, answer.as_ref())?;
         let (answer, calls) = (answer.as_ref(), calls.as_ref());
         check_stops(&request.stop, answer.is_some())?;
         if request.top_tokens > Some(MAX_TOP_TOKENS) {
@@ -47,8 +55,8 @@ impl Engine {
         let settings = request.sampling();
         let seed = [settings.seed as u32, (settings.seed >> 32) as u32];
         let sampler = Sampler::new(settings, self.model.plan().tokens)?;
-        let (json, last) = (json_options(request.any_order), &mut self.last_compiled);
-        let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, last)?;
+        let (json, recent) = (json_options(request.any_order), &mut self.compiled);
+        let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
         let prompt = self.prompt(&mut request, calls)?;
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
@@ -71,6 +79,7 @@ impl Engine {
             },
             tokens: prompt.tokens,
             standing: None,
+            draft: None,
             recall: drafts.then(Recall::default),
             notes: request.top_tokens.map(Notes::new),
             sampler,
@@ -96,26 +105,39 @@ impl Engine {
         Ok(generation)
     }
 
+    /// Renders a request's prompt, however long, and neither compiles nor runs anything.
+    pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
+        let answer = Answer::take(&mut request)?;
+        let calls = self.calls(&request, answer.as_ref())?;
+        let Prompt { text, tokens, .. } = self.prompt(&mut request, calls.as_ref())?;
+        let tokens = tokens.len();
+        Ok(RenderedPrompt { text, tokens })
+    }
+
+    fn calls(&self, request: &Request, answer: Option<&Answer>) -> Result<Option<Calls>> {
+        let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
+        // A bare call could not be told from an answer that is JSON too.
+        let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
+        Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
+    }
+
     fn prompt(&self, request: &mut Request, calls: Option<&Calls>) -> Result<Prompt> {
         let text = self.model.text();
         let messages = std::mem::take(&mut request.messages);
-        let (tokens, tags, thinking) = match (&request.prompt, messages.is_empty()) {
+        let (text, tokens, tags, thinking) = match (request.prompt.take(), messages.is_empty()) {
             (None, false) => {
                 let chat = self.chat.as_ref().map_err(Clone::clone)?;
                 let may_think = request.reasoning_budget != Some(0);
                 let prompt = chat.prompt(text, messages, calls, may_think)?;
                 let thinking = chat.reasoning.is_some_and(|t| t.opened_by(prompt.text()));
-                (
-                    text.tokenizer.encode_prompt(&prompt)?,
-                    chat.reasoning,
-                    thinking,
-                )
+                let tokens = text.tokenizer.encode_prompt(&prompt)?;
+                (prompt.text().to_owned(), tokens, chat.reasoning, thinking)
             }
             (Some(prompt), true) => {
-                let mut tokens = text.tokenizer.encode(prompt)?;
+                let mut tokens = text.tokenizer.encode(&prompt)?;
                 let bos = text.tokenizer.bos();
                 tokens.splice(..0, bos.filter(|bos| tokens.first() != Some(bos)));
-                (tokens, None, false)
+                (prompt, tokens, None, false)
             }
             (None, true) => return Err(invalid("there are no messages")),
             (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
@@ -127,6 +149,7 @@ impl Engine {
                 "the tokenizer made token {token}, but the model has only {size}"
             ))),
             Some(_) => Ok(Prompt {
+                text,
                 tokens,
                 tags,
                 thinking,
@@ -169,7 +192,7 @@ impl Engine {
     }
 
     fn budget(&self, prompt: usize, needed: usize, max_tokens: Option<u32>) -> Result<usize> {
-        let (context, longest) = (self.model.plan().limits.slots, self.model.trained_context());
+        let (context, longest) = (self.model.context(), self.model.trained_context());
         if prompt + needed > context {
             let or_else = match prompt + needed <= longest {
                 true => format!(", or load the model with a larger context (up to {longest})"),

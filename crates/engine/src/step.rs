@@ -1,104 +1,188 @@
-//! One forward pass of a generation: what it lacks in the cache, and a draft of what follows.
+//! One forward pass: for each generation, what it lacks in the cache and a draft of what follows.
+//!
+//! A draft goes into a pass whole or waits for the next. Were it cut to fit, a forced token could be
+//! sampled instead, and a reply would depend on the cache and on its neighbours in the pass.
+
+use std::ops::Range;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Row, Step};
+use tokenrail_plan::{Row, Step, Wanted};
 
 use crate::draft::Draft;
 use crate::engine::Engine;
 use crate::generation::Generation;
 use crate::outcome::Event;
 
-/// How a generation stood to the cache after its last step.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Standing {
-    /// The engine's count of steps then.
-    steps: u64,
-    /// How many of its tokens the cache was known to hold.
-    held: usize,
+#[derive(Default)]
+struct Pass {
+    rows: Vec<Row>,
+    outputs: Vec<u32>,
+    parts: Vec<Part>,
+}
+
+/// One generation's share of a pass.
+struct Part {
+    generation: usize,
+    lane: usize,
+    rows: Range<usize>,
+    outputs: Range<usize>,
 }
 
 impl Engine {
-    /// One step, unless another generation has taken the cache since this one's last. Then it goes on
-    /// to its next token, or two long prompts that take turns would undo each other's work for ever.
-    pub(crate) async fn progress(
-        &mut self,
-        generation: &mut Generation,
-        events: &mut Vec<Event>,
-    ) -> Result<()> {
-        let standing = generation.standing;
-        let displaced = standing.is_some_and(|standing| standing.steps != self.steps);
-        let len = generation.tokens.len();
-        self.step(generation, events).await?;
-        while displaced && generation.tokens.len() == len && generation.ended.is_none() {
-            self.step(generation, events).await?;
+    /// Moves on as many of the generations as one pass has room for, and gives each one's events.
+    /// One that has a [`Generation::failure`] afterwards failed in this pass.
+    pub(crate) async fn step(&mut self, generations: &mut [&mut Generation]) -> Vec<Vec<Event>> {
+        let mut events = vec![Vec::new(); generations.len()];
+        self.lanes.assign(generations);
+        // Replies take turns, ahead of the prompts, which go in order.
+        let turn = |(index, generation): (usize, &&mut Generation)| {
+            let standing = self.lanes.current(generation)?;
+            let is_reading = self.lanes.held(generation) + 1 < generation.usage.prompt_tokens;
+            let since = if is_reading { u64::MAX } else { standing.used };
+            generation
+                .is_running()
+                .then_some((since, index, standing.lane))
+        };
+        let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
+        let mut pass = Pass::default();
+        while let Some(&first) = turns.iter().min() {
+            turns.retain(|&turn| turn != first);
+            let (_, index, lane) = first;
+            let generation = &mut *generations[index];
+            match self.make_draft(generation, &mut events[index]) {
+                Ok(()) => self.join(&mut pass, index, lane, generation),
+                Err(error) => generation.failure = Some(error),
+            }
+        }
+        if !pass.parts.is_empty()
+            && let Err(error) = self.run(&pass, generations, &mut events).await
+        {
+            for part in &pass.parts {
+                generations[part.generation].failure = Some(error.clone());
+            }
+        }
+        for part in &pass.parts {
+            let failure = &mut generations[part.generation].failure;
+            if failure.is_some() {
+                // Whatever spoilt this step may be in the cache.
+                self.lanes.all[part.lane].cached.clear();
+            }
+        }
+        for part in &pass.parts {
+            let failure = &mut generations[part.generation].failure;
+            if let Some(error) = failure.clone() {
+                *failure = Some(self.explain(error, part.lane).await);
+            }
+        }
+        events
+    }
+
+    /// The most rows that a generation may have in its next step.
+    fn most_rows(&self, generation: &Generation, start: usize) -> usize {
+        let batch = self.model.plan().limits.batch;
+        match generation.usage.prompt_tokens.saturating_sub(start) > self.stride {
+            true => batch.min(self.stride),
+            false => batch,
+        }
+    }
+
+    fn make_draft(&self, generation: &mut Generation, events: &mut Vec<Event>) -> Result<()> {
+        let start = self.lanes.held(generation);
+        let is_in_reach = generation.tokens.len() <= start + self.most_rows(generation, start);
+        if is_in_reach && generation.draft.is_none() {
+            let mut draft = generation.guess(&self.model.text().tokenizer)?;
+            generation.take_forced(&mut draft, events)?;
+            let limits = self.model.limits_of_one_sequence();
+            draft.fit(limits.batch - 1, limits.outputs);
+            generation.draft = Some(draft);
         }
         Ok(())
     }
 
-    /// How many of the generation's tokens need not run. The last always does, for its logits.
-    fn held(&self, generation: &Generation) -> usize {
-        let tokens = &generation.tokens[..generation.tokens.len() - 1];
-        // Comparing from the start each time would cost time in proportion to the text.
-        let current = generation
-            .standing
-            .filter(|standing| standing.steps == self.steps);
-        let known = current.map_or(0, |standing| standing.held.min(self.cached.len()));
-        let pairs = self.cached[known..].iter().zip(&tokens[known..]);
-        known + pairs.take_while(|(cached, token)| cached == token).count()
-    }
-
-    async fn step(&mut self, generation: &mut Generation, events: &mut Vec<Event>) -> Result<()> {
-        let (start, limits) = (self.held(generation), self.model.plan().limits);
-        if generation.standing.is_none() {
-            generation.usage.cached_tokens = start.min(generation.usage.prompt_tokens);
-        }
-        let last_slot = match generation.usage.prompt_tokens.saturating_sub(start) > self.stride {
-            true => start + limits.batch.min(self.stride),
-            false => start + limits.batch,
+    /// Adds what there is room for of a generation.
+    fn join(&mut self, pass: &mut Pass, index: usize, lane: usize, generation: &mut Generation) {
+        let limits = self.model.plan().limits;
+        let (start, known) = (self.lanes.held(generation), generation.tokens.len());
+        let room = self.most_rows(generation, start);
+        let last = start + room.min(limits.batch - pass.rows.len());
+        let end_of = |draft: &Draft| known + draft.wanted.last().unwrap_or(&0);
+        let fits = |draft: &&Draft| {
+            end_of(draft) <= last && pass.outputs.len() + draft.wanted.len() <= limits.outputs
         };
-        let mut draft = Draft::default();
-        if generation.tokens.len() <= last_slot {
-            draft = generation.draft(&self.model.text().tokenizer)?;
-            generation.take_forced(&mut draft, events)?;
-        }
-        if generation.ended.is_some() {
-            return Ok(());
+        let draft = generation.draft.as_ref().filter(fits);
+        let end = draft.map_or(last.min(known - 1), end_of);
+        if end <= start || !generation.is_running() {
+            return;
         }
 
-        let known = generation.tokens.len();
-        let wanted = draft.fit(last_slot.checked_sub(known), limits.outputs);
-        let end = wanted.last().map_or(last_slot, |last| known + last);
-        let guessed = draft.guesses.iter().map(|guess| guess.token);
-        let tokens = generation.tokens[start..].iter().copied().chain(guessed);
+        let guesses = draft.iter().flat_map(|draft| &draft.guesses);
+        let tokens = generation.tokens[start..].iter().copied();
+        let tokens = tokens.chain(guesses.map(|guess| guess.token));
+        let held = &mut self.lanes.all[lane];
         let row = |(position, token)| Row {
             token,
             position: position as u32,
-            first_slot: 0,
+            first_slot: held.first_slot as u32,
         };
         let rows: Vec<Row> = (start..end).zip(tokens).map(row).collect();
-        let outputs = wanted
-            .iter()
-            .map(|index| (known - 1 - start + index) as u32);
-        let step = Step {
+        let wanted = draft.iter().flat_map(|draft| &draft.wanted);
+        let outputs: Vec<u32> = wanted.map(|i| (known - 1 - start + i) as u32).collect();
+        held.cached.truncate(start);
+        held.history.record(Step {
             rows: &rows,
-            outputs: &outputs.collect::<Vec<_>>(),
-        };
-
-        self.cached.truncate(start);
-        self.steps += 1;
-        generation.standing = Some(Standing {
-            steps: self.steps,
-            held: start,
+            outputs: &outputs,
         });
-        self.history.record(step);
-        let mut logits_wanted = || generation.logits_wanted(&draft, wanted.len());
+        self.lanes.touch(generation, lane, start);
+
+        let (first_row, first_output) = (pass.rows.len(), pass.outputs.len());
+        pass.rows.extend(rows);
+        let outputs = outputs.iter().map(|row| row + first_row as u32);
+        pass.outputs.extend(outputs);
+        pass.parts.push(Part {
+            generation: index,
+            lane,
+            rows: first_row..pass.rows.len(),
+            outputs: first_output..pass.outputs.len(),
+        });
+    }
+
+    async fn run(
+        &mut self,
+        pass: &Pass,
+        generations: &mut [&mut Generation],
+        events: &mut [Vec<Event>],
+    ) -> Result<()> {
+        let step = Step {
+            rows: &pass.rows,
+            outputs: &pass.outputs,
+        };
+        let sampled = || pass.parts.iter().filter(|part| !part.outputs.is_empty());
+        let mut logits_wanted = || {
+            let mut wanted: Vec<Wanted> = Vec::new();
+            for part in sampled() {
+                wanted.extend(generations[part.generation].logits_wanted());
+                wanted.resize(part.outputs.end, None);
+            }
+            let saves_work = wanted.iter().any(Option::is_some);
+            if saves_work { wanted } else { Vec::new() }
+        };
+        self.passes += 1;
         self.backend.submit_sparse(step, &mut logits_wanted)?;
-        if !wanted.is_empty() {
-            // A GPU is at work meanwhile.
-            generation.prepare();
-        }
+        // A GPU is at work meanwhile.
+        sampled().for_each(|part| generations[part.generation].prepare());
         let logits = self.backend.finish().await?;
-        self.cached.extend(rows.iter().map(|row| row.token));
-        generation.check_draft(&draft, logits.chunks(self.model.plan().tokens), events)
+        for part in &pass.parts {
+            let tokens = pass.rows[part.rows.clone()].iter().map(|row| row.token);
+            self.lanes.all[part.lane].cached.extend(tokens);
+        }
+        for part in sampled() {
+            let generation = &mut *generations[part.generation];
+            let rows = logits.chunks(self.model.plan().tokens);
+            let rows = rows.take(part.outputs.end).skip(part.outputs.start);
+            let draft = generation.draft.take().unwrap_or_default();
+            let checked = generation.check_draft(&draft, rows, &mut events[part.generation]);
+            generation.failure = checked.err();
+        }
+        Ok(())
     }
 }

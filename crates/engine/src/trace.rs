@@ -71,9 +71,11 @@ impl Engine {
     pub async fn trace(&mut self, request: Request) -> Result<Trace> {
         let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
         let mut generation = self.start(request)?;
-        self.cached.clear();
-        // A reply that is forced from end to end takes no step to replace the old ones.
-        self.history = History::default();
+        for lane in &mut self.lanes.all {
+            lane.cached.clear();
+            // A reply that is forced from end to end takes no step to replace the old ones.
+            lane.history = History::default();
+        }
         while generation.ended.is_none() && generation.usage.completion_tokens < wanted {
             match self.advance(&mut generation).await {
                 Err(error) if error.code() == Code::NonFiniteLogits => break,
@@ -81,20 +83,21 @@ impl Engine {
             }
         }
         // A replay that stops half-way leaves the cache with some layers of a step.
-        self.cached.clear();
+        let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
+        lane.cached.clear();
         let weights = Weights(&self.model, &mut self.files);
         let probe = probe_of(self.backend.as_mut())?;
-        replay(probe, self.history.steps(), weights, Scrutiny::Every).await
+        replay(probe, lane.history.steps(), weights, Scrutiny::Every).await
     }
 
-    /// Replaces an error of non-finite logits by one that says where they came from. The cache must
+    /// Replaces an error of non-finite logits by one that says where they came from. The lane must
     /// be as the failed step left it, and is of no use afterwards.
-    pub(crate) async fn explain(&mut self, error: Error) -> Error {
+    pub(crate) async fn explain(&mut self, error: Error, lane: usize) -> Error {
         let code = error.code();
         if code != Code::NonFiniteLogits || self.backend.probe().is_none() {
             return error;
         }
-        match self.replay_failure().await.map(|trace| trace.fault) {
+        match self.replay_failure(lane).await.map(|trace| trace.fault) {
             Ok(Some(fault)) => {
                 let message = format!("the logits are not finite, and {}", fault.message);
                 code.error(message).at(fault.place)
@@ -108,16 +111,17 @@ impl Engine {
         }
     }
 
-    async fn replay_failure(&mut self) -> Result<Trace> {
+    async fn replay_failure(&mut self, lane: usize) -> Result<Trace> {
         let probe = probe_of(self.backend.as_mut())?;
-        let slots = self.history.slots();
+        let history = &self.lanes.all[lane].history;
+        let slots = history.slots();
         // A step of the prompt has no logits to give it away, but whatever goes wrong with a token
         // and matters to later ones shows in its slot of the last layer.
         let spoilt = match self.model.plan().caches.len().checked_sub(1) {
-            Some(last) => first_spoilt_slot(probe, CacheId(last), slots).await?,
+            Some(last) => first_spoilt_slot(probe, CacheId(last), slots.clone()).await?,
             None => None,
         };
-        let step = self.history.writer_of(spoilt.unwrap_or(slots));
+        let step = history.writer_of(spoilt.unwrap_or(slots.end));
         let weights = Weights(&self.model, &mut self.files);
         replay(probe, step.into_iter(), weights, Scrutiny::Suspects).await
     }
@@ -131,11 +135,11 @@ fn probe_of(backend: &mut dyn Backend) -> Result<&mut dyn Probe> {
 async fn first_spoilt_slot(
     probe: &mut dyn Probe,
     cache: CacheId,
-    slots: usize,
+    slots: Range<usize>,
 ) -> Result<Option<usize>> {
     let is_spoilt = |slot: &Slot| slot.key.iter().chain(&slot.value).any(|x| !x.is_finite());
-    for start in (0..slots).step_by(SLOTS_AT_ONCE) {
-        let read = probe.read_cache(cache, start..slots.min(start + SLOTS_AT_ONCE));
+    for start in slots.clone().step_by(SLOTS_AT_ONCE) {
+        let read = probe.read_cache(cache, start..slots.end.min(start + SLOTS_AT_ONCE));
         if let Some(index) = read.await?.iter().position(is_spoilt) {
             return Ok(Some(start + index));
         }

@@ -14,7 +14,7 @@ use crate::reasoning::Stage;
 
 impl Generation {
     /// Guesses the next tokens, as far as the budget goes.
-    pub(crate) fn draft(&mut self, tokenizer: &Tokenizer) -> Result<Draft> {
+    pub(crate) fn guess(&mut self, tokenizer: &Tokenizer) -> Result<Draft> {
         let situation = match self.reasoning.stage {
             Stage::MayOpen(_) => return Ok(Draft::default()),
             Stage::Inside => Situation::Free,
@@ -49,7 +49,7 @@ impl Generation {
         let count = draft.guesses.iter().take_while(|g| g.is_forced).count();
         let forced = Draft {
             guesses: draft.guesses.drain(..count).collect(),
-            is_final: false,
+            ..Draft::default()
         };
         let len = self.tokens.len();
         if count > 0 {
@@ -67,9 +67,16 @@ impl Generation {
         Ok(())
     }
 
-    /// The logits that could be read in each of the first `count` rows that check a draft. It is
-    /// empty if that is all of them.
-    pub(crate) fn logits_wanted(&mut self, draft: &Draft, count: usize) -> Vec<Wanted> {
+    /// The logits that could be read in each of the rows that check the draft. Rows past the last
+    /// entry need them all.
+    pub(crate) fn logits_wanted(&mut self) -> Vec<Wanted> {
+        let draft = self.draft.take().unwrap_or_default();
+        let wanted = self.masks_along(&draft);
+        self.draft = Some(draft);
+        wanted
+    }
+
+    fn masks_along(&mut self, draft: &Draft) -> Vec<Wanted> {
         let applies = self.recall.is_some() && self.reasoning.stage == Stage::Over;
         let lexicon = Rc::clone(&self.lexicon);
         let Some(matcher) = self.constraint().filter(|_| applies) else {
@@ -77,7 +84,7 @@ impl Generation {
         };
         let (before, mut rows) = (matcher.snapshot(), Vec::new());
         for guess in draft.guesses.iter().map(Some).chain([None]) {
-            if rows.len() < count && !guess.is_some_and(|guess| guess.is_forced) {
+            if rows.len() < draft.wanted.len() && !guess.is_some_and(|guess| guess.is_forced) {
                 // At complete text, the stop rule looks at the tokens outside the mask too.
                 rows.push((!matcher.is_complete()).then(|| matcher.mask().to_vec()));
             }

@@ -14,8 +14,9 @@ use crate::text::Text;
 
 /// Tokens in a prefill step: enough to reuse each weight well, few enough to cancel promptly.
 const BATCH: usize = 128;
-/// The most rows of logits in a step, which bounds how many drafted tokens it can check.
+/// The most rows of logits for one sequence, which bounds how many drafted tokens a step can check.
 const OUTPUTS: usize = 16;
+const MAX_SEQUENCES: usize = 64;
 /// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
 pub(crate) const BYTES_BETWEEN_WAITS: usize = 16 << 20;
 
@@ -39,6 +40,8 @@ pub struct LoadOptions {
     pub default_context: usize,
     /// Whether weights are checked for damage. Without that, a damaged file gives nonsense.
     pub check_weights: bool,
+    /// How many conversations the cache holds, each with the whole context: 1 to 64.
+    pub sequences: usize,
 }
 
 impl Default for LoadOptions {
@@ -48,6 +51,7 @@ impl Default for LoadOptions {
             context: None,
             default_context: 8192,
             check_weights: true,
+            sequences: 1,
         }
     }
 }
@@ -57,6 +61,7 @@ pub struct Model {
     plan: Arc<Plan>,
     pub(crate) bindings: Vec<Binding>,
     text: Text,
+    context: usize,
     trained_context: usize,
     pub(crate) check_weights: bool,
 }
@@ -71,17 +76,32 @@ impl Model {
         let checkpoint = Checkpoint::open(files, source).await?;
         let trained_context = checkpoint.architecture.context;
         let default = options.default_context.min(trained_context);
-        let slots = options.context.unwrap_or(default);
-        if !(2..=trained_context).contains(&slots) {
+        let context = options.context.unwrap_or(default);
+        if !(2..=trained_context).contains(&context) {
             return Err(Code::InvalidRequest.error(format!(
-                "the context is {slots} tokens, but this model takes 2 to {trained_context}"
+                "the context is {context} tokens, but this model takes 2 to {trained_context}"
             )));
         }
-        let (plan, bindings) = lower(&checkpoint, limits(slots), options.quantize)?;
+        let (one, sequences) = (limits(context), options.sequences);
+        let slots = context.checked_mul(sequences).filter(|&slots| {
+            (1..=MAX_SEQUENCES).contains(&sequences) && u32::try_from(slots).is_ok()
+        });
+        let slots = slots.ok_or_else(|| {
+            let message = format!("a cache can't hold {sequences} sequences of {context} tokens");
+            Code::InvalidRequest.error(message)
+        })?;
+        let outputs = one.batch.min(one.outputs * sequences);
+        let limits = Limits {
+            outputs,
+            slots,
+            ..one
+        };
+        let (plan, bindings) = lower(&checkpoint, limits, options.quantize)?;
         Ok(Self {
             plan: Arc::new(plan),
             bindings,
             text: checkpoint.text()?,
+            context,
             trained_context,
             check_weights: options.check_weights,
         })
@@ -95,6 +115,16 @@ impl Model {
     /// The tokenizer, the chat template and the end tokens.
     pub fn text(&self) -> &Text {
         &self.text
+    }
+
+    /// The most tokens in one sequence.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// The plan's limits as they would be for a single sequence.
+    pub fn limits_of_one_sequence(&self) -> Limits {
+        limits(self.context)
     }
 
     /// The longest context that the model could be opened with.

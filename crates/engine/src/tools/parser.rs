@@ -109,7 +109,7 @@ impl CallParser {
                     }
                 }
                 if self.depth() == 0 {
-                    self.flush(events);
+                    self.flush(forced, events);
                     self.state = State::BeforeName(Vec::new());
                 }
             }
@@ -117,7 +117,7 @@ impl CallParser {
     }
 
     /// Gives out the arguments read since the last time.
-    pub(crate) fn flush(&mut self, events: &mut Vec<Event>) {
+    pub(crate) fn flush(&mut self, forced: bool, events: &mut Vec<Event>) {
         let (text, count) = (self.characters.push(&self.pending), self.calls.len());
         self.pending.clear();
         if let Some(call) = self.calls.last_mut().filter(|_| !text.is_empty()) {
@@ -127,6 +127,7 @@ impl CallParser {
                 id: None,
                 name: None,
                 arguments: text,
+                forced,
             });
         }
     }
@@ -172,6 +173,7 @@ impl CallParser {
             id: Some(id.clone()),
             name: Some(name.clone()),
             arguments: String::new(),
+            forced: made_up,
         });
         self.calls.push(Call {
             id,

@@ -219,6 +219,7 @@ impl Rig {
                         id,
                         name,
                         arguments: more,
+                        ..
                     } => {
                         arguments.extend(id.zip(name).map(|(id, name)| (id, name, String::new())));
                         arguments[index].2 += &more;

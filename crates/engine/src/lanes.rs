@@ -1,0 +1,119 @@
+//! Shares the cache out between conversations.
+
+use crate::generation::Generation;
+use crate::history::History;
+
+/// A prompt may take over another's lane if it keeps this many times as much of that as it loses.
+const KEPT_PER_LOST: usize = 4;
+
+/// The part of the cache that holds one sequence.
+#[derive(Default)]
+pub(crate) struct Lane {
+    pub(crate) first_slot: usize,
+    /// The tokens whose keys and values it holds.
+    pub(crate) cached: Vec<u32>,
+    pub(crate) history: History,
+    /// How many of them were the prompt. A next turn needn't repeat the reply token for token.
+    prompt_tokens: usize,
+    /// The time of its last use.
+    used: u64,
+}
+
+/// How a generation stood to its lane when it last used it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    pub(crate) lane: usize,
+    pub(crate) used: u64,
+    /// How many of its tokens the lane was known to hold.
+    held: usize,
+}
+
+pub(crate) struct Lanes {
+    pub(crate) all: Vec<Lane>,
+    /// Counts the uses of lanes.
+    clock: u64,
+}
+
+fn shared(a: &[u32], b: &[u32]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+impl Lanes {
+    pub(crate) fn new(slots: usize, context: usize) -> Self {
+        let lane = |index| Lane {
+            first_slot: index * context,
+            ..Lane::default()
+        };
+        Self {
+            all: (0..slots / context).map(lane).collect(),
+            clock: 0,
+        }
+    }
+
+    /// The generation's standing, unless its lane has since been used by another.
+    pub(crate) fn current(&self, generation: &Generation) -> Option<Standing> {
+        let is_current = |s: &Standing| self.all.get(s.lane).is_some_and(|l| l.used == s.used);
+        generation.standing.filter(is_current)
+    }
+
+    /// Gives a lane to each that lacks one, for as long as the others leave any.
+    pub(crate) fn assign(&mut self, generations: &mut [&mut Generation]) {
+        let mut free: Vec<usize> = (0..self.all.len()).collect();
+        for standing in generations.iter().filter_map(|g| self.current(g)) {
+            free.retain(|&lane| lane != standing.lane);
+        }
+        for generation in generations {
+            if !generation.is_running() || self.current(generation).is_some() {
+                continue;
+            }
+            let Some(lane) = self.best(&free, &generation.tokens) else {
+                return;
+            };
+            free.retain(|&other| other != lane);
+            let (is_new, prompt_tokens) = (
+                generation.standing.is_none(),
+                generation.usage.prompt_tokens,
+            );
+            self.all[lane].prompt_tokens = prompt_tokens;
+            self.touch(generation, lane, 0);
+            if is_new {
+                generation.usage.cached_tokens = self.held(generation).min(prompt_tokens);
+            }
+        }
+    }
+
+    /// The lane whose conversation these tokens go on from, or else the one unused for longest.
+    fn best(&self, free: &[usize], tokens: &[u32]) -> Option<usize> {
+        let merit = |index: &usize| {
+            let lane = &self.all[*index];
+            let kept = shared(&lane.cached, tokens);
+            let lost = lane.prompt_tokens.saturating_sub(kept);
+            let gain = if kept >= KEPT_PER_LOST * lost {
+                kept
+            } else {
+                0
+            };
+            (std::cmp::Reverse(gain), lane.used)
+        };
+        free.iter().copied().min_by_key(merit)
+    }
+
+    pub(crate) fn touch(&mut self, generation: &mut Generation, lane: usize, held: usize) {
+        self.clock += 1;
+        let used = self.clock;
+        self.all[lane].used = used;
+        generation.standing = Some(Standing { lane, used, held });
+    }
+
+    /// How many of the generation's tokens need not run. The last always does, for its logits.
+    pub(crate) fn held(&self, generation: &Generation) -> usize {
+        let Some(standing) = self.current(generation) else {
+            return 0;
+        };
+        let tokens = &generation.tokens[..generation.tokens.len() - 1];
+        let cached = &self.all[standing.lane].cached;
+        // Comparing from the start each time would cost time in proportion to the text.
+        let known = standing.held.min(cached.len());
+        known + shared(&cached[known..], &tokens[known..])
+    }
+}
