@@ -27,27 +27,45 @@ pub(crate) struct LoadArgs {
 }
 
 impl LoadArgs {
+    /// The model's name, without the folders or the query that may lead to it.
+    pub(crate) fn name(&self) -> String {
+        let path = self.model.split('?').next().unwrap_or_default();
+        let name = path.rsplit(['/', '\\']).find(|part| !part.is_empty());
+        name.unwrap_or(path).trim_end_matches(".gguf").to_owned()
+    }
+
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
-        let (model, created, _) = self.load_with_files(context).await?;
+        let (model, created, _) = self.load_with_files(context, 1).await?;
         Ok((model, created))
     }
 
     /// The same, as an engine that can explain its failures.
     pub(crate) async fn engine(&self, context: Option<usize>) -> Result<Engine> {
-        let (model, created, files) = self.load_with_files(context).await?;
+        self.engine_for(context, 1).await
+    }
+
+    /// An engine whose cache holds so many conversations.
+    pub(crate) async fn engine_for(
+        &self,
+        context: Option<usize>,
+        sequences: usize,
+    ) -> Result<Engine> {
+        let (model, created, files) = self.load_with_files(context, sequences).await?;
         Ok(Engine::new(model, created.backend)?.with_files(files))
     }
 
     async fn load_with_files(
         &self,
         context: Option<usize>,
+        sequences: usize,
     ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
         let device = self.device.open().await?;
         let options = LoadOptions {
             quantize: self.quantize,
             context,
+            sequences,
             ..LoadOptions::default()
         };
         let mut files = ModelFiles::locate(&self.model)?;

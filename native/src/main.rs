@@ -1,16 +1,18 @@
 //! The `tokenrail` command.
 //!
 //! It does the I/O that the engine leaves out: [`files`] finds a model's bytes, [`device`] picks a
-//! back end, and [`commands`] has one module for each subcommand.
+//! back end, and [`commands`] has one module for each subcommand. [`server`] is behind `serve`.
 
 mod commands;
 mod device;
 mod files;
 mod input;
+mod interrupt;
 mod load;
 mod memory;
 mod output;
 mod progress;
+mod server;
 mod staged;
 
 use std::process::ExitCode;
@@ -25,9 +27,15 @@ const USAGE_ERROR: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;
 
+const EXAMPLES: &str = "\
+Examples:
+  tokenrail chat HuggingFaceTB/SmolLM2-360M-Instruct --quantize Q8_0
+  tokenrail run model.gguf \"Describe Lisbon.\" --schema city.json
+  tokenrail serve model.gguf --port 8080";
+
 /// A language-model runtime whose tool calls and structured output always parse.
 #[derive(Parser)]
-#[command(name = "tokenrail", version)]
+#[command(name = "tokenrail", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,6 +52,7 @@ fn main() -> ExitCode {
     match pollster::block_on(command.execute()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::ClosedPipe) => ExitCode::from(CLOSED_PIPE),
+        Err(Failure::Interrupted) => ExitCode::from(interrupt::INTERRUPTED),
         Err(Failure::Reported(error)) => {
             note_error(&error);
             ExitCode::FAILURE

@@ -17,6 +17,8 @@ pub(crate) enum Failure {
     Reported(Error),
     /// Whatever read stdout has gone, so there is nobody to tell.
     ClosedPipe,
+    /// Ctrl-C stopped it, and what it had so far is on stdout.
+    Interrupted,
 }
 
 impl From<Error> for Failure {

@@ -2,22 +2,37 @@
 
 mod bandwidth;
 mod bench;
+mod completions;
 mod convert;
 mod inspect;
 mod matching;
 mod perplexity;
+mod pull;
 mod run;
 mod selftest;
+mod serve;
 mod tokenize;
 
 use clap::Subcommand;
 
 use crate::output::CommandResult;
+pub(crate) use run::{LimitAction, random_seed};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Generate one reply, free or constrained
     Run(Box<run::Args>),
+    /// Talk with a model in the terminal
+    Chat(Box<run::chat::Args>),
+    /// Serve a model over HTTP, to OpenAI's and Anthropic's clients
+    ///
+    /// Give an OpenAI client the base URL http://127.0.0.1:8080/v1, and an Anthropic client
+    /// http://127.0.0.1:8080. Any model name will do.
+    Serve(Box<serve::Args>),
+    /// Download a model into the Hugging Face cache, and print its path
+    ///
+    /// A download that was stopped goes on from there.
+    Pull(pull::Args),
     /// Test texts against constraints, without generating
     ///
     /// Each line of stdin is {"kind": "json_schema"|"regex"|"lark"|"gbnf", "source": ..., "texts":
@@ -43,12 +58,20 @@ pub(crate) enum Command {
     Bandwidth(bandwidth::Args),
     /// Measure how well a model predicts a text
     Perplexity(perplexity::Args),
+    /// Print a shell's completions
+    ///
+    /// For bash, put this in ~/.bashrc: source <(tokenrail completions bash)
+    Completions(completions::Args),
 }
 
 impl Command {
     pub(crate) async fn execute(self) -> CommandResult {
         match self {
             Self::Run(args) => run::execute(*args).await,
+            Self::Chat(args) => run::chat::execute(*args).await,
+            Self::Serve(args) => serve::execute(*args).await,
+            Self::Pull(args) => pull::execute(args).await,
+            Self::Completions(args) => completions::execute(&args),
             Self::Match(args) => matching::execute(args).await,
             Self::Tokenize(args) => tokenize::execute(args).await,
             Self::Inspect(args) => inspect::execute(args).await,
@@ -69,7 +92,7 @@ impl Command {
             Self::Bench(args) => args.json,
             Self::Bandwidth(args) => args.json,
             Self::Perplexity(args) => args.json,
-            Self::Match(_) | Self::Tokenize(_) | Self::Convert(_) | Self::Selftest(_) => false,
+            _ => false,
         }
     }
 }

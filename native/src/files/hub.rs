@@ -4,7 +4,8 @@
 //! that is wholly cached needs no other. Without the Hub, the last commit seen is used.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use ring::digest::{Context, SHA256};
@@ -122,36 +123,49 @@ impl Hub {
 
     fn download(&mut self, name: &str, blob: &Blob) -> Result<()> {
         let place = self.describe(name);
-        let damaged = |what| failed(format!("the download has the wrong {what}; try again"));
-        let mut staged = self.cache.stage_blob(&blob.etag)?;
-        let files = self.remote_files()?;
-        if files.size(name)? != Some(blob.size) {
+        if self.remote_files()?.size(name)? != Some(blob.size) {
             return Err(damaged("size").at(place));
         }
-        let mut bar = progress::bar(name);
+        let Some(mut partial) = self.cache.resume_blob(&blob.etag, blob.size) else {
+            let mut staged = self.cache.stage_blob(&blob.etag)?;
+            return match self.complete(name, blob, staged.file())? {
+                true => staged.commit(),
+                false => Err(damaged("SHA-256").at(place)),
+            };
+        };
+        if !self.complete(name, blob, partial.file())? {
+            partial.discard();
+            return Err(damaged("SHA-256").at(place));
+        }
+        let committed = partial.commit();
+        committed.map_err(|error| io_error(place, "cache", &error))
+    }
+
+    /// Adds what a file lacks of a blob, and says whether the whole has the right hash.
+    fn complete(&mut self, name: &str, blob: &Blob, file: &mut File) -> Result<bool> {
+        let place = self.describe(name);
+        let unusable = |error| io_error(&place, "cache", &error);
+        let held = file.metadata().map_err(unusable)?.len();
+        let (files, mut bar) = (self.remote_files()?, progress::bar(name));
         let mut hash = Context::new(&SHA256);
         let (mut done, mut chunk) = (0, Vec::new());
         while done < blob.size {
-            chunk.resize(CHUNK_BYTES.min(blob.size - done) as usize, 0);
-            files.read(name, done, &mut chunk)?;
+            let end = if done < held { held } else { blob.size };
+            chunk.resize(CHUNK_BYTES.min(end - done) as usize, 0);
+            if done < held {
+                file.read_exact(&mut chunk).map_err(unusable)?;
+            } else {
+                files.read(name, done, &mut chunk)?;
+                file.write_all(&chunk).map_err(unusable)?;
+            }
             hash.update(&chunk);
-            let written = staged.file().write_all(&chunk);
-            written.map_err(|error| io_error(&place, "cache", &error))?;
             done += chunk.len() as u64;
             bar(done, blob.size);
         }
         let hash = hash.finish();
-        let hash: String = hash
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        match blob.etag.sha256() {
-            Some(wanted) if !wanted.eq_ignore_ascii_case(&hash) => {
-                Err(damaged("SHA-256").at(place))
-            }
-            _ => staged.commit(),
-        }
+        let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
+        let (hash, wanted) = (digits.collect::<String>(), blob.etag.sha256());
+        Ok(wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(&hash)))
     }
 
     fn remote_files(&mut self) -> Result<&mut Web> {
@@ -264,6 +278,10 @@ fn has_file(response: &Response) -> bool {
     let status = response.status();
     status.is_success()
         || status.is_redirection() && response.headers().contains_key("x-linked-size")
+}
+
+fn damaged(what: &str) -> Error {
+    failed(format!("the download has the wrong {what}; try again"))
 }
 
 fn not_a_hub(missing: &str) -> Error {

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use tokenrail_engine::Result;
 
 use super::address::Repo;
+use super::resumable::Resumable;
 use crate::output::io_error;
 use crate::staged::StagedFile;
 
@@ -110,6 +111,13 @@ impl RepoCache {
 
     pub(super) fn stage_blob(&self, etag: &Etag) -> Result<StagedFile> {
         stage(&self.blob(etag))
+    }
+
+    /// Only a blob with a SHA-256 is resumed, since nothing else would vouch for its start.
+    pub(super) fn resume_blob(&self, etag: &Etag, size: u64) -> Option<Resumable> {
+        let path = etag.sha256().map(|_| self.blob(etag))?;
+        create_parent(&path).ok()?;
+        Resumable::open(&path, size)
     }
 
     /// Gives a blob its name in a snapshot.

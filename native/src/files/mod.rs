@@ -10,6 +10,7 @@ mod hub;
 mod hub_cache;
 mod hub_settings;
 mod remote;
+mod resumable;
 mod web;
 
 use std::collections::BTreeSet;
@@ -82,6 +83,15 @@ impl ModelFiles {
         match &self.entry {
             Entry::Gguf(name) => Source::Gguf(name.clone()),
             Entry::Folder | Entry::Safetensors(_) => Source::Folder,
+        }
+    }
+
+    /// The GGUF or the folder on this machine, where it is or will be cached.
+    pub(crate) fn local_entry(&self) -> Option<PathBuf> {
+        let first = self.store.local_path(self.entry.first_file())?;
+        match self.entry {
+            Entry::Gguf(_) => Some(first),
+            Entry::Folder | Entry::Safetensors(_) => first.parent().map(Path::to_owned),
         }
     }
 

@@ -310,6 +310,26 @@ fn an_unknown_repository_is_not_found() {
 }
 
 #[test]
+fn a_pull_goes_on_from_where_the_last_one_stopped() {
+    let (hub, weights) = (Hub::start(&fixture(TINY)), fixture(TINY).join(WEIGHTS));
+    let whole = fs::read(&weights).unwrap();
+    let partial = hub.cached(&format!("blobs/{}.tokenrail.incomplete", sha256(&weights)));
+    fs::create_dir_all(hub.cached("blobs")).unwrap();
+    let pull = || hub.connect(tokenrail("pull owner/repo"));
+
+    // Only a run that takes this start for its own can get the wrong hash.
+    fs::write(&partial, [0; 1000]).unwrap();
+    pull().fails("download_failed", &["SHA-256"]);
+    assert!(!partial.exists());
+
+    fs::write(&partial, &whole[..whole.len() / 2]).unwrap();
+    let folder = pull().succeeds().stdout;
+    assert!(fs::read(Path::new(folder.trim()).join(WEIGHTS)).unwrap() == whole);
+    assert!(!partial.exists());
+    Case::tiny().check(hub.run("owner/repo").env("HF_HUB_OFFLINE", "1"));
+}
+
+#[test]
 fn a_damaged_download_is_not_cached() {
     let hub = Hub::start(&fixture(TINY));
     hub.alter(|_, reply| match reply.status {

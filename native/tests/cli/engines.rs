@@ -12,9 +12,18 @@ use tokenrail_engine::{
 use crate::logits::Folder;
 
 pub fn load(folder: &Path, create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>) -> Engine {
+    load_for(1, folder, create)
+}
+
+pub fn load_for(
+    sequences: usize,
+    folder: &Path,
+    create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>,
+) -> Engine {
     let mut files = Folder(folder.to_owned());
     let options = LoadOptions {
         default_context: usize::MAX,
+        sequences,
         ..LoadOptions::default()
     };
     let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();

@@ -10,6 +10,7 @@
 
 #![cfg(test)]
 
+mod chat;
 mod convert;
 mod damage;
 mod diagnosis;
@@ -25,6 +26,7 @@ mod outliers;
 mod real_model;
 mod records;
 mod run;
+mod sharing;
 mod soak;
 mod stale_state;
 mod support;

@@ -2,19 +2,27 @@
 
 use serde::Serialize;
 use serde_json::json;
-use tokenrail_engine::{Event, FinishReason, Outcome, ToolCall};
+use tokenrail_engine::{Engine, Event, FinishReason, Generation, Outcome, ToolCall};
 
 use crate::output::{self, CommandResult};
 
 /// Prints text to stdout and reasoning to stderr, as they come.
+pub(super) async fn stream(engine: &mut Engine, generation: Generation) -> CommandResult<Outcome> {
+    let mut stream = Stream::default();
+    let outcome = super::generate(engine, generation, |event| stream.show(event)).await;
+    // Also before an error, which would otherwise start in the middle of a line.
+    let ended = stream.end_lines();
+    outcome.and_then(|outcome| ended.map(|()| outcome))
+}
+
 #[derive(Default)]
-pub(super) struct Stream {
+struct Stream {
     text_line_is_open: bool,
     reasoning_line_is_open: bool,
 }
 
 impl Stream {
-    pub(super) fn show(&mut self, event: &Event) -> CommandResult {
+    fn show(&mut self, event: &Event) -> CommandResult {
         match event {
             Event::Reasoning { text } if !text.is_empty() => {
                 self.reasoning_line_is_open = !text.ends_with('\n');
@@ -30,7 +38,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn end_lines(mut self) -> CommandResult {
+    fn end_lines(mut self) -> CommandResult {
         self.end_reasoning_line();
         output::print(if self.text_line_is_open { "\n" } else { "" })
     }

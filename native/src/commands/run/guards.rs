@@ -4,13 +4,23 @@ use clap::ValueEnum;
 use tokenrail_engine::{OnLimit, Request};
 
 #[derive(Clone, Copy, ValueEnum)]
-enum LimitAction {
+pub(crate) enum LimitAction {
     /// Complete constrained output in time, and say which values were forced
     Close,
     /// Stop where it is
     Truncate,
     /// Fail
     Error,
+}
+
+impl From<LimitAction> for OnLimit {
+    fn from(action: LimitAction) -> Self {
+        match action {
+            LimitAction::Close => Self::Close,
+            LimitAction::Truncate => Self::Truncate,
+            LimitAction::Error => Self::Error,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -40,11 +50,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) fn apply(&self, request: &mut Request) {
         request.max_tokens = self.max_tokens;
-        request.on_limit = match self.on_limit {
-            LimitAction::Close => OnLimit::Close,
-            LimitAction::Truncate => OnLimit::Truncate,
-            LimitAction::Error => OnLimit::Error,
-        };
+        request.on_limit = self.on_limit.into();
         request.stop.clone_from(&self.stop);
         request.loop_limit = self.loop_limit;
         request.stop_when_done = Some(!self.no_stop_when_done);

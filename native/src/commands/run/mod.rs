@@ -1,5 +1,6 @@
 //! `tokenrail run`
 
+pub(crate) mod chat;
 mod constraint;
 mod display;
 mod guards;
@@ -7,11 +8,13 @@ mod sampling;
 pub(crate) mod trace;
 
 use serde_json::json;
-use tokenrail_engine::{Engine, Event, Generation, Outcome, Request, Result};
+use tokenrail_engine::{Engine, Event, FinishReason, Generation, Outcome, Request, Result};
 
-use crate::input;
 use crate::load::LoadArgs;
-use crate::output::{self, CommandResult};
+use crate::output::{self, CommandResult, Failure};
+use crate::{input, interrupt};
+pub(crate) use guards::LimitAction;
+pub(crate) use sampling::random_seed;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,27 +47,26 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     let request = args.request()?;
     let mut engine = args.load.engine(args.context).await?;
     let generation = engine.start(request);
-    let mut generation = generation.map_err(|error| args.constraint.name_file(error))?;
+    let generation = generation.map_err(|error| args.constraint.name_file(error))?;
     for warning in generation.warnings() {
         output::note(format_args!("warning: {warning}"));
     }
 
+    interrupt::on_first(|| {})?;
     let outcome = if args.json {
-        let outcome = generate(&mut engine, &mut generation, |_| Ok(())).await?;
+        let outcome = generate(&mut engine, generation, |_| Ok(())).await?;
         output::print_json(&outcome)?;
         outcome
     } else {
-        let mut stream = display::Stream::default();
-        let outcome = generate(&mut engine, &mut generation, |event| stream.show(event)).await;
-        // Also before an error, which would otherwise start in the middle of a line.
-        let ended = stream.end_lines();
-        let outcome = outcome?;
-        ended?;
+        let outcome = display::stream(&mut engine, generation).await?;
         display::print_calls(&outcome)?;
         outcome
     };
     display::warn_if_cut_short(&outcome);
-    Ok(())
+    match outcome.finish_reason {
+        FinishReason::Abort => Err(Failure::Interrupted),
+        _ => Ok(()),
+    }
 }
 
 impl Args {
@@ -91,15 +93,16 @@ impl Args {
 
 async fn generate(
     engine: &mut Engine,
-    generation: &mut Generation,
+    mut generation: Generation,
     mut show: impl FnMut(&Event) -> CommandResult,
 ) -> CommandResult<Outcome> {
-    loop {
-        for event in engine.advance(generation).await? {
+    while !interrupt::take() {
+        for event in engine.advance(&mut generation).await? {
             match event {
                 Event::Result { result } => return Ok(result),
                 event => show(&event)?,
             }
         }
     }
+    Ok(generation.abort())
 }

@@ -68,6 +68,6 @@ fn parse_bias(text: &str) -> std::result::Result<(u32, f32), &'static str> {
 }
 
 /// The standard library keys its hashers from the system's entropy.
-fn random_seed() -> u64 {
+pub(crate) fn random_seed() -> u64 {
     RandomState::new().hash_one(())
 }

@@ -1,0 +1,57 @@
+//! `tokenrail serve`
+
+use std::net::TcpListener;
+
+use tokenrail_engine::Code;
+use tracing::level_filters::LevelFilter;
+
+use crate::load::LoadArgs;
+use crate::output::{self, CommandResult};
+use crate::server::{self, Settings};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    load: LoadArgs,
+    /// The address to listen on; 0.0.0.0 lets other machines in
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", help_heading = None)]
+    host: String,
+    /// The port; 0 takes any free one
+    #[arg(long, value_name = "N", default_value_t = 8080, help_heading = None)]
+    port: u16,
+    /// Tokens of room for each prompt and its reply [default: the model's own, up to 8192]
+    #[arg(long, value_name = "N", help_heading = None)]
+    context: Option<usize>,
+    /// How much goes to the log on stderr: off, warn or info
+    #[arg(long, value_name = "LEVEL", default_value = "info", help_heading = None)]
+    log_level: LevelFilter,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub(crate) async fn execute(args: Args) -> CommandResult {
+    let (host, port, settings) = (args.host.trim_matches(['[', ']']), args.port, args.settings);
+    // Before the model, so that a port in use doesn't cost a load.
+    let bound = TcpListener::bind((host, port)).and_then(|l| Ok((l.local_addr()?, l)));
+    let (address, listener) = bound.map_err(|error| {
+        let message = format!("can't listen there: {error}; choose another --host or --port");
+        Code::Io.error(message).at(format_args!("{host}:{port}"))
+    })?;
+    let log = tracing_subscriber::fmt().with_max_level(args.log_level);
+    // Reporting a log that can't be written would panic, on that same stderr.
+    let log = log.with_target(false).log_internal_errors(false);
+    log.with_writer(std::io::stderr).init();
+    if !address.ip().is_loopback() && settings.api_key.is_none() {
+        tracing::warn!("anyone who can reach this machine can use the model; see --api-key");
+    }
+    let sequences = settings.parallel.into();
+    let engine = args.load.engine_for(args.context, sequences).await?;
+    let ready = || drop(output::print(&format!("listening on http://{address}\n")));
+    Ok(server::run(
+        engine,
+        listener,
+        args.load.name(),
+        settings,
+        ready,
+    )?)
+}

@@ -1,0 +1,262 @@
+//! Runs the engine: takes requests in order, and has those that run share each forward pass.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use tokenrail_engine::{Code, Engine, Event, FinishReason, Generation, Outcome, Result};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::mpsc::UnboundedSender;
+use tracing::{info, warn};
+
+use super::Settings;
+use super::metrics::Metrics;
+use super::queue::{Job, Order, Start, Update, Work};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+struct Client {
+    number: u64,
+    updates: UnboundedSender<Update>,
+    place: OwnedSemaphorePermit,
+}
+
+struct Running {
+    client: Client,
+    generation: Generation,
+    takes_forced_calls: bool,
+    started: Instant,
+    /// When the reply's first tokens came.
+    writing_since: Option<Instant>,
+    logged: Instant,
+}
+
+pub(super) struct Scheduler {
+    engine: Engine,
+    parallel: usize,
+    log_text: bool,
+    metrics: Arc<Metrics>,
+    waiting: VecDeque<(Order, Client)>,
+    running: Vec<Running>,
+    requests: u64,
+}
+
+/// The engine is written not to panic. If it does, that is the end of one pass, not of the server:
+/// it keeps its cache consistent at every point, since a caller may drop its future at any.
+fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let panicked =
+        |_| Err(Code::Internal.error("the engine panicked; the server's log says where"));
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
+}
+
+impl Client {
+    /// A client that has gone is noticed before the next pass.
+    fn tell(&self, update: Update) {
+        let _ = self.updates.send(update);
+    }
+
+    /// Its place is free before it hears, in case it asks again at once.
+    fn tell_last(self, update: Update) {
+        drop(self.place);
+        let _ = self.updates.send(update);
+    }
+}
+
+impl Scheduler {
+    pub(super) fn new(engine: Engine, settings: &Settings, metrics: Arc<Metrics>) -> Self {
+        Self {
+            engine,
+            parallel: settings.parallel.into(),
+            log_text: settings.log_text,
+            metrics,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            requests: 0,
+        }
+    }
+
+    /// Returns when the HTTP thread has ended.
+    pub(super) fn run(mut self, jobs: &Receiver<Job>) {
+        loop {
+            self.metrics
+                .set_load(self.running.len(), self.waiting.len());
+            if self.running.is_empty() && self.waiting.is_empty() {
+                let Ok(job) = jobs.recv() else { return };
+                self.accept(job);
+            }
+            // Collected first, so that a stream of quick jobs can't hold up the replies.
+            for job in jobs.try_iter().collect::<Vec<_>>() {
+                self.accept(job);
+            }
+            self.drop_the_departed();
+            while self.running.len() < self.parallel
+                && let Some((order, client)) = self.waiting.pop_front()
+            {
+                self.start(order, client);
+            }
+            self.metrics
+                .set_load(self.running.len(), self.waiting.len());
+            self.pass();
+        }
+    }
+
+    fn accept(&mut self, Job { work, place }: Job) {
+        match work {
+            Work::Render(request, answer) => {
+                let rendered = contained(|| self.engine.render(request));
+                drop(place);
+                let _ = answer.send(rendered);
+            }
+            Work::Generate(order, updates) => {
+                self.requests += 1;
+                let client = Client {
+                    number: self.requests,
+                    updates,
+                    place,
+                };
+                self.waiting.push_back((order, client));
+            }
+        }
+    }
+
+    fn drop_the_departed(&mut self) {
+        let is_there = |client: &Client| {
+            let has_left = client.updates.is_closed();
+            if has_left {
+                info!(request = client.number, "cancelled, as the client has gone");
+                self.metrics.count_ending("cancelled");
+            }
+            !has_left
+        };
+        self.waiting.retain(|(_, client)| is_there(client));
+        self.running.retain(|running| is_there(&running.client));
+    }
+
+    fn start(&mut self, order: Order, client: Client) {
+        let (request, started) = (client.number, Instant::now());
+        if self.log_text
+            && let Ok(prompt) = contained(|| self.engine.render(order.request.clone()))
+        {
+            info!(request, text = prompt.text, "prompt");
+        }
+        let generation = match contained(|| self.engine.start(order.request)) {
+            Ok(generation) => generation,
+            Err(error) => return client.tell_last(Update::Failed(error)),
+        };
+        let (usage, warnings) = (generation.usage(), generation.warnings().to_vec());
+        info!(request, prompt_tokens = usage.prompt_tokens, "started");
+        client.tell(Update::Started(Start { usage, warnings }));
+        self.running.push(Running {
+            client,
+            generation,
+            takes_forced_calls: order.takes_forced_calls,
+            started,
+            writing_since: None,
+            logged: started,
+        });
+    }
+
+    fn pass(&mut self) {
+        let (mut running, started) = (std::mem::take(&mut self.running), Instant::now());
+        let mut generations: Vec<_> = running.iter_mut().map(|r| &mut r.generation).collect();
+        let advancing = self.engine.advance_together(&mut generations);
+        let results = contained(|| Ok(pollster::block_on(advancing)));
+        let results = results.unwrap_or_else(|error| vec![Err(error); running.len()]);
+        self.metrics
+            .count_work(self.engine.passes(), started.elapsed());
+        for (running, result) in running.into_iter().zip(results) {
+            match result {
+                Ok(events) => self.deliver(running, events),
+                Err(error) => {
+                    let text = self.log_text || error.code() != Code::LimitReached;
+                    let (code, text) = (error.code(), text.then(|| error.to_string()));
+                    warn!(
+                        request = running.client.number,
+                        code = code.as_str(),
+                        text,
+                        "failed"
+                    );
+                    self.metrics.count_failure(code);
+                    running.client.tell_last(Update::Failed(error));
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, mut running: Running, events: Vec<Event>) {
+        let tokens = running.generation.usage().completion_tokens;
+        if !events.is_empty() {
+            running.writing_since.get_or_insert_with(Instant::now);
+        }
+        for event in events {
+            match event {
+                Event::ToolCall { forced: true, .. } if !running.takes_forced_calls => {
+                    return self.end(running, None);
+                }
+                Event::Result { result } => return self.end(running, Some(result)),
+                event => running.client.tell(Update::Event(event)),
+            }
+        }
+        if running.logged.elapsed() > PROGRESS_EVERY {
+            running.logged = Instant::now();
+            let (request, seconds) = (running.client.number, running.started.elapsed().as_secs());
+            info!(request, seconds, completion_tokens = tokens, "running");
+        }
+        self.running.push(running);
+    }
+
+    /// With no outcome, a call is cut off where the guard took over.
+    fn end(&self, running: Running, outcome: Option<Outcome>) {
+        let request = running.client.number;
+        let outcome = outcome.unwrap_or_else(|| {
+            warn!(
+                request,
+                "a call was cut off; `on_limit: close` would have completed it"
+            );
+            let mut outcome = running.generation.abort();
+            outcome.forced.clear();
+            if outcome.finish_reason != FinishReason::Length {
+                outcome.finish_reason = FinishReason::Loop;
+            }
+            outcome
+        });
+        let ending = match outcome.finish_reason {
+            FinishReason::Stop => "stop",
+            FinishReason::ToolCalls => "tool_calls",
+            FinishReason::Loop => "loop",
+            _ => "length",
+        };
+        if ending == "loop" || !outcome.forced.is_empty() {
+            warn!(
+                request,
+                ending,
+                forced_values = outcome.forced.len(),
+                "a guard fired"
+            );
+        }
+        if self.log_text {
+            let reply = serde_json::to_string(&outcome).unwrap_or_default();
+            info!(request, text = reply, "reply");
+        }
+        let (usage, writing_since) = (outcome.usage, running.writing_since);
+        let reading = writing_since.unwrap_or_else(Instant::now) - running.started;
+        let speed = |tokens: usize, time: Duration| {
+            let is_timed = tokens > 1 && time > Duration::from_millis(1);
+            is_timed.then(|| (10.0 * tokens as f64 / time.as_secs_f64()).round() / 10.0)
+        };
+        let writing = running.started.elapsed().saturating_sub(reading);
+        info!(
+            request,
+            ending,
+            cached_tokens = usage.cached_tokens,
+            completion_tokens = usage.completion_tokens,
+            read_per_second = speed(usage.prompt_tokens - usage.cached_tokens, reading),
+            written_per_second = speed(usage.completion_tokens, writing),
+            "finished"
+        );
+        self.metrics.count_reply(ending, usage);
+        running.client.tell_last(Update::Ended(Box::new(outcome)));
+    }
+}

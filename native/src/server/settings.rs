@@ -1,0 +1,51 @@
+//! The flags of `tokenrail serve` that the server itself reads.
+
+use clap::value_parser;
+
+use crate::commands::LimitAction;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+#[group(skip)]
+pub(crate) struct Settings {
+    /// Requests that run at once, and conversations that stay cached. Each has the whole context
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=64))]
+    pub(crate) parallel: u16,
+    /// Requests that may wait their turn; more get 429
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    pub(super) queue: u16,
+    /// The default for a request's `on_limit`. Only `close` lets a guard complete a tool call
+    #[arg(long, value_enum, value_name = "ACTION")]
+    pub(super) on_limit: Option<LimitAction>,
+    /// Require this key, as a bearer token or in x-api-key
+    #[arg(long, value_name = "KEY", env = "TOKENRAIL_API_KEY", hide_env_values = true, value_parser = parse_key)]
+    pub(crate) api_key: Option<String>,
+    /// Let pages of this origin call the server, such as https://example.com, or * for any; may be repeated
+    #[arg(long, value_name = "ORIGIN", value_parser = parse_origin)]
+    pub(super) allow_origin: Vec<String>,
+    /// Answer to this host name too, or * for any; localhost and IP addresses always do; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub(super) allow_host: Vec<String>,
+    /// The largest request body
+    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20)]
+    pub(super) max_body: usize,
+    /// Put prompts, replies and the text of errors in the log
+    #[arg(long)]
+    pub(super) log_text: bool,
+}
+
+/// An empty key, as an unset shell variable gives, would let in whoever sends an empty one.
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    let can_be_sent = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
+    let key = can_be_sent.then(|| key.to_owned());
+    key.ok_or("a key is one or more ASCII characters, with no spaces")
+}
+
+fn parse_origin(text: &str) -> Result<String, &'static str> {
+    let origin = text.trim_end_matches('/').to_ascii_lowercase();
+    let host = origin.split_once("://").map(|(_, host)| host);
+    let is_origin = origin == "*" || host.is_some_and(|host| !host.contains(['/', '*']));
+    let origin = is_origin.then_some(origin);
+    origin.ok_or("an origin is a scheme and a host with no path, such as http://localhost:5173")
+}
