@@ -5,7 +5,7 @@ import type * as Sdk from "@ai-sdk/provider";
 import { toRequest } from "./ai-request.js";
 import { TokenrailError } from "./error.js";
 import { isForced } from "./replies.js";
-import type { ChatResult, Model } from "./types.js";
+import type { ChatResult, ChatModel } from "./types.js";
 
 type Part = Sdk.LanguageModelV3StreamPart;
 
@@ -30,7 +30,10 @@ function finish({ finishReason: raw, usage, forced }: ChatResult): Part {
   };
 }
 
-async function* parts(model: Model, call: Sdk.LanguageModelV3CallOptions): AsyncGenerator<Part> {
+async function* parts(
+  model: ChatModel,
+  call: Sdk.LanguageModelV3CallOptions,
+): AsyncGenerator<Part> {
   const request = toRequest(call);
   let warnings: Sdk.SharedV3Warning[] | undefined = [];
   let open: { kind: "text" | "reasoning" | "tool-input"; id: string } | undefined;
@@ -101,7 +104,7 @@ async function gather(stream: AsyncIterable<Part>): Promise<Sdk.LanguageModelV3G
  * ```
  */
 export function tokenrail(
-  model: Model | PromiseLike<Model>,
+  model: ChatModel | PromiseLike<ChatModel>,
   modelId = "local",
 ): Sdk.LanguageModelV3 {
   return {

@@ -22,6 +22,7 @@ export type ErrorCode =
   | "out_of_memory"
   | "internal"
   | "validation_failed"
+  | "server_failed"
   | "disposed"
   | "worker_failed";
 

@@ -8,6 +8,7 @@ export {
   type ToolResult,
 } from "./agent.js";
 export { type CachedModel, clearCache, listCache } from "./cache/list.js";
+export { connect, type ConnectOptions } from "./connect.js";
 export { TokenrailError, type ErrorCode } from "./error.js";
 export { checkFit, type Fit } from "./fit.js";
 export { inspect } from "./inspect.js";

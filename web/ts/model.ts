@@ -5,10 +5,19 @@ import { Connection } from "./connection.js";
 import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
 import type { ModelInfo } from "./protocol.js";
-import { resultOf, stream } from "./replies.js";
+import { type Generate, resultOf, stream } from "./replies.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
 import type { Trace } from "./trace.js";
 import type { ChatRequest, LoadOptions, Model, ModelSource, Schema, StreamEvent } from "./types.js";
+
+export function repliesOf(generate: Generate): Pick<Model, "chat" | "stream" | "agent"> {
+  // The schema's own validation is what gives values their types.
+  return {
+    chat: (request) => resultOf(stream(generate, request)),
+    stream: (request) => stream(generate, request),
+    agent: (request) => runAgent(generate, request as never),
+  } as Pick<Model, "chat" | "stream" | "agent">;
+}
 
 function handle(connection: Connection, info: ModelInfo): Model {
   async function* generate(request: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
@@ -31,13 +40,7 @@ function handle(connection: Connection, info: ModelInfo): Model {
     return Promise.resolve();
   }
 
-  // The schema's own validation is what gives values their types.
-  const replies = {
-    chat: (request) => resultOf(stream(generate, request)),
-    stream: (request) => stream(generate, request),
-    agent: (request) => runAgent(generate, request as never),
-  } as Pick<Model, "chat" | "stream" | "agent">;
-  return { ...info, ...replies, trace, dispose };
+  return { ...info, ...repliesOf(generate), trace, dispose };
 }
 
 /**

@@ -4,7 +4,15 @@ import { TokenrailError } from "./error.js";
 import type * as OpenAI from "./openai-types.js";
 import { isForced } from "./replies.js";
 import { refuseOthers, requireObject } from "./request.js";
-import type { Candidate, ChatRequest, ChatResult, Message, Model, Schema, Tool } from "./types.js";
+import type {
+  Candidate,
+  ChatRequest,
+  ChatResult,
+  Message,
+  ChatModel,
+  Schema,
+  Tool,
+} from "./types.js";
 
 export type * from "./openai-types.js";
 
@@ -75,7 +83,7 @@ function usageOf({ usage }: ChatResult): OpenAI.Usage {
 }
 
 async function* chunks(
-  model: Model,
+  model: ChatModel,
   request: ChatRequest<Schema>,
   name: string,
   withUsage: boolean,
@@ -170,7 +178,7 @@ async function started(stream: AsyncGenerator<OpenAI.Chunk>): Promise<AsyncItera
  * const { choices } = await client.chat.completions.create({ messages });
  * ```
  */
-export function openAI(model: Model | PromiseLike<Model>): OpenAI.Client {
+export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client {
   async function create(
     params: OpenAI.CompletionParams,
     options?: OpenAI.RequestOptions,

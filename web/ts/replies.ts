@@ -10,7 +10,7 @@ import type { ChatRequest, ChatResult, Schema, StreamEvent } from "./types.js";
 export type Generate = (request: string, signal?: AbortSignal) => AsyncIterable<StreamEvent>;
 
 /** The result of a request that was aborted before it started. */
-function unstarted(): ChatResult {
+export function abortedResult(): ChatResult {
   const usage = { promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
   return { text: "", reasoning: "", toolCalls: [], finishReason: "abort", forced: [], usage };
 }
@@ -52,7 +52,7 @@ export async function* events(
       if (partial !== undefined) yield { type: "partial", value: partial };
     }
   }
-  yield { type: "result", result: unstarted() };
+  yield { type: "result", result: abortedResult() };
 }
 
 export async function* stream(

@@ -256,11 +256,10 @@ export interface DeviceInfo {
   readonly fallbackReason: string | undefined;
 }
 
-/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
-export interface Model extends DeviceInfo {
+/** What a loaded model and a server's have in common. */
+export interface ChatModel {
   /** How many tokens a prompt and its reply may have together. */
   readonly context: number;
-  readonly cache: CacheUse;
   /** Generates a reply. */
   chat<S extends Schema = JsonSchema>(request: ChatRequest<S>): Promise<ChatResult<ValueOf<S>>>;
   /** Generates a reply piece by piece, from when the loop starts. Leaving the loop ends the work. */
@@ -269,11 +268,16 @@ export interface Model extends DeviceInfo {
   ): AsyncIterableIterator<StreamEvent<S>>;
   /** Replies, runs the calls of tools that have an `execute`, and replies again, until it answers. */
   agent<S extends Schema = JsonSchema>(request: AgentRequest<S>): Promise<AgentResult<ValueOf<S>>>;
+  /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
+  dispose(): Promise<void>;
+}
+
+/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
+export interface Model extends ChatModel, DeviceInfo {
+  readonly cache: CacheUse;
   /**
    * Runs a request an op at a time, and has the CPU reference check each op, which reads the weights
    * again. Without `maxTokens` it generates only two tokens.
    */
   trace(request: ChatRequest<Schema>): Promise<Trace>;
-  /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
-  dispose(): Promise<void>;
 }
