@@ -33,13 +33,17 @@ usage: cargo xtask TASK
   dist    build the package in place, as npm does to install it from a git URL
   lint    check formatting, lints and types in every language
   bench   measure tokenrail beside llama.cpp, wllama and llguidance
-            --only A,B     of speed, depth, perplexity, browser, calls, guards and masks
-            --data DIR     a folder with bfcl.jsonl and schemas.jsonl, for calls and masks
+            --only A,B     of speed, depth, perplexity, browser, calls, guards, masks, load and bfcl
+            --data DIR     a folder with bfcl.jsonl and schemas.jsonl, for calls, masks and bfcl
             --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)
             --types A,B    what to quantise it to (default Q8_0, Q4_0 and Q4_K_M; a GGUF as it is)
             --threads N    for both (default 2)
             --rounds N     turns that each gets (default 7, and 3 at depth and in the browser)
             --depth N      tokens in the cache before the deep turns (default 4096)
+            --url URL      for bfcl, any OpenAI-compatible server; --model is then its name there
+            --cases N      for bfcl (default 120)
+            --modes A,B    for bfcl, of constrained, any-order and unconstrained
+            --results FILE where bfcl keeps replies, and resumes from (default target/bench/bfcl.jsonl)
             --text FILE    for perplexity (default Python's language reference)
             --chunks N     of 512 tokens of that text (default 16)";
 

@@ -7,6 +7,7 @@ mod masks;
 mod peer;
 mod perplexity;
 mod replies;
+mod server;
 mod speed;
 mod subjects;
 
@@ -29,6 +30,10 @@ pub(crate) const OPTIONS: &[&str] = &[
     "--depth",
     "--text",
     "--chunks",
+    "--url",
+    "--cases",
+    "--modes",
+    "--results",
 ];
 
 /// What the comparisons with llama.cpp share.
@@ -52,7 +57,7 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 7] = [
+const PARTS: [&str; 9] = [
     "speed",
     "depth",
     "perplexity",
@@ -60,8 +65,10 @@ const PARTS: [&str; 7] = [
     "calls",
     "guards",
     "masks",
+    "load",
+    "bfcl",
 ];
-const NEED_DATA: [&str; 2] = ["calls", "masks"];
+const NEED_DATA: [&str; 3] = ["calls", "masks", "bfcl"];
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let data = options.get("--data");
@@ -77,7 +84,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             );
         }
     } else if data.is_none() {
-        step("skipping calls and masks, which need `--data`");
+        step("skipping calls, masks and bfcl, which need `--data`");
         parts.retain(|part| !NEED_DATA.contains(part));
     }
     let count = |name, default: u32| {
@@ -101,6 +108,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             "browser" => browser::compare(&contest()?, slow_rounds),
             "calls" => replies::calls(&contest()?, Path::new(data)),
             "guards" => replies::guards(threads),
+            "load" => server::load(&contest()?),
+            "bfcl" => server::bfcl(options, Path::new(data), contest),
             _ => masks::compare(data),
         }?;
     }

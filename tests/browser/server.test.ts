@@ -1,0 +1,220 @@
+/** The server over plain HTTP, with the tiny model: its guards, its queue, and bad requests. */
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { get, type IncomingMessage } from "node:http";
+import { after, test } from "node:test";
+
+import { crowd } from "./crowd.js";
+import { provided, TINY } from "./harness.js";
+import { until } from "./network.js";
+import { type Serving, startServer } from "./serving.js";
+
+async function start(flags: string, model = TINY): Promise<Serving> {
+  const server = await startServer(provided("BINARY"), [model, ...flags.split(" ")]);
+  after(() => server.child.kill("SIGKILL"));
+  return server;
+}
+
+function post(url: string, body: unknown, init: RequestInit = {}): Promise<Response> {
+  const isRaw = typeof body === "string" || body instanceof Buffer;
+  return fetch(url, {
+    method: "POST",
+    body: isRaw ? (body as string) : JSON.stringify(body),
+    ...init,
+  });
+}
+
+interface Completion {
+  choices: [{ message: { content: string }; finish_reason: string }];
+  usage: { prompt_tokens: number; prompt_tokens_details: { cached_tokens: number } };
+}
+
+const server = await start("--threads 1 --max-body 100000");
+const asking = (content: string): object => ({
+  messages: [{ role: "user", content }],
+  max_tokens: 8,
+});
+const HI = asking("Hi");
+
+async function chat(body: unknown, on = server): Promise<Completion> {
+  const response = await post(`${on.url}/chat/completions`, body);
+  assert.equal(response.status, 200, await response.clone().text());
+  return (await response.json()) as Completion;
+}
+
+async function textOf(body: unknown): Promise<string> {
+  return (await chat(body)).choices[0].message.content;
+}
+
+test("llama.cpp's fields work, unknown ones and nulls are ignored, and any encoding will do", async () => {
+  assert.match(await textOf({ ...HI, grammar: 'root ::= "a" [0-9]' }), /^a\d$/);
+  assert.equal(await textOf({ ...HI, json_schema: { const: 7 }, n_predict: -1 }), "7");
+  const greedy = await textOf(HI);
+  const hot = { ...HI, temperature: 5 };
+  for (const same of [
+    { ...hot, top_k: 1 },
+    { ...hot, min_p: 1 },
+    { ...HI, unheard_of: 1, stop: null, tools: null, n: 1, seed: -1 },
+  ])
+    assert.equal(await textOf(same), greedy);
+  assert.equal(await textOf({ ...hot, seed: 3 }), await textOf({ ...hot, seed: 3 }));
+  assert.notEqual(await textOf(hot), await textOf(hot));
+  assert.equal(await textOf({ ...HI, max_tokens: null, n_predict: 8 }), greedy);
+  const biased = { ...HI, logit_bias: { 100: 50 } };
+  assert.notEqual(await textOf({ ...biased, repeat_penalty: 100 }), await textOf(biased));
+  for (const encoding of ["utf8", "utf16le"] as const)
+    assert.equal(await textOf(Buffer.from(`\ufeff${JSON.stringify(HI)}\r\n`, encoding)), greedy);
+});
+
+test("a bad request gets its status, and a message that names the place", async () => {
+  const format = (schema: unknown): object => ({ type: "json_schema", json_schema: { schema } });
+  const image = [{ role: "user", content: [{ type: "image", source: {} }] }];
+  const cases: [string, unknown, number, RegExp][] = [
+    ["chat/completions", "{", 400, /not a JSON object.*column 1/],
+    ["chat/completions", `{"a":${"[".repeat(50_000)}`, 400, /recursion limit/],
+    ["chat/completions", " ".repeat(100_001), 413, /--max-body/],
+    ["chat/completions", {}, 400, /^messages: .*required/],
+    ["chat/completions", { messages: [{ role: "x" }] }, 400, /^messages\[0\]: /],
+    ["chat/completions", { ...HI, temperature: "hot" }, 400, /^temperature: /],
+    ["chat/completions", { ...HI, n: 2 }, 400, /^n: /],
+    ["chat/completions", { ...HI, guided_json: {} }, 400, /^guided_json: /],
+    ["chat/completions", { ...HI, response_format: { type: "xml" } }, 400, /^response_format: /],
+    ["chat/completions", { ...HI, response_format: format({ $ref: "#/a" }) }, 400, /^schema, #/],
+    ["chat/completions", { ...HI, response_format: format({}), json_schema: {} }, 400, /not both/],
+    ["chat/completions", { ...HI, grammar: "root ::= x" }, 400, /^grammar, line 1, column 10/],
+    ["chat/completions", { ...HI, regex: "(ab){99}", stream: true }, 400, /needs \d+ tokens/],
+    ["chat/completions", { ...HI, regex: "[0-9]{6,}x{2}", on_limit: "maybe" }, 400, /^on_limit: /],
+    ["completions", { prompt: ["a", "b"] }, 400, /^prompt: /],
+    ["messages", { messages: image }, 400, /^messages\[0\]: .*image/],
+    ["messages", { ...HI, tools: [{ type: "web_search_20250305" }] }, 400, /^tools\[0\], type/],
+    ["messages", { messages: [{ role: "assistant", content: "{" }] }, 400, /prefilled/],
+    ["models", {}, 405, /method/],
+    ["nothing", {}, 404, /no such route/],
+  ];
+  for (const [path, body, status, message] of cases) {
+    const response = await post(`${server.url}/v1/${path}`, body);
+    const { type, error } = (await response.json()) as { type?: string; error: Error };
+    assert.match(error.message, message);
+    assert.deepEqual([response.status, type], [status, path === "messages" ? "error" : undefined]);
+  }
+});
+
+test("Anthropic's blocks give the prompt that OpenAI's messages do", async () => {
+  const call = { name: "f", arguments: '{"a": 1}' };
+  const applied = await post(`${server.url}/apply-template`, {
+    messages: [
+      { role: "system", content: "One\nTwo" },
+      { role: "user", content: "Go" },
+      { role: "assistant", content: "Well", tool_calls: [{ id: "c", function: call }] },
+      { role: "tool", tool_call_id: "c", content: "Error: no" },
+    ],
+    tools: [
+      {
+        type: "function",
+        function: { name: "f", description: "d", parameters: { type: "object" } },
+      },
+    ],
+  });
+  const text = (text: string): object => ({
+    type: "text",
+    text,
+    cache_control: { type: "ephemeral" },
+  });
+  const talkative = await start("--threads 1 --log-text");
+  await post(`${talkative.url}/v1/messages?beta=true`, {
+    system: [text("One"), text("Two")],
+    messages: [
+      { role: "user", content: "Go" },
+      {
+        role: "assistant",
+        content: [text("Well"), { type: "tool_use", id: "c", name: "f", input: { a: 1 } }],
+      },
+      {
+        role: "user",
+        content: [{ type: "tool_result", tool_use_id: "c", is_error: true, content: [text("no")] }],
+      },
+    ],
+    tools: [{ name: "f", description: "d", input_schema: { type: "object" } }],
+    max_tokens: 1,
+  });
+  const { prompt } = (await applied.json()) as { prompt: string };
+  assert.match(prompt, /One\nTwo[^]*Well[^]*Error: no/);
+  await until(() => talkative.log().includes(JSON.stringify(prompt)));
+});
+
+test("the log shows speed and guards, and no text", async () => {
+  await chat({ ...asking("a secret"), regex: "[0-9]{7,}x" });
+  await post(`${server.url}/chat/completions`, { ...HI, temperature: "a secret" });
+  await until(() => /a guard fired[^]*finished.*completion_tokens=8[^]*refused/.test(server.log()));
+  assert.doesNotMatch(server.log(), /secret/);
+});
+
+test("a foreign host, a foreign origin and a wrong key are refused", async () => {
+  const { url } = await start(
+    "--api-key sesame --allow-host llm.test --allow-origin https://a.test/",
+  );
+  const status = async (headers: Record<string, string>, path = "/v1/models"): Promise<unknown> => {
+    const [response] = (await once(get(url + path, { headers }), "response")) as [IncomingMessage];
+    return [response.resume().statusCode, response.headers["access-control-allow-origin"]].join();
+  };
+  const key = { "x-api-key": "sesame" };
+  assert.match(url, /^http:\/\/127\.0\.0\.1:/);
+  const cases: [Record<string, string>, string][] = [
+    [{}, "401,"],
+    [{ authorization: "Bearer sesam" }, "401,"],
+    [{ authorization: "bearer sesame" }, "200,"],
+    [{ ...key, host: "localhost:1" }, "200,"],
+    [{ ...key, host: "[::1]:1" }, "200,"],
+    [{ ...key, host: "LLM.test:443" }, "200,"],
+    [{ ...key, host: "localhost.other.test" }, "403,"],
+    [{ ...key, origin: "https://a.test" }, "200,https://a.test"],
+    [{ origin: "https://a.test" }, "401,https://a.test"],
+    [{ ...key, origin: "https://a.test.other.test" }, "403,"],
+    [{ ...key, origin: "null" }, "403,"],
+  ];
+  for (const [headers, expected] of cases)
+    assert.equal(await status(headers), expected, JSON.stringify(headers));
+  assert.deepEqual([await status({}, "/health"), await status({}, "/metrics")], ["200,", "401,"]);
+});
+
+test("several conversations stay cached", async () => {
+  const turns = [1, 2, 3, 4].map((n) => [{ role: "user", content: String(n).repeat(200) }]);
+  const first = [];
+  for (const messages of turns) first.push(await chat({ messages, max_tokens: 4 }));
+  for (const [index, messages] of turns.entries()) {
+    const next = [...messages, first[index]?.choices[0].message, { role: "user", content: "On" }];
+    const { usage } = await chat({ messages: next, max_tokens: 4 });
+    assert.ok(
+      usage.prompt_tokens_details.cached_tokens >= Number(first[index]?.usage.prompt_tokens),
+    );
+  }
+});
+
+test("in a crowd, with disconnects and bad requests, each reply is what it is alone", async () => {
+  const { answered, refused, dropped } = await crowd(await start("--threads 1 --queue 8"), 16, 4);
+  assert.ok(answered > 0 && refused > 0 && dropped > 0);
+});
+
+test("a full queue is 429, a disconnect frees its place, and a shutdown finishes what has begun", async () => {
+  const slow = await start("--quantize Q8_0 --parallel 1 --queue 1", provided("MODEL"));
+  const endless = { ...HI, max_tokens: 8000, logit_bias: { 0: -100, 2: -100 }, loop_limit: 0 };
+  const [url, leaving] = [`${slow.url}/v1/chat/completions`, new AbortController()];
+  const abandoned = [false, true].map((stream) =>
+    assert.rejects(
+      post(url, { ...endless, stream }, { signal: leaving.signal }).then((r) => r.text()),
+    ),
+  );
+  await until(async () => (await slow.metric("requests_waiting")) === 1);
+  const refused = await post(url, HI);
+  assert.deepEqual([refused.status, refused.headers.get("retry-after")], [429, "1"]);
+  leaving.abort();
+  await Promise.all(abandoned);
+  await until(async () => (await slow.metric('replies_total{ending="cancelled"}')) === 2);
+
+  const begun = await post(url, { ...endless, max_tokens: 40, stream: true });
+  const exited = once(slow.child, "exit");
+  slow.child.kill("SIGTERM");
+  assert.match(await begun.text(), /"finish_reason":"length"[^]*\[DONE\]/);
+  assert.deepEqual(await exited, [0, null]);
+});
