@@ -84,6 +84,26 @@ test("a file that changes on the server replaces its copy", async () => {
   const [, other] = await use(page, "/sharded", { cache: false });
   assert.notEqual(other, hello);
   assert.deepEqual(await use(page, "/changing.gguf"), ["stored", other]);
+  assert.equal((await listed(page)).length, 1);
+
+  writeFileSync(path, "Please log in");
+  assert.deepEqual(await use(page, "/changing.gguf"), ["hit", other]);
+  writeFileSync(path, gguf);
+  assert.deepEqual(await use(page, "/changing.gguf"), ["stored", hello]);
+  assert.deepEqual(await use(page, "/changing.gguf"), ["hit", hello]);
+  assert.equal((await listed(page)).length, 1);
+});
+
+test("a file that was missing once is fetched when it appears", async () => {
+  let isHidden = true;
+  const page = await open(
+    await serve(({ url }, response) => {
+      return isHidden && url === "/tiny/tokenizer_config.json" && !!response.writeHead(403).end();
+    }),
+  );
+  await (await load(page, "/tiny")).evaluate((model) => model.dispose());
+  isHidden = false;
+  assert.deepEqual(await use(page, "/tiny"), ["stored", hello]);
 });
 
 /** Writes an entry by hand, as the first release laid it out. */
@@ -178,6 +198,6 @@ test("a model that won't fit is told from its headers", async () => {
       [true, "cpu"],
     ],
   );
-  assert.match(fits[0]?.reason ?? "", /needs 0\.3\d GB.*0\.27 GB: use a smaller/);
+  assert.match(fits[0]?.reason ?? "", /needs 3\d\d MB.*269 MB: use a smaller/);
   assert.deepEqual(await listed(page), []);
 });

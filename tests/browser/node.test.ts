@@ -130,7 +130,8 @@ test("an agent runs a tool and reads its result", async () => {
   const { steps, messages, stopReason } = await model.agent({ ...request, maxSteps: 2 });
   assert.equal(cities[0], "Paris");
   assert.equal(steps.length, 2);
-  assert.equal(stopReason, steps[1]?.toolResults.length ? "maxSteps" : "answer");
+  const unaided = steps[1]?.reply.finishReason === "stop" ? "answer" : "length";
+  assert.equal(stopReason, steps[1]?.toolResults.length ? "maxSteps" : unaided);
   assert.deepEqual(messages[2], {
     role: "tool",
     tool_call_id: steps[0]?.reply.toolCalls[0]?.id,
@@ -170,6 +171,63 @@ test("an agent runs no forced call unless told to, and survives a tool that thro
     signal: controller.signal,
   });
   assert.equal(stopped.stopReason, "abort");
+});
+
+test("an agent says what it had done when it is cut off, fails or is disposed", async () => {
+  const own = await load(TINY, { context: 1024 });
+  const request = {
+    ...HELLO,
+    toolChoice: "required",
+    parallelToolCalls: false,
+    maxTokens: 90,
+  } as const;
+  const parameters = { type: "object", additionalProperties: false };
+  const using = (execute: () => unknown): Tokenrail.Tool[] => [
+    tool({ name: "f", parameters, execute }),
+  ];
+  const cut = await own.agent({
+    ...request,
+    tools: using(() => 1),
+    onLimit: "truncate",
+    maxTokens: 2,
+  });
+  assert.deepEqual([cut.stopReason, cut.messages.length], ["length", 1]);
+
+  const running = { ...request, runForced: true };
+  const circle: { self?: unknown } = {};
+  circle.self = circle;
+  const { steps } = await own.agent({ ...running, tools: using(() => circle), maxSteps: 1 });
+  assert.equal(steps[0]?.toolResults[0]?.output, circle);
+  await assert.rejects(
+    own.agent({ ...running, tools: using(() => "1".repeat(2000)) }),
+    ({ code, done }: Tokenrail.TokenrailError) =>
+      code === "context_exceeded" && done?.steps[0]?.toolResults.length === 1,
+  );
+  const hanging = using(() => new Promise(() => void own.dispose()));
+  await assert.rejects(own.agent({ ...running, tools: hanging }), { code: "disposed" });
+  assert.throws(() => tool({ name: "f", ...{ needsApproval: true } }), /needsApproval/);
+});
+
+test("a schema in the wrong place is enforced or refused, and null is none", async () => {
+  const [schema, { completions }] = [{ const: { a: 1 } }, openAI(tiny).chat];
+  const params = { messages: [...HELLO.messages], max_tokens: 30 };
+  const { choices } = await completions.create({
+    ...params,
+    response_format: { type: "json_object", schema },
+  });
+  assert.deepEqual(JSON.parse(choices[0].message.content ?? ""), { a: 1 });
+  const unwrapped = { type: "json_schema", json_schema: schema as object } as const;
+  await assert.rejects(completions.create({ ...params, response_format: unwrapped }), {
+    code: "invalid_request",
+  });
+  await assert.rejects(tiny.chat({ ...HELLO, schema: { name: "x", schema } }), /wraps/);
+  for (let seed = 0; seed < 6; seed++) {
+    const request = { ...HELLO, maxTokens: 30, temperature: 1, seed };
+    assert.equal(
+      (await tiny.chat({ ...request, schema: null as never })).text,
+      (await tiny.chat(request)).text,
+    );
+  }
 });
 
 test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () => {

@@ -2,13 +2,14 @@
 
 import { messageOf, TokenrailError } from "./error.js";
 import { events, type Generate, isForced, resultOf } from "./replies.js";
-import { requireObject } from "./request.js";
+import { refuseOthers, requireObject } from "./request.js";
 import { validate } from "./schema.js";
 import type { ChatResult, GenerationOptions, Json, JsonSchema, Message } from "./types.js";
 import type { Options, Schema, StreamEvent, Tool, ToolCall, ToolContext } from "./types.js";
 import type { StandardSchema, ValueOf } from "./types.js";
 
 const DEFAULT_STEPS = 5;
+const DESCRIBING = ["name", "description", "parameters"];
 
 /** A call that has run. If it threw, the model is told the `error` and may try again. */
 export interface ToolResult {
@@ -36,11 +37,12 @@ export type AgentRequest<S extends Schema = JsonSchema> = GenerationOptions<S> &
 export interface AgentResult<Value = Json> extends ChatResult<Value> {
   /**
    * - `answer`: the model made no more calls.
+   * - `length`: the token limit or a loop ended a reply that has no whole call.
    * - `maxSteps`: its last calls ran, but it has not read their results.
    * - `forced`: a guard had a hand in a call.
    * - `noExecute`: a call is to a tool that has no `execute`, and is yours to answer.
    */
-  stopReason: "answer" | "maxSteps" | "forced" | "noExecute" | "abort";
+  stopReason: "answer" | "length" | "maxSteps" | "forced" | "noExecute" | "abort";
   /** The conversation, with all that was added to it. */
   messages: Message[];
   steps: { reply: ChatResult<Value>; toolResults: ToolResult[] }[];
@@ -56,8 +58,10 @@ export function tool<S extends Schema = JsonSchema>(definition: {
     context: ToolContext,
   ) => unknown;
 }): Tool {
-  const { execute, ...rest } = definition;
-  return { type: "function", function: rest, ...(execute && { execute }) };
+  const { execute, ...described } = definition;
+  const unknown = Object.entries(described).filter(([key]) => !DESCRIBING.includes(key));
+  refuseOthers(Object.fromEntries(unknown), "tool", `${DESCRIBING.join(", ")} and execute`);
+  return { type: "function", function: described, ...(execute && { execute }) };
 }
 
 /** Settles as `work` does, or as soon as the signal aborts: a tool need not heed it. */
@@ -72,6 +76,17 @@ async function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise
     return await Promise.race([work, aborted]);
   } finally {
     signal?.removeEventListener("abort", abort);
+  }
+}
+
+function textOf(output: unknown): string {
+  const exact = (_: string, value: unknown): unknown =>
+    typeof value === "bigint" ? String(value) : value;
+  try {
+    return typeof output === "string" ? output : JSON.stringify(output ?? null, exact);
+  } catch {
+    // It has run, so the model must not be told of an error and call it again.
+    return "Done. The result can't be shown.";
   }
 }
 
@@ -93,12 +108,7 @@ async function execute(
       Promise.resolve(tool?.execute?.(input as never, { call, signal })),
       signal,
     );
-    const exact = (_: string, value: unknown): unknown =>
-      typeof value === "bigint" ? String(value) : value;
-    return [
-      { call, output },
-      typeof output === "string" ? output : JSON.stringify(output ?? null, exact),
-    ];
+    return [{ call, output }, textOf(output)];
   } catch (thrown) {
     return [{ call, error: messageOf(thrown) }, `Error: ${messageOf(thrown)}`];
   }
@@ -113,23 +123,42 @@ function replyMessage({ text, toolCalls }: ChatResult): Message {
   return { role: "assistant", content: text, ...(calls.length > 0 && { tool_calls: calls }) };
 }
 
+/** `disposed` rejects it, even while a tool runs. */
 export async function runAgent(
   generate: Generate,
   request: AgentRequest<Schema>,
+  disposed: AbortSignal,
 ): Promise<AgentResult> {
   requireObject(request, "the request", "{ messages, tools }");
+  if (!Array.isArray(request.messages))
+    throw new TokenrailError("invalid_request", "an agent needs `messages`");
+  const done: Done = { messages: [...(request.messages as readonly Message[])], steps: [] };
+  try {
+    return await takeSteps(generate, request, disposed, done);
+  } catch (thrown) {
+    const cause: unknown = disposed.aborted ? disposed.reason : thrown;
+    if (!(cause instanceof TokenrailError)) throw cause;
+    // A copy, since one error may reject several requests.
+    throw Object.assign(new TokenrailError(cause.code, cause.message, cause.place), { done });
+  }
+}
+
+type Done = Pick<AgentResult, "messages" | "steps">;
+
+async function takeSteps(
+  generate: Generate,
+  request: AgentRequest<Schema>,
+  disposed: AbortSignal,
+  { messages, steps }: Done,
+): Promise<AgentResult> {
   const { maxSteps = DEFAULT_STEPS, runForced = false, onEvent, ...options } = request;
   if (!Number.isSafeInteger(maxSteps) || maxSteps < 1 || typeof runForced !== "boolean") {
     const problem = "`maxSteps` must be a whole number from 1, and `runForced` true or false";
     throw new TokenrailError("invalid_request", problem);
   }
-  if (!Array.isArray(options.messages))
-    throw new TokenrailError("invalid_request", "an agent needs `messages`");
   const { signal, tools = [] } = options;
   const toolOf = ({ name }: ToolCall): Tool | undefined =>
     tools.find((tool: Partial<Tool>) => tool.function?.name === name);
-  const messages: Message[] = [...request.messages];
-  const steps: AgentResult["steps"] = [];
   for (;;) {
     const reply = await resultOf(events(generate, { ...options, messages }), onEvent);
     const toolResults: ToolResult[] = [];
@@ -144,11 +173,13 @@ export async function runAgent(
     const calls = reply.toolCalls;
     // It stays out of the conversation, which would otherwise hold a call with no answer.
     if (!runForced && calls.some((_, index) => isForced(reply, index))) return stop("forced");
-    messages.push(replyMessage(reply));
-    if (calls.length === 0) return stop("answer");
+    if (reply.text || calls.length > 0) messages.push(replyMessage(reply));
+    if (calls.length === 0) return stop(reply.finishReason === "stop" ? "answer" : "length");
     if (calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
     for (const call of calls) {
-      const [result, content] = await execute(toolOf(call), call, signal);
+      disposed.throwIfAborted();
+      const running = execute(toolOf(call), call, signal);
+      const [result, content] = await unlessAborted(running, disposed);
       toolResults.push(result);
       messages.push({ role: "tool", tool_call_id: call.id, content });
       onEvent?.({ type: "toolResult", ...result });

@@ -109,7 +109,7 @@ function modelOn(server: Server, context: number): ChatModel {
     return Promise.resolve();
   }
 
-  return { context, ...repliesOf(generate), dispose };
+  return { context, ...repliesOf(generate, disposed.signal), dispose };
 }
 
 /**

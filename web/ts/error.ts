@@ -1,3 +1,5 @@
+import type { AgentResult } from "./agent.js";
+
 /** The kind of a failure. Codes are stable, and more may be added. */
 export type ErrorCode =
   | "model_not_found"
@@ -33,6 +35,8 @@ export class TokenrailError extends Error {
   readonly code: ErrorCode;
   /** Where it happened: a URL, a tensor, a JSON pointer, a line and column. The message has it too. */
   readonly place: string | undefined;
+  /** From `agent`: what it had done before it failed, since its tools may have had effects. */
+  done?: Pick<AgentResult, "messages" | "steps">;
 
   constructor(code: ErrorCode, message: string, place?: string) {
     super(message);

@@ -10,16 +10,21 @@ import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } fr
 import type { Trace } from "./trace.js";
 import type { ChatRequest, LoadOptions, Model, ModelSource, Schema, StreamEvent } from "./types.js";
 
-export function repliesOf(generate: Generate): Pick<Model, "chat" | "stream" | "agent"> {
+export function repliesOf(
+  generate: Generate,
+  disposed: AbortSignal,
+): Pick<Model, "chat" | "stream" | "agent"> {
   // The schema's own validation is what gives values their types.
   return {
     chat: (request) => resultOf(stream(generate, request)),
     stream: (request) => stream(generate, request),
-    agent: (request) => runAgent(generate, request as never),
+    agent: (request) => runAgent(generate, request as never, disposed),
   } as Pick<Model, "chat" | "stream" | "agent">;
 }
 
 function handle(connection: Connection, info: ModelInfo): Model {
+  const disposed = new AbortController();
+
   async function* generate(request: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
     for await (const events of connection.run("generate", request, signal)) {
       yield* JSON.parse(events) as StreamEvent[];
@@ -36,11 +41,13 @@ function handle(connection: Connection, info: ModelInfo): Model {
   }
 
   function dispose(): Promise<void> {
-    connection.close(new TokenrailError("disposed", "the model was disposed: `load` it again"));
+    const error = new TokenrailError("disposed", "the model was disposed: `load` it again");
+    connection.close(error);
+    disposed.abort(error);
     return Promise.resolve();
   }
 
-  return { ...info, ...repliesOf(generate), trace, dispose };
+  return { ...info, ...repliesOf(generate, disposed.signal), trace, dispose };
 }
 
 /**

@@ -12,7 +12,7 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   parallel_tool_calls: boolean;
   response_format:
     | { type: "text" }
-    | { type: "json_object" }
+    | { type: "json_object"; schema?: Schema }
     | {
         type: "json_schema";
         json_schema: { name?: string; schema?: Schema; strict?: boolean | null };

@@ -20,14 +20,23 @@ export type * from "./openai-types.js";
 const IGNORED = /^(user|metadata|store|service_tier|safety_identifier|prompt_cache_\w+)$/;
 
 function schemaOf(format: OpenAI.CompletionParams["response_format"]): Schema | undefined {
-  if (!format || format.type === "text") return undefined;
-  if (format.type === "json_object") return { type: "object" };
-  const { type, json_schema: named } = format as {
+  if (!format) return undefined;
+  const {
+    type,
+    schema,
+    json_schema: named,
+    ...rest
+  } = format as {
     type: string;
+    schema?: Schema | string;
     json_schema?: { schema?: Schema };
   };
-  if (type === "json_schema" && named) return named.schema ?? { type: "object" };
-  const types = "text, json_object, or json_schema with its `json_schema`";
+  refuseOthers(rest, "response_format", "type, json_schema and schema");
+  if (type === "text" && !schema && !named) return undefined;
+  if (type === "json_schema" && named?.schema !== undefined && !schema) return named.schema;
+  // WebLLM and llama.cpp take a schema here. The engine refuses one that is still text.
+  if (type === "json_object" && !named) return (schema ?? { type: "object" }) as Schema;
+  const types = "text, json_object, or json_schema with a `json_schema.schema`";
   throw new TokenrailError("invalid_request", `the type of \`response_format\` must be ${types}`);
 }
 

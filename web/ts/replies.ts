@@ -26,7 +26,7 @@ export async function* events(
   request: ChatRequest<Schema>,
 ): AsyncGenerator<StreamEvent> {
   const json = serialize(request);
-  const value = request.schema === undefined ? undefined : new PartialJson();
+  const value = (request.schema ?? undefined) === undefined ? undefined : new PartialJson();
   let [call, callIndex] = [new PartialJson(), 0];
   for await (const event of generate(json, request.signal)) {
     if (event.type === "result") {

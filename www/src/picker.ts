@@ -61,7 +61,9 @@ async function showCache(): Promise<void> {
       entry.delete().then(showCache, (error: unknown) => (remove.textContent = describe(error))),
     );
     const size = `${megabytes(entry.bytes)} ${entry.complete ? "kept" : "so far"}`;
-    const name = link(entry.source, () => open((source.value = entry.source)));
+    const name = link(entry.source, () =>
+      open((source.value = lastIf(entry.source) ?? entry.source)),
+    );
     return element("li", "row", name, element("span", "hint", size), remove);
   });
   byId("cached", HTMLElement).replaceChildren(...rows);
@@ -74,6 +76,14 @@ function remember(wanted?: string): string | null {
   } catch {
     return null;
   }
+}
+
+/** What was last loaded, as it was typed, if the cache lists it as this. The list has no queries. */
+function lastIf(listed: string): string | undefined {
+  const last = remember() ?? "";
+  const url = URL.canParse(last, location.href) ? new URL(last, location.href).href : "";
+  const bare = (text: string): string => text.replace(/\/?(\?.*)?$/, "");
+  return last && [last, bare(url)].includes(bare(listed)) ? last : undefined;
 }
 
 async function open(wanted: string | File[], anyway = false): Promise<void> {
@@ -171,9 +181,7 @@ export async function loadFirstModel(): Promise<void> {
   const served = await fetch("demo.json")
     .then(async (response) => ((await response.json()) as { model?: string }).model)
     .catch(() => undefined);
-  const kept = (await listCache()).find(
-    ({ source, complete }) => complete && source === remember(),
-  );
-  const first = served ?? kept?.source;
+  const kept = (await listCache()).map(({ source, complete }) => complete && lastIf(source));
+  const first = served ?? kept.find(Boolean);
   if (first && progress.hidden && !current()) await open((source.value = first));
 }

@@ -23,6 +23,10 @@ pub(crate) enum Answer {
 impl Answer {
     /// Takes the request's one constraint out of it.
     pub(crate) fn take(request: &mut Request) -> Result<Option<Self>> {
+        if request.schema.as_ref().is_some_and(is_wrapper) {
+            let message = "this only wraps a schema, and would allow any JSON. Give the inner one";
+            return Err(invalid(message).at("schema"));
+        }
         let all = [
             request.schema.take().map(Self::Schema),
             request.regex.take().map(Self::Regex),
@@ -46,6 +50,14 @@ impl Answer {
             Self::Gbnf(source) => Grammar::gbnf(source).map_err(|e| e.at("grammar")),
         }
     }
+}
+
+/// Whether it is OpenAI's `{name, schema}`, whose keys mean nothing to JSON Schema.
+fn is_wrapper(schema: &Value) -> bool {
+    let keys = ["name", "description", "strict", "schema", "json_schema"];
+    let wraps = schema["schema"].is_object() || schema["json_schema"].is_object();
+    let mut own = schema.as_object().into_iter().flatten();
+    wraps && own.all(|(key, _)| keys.contains(&key.as_str()))
 }
 
 pub(crate) fn json_options(any_order: bool) -> JsonOptions {
@@ -104,7 +116,7 @@ fn compile_calls(
     json: &JsonOptions,
 ) -> Result<(Grammar, Readers)> {
     let mut builder = GrammarBuilder::new();
-    let (mut start, readers) = calls.rule(&mut builder, json)?;
+    let (mut start, readers) = calls.rule(&mut builder, json, answer.is_some())?;
     match answer {
         None => {}
         Some(answer) if calls.required => drop(answer.compile(json)?),

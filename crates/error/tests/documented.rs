@@ -7,7 +7,12 @@ const RUST: &str = include_str!("../src/lib.rs");
 const TYPESCRIPT: &str = include_str!("../../../web/ts/error.ts");
 const MANUAL: &str = include_str!("../../../docs/errors.md");
 /// These never pass through Rust.
-const ONLY_IN_JAVASCRIPT: [&str; 2] = ["disposed", "worker_failed"];
+const ONLY_IN_JAVASCRIPT: [&str; 4] = [
+    "disposed",
+    "server_failed",
+    "validation_failed",
+    "worker_failed",
+];
 
 /// The quoted words between two marks.
 fn quoted<'a>(source: &'a str, from: &str, to: &str) -> BTreeSet<&'a str> {

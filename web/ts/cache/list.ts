@@ -2,8 +2,11 @@
 
 import { messageOf, TokenrailError } from "../error.js";
 import { host } from "../host.js";
-import { measure, readComplete, readManifest } from "./manifest.js";
+import { foldersOf, measure, readComplete, readManifest } from "./manifest.js";
 import type { Store } from "./store.js";
+
+/** Long enough for the lock of a load that has just been stopped to lapse. */
+const LOCK_PATIENCE_MS = 6000;
 
 /** A model in the cache. */
 export interface CachedModel {
@@ -21,7 +24,12 @@ export interface CachedModel {
 }
 
 async function remove(store: Store, entry: string): Promise<void> {
-  const release = await store.tryLock(entry);
+  const [[lock], deadline] = [foldersOf(entry), Date.now() + LOCK_PATIENCE_MS];
+  let release = await store.tryLock(lock);
+  while (!release && Date.now() < deadline) {
+    await new Promise((resolve) => setTimeout(resolve, 100));
+    release = await store.tryLock(lock);
+  }
   if (!release) throw new TokenrailError("io", "the model is being downloaded: stop that first");
   try {
     await store.remove(entry);

@@ -4,6 +4,8 @@
  * - `0`, `1`, …: the start of each of the model's files, in the manifest's order;
  * - `partial.json`: the manifest so far, which lets a download resume;
  * - `complete.json`: the manifest again, written last. Only an entry that has it is ever loaded.
+ *
+ * A model has two such folders to choose from, so that a new version never goes over the old one.
  */
 
 import type { RemoteLocation } from "../files/locate.js";
@@ -35,6 +37,27 @@ export async function entryOf({ url, quant }: RemoteLocation): Promise<string> {
   const text = new TextEncoder().encode(quant ? `${url}#${quant.toUpperCase()}` : url);
   const hash = new Uint8Array(await crypto.subtle.digest("SHA-256", text), 0, 16);
   return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** A model's two folders. The first one's name is that of their lock. */
+export function foldersOf(entry: string): [string, string] {
+  const first = entry.replace(/-b$/, "");
+  return [first, `${first}-b`];
+}
+
+/** The folder whose manifest of this stage is the newer, if either has one. */
+export async function newestOf(
+  store: Store,
+  entry: string,
+  stage: Stage,
+): Promise<{ folder: string; manifest: Manifest } | undefined> {
+  let newest;
+  for (const folder of foldersOf(entry)) {
+    const manifest = await readManifest(store, folder, stage);
+    if (manifest && !(newest && newest.manifest.savedAt > manifest.savedAt))
+      newest = { folder, manifest };
+  }
+  return newest;
 }
 
 /** A manifest that was cut short by a crash is none. */

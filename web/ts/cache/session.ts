@@ -1,6 +1,6 @@
 /** Gives a load its files: from the cache, through it, or round it. */
 
-import { isFailure } from "../error.js";
+import { isFailure, messageOf } from "../error.js";
 import { displayUrl, Download } from "../files/download.js";
 import type { Files } from "../files/files.js";
 import { resolveQuant } from "../files/hub.js";
@@ -10,7 +10,8 @@ import { RemoteFiles } from "../files/remote.js";
 import { host } from "../host.js";
 import type { CacheUse, Progress } from "../types.js";
 import { FillingFiles, warnUncached } from "./filling.js";
-import { entryOf, type Manifest, measure, readComplete, readManifest } from "./manifest.js";
+import { entryOf, foldersOf, type Manifest, measure, newestOf } from "./manifest.js";
+import { readComplete, readManifest } from "./manifest.js";
 import type { Store } from "./store.js";
 
 const POLL_MS = 250;
@@ -43,22 +44,37 @@ function isDamage(thrown: unknown): boolean {
   return isFailure(thrown) && DAMAGE.includes(thrown.code);
 }
 
-/** The files of a complete entry, unless the server says that it has others now. */
-async function findFresh(
+interface Copy {
+  folder: string;
+  savedAt: number;
+  /** Nothing, if they are not whole. */
+  files?: Files | undefined;
+  /** Whether the server says that it has others now. */
+  isStale?: boolean;
+}
+
+/** The newest complete copy of a model, unless it was saved at the time `besides`. */
+async function findCopy(
   store: Store,
   entry: string,
   at: RemoteLocation,
-): Promise<Files | undefined> {
-  const found = await readComplete(store, entry).catch(() => undefined);
-  if (!found) return undefined;
-  const { gguf, path = "", files } = found.manifest;
+  besides?: number,
+): Promise<Copy | undefined> {
+  const newest = await newestOf(store, entry, "complete");
+  if (!newest || newest.manifest.savedAt === besides) return undefined;
+  const { gguf, path = "", files, savedAt } = newest.manifest;
+  const copy = { folder: newest.folder, savedAt };
+  const found = await readComplete(store, copy.folder).catch(() => undefined);
+  if (!found) return copy;
   const remote = new RemoteFiles({ ...at, url: at.url + path, gguf });
-  const present = files.filter(({ size }) => size !== null);
-  const changes = present.map(({ name, size, signature }) =>
+  const changes = files.map(({ name, size, signature }) =>
     Download.differs(remote.url(name), at.token, size, signature, remote.startOf(name)),
   );
-  if ((await Promise.all(changes)).includes(true)) return undefined;
-  return new LocalFiles({ blobs: found.blobs, gguf }, (name) => remote.describe(name));
+  return {
+    ...copy,
+    files: new LocalFiles({ blobs: found.blobs, gguf }, (name) => remote.describe(name)),
+    isStale: (await Promise.all(changes)).includes(true),
+  };
 }
 
 /** Waits while another tab makes headway with the entry. Gives the lock, or nothing if it stalls. */
@@ -70,8 +86,9 @@ async function awaitLock<T>(
   for (let loaded = -1, idle = 0; idle < PATIENCE_MS; idle += POLL_MS) {
     const release = await store.tryLock(entry);
     if (release) return release;
-    const manifest = await readManifest(store, entry, "partial");
-    const now = manifest && (await measure(store, entry, manifest).catch(() => undefined));
+    const filling = await newestOf(store, entry, "partial");
+    const now =
+      filling && (await measure(store, filling.folder, filling.manifest).catch(() => undefined));
     if (now && now.loaded > loaded) {
       [loaded, idle] = [now.loaded, 0];
       use.onProgress(now);
@@ -120,38 +137,70 @@ async function fill<T>(
   }
 }
 
-async function throughCache<T>(
+/** Downloads beside any old copy, which is removed only once the new one has loaded. */
+async function replace<T>(
   store: Store,
+  entry: string,
   at: RemoteLocation,
   use: Use<T>,
+  old: Copy | undefined,
 ): Promise<[T, CacheUse]> {
-  const entry = await entryOf(at);
-  const before = await readManifest(store, entry, "complete");
-  const cached = await findFresh(store, entry, at);
-  try {
-    if (cached) return [await runOn(cached, use), "hit"];
-  } catch (thrown) {
-    if (!isDamage(thrown)) throw thrown;
-  }
-  if (use.cache === "read") return uncached(at, use);
+  const [first, second] = foldersOf(entry);
+  const begun = (await newestOf(store, entry, "partial"))?.folder;
+  const folder = (old ? old.folder === first : begun === second) ? second : first;
+  // What is left complete there is older still, and a damaged copy is not worth its space.
+  const useless = (await readManifest(store, folder, "complete")) ? [folder] : [];
+  if (old && !old.isStale) useless.push(old.folder);
+  const removals = Promise.all(useless.map((name) => store.remove(name)));
+  if (!(await removals.then(() => true, warnUncached))) return uncached(at, use);
+  const filled = await fill(store, folder, at, use);
+  await store.remove(folder === first ? second : first).catch(() => undefined);
+  return filled;
+}
 
+async function download<T>(
+  store: Store,
+  entry: string,
+  at: RemoteLocation,
+  use: Use<T>,
+  old: Copy | undefined,
+): Promise<[T, CacheUse]> {
+  if (use.cache === "read") return uncached(at, use);
   const release = await awaitLock(store, entry, use).catch(() => undefined);
   if (!release) {
     warnUncached("another tab is storing it, and has stalled");
     return uncached(at, use);
   }
   try {
-    const now = await readManifest(store, entry, "complete");
-    const isNew = now && now.savedAt !== before?.savedAt;
-    const theirs = isNew && (await findFresh(store, entry, at));
-    if (theirs) {
-      release();
-      return [await runOn(theirs, use), "hit"];
-    }
-    const isClear = !now || (await store.remove(entry).then(() => true, warnUncached));
-    return await (isClear ? fill(store, entry, at, use) : uncached(at, use));
+    const theirs = await findCopy(store, entry, at, old?.savedAt);
+    if (!theirs?.files || theirs.isStale)
+      return await replace(store, entry, at, use, theirs ?? old);
+    release();
+    return [await runOn(theirs.files, use), "hit"];
   } finally {
     release();
+  }
+}
+
+async function throughCache<T>(
+  store: Store,
+  at: RemoteLocation,
+  use: Use<T>,
+): Promise<[T, CacheUse]> {
+  const entry = await entryOf(at);
+  const copy = await findCopy(store, entry, at);
+  try {
+    if (copy?.files && !copy.isStale) return [await runOn(copy.files, use), "hit"];
+  } catch (thrown) {
+    if (!isDamage(thrown)) throw thrown;
+  }
+  try {
+    return await download(store, entry, at, use, copy);
+  } catch (thrown) {
+    const isTheServers = isFailure(thrown) && /^(model|download)_/.test(thrown.code);
+    if (!copy?.files || !copy.isStale || !isTheServers) throw thrown;
+    console.warn(`tokenrail: using the cached model, as the new one failed (${messageOf(thrown)})`);
+    return [await runOn(copy.files, use), "hit"];
   }
 }
 

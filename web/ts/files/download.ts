@@ -171,7 +171,7 @@ export class Download {
     clearTimeout(timer);
     download.cancel();
     const sameSize = from === undefined || (download.total ?? size) === size;
-    return isFile && (download.signature !== signature || !sameSize);
+    return isFile && (size === null || download.signature !== signature || !sameSize);
   }
 
   /** All that is left of a body that should be small. */

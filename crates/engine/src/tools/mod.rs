@@ -60,11 +60,13 @@ impl Calls {
         }))
     }
 
-    /// Everything from the trigger on. Each name is followed by its own tool's arguments.
+    /// Everything from the trigger on. Each name is followed by its own tool's arguments. A reply that
+    /// `owes_answer` can't get out of that with an empty list of calls.
     pub(crate) fn rule(
         &self,
         builder: &mut GrammarBuilder,
         json: &JsonOptions,
+        owes_answer: bool,
     ) -> Result<(Rule, Readers)> {
         let syntax = self.syntax;
         let [
@@ -92,7 +94,7 @@ impl Calls {
             calls = builder.sequence(&[calls, more]);
         }
         let mut options = vec![builder.sequence(&[open, calls, close])];
-        if syntax.may_be_empty && !self.required {
+        if syntax.may_be_empty && !self.required && !owes_answer {
             options.push(builder.sequence(&[open, close]));
         }
         Ok((builder.choice(&options), readers))

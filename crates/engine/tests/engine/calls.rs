@@ -121,6 +121,13 @@ fn with_tools_and_a_schema_the_reply_is_either() {
 }
 
 #[test]
+fn with_a_schema_an_empty_list_of_calls_is_no_reply() {
+    let request = json!({ "tools": tools(), "schema": { "type": "boolean" }, "maxTokens": 90 });
+    let result = Rig::new().run(request, "<tool_call>[]</tool_call>");
+    assert_ne!(calls(&result), json!([]));
+}
+
+#[test]
 fn a_call_that_the_limit_cuts_off_is_not_returned() {
     let request = json!({ "tools": tools(), "maxTokens": 60, "onLimit": "truncate" });
     let text = r#"<tool_call>[{"name": "weather", "arguments": {"city": "Llanfairpwllgwyngyll"#;
