@@ -26,11 +26,18 @@ function post(url: string, body: unknown, init: RequestInit = {}): Promise<Respo
 }
 
 interface Completion {
-  choices: [{ message: { content: string }; finish_reason: string }];
+  choices: [
+    {
+      message: {
+        content: string;
+        tool_calls?: { function: { name: string; arguments: string } }[];
+      };
+    },
+  ];
   usage: { prompt_tokens: number; prompt_tokens_details: { cached_tokens: number } };
 }
 
-const server = await start("--threads 1 --max-body 100000");
+const server = await start("--threads 1 --max-body 600000");
 const asking = (content: string): object => ({
   messages: [{ role: "user", content }],
   max_tokens: 8,
@@ -63,6 +70,22 @@ test("llama.cpp's fields work, unknown ones and nulls are ignored, and any encod
   assert.equal(await textOf({ ...HI, max_tokens: null, n_predict: 8 }), greedy);
   const biased = { ...HI, logit_bias: { 100: 50 } };
   assert.notEqual(await textOf({ ...biased, repeat_penalty: 100 }), await textOf(biased));
+  assert.equal(
+    await textOf({
+      ...HI,
+      logit_bias: [
+        [100, 50],
+        [5, false],
+      ],
+    }),
+    await textOf(biased),
+  );
+  const response_format = { type: "json_object", json_schema: { schema: { const: 7 } } };
+  assert.equal(await textOf({ ...HI, response_format }), "7");
+  assert.match(
+    await (await post(`${server.url}/v1/messages`, { ...HI, response_format })).text(),
+    /"text":"7"/,
+  );
   for (const encoding of ["utf8", "utf16le"] as const)
     assert.equal(await textOf(Buffer.from(`\ufeff${JSON.stringify(HI)}\r\n`, encoding)), greedy);
 });
@@ -73,7 +96,9 @@ test("a bad request gets its status, and a message that names the place", async 
   const cases: [string, unknown, number, RegExp][] = [
     ["chat/completions", "{", 400, /not a JSON object.*column 1/],
     ["chat/completions", `{"a":${"[".repeat(50_000)}`, 400, /recursion limit/],
-    ["chat/completions", " ".repeat(100_001), 413, /--max-body/],
+    ["chat/completions", " ".repeat(600_001), 413, /--max-body/],
+    ["chat/completions", { ...HI, a: Array(250_000).fill(0) }, 413, /JSON values/],
+    ["completions", { prompt: "a", tools: [{ name: "f" }] }, 400, /^tools: /],
     ["chat/completions", {}, 400, /^messages: .*required/],
     ["chat/completions", { messages: [{ role: "x" }] }, 400, /^messages\[0\]: /],
     ["chat/completions", { ...HI, temperature: "hot" }, 400, /^temperature: /],
@@ -179,9 +204,12 @@ test("a foreign host, a foreign origin and a wrong key are refused", async () =>
 });
 
 test("several conversations stay cached", async () => {
-  const turns = [1, 2, 3, 4].map((n) => [{ role: "user", content: String(n).repeat(200) }]);
+  const system = { role: "system", content: "9".repeat(600) };
+  const turns = [1, 2, 3, 4].map((n) => [system, { role: "user", content: String(n).repeat(40) }]);
   const first = [];
   for (const messages of turns) first.push(await chat({ messages, max_tokens: 4 }));
+  for (const { usage } of first.slice(1))
+    assert.ok(usage.prompt_tokens_details.cached_tokens > 600);
   for (const [index, messages] of turns.entries()) {
     const next = [...messages, first[index]?.choices[0].message, { role: "user", content: "On" }];
     const { usage } = await chat({ messages: next, max_tokens: 4 });
@@ -189,6 +217,56 @@ test("several conversations stay cached", async () => {
       usage.prompt_tokens_details.cached_tokens >= Number(first[index]?.usage.prompt_tokens),
     );
   }
+});
+
+test("at any limit a cut call has arguments that don't parse, and can be sent back", async () => {
+  const parameters = {
+    properties: { a: { type: "string", pattern: "^[0-9]{20,}$" } },
+    required: ["a"],
+  };
+  const tools = ["f", "g"].map((name) => ({ type: "function", function: { name, parameters } }));
+  const allowed_tools = {
+    mode: "required",
+    tools: [{ type: "function", function: { name: "g" } }],
+  };
+  const request = { ...HI, tools, tool_choice: { type: "allowed_tools", allowed_tools } };
+  let cut;
+  for (let max_tokens = 1; max_tokens < 50; max_tokens++) {
+    const { message } = (await chat({ ...request, max_tokens, on_limit: "truncate" })).choices[0];
+    for (const { function: call } of message.tool_calls ?? []) {
+      assert.deepEqual([call.name, call.arguments[0]], ["g", "{"]);
+      assert.throws(() => JSON.parse(call.arguments));
+      cut = message;
+    }
+  }
+  assert.ok(cut);
+  const messages = [{ role: "user", content: "Hi" }, cut, { role: "tool", content: "Bad JSON" }];
+  await chat({ ...HI, messages });
+});
+
+test("a request with slow masks sits out most passes", async () => {
+  const [own, leaving] = [await start("--threads 1"), new AbortController()];
+  const endless = { ...HI, loop_limit: 0, stop_when_done: false, logit_bias: { 0: -100, 2: -100 } };
+  const grammar = 'root ::= x "\\x00"\nx ::= x x | x x x | [a-z ]';
+  const slow = await post(
+    `${own.url}/chat/completions`,
+    { ...endless, grammar, max_tokens: 1500, stream: true },
+    { signal: leaving.signal },
+  );
+  const seen = { steps: 0, last: performance.now(), isSlow: false };
+  const reading = (async () => {
+    for await (const chunk of slow.body as unknown as AsyncIterable<Uint8Array>) {
+      seen.steps += Math.sign(chunk.length);
+      seen.isSlow ||= seen.steps > 20 && performance.now() - seen.last > 200;
+      seen.last = performance.now();
+    }
+  })();
+  await until(() => seen.isSlow);
+  const before = seen.steps;
+  await chat({ ...endless, max_tokens: 200, drafting: false }, own);
+  assert.ok(seen.steps - before < 20, `it had ${seen.steps - before} steps in another's 200`);
+  leaving.abort();
+  await assert.rejects(reading);
 });
 
 test("in a crowd, with disconnects and bad requests, each reply is what it is alone", async () => {

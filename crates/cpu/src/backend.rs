@@ -274,6 +274,17 @@ impl Backend for CpuBackend {
         Box::pin(std::future::ready(Ok(values)))
     }
 
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let (page, slots) = (tokenrail_kernels::PAGE, self.plan.limits.slots);
+        let pages = count.div_ceil(page);
+        let is_aligned = from.is_multiple_of(page) && to.start.is_multiple_of(page);
+        let can = is_aligned && pages * page <= to.len() && to.end.max(from + count) <= slots;
+        for cache in self.caches.iter_mut().filter(|_| can) {
+            cache.copy(from, to.start, pages);
+        }
+        can
+    }
+
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         Some(self)
     }

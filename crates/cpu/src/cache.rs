@@ -60,6 +60,15 @@ impl Pages {
         }
     }
 
+    /// Copies whole pages, given by their first slots.
+    pub(crate) fn copy(&mut self, from: usize, to: usize, pages: usize) {
+        let stride = self.shape.heads * self.page_lines;
+        let (from, to) = (from / PAGE, to / PAGE);
+        self.ready.copy_within(from..from + pages, to);
+        self.lines
+            .copy_within(from * stride..(from + pages) * stride, to * stride);
+    }
+
     /// One head of the span that starts at a slot.
     pub(crate) fn span(&self, head: usize, slot: usize) -> Span<'_> {
         Span {

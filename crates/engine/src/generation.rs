@@ -5,6 +5,7 @@
 //! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_grammar::Matcher;
@@ -53,6 +54,7 @@ pub struct Generation {
     pub(crate) ended: Option<FinishReason>,
     /// An error is final: the state after it is not fit to go on from.
     pub(crate) failure: Option<Error>,
+    pub(crate) own_time: Duration,
 }
 
 pub(crate) struct Guards {
@@ -84,6 +86,19 @@ impl Generation {
     /// The tokens counted so far.
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// The time spent on its own masks, drafts and sampling since this was last asked. It is zero
+    /// in wasm, which has no clock.
+    pub fn take_own_time(&mut self) -> Duration {
+        std::mem::take(&mut self.own_time)
+    }
+
+    pub(crate) fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let started = (!cfg!(target_arch = "wasm32")).then(Instant::now);
+        let result = work(self);
+        self.own_time += started.map_or(Duration::ZERO, |started| started.elapsed());
+        result
     }
 
     /// Ends the generation with what it has so far.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tokenrail_plan::{Row, Step};
 
 /// Back ends choose kernels by a step's size, so the tokens alone would not repeat a fault.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct History(Vec<(Vec<Row>, Vec<u32>)>);
 
 impl History {
@@ -17,6 +17,15 @@ impl History {
             .partition_point(|(rows, _)| start(rows) < start(step.rows));
         self.0.truncate(kept);
         self.0.push((step.rows.to_vec(), step.outputs.to_vec()));
+    }
+
+    /// The same steps, for a sequence that starts at another slot.
+    pub(crate) fn moved_to(&self, first_slot: usize) -> Self {
+        let mut moved = self.clone();
+        for row in moved.0.iter_mut().flat_map(|(rows, _)| rows) {
+            row.first_slot = first_slot as u32;
+        }
+        moved
     }
 
     /// From the first to the latest. One may write over the end of the one before it.

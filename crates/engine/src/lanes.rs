@@ -1,9 +1,16 @@
 //! Shares the cache out between conversations.
 
+use std::cmp::Reverse;
+
+use tokenrail_plan::Backend;
+
 use crate::generation::Generation;
 use crate::history::History;
 
-/// A prompt may take over another's lane if it keeps this many times as much of that as it loses.
+/// A template may end a prompt with a few tokens that the next turn leaves out.
+const LOST_BY_A_NEXT_TURN: usize = 4;
+/// Where a prefix can't be copied, a prompt takes over another's lane if it keeps this many times
+/// as much of that as it loses.
 const KEPT_PER_LOST: usize = 4;
 
 /// The part of the cache that holds one sequence.
@@ -30,6 +37,7 @@ pub(crate) struct Standing {
 
 pub(crate) struct Lanes {
     pub(crate) all: Vec<Lane>,
+    context: usize,
     /// Counts the uses of lanes.
     clock: u64,
 }
@@ -46,6 +54,7 @@ impl Lanes {
         };
         Self {
             all: (0..slots / context).map(lane).collect(),
+            context,
             clock: 0,
         }
     }
@@ -57,7 +66,11 @@ impl Lanes {
     }
 
     /// Gives a lane to each that lacks one, for as long as the others leave any.
-    pub(crate) fn assign(&mut self, generations: &mut [&mut Generation]) {
+    pub(crate) fn assign(
+        &mut self,
+        generations: &mut [&mut Generation],
+        backend: &mut dyn Backend,
+    ) {
         let mut free: Vec<usize> = (0..self.all.len()).collect();
         for standing in generations.iter().filter_map(|g| self.current(g)) {
             free.retain(|&lane| lane != standing.lane);
@@ -66,7 +79,7 @@ impl Lanes {
             if !generation.is_running() || self.current(generation).is_some() {
                 continue;
             }
-            let Some(lane) = self.best(&free, &generation.tokens) else {
+            let Some(lane) = self.choose(&free, &generation.tokens, backend) else {
                 return;
             };
             free.retain(|&other| other != lane);
@@ -82,20 +95,37 @@ impl Lanes {
         }
     }
 
-    /// The lane whose conversation these tokens go on from, or else the one unused for longest.
-    fn best(&self, free: &[usize], tokens: &[u32]) -> Option<usize> {
-        let merit = |index: &usize| {
-            let lane = &self.all[*index];
-            let kept = shared(&lane.cached, tokens);
-            let lost = lane.prompt_tokens.saturating_sub(kept);
-            let gain = if kept >= KEPT_PER_LOST * lost {
-                kept
-            } else {
-                0
-            };
-            (std::cmp::Reverse(gain), lane.used)
+    /// The lane whose conversation these tokens go on from. Failing that, the one unused for
+    /// longest, with a copy of whatever another lane has of them.
+    fn choose(
+        &mut self,
+        free: &[usize],
+        tokens: &[u32],
+        backend: &mut dyn Backend,
+    ) -> Option<usize> {
+        let oldest = free.iter().copied().min_by_key(|&i| self.all[i].used)?;
+        let kept: Vec<_> = self.all.iter().map(|l| shared(&l.cached, tokens)).collect();
+        let lost = |i: usize| self.all[i].prompt_tokens.saturating_sub(kept[i]);
+        let best = |suits: &dyn Fn(usize) -> bool| {
+            let suitable = free.iter().copied().filter(|&i| kept[i] > 0 && suits(i));
+            suitable.min_by_key(|&i| Reverse(kept[i]))
         };
-        free.iter().copied().min_by_key(merit)
+        let own = best(&|i| lost(i) <= LOST_BY_A_NEXT_TURN);
+        let borrowed = best(&|i| kept[i] >= KEPT_PER_LOST * lost(i));
+        let source = (0..kept.len()).min_by_key(|&i| Reverse(kept[i]))?;
+        let target = own.unwrap_or(oldest);
+        if kept[source] <= kept[target] {
+            return Some(target);
+        }
+        let (from, to) = (self.all[source].first_slot, self.all[target].first_slot);
+        if !backend.copy_slots(from, kept[source], to..to + self.context) {
+            return borrowed
+                .filter(|&i| kept[i] > kept[target])
+                .or(Some(target));
+        }
+        self.all[target].history = self.all[source].history.moved_to(to);
+        self.all[target].cached = tokens[..kept[source]].to_vec();
+        Some(target)
     }
 
     pub(crate) fn touch(&mut self, generation: &mut Generation, lane: usize, held: usize) {

@@ -1,6 +1,7 @@
 //! Turns a request into a generation, or refuses it.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_sampler::Sampler;
@@ -98,6 +99,7 @@ impl Engine {
             mask: Vec::new(),
             ended: None,
             failure: None,
+            own_time: Duration::ZERO,
         };
         if prompt.thinking && generation.reasoning.limit == 0 {
             generation.end_reasoning(&mut Vec::new());

@@ -33,7 +33,7 @@ impl Engine {
     /// One that has a [`Generation::failure`] afterwards failed in this pass.
     pub(crate) async fn step(&mut self, generations: &mut [&mut Generation]) -> Vec<Vec<Event>> {
         let mut events = vec![Vec::new(); generations.len()];
-        self.lanes.assign(generations);
+        self.lanes.assign(generations, self.backend.as_mut());
         // Replies take turns, ahead of the prompts, which go in order.
         let turn = |(index, generation): (usize, &&mut Generation)| {
             let standing = self.lanes.current(generation)?;
@@ -49,7 +49,7 @@ impl Engine {
             turns.retain(|&turn| turn != first);
             let (_, index, lane) = first;
             let generation = &mut *generations[index];
-            match self.make_draft(generation, &mut events[index]) {
+            match generation.timed(|g| self.make_draft(g, &mut events[index])) {
                 Ok(()) => self.join(&mut pass, index, lane, generation),
                 Err(error) => generation.failure = Some(error),
             }
@@ -160,7 +160,7 @@ impl Engine {
         let mut logits_wanted = || {
             let mut wanted: Vec<Wanted> = Vec::new();
             for part in sampled() {
-                wanted.extend(generations[part.generation].logits_wanted());
+                wanted.extend(generations[part.generation].timed(Generation::logits_wanted));
                 wanted.resize(part.outputs.end, None);
             }
             let saves_work = wanted.iter().any(Option::is_some);
@@ -169,7 +169,7 @@ impl Engine {
         self.passes += 1;
         self.backend.submit_sparse(step, &mut logits_wanted)?;
         // A GPU is at work meanwhile.
-        sampled().for_each(|part| generations[part.generation].prepare());
+        sampled().for_each(|part| generations[part.generation].timed(Generation::prepare));
         let logits = self.backend.finish().await?;
         for part in &pass.parts {
             let tokens = pass.rows[part.rows.clone()].iter().map(|row| row.token);
@@ -180,7 +180,8 @@ impl Engine {
             let rows = logits.chunks(self.model.plan().tokens);
             let rows = rows.take(part.outputs.end).skip(part.outputs.start);
             let draft = generation.draft.take().unwrap_or_default();
-            let checked = generation.check_draft(&draft, rows, &mut events[part.generation]);
+            let events = &mut events[part.generation];
+            let checked = generation.timed(|g| g.check_draft(&draft, rows, events));
             generation.failure = checked.err();
         }
         Ok(())

@@ -68,6 +68,12 @@ pub trait Backend {
     /// end: nothing if it asked for none, or if there has been no step.
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>>;
 
+    /// Copies `count` cache slots, starting at `from`, to the start of `to`, and says whether it
+    /// could. If it did, the rest of `to` may hold anything.
+    fn copy_slots(&mut self, _from: usize, _count: usize, _to: Range<usize>) -> bool {
+        false
+    }
+
     /// The way to run its ops one by one and see their results, if it has one.
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         None

@@ -46,7 +46,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     }
     let sequences = settings.parallel.into();
     let engine = args.load.engine_for(args.context, sequences).await?;
-    let ready = || drop(output::print(&format!("listening on http://{address}\n")));
+    let ready = move || drop(output::print(&format!("listening on http://{address}\n")));
     Ok(server::run(
         engine,
         listener,

@@ -13,6 +13,22 @@ use tokenrail_engine::{Code, Error, Result, decode_text};
 use super::{Failure, Server};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A parsed value takes about a hundred bytes, however few spell it.
+const MAX_VALUES: usize = 250_000;
+
+/// Whether JSON text has too many values, as told by its punctuation outside strings.
+fn has_too_many_values(json: &str) -> bool {
+    let (mut count, mut in_string, mut bytes) = (0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count > MAX_VALUES
+}
 
 pub(super) fn invalid(message: impl Into<String>) -> Error {
     Code::InvalidRequest.error(message)
@@ -31,6 +47,7 @@ impl FromRequest<Arc<Server>> for Text {
         let (limit, mut bytes) = (server.settings.max_body, Vec::new());
         let mut chunks = request.into_body().into_data_stream();
         let reading = async {
+            let _turn = server.readers.acquire().await;
             while let Some(chunk) = chunks.next().await {
                 bytes.extend(chunk.map_err(|_| invalid("the body broke off"))?);
                 if bytes.len() > limit {
@@ -45,7 +62,12 @@ impl FromRequest<Arc<Server>> for Text {
         let read = tokio::time::timeout(BODY_TIMEOUT, reading).await;
         read.map_err(late)??;
         let text = decode_text(&bytes).map_err(|error| invalid(error.to_string()).at("the body"));
-        Ok(Self(text?))
+        let text = text?;
+        if has_too_many_values(&text) {
+            let message = format!("the body has over {MAX_VALUES} JSON values");
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        Ok(Self(text))
     }
 }
 

@@ -8,6 +8,7 @@ mod anthropic;
 mod failure;
 mod fields;
 mod gate;
+mod listen;
 mod metrics;
 mod openai;
 mod options;
@@ -17,33 +18,30 @@ mod respond;
 mod scheduler;
 mod settings;
 
-use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use serde_json::{Value, json};
 use tokenrail_engine::{Code, Engine, Result};
-use tokio::sync::watch;
+use tokio::sync::Semaphore;
 
-use crate::interrupt;
 use failure::Failure;
 use metrics::Metrics;
 use queue::Queue;
 pub(crate) use settings::Settings;
 
-/// How long a shutdown waits for the requests that have begun.
-const GRACE: Duration = Duration::from_secs(60);
+/// Bodies that are read at once, which bounds the memory of those that have no place in the queue.
+const READERS: usize = 128;
 
 struct Server {
     settings: Settings,
     model: String,
     context: usize,
+    readers: Semaphore,
     queue: Queue,
     metrics: Arc<Metrics>,
 }
@@ -56,7 +54,7 @@ pub(crate) fn run(
     listener: TcpListener,
     model: String,
     settings: Settings,
-    ready: impl FnOnce(),
+    ready: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     let metrics = Arc::new(Metrics::default());
     let (queue, jobs) = Queue::new(usize::from(settings.parallel) + usize::from(settings.queue));
@@ -66,46 +64,19 @@ pub(crate) fn run(
         settings,
         model,
         context,
+        readers: Semaphore::new(READERS),
         queue,
         metrics,
     };
-    let (stop, stopping) = watch::channel(false);
-    interrupt::on_first(move || {
-        tracing::info!("finishing the requests that have begun; a second signal ends them");
-        stop.send_replace(true);
-    })?;
-    ready();
     let http = std::thread::spawn(move || {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build()?;
-        runtime.block_on(listen(listener, Arc::new(server), stopping))
+        runtime.block_on(listen::listen(listener, routes(Arc::new(server)), ready))
     });
     scheduler.run(&jobs);
     let served = http.join();
     let served = served.map_err(|_| Code::Internal.error("the HTTP thread panicked"))?;
     served.map_err(|error| Code::Io.error(format!("serving failed: {error}")))
-}
-
-async fn listen(
-    listener: TcpListener,
-    server: Arc<Server>,
-    stopping: watch::Receiver<bool>,
-) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    // A token is a small write, which must not wait for the last one's acknowledgement.
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let stopped = || {
-        let mut stopping = stopping.clone();
-        async move { drop(stopping.wait_for(|&stop| stop).await) }
-    };
-    let serving = axum::serve(listener, routes(server)).with_graceful_shutdown(stopped());
-    let serving = tokio::spawn(serving.into_future());
-    stopped().await;
-    match tokio::time::timeout(GRACE, serving).await {
-        Ok(served) => served?,
-        Err(_) => Ok(()),
-    }
 }
 
 fn routes(server: Arc<Server>) -> Router {

@@ -1,15 +1,20 @@
 //! The fields that every vendor's route takes: sampling, llama.cpp's extras, and our own.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokenrail_engine::{OnLimit, Request, Result};
 
 use super::Settings;
-use super::fields::Fields;
+use super::fields::{Fields, invalid};
 use super::queue::Order;
 use crate::commands::random_seed;
 
 /// Constraints in other servers' spellings. Ignoring them as unknown would drop them in silence.
-const FOREIGN_CONSTRAINTS: [&str; 6] = [
+const FOREIGN_CONSTRAINTS: [&str; 8] = [
+    "ebnf",
+    "structural_tag",
     "guided_json",
     "guided_regex",
     "guided_choice",
@@ -30,7 +35,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     let default = settings.on_limit.map(OnLimit::from);
     let on_limit = fields.take("on_limit")?.or(default);
     let seed = fields.take::<i128>("seed")?.filter(|&seed| seed != -1);
-    let request = Request {
+    let mut request = Request {
         max_tokens: count(
             fields,
             &["max_completion_tokens", "max_tokens", "n_predict"],
@@ -55,21 +60,59 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         repeat_penalty: fields.take_any(&["repeat_penalty", "repetition_penalty"])?,
         presence_penalty: fields.take("presence_penalty")?,
         frequency_penalty: fields.take("frequency_penalty")?,
-        logit_bias: fields.take("logit_bias")?.unwrap_or_default(),
+        logit_bias: logit_bias(fields)?,
         ..Request::default()
     };
+    if let Some(format) = fields.take("response_format")? {
+        set_format(&mut request, format).map_err(|error| error.at("response_format"))?;
+    }
     Ok(Order {
         request,
         takes_forced_calls: on_limit == Some(OnLimit::Close),
     })
 }
 
+/// OpenAI's map, or llama.cpp's list of pairs, in which `false` bans a token.
+fn logit_bias(fields: &mut Fields) -> Result<BTreeMap<u32, f32>> {
+    let given = fields.take("logit_bias")?.unwrap_or(json!({}));
+    let biases = match given {
+        Value::Array(mut pairs) => {
+            let values = pairs.iter_mut().filter_map(|pair| pair.get_mut(1));
+            values
+                .filter(|v| **v == false)
+                .for_each(|v| *v = json!(-1e30));
+            Vec::<(u32, f32)>::deserialize(Value::Array(pairs)).map(BTreeMap::from_iter)
+        }
+        map => BTreeMap::deserialize(map),
+    };
+    biases.map_err(|error| invalid(error.to_string()).at("logit_bias"))
+}
+
+fn set_format(request: &mut Request, mut format: Fields) -> Result<()> {
+    // llama.cpp takes the schema beside the type too.
+    let mut schema: Option<Value> = format.take("schema")?;
+    if let Some(mut named) = format.take::<Fields>("json_schema")? {
+        let inner = named
+            .require("schema")
+            .map_err(|error| error.at("json_schema"))?;
+        if schema.replace(inner).is_some() {
+            return Err(invalid("give `schema` or `json_schema`, not both"));
+        }
+    }
+    match (format.require::<String>("type")?.as_str(), schema) {
+        ("text", None) => Ok(()),
+        ("json_object" | "json_schema", Some(schema)) => set_schema(request, schema),
+        ("json_object", None) => set_schema(request, json!({ "type": "object" })),
+        _ => Err(invalid(
+            "its `type` is text, json_object, or json_schema with a `json_schema`",
+        )),
+    }
+}
+
 /// Sets a schema from the vendor's own field, unless `json_schema` has given one too.
 pub(super) fn set_schema(request: &mut Request, schema: Value) -> Result<()> {
     match request.schema.replace(schema) {
-        Some(_) => Err(super::fields::invalid(
-            "give this or `json_schema`, not both",
-        )),
+        Some(_) => Err(invalid("give this or `json_schema`, not both")),
         None => Ok(()),
     }
 }

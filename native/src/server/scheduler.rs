@@ -16,6 +16,11 @@ use super::metrics::Metrics;
 use super::queue::{Job, Order, Start, Update, Work};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+/// A request that holds up a pass for longer than this by itself, as a very ambiguous grammar can,
+/// leaves the others several times as long before its next.
+const SLOW_STEP: Duration = Duration::from_millis(20);
+const REST_PER_SLOW_STEP: u32 = 4;
+const LONGEST_STEP: Duration = Duration::from_secs(5);
 
 struct Client {
     number: u64,
@@ -27,6 +32,9 @@ struct Running {
     client: Client,
     generation: Generation,
     takes_forced_calls: bool,
+    /// The start of a call, kept back until it has arguments: clients read none at all as `{}`.
+    call_start: Option<Event>,
+    rests_until: Instant,
     started: Instant,
     /// When the reply's first tokens came.
     writing_since: Option<Instant>,
@@ -152,6 +160,8 @@ impl Scheduler {
             client,
             generation,
             takes_forced_calls: order.takes_forced_calls,
+            call_start: None,
+            rests_until: started,
             started,
             writing_since: None,
             logged: started,
@@ -159,14 +169,28 @@ impl Scheduler {
     }
 
     fn pass(&mut self) {
-        let (mut running, started) = (std::mem::take(&mut self.running), Instant::now());
+        let soonest = self.running.iter().map(|r| r.rests_until).min();
+        let started = Instant::now();
+        let is_due = |r: &mut Running| r.rests_until <= soonest.unwrap_or(started).max(started);
+        let mut running: Vec<_> = self.running.extract_if(.., is_due).collect();
+        running.sort_by_key(|r| r.client.number);
         let mut generations: Vec<_> = running.iter_mut().map(|r| &mut r.generation).collect();
         let advancing = self.engine.advance_together(&mut generations);
         let results = contained(|| Ok(pollster::block_on(advancing)));
         let results = results.unwrap_or_else(|error| vec![Err(error); running.len()]);
         self.metrics
             .count_work(self.engine.passes(), started.elapsed());
-        for (running, result) in running.into_iter().zip(results) {
+        for (mut running, mut result) in running.into_iter().zip(results) {
+            let own_time = running.generation.take_own_time();
+            if own_time > LONGEST_STEP {
+                let message = format!(
+                    "one step under this constraint took over {LONGEST_STEP:?}, which holds up \
+                     other clients. Make the grammar less ambiguous"
+                );
+                result = Err(Code::ConstraintTooLarge.error(message));
+            } else if own_time > SLOW_STEP {
+                running.rests_until = Instant::now() + REST_PER_SLOW_STEP * own_time;
+            }
             match result {
                 Ok(events) => self.deliver(running, events),
                 Err(error) => {
@@ -194,6 +218,14 @@ impl Scheduler {
             match event {
                 Event::ToolCall { forced: true, .. } if !running.takes_forced_calls => {
                     return self.end(running, None);
+                }
+                Event::ToolCall { id: Some(_), .. } if !running.takes_forced_calls => {
+                    running.call_start = Some(event);
+                }
+                Event::ToolCall { .. } => {
+                    for event in running.call_start.take().into_iter().chain([event]) {
+                        running.client.tell(Update::Event(event));
+                    }
                 }
                 Event::Result { result } => return self.end(running, Some(result)),
                 event => running.client.tell(Update::Event(event)),

@@ -68,6 +68,8 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(unreadable(error).into()),
         };
+        // One that came between replies is not meant for the next.
+        interrupt::take();
         editor.add_history_entry(&line).map_err(unreadable)?;
         if !chat.hear(&line).await? {
             return Ok(());

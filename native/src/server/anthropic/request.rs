@@ -34,9 +34,12 @@ enum Block {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Thinking {
-    Enabled { budget_tokens: u32 },
-    Adaptive,
+    Enabled {
+        budget_tokens: u32,
+    },
     Disabled,
+    #[serde(other)]
+    Adaptive,
 }
 
 #[derive(Deserialize)]

@@ -1,8 +1,11 @@
 //! Reads OpenAI's requests.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokenrail_engine::{Request, Result};
+use tokenrail_engine::{Request, Result, ToolChoice};
 
 use crate::server::fields::{Fields, invalid};
 use crate::server::queue::Order;
@@ -41,7 +44,9 @@ pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     let request = &mut order.request;
     request.messages = fields.require("messages")?;
     request.tools = fields.take("tools")?.unwrap_or_default();
-    request.tool_choice = fields.take("tool_choice")?.unwrap_or_default();
+    mend_cut_calls(&mut request.messages);
+    let choice = fields.take("tool_choice")?.unwrap_or_default();
+    set_choice(request, choice).map_err(|error| error.at("tool_choice"))?;
     request.parallel_tool_calls = fields.take("parallel_tool_calls")?;
     if fields.take("logprobs")? == Some(true) {
         request.top_tokens = fields.take("top_logprobs")?.or(Some(0));
@@ -61,6 +66,7 @@ pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
 
 pub(super) fn completion(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     fields.refuse(&["echo"], &json!(false), "the reply never holds the prompt")?;
+    fields.refuse(&["tools"], &json!([]), "use /v1/chat/completions")?;
     fields.refuse(&["suffix"], &json!(""), "text is only continued")?;
     let mut order = common(fields, settings)?;
     let prompts = <[String; 1]>::try_from(fields.require::<Texts>("prompt")?.into_vec());
@@ -79,24 +85,36 @@ fn common(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     let mut order = options::read(fields, settings)?;
     order.request.stop = fields.take("stop")?.map_or(Vec::new(), Texts::into_vec);
     order.request.stop.retain(|stop| !stop.is_empty());
-    if let Some(format) = fields.take("response_format")? {
-        set_format(&mut order.request, format).map_err(|error| error.at("response_format"))?;
-    }
     Ok(order)
 }
 
-fn set_format(request: &mut Request, mut format: Fields) -> Result<()> {
-    // llama.cpp takes the schema beside the type too.
-    let schema: Option<Value> = format.take("schema")?;
-    let schema = match (format.require::<String>("type")?.as_str(), schema) {
-        ("text", None) => return Ok(()),
-        ("json_object" | "json_schema", Some(schema)) => schema,
-        ("json_object", None) => json!({ "type": "object" }),
-        ("json_schema", None) => {
-            let schema = format.require::<Fields>("json_schema")?.require("schema");
-            schema.map_err(|error| error.at("json_schema"))?
-        }
-        _ => return Err(invalid("its `type` is text, json_object or json_schema")),
-    };
-    options::set_schema(request, schema)
+fn set_choice(request: &mut Request, choice: Value) -> Result<()> {
+    let (mut choice, tools) = (choice, &mut request.tools);
+    if choice["type"] == "allowed_tools" {
+        let allowed = choice["allowed_tools"].take();
+        let names = allowed["tools"].as_array().into_iter().flatten();
+        let names: HashSet<_> = names
+            .map(|tool| tool["function"]["name"].as_str())
+            .collect();
+        tools.retain(|tool| names.contains(&tool["function"]["name"].as_str()));
+        choice = allowed["mode"].clone();
+    }
+    let advice = |_| invalid("this is auto, none, required, a function, or allowed_tools");
+    request.tool_choice = ToolChoice::try_from(choice).map_err(advice)?;
+    Ok(())
+}
+
+/// A client sends back the calls that it was given, and one that was cut off must not end the
+/// conversation. Templates need an object, so it is shown as having had no arguments.
+fn mend_cut_calls(messages: &mut [Value]) {
+    let lists = messages
+        .iter_mut()
+        .filter_map(|m| m.get_mut("tool_calls")?.as_array_mut());
+    let all = lists
+        .flatten()
+        .filter_map(|call| call.pointer_mut("/function/arguments"));
+    let is_cut = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_err();
+    for arguments in all.filter(|arguments| arguments.as_str().is_some_and(is_cut)) {
+        *arguments = json!({});
+    }
 }
