@@ -113,6 +113,7 @@ async function plant(page: Page, url: string, bytes: Buffer, signature: string):
   const entry = createHash("sha256").update(url).digest("hex").slice(0, 32);
   await page.evaluate(
     async ({ entry, manifest, base64 }) => {
+      await (await import("tokenrail")).clearCache();
       let folder = await navigator.storage.getDirectory();
       for (const name of ["tokenrail", "v1", entry]) {
         folder = await folder.getDirectoryHandle(name, { create: true });

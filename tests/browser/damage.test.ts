@@ -147,7 +147,7 @@ test("a hub's files are held to the checksums in its listing", async () => {
     }),
   );
 
-  const hub = { hub: "/hub" };
+  const hub = { hub: "/hub", cache: false };
   const gguf = "owner/checked/in here/a b.gguf";
   for (const [source, name] of [
     ["owner/checked", WEIGHTS],

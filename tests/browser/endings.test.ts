@@ -73,9 +73,13 @@ for (const name of transcripts) {
         );
         const lastEvents: string[] = [];
         for (const request of requests) {
-          session.start(request);
           let events = "";
-          while (session.isRunning()) events = await session.advance();
+          try {
+            session.start(request);
+            while (session.isRunning()) events = await session.advance();
+          } catch (failure) {
+            events = JSON.stringify(failure);
+          }
           lastEvents.push(events);
         }
         return lastEvents;
@@ -86,7 +90,8 @@ for (const name of transcripts) {
     // How much of a prompt was cached depends on refused requests too, which aren't written down.
     const uncached = (json = ""): string => json.replace(/"cachedTokens":\d+/, "");
     for (const [index, request] of requests.entries()) {
-      const [found, expected] = [uncached(lastEvents[index]), uncached(lines[2 * index + 1])];
+      const native = JSON.parse(lines[2 * index + 1] ?? "") as string;
+      const [found, expected] = [uncached(lastEvents[index]), uncached(native)];
       assert.ok(found.endsWith(`"result":${expected}}]`), `${request}\n${expected}\n${found}`);
     }
   });

@@ -155,7 +155,7 @@ test("a model that overflows is blamed, as long as its files can be read", async
   const chosen = await page.evaluateHandle(async () =>
     (await import("tokenrail")).load(document.querySelector("input")?.files ?? []),
   );
-  const served = await load(page, url);
+  const served = await load(page, url, { cache: false });
   for (const model of [chosen, served]) {
     const failure = await chatFailure(model, HELLO);
     assertFailure(failure, "non_finite_logits", /^layer 1, op linear_add.*model is at fault/);

@@ -52,7 +52,8 @@ impl Trial {
         let zeros = |pieces: &Pieces, _: &[u8]| vec![0.0; pieces.len()];
         let outcome = self.rig.try_outcome(&request, zeros)?;
         if let Some(file) = &mut self.transcript {
-            let result = serde_json::to_string(&outcome).unwrap();
+            // As a string, since a value keeps the line breaks that the model gave it.
+            let result = json!(serde_json::to_string(&outcome).unwrap());
             file.write_all(format!("{request}\n{result}\n").as_bytes())
                 .unwrap();
         }
