@@ -7,8 +7,9 @@ import type { Serving } from "./serving.js";
 
 export interface Tally {
   answered: number;
-  /** With 400, or with 429 when the queue was full. */
+  /** With 400. */
   refused: number;
+  /** With 429. */
   busy: number;
   /** By the client, on purpose. */
   dropped: number;
