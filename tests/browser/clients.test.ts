@@ -183,7 +183,7 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
       ["length", ["story"]],
     );
     assert.equal(logprobs?.content?.map(({ token }) => token).join(""), reply.content);
-    assert.equal(logprobs.content?.[0]?.top_logprobs.length, 2);
+    assert.equal(logprobs.content[0]?.top_logprobs.length, 2);
 
     const output_config = { format: { type: "json_schema" as const, schema } };
     const { content, stop_reason } = await message({
