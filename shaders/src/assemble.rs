@@ -5,7 +5,7 @@ use tokenrail_quant::Format;
 
 use crate::bands::describe;
 use crate::source::{Source, without_comments};
-use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, Reduction, TILE_SLOTS, Tiling};
+use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, TILE_SLOTS, Tiling};
 
 macro_rules! wgsl {
     ($name:literal) => {{
@@ -16,7 +16,7 @@ macro_rules! wgsl {
 }
 
 impl Kernel {
-    /// The WGSL. Browsers want `enable subgroups;` in front of a [`Reduction::Subgroup`] kernel and
+    /// The WGSL. Browsers want `enable subgroups;` in front of a kernel that has subgroups and
     /// naga refuses that line, so it is there only on wasm.
     pub fn source(&self) -> String {
         let mut source = Source::default();
@@ -118,11 +118,11 @@ fn linear<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut Source {
         Tiling::Matvec {
             tokens,
             lanes,
-            reduction,
+            variant,
         } => {
-            match reduction {
-                Reduction::Portable => source.file(wgsl!("linear/reduce_portable")),
-                Reduction::Subgroup => {
+            match variant.subgroups {
+                false => source.file(wgsl!("linear/reduce_portable")),
+                true => {
                     if cfg!(target_arch = "wasm32") {
                         source.line("enable subgroups;");
                     }

@@ -3,7 +3,7 @@
 use tokenrail_plan::{Activation, CacheFormat, Gating};
 use tokenrail_quant::Format;
 
-use crate::BAND_ROWS;
+use crate::{BAND_ROWS, Matvec};
 
 /// Lanes in a workgroup of a kernel that only passes along rows.
 pub const COPY_LANES: u32 = 64;
@@ -122,20 +122,11 @@ pub enum Tiling {
         tokens: u32,
         /// Lanes in a workgroup.
         lanes: u32,
-        /// How their sums are added.
-        reduction: Reduction,
+        /// How they multiply and add.
+        variant: Matvec,
     },
     /// A workgroup takes eight bands and 32 tokens, through workgroup memory.
     Matmul,
-}
-
-/// How the lanes of a matvec add up their sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    /// Through workgroup memory alone.
-    Portable,
-    /// With subgroup operations, which the device must have.
-    Subgroup,
 }
 
 impl Ending {
@@ -150,7 +141,7 @@ impl Ending {
 
 impl Tiling {
     /// A matvec for one to four `tokens` and weights of so many `columns`.
-    pub fn matvec(tokens: u32, columns: u32, ending: Ending, reduction: Reduction) -> Self {
+    pub fn matvec(tokens: u32, columns: u32, ending: Ending, variant: Matvec) -> Self {
         // Each lane should have eight quads or so, to outweigh its share of the reduction.
         let wanted = 1 << (columns / 32).clamp(32, 128).ilog2();
         // 256 sums of 48 bytes fit in workgroup memory.
@@ -158,7 +149,7 @@ impl Tiling {
         Self::Matvec {
             tokens,
             lanes: room.min(wanted),
-            reduction,
+            variant,
         }
     }
 

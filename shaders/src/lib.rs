@@ -13,13 +13,16 @@
 mod assemble;
 mod bands;
 mod kernel;
+mod label;
 mod source;
+mod variants;
 
 pub use bands::{BAND_ROWS, repack};
 pub use kernel::{
-    ATTENDED_BYTES, COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, Reduction,
-    TILE_PICKS, TILE_SLOTS, Tiling,
+    ATTENDED_BYTES, COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, TILE_PICKS,
+    TILE_SLOTS, Tiling,
 };
+pub use variants::{Features, Matmul, MatrixShape, Matvec, Variants};
 
 /// Binding numbers. Where a kernel has several of a kind, they count up from here.
 pub mod binding {

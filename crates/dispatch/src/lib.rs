@@ -19,3 +19,4 @@ pub use memory::{Allocation, Binding, Memory, Region};
 pub use pages::Pages;
 pub use program::{Program, Tuning};
 pub use schedule::{Dispatch, Launch, Submission};
+pub use tokenrail_shaders::{Features, Matmul, MatrixShape, Matvec, Variants};

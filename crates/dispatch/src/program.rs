@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{BufferId, CacheId, Plan, StateId, Step, WeightId};
-use tokenrail_shaders::Reduction;
+use tokenrail_shaders::Variants;
 
 use crate::lower::{Storage, lower};
 use crate::memory::Allocator;
@@ -17,8 +17,8 @@ use crate::{Allocation, Dispatch, Memory, Pages, Region, Submission};
 /// The limits and choices that depend on the device. Tests narrow them.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// How a matvec adds up its lanes.
-    pub reduction: Reduction,
+    /// How products are computed.
+    pub variants: Variants,
     /// The most bytes in a buffer that is bound whole. No more than 2 GiB is used.
     pub max_binding: u64,
     /// The most bytes in a shard of a weight, if a binding can be as large.

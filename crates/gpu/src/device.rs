@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokenrail_dispatch::Tuning;
 use tokenrail_error::{Code, Result};
-use tokenrail_shaders::Reduction;
+use tokenrail_shaders::{Matmul, Matvec, Variants};
 
 use crate::faults::Health;
 use crate::pipelines::Pipelines;
@@ -90,9 +90,12 @@ impl Gpu {
         let limits = self.device.limits();
         let max_binding = limits.max_storage_buffer_binding_size;
         Tuning {
-            reduction: match self.device.features().contains(wgpu::Features::SUBGROUP) {
-                true => Reduction::Subgroup,
-                false => Reduction::Portable,
+            variants: Variants {
+                matvec: Matvec {
+                    packed_dots: false,
+                    subgroups: self.device.features().contains(wgpu::Features::SUBGROUP),
+                },
+                matmul: Matmul::Floats,
             },
             max_binding: max_binding.min(limits.max_buffer_size),
             max_shard: u64::MAX,

@@ -13,7 +13,7 @@ use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
     Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, StateId, Step, WeightId,
 };
-use tokenrail_shaders::{Kernel, Reduction};
+use tokenrail_shaders::{Kernel, Matmul, Matvec, Variants};
 
 use crate::Metal;
 use crate::call::{Argument, arguments};
@@ -61,9 +61,12 @@ pub(crate) struct Call<P> {
 impl Abilities {
     pub(crate) fn tuning(&self) -> Tuning {
         Tuning {
-            reduction: match self.has_simd_sums {
-                true => Reduction::Subgroup,
-                false => Reduction::Portable,
+            variants: Variants {
+                matvec: Matvec {
+                    packed_dots: false,
+                    subgroups: self.has_simd_sums,
+                },
+                matmul: Matmul::Floats,
             },
             max_binding: self.max_buffer,
             max_shard: u64::MAX,

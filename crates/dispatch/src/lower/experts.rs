@@ -88,7 +88,7 @@ impl Lowering<'_> {
                     tokens,
                     matrix.columns as u32,
                     ending,
-                    self.tuning.reduction,
+                    self.tuning.variants.matvec,
                 ),
             });
             let mut first = 0;

@@ -48,7 +48,8 @@ impl<'a> Lowering<'a> {
             if *serves.start() as usize > self.max_rows() {
                 break;
             }
-            let matvec = |tokens| Tiling::matvec(tokens, columns, ending, self.tuning.reduction);
+            let matvec =
+                |tokens| Tiling::matvec(tokens, columns, ending, self.tuning.variants.matvec);
             let tiling = tokens.map_or(Tiling::Matmul, matvec);
             for pieces in pieces.chunks(if whole { pieces.len() } else { 1 }) {
                 self.multiply(input, ending, tiling, pieces, serves.clone())?;

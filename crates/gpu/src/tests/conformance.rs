@@ -1,6 +1,6 @@
 //! The suite that every back end passes, in each way that this one can be set up.
 
-use tokenrail_shaders::{BAND_ROWS, Reduction};
+use tokenrail_shaders::{BAND_ROWS, Variants};
 
 use super::*;
 
@@ -27,7 +27,7 @@ fn the_portable_kernels_conform() {
         &gpu,
         |name| name.contains("linear"),
         |_| Tuning {
-            reduction: Reduction::Portable,
+            variants: Variants::default(),
             ..gpu.tuning()
         },
     );
@@ -36,9 +36,9 @@ fn the_portable_kernels_conform() {
 #[test]
 fn the_subgroup_kernels_conform() {
     let Some(gpu) = shared() else { return };
-    match gpu.tuning().reduction {
-        Reduction::Subgroup => conforms(&gpu, |_| true, |_| gpu.tuning()),
-        Reduction::Portable => skip("the adapter has no subgroups"),
+    match gpu.tuning().variants.matvec.subgroups {
+        true => conforms(&gpu, |_| true, |_| gpu.tuning()),
+        false => skip("the adapter has no subgroups"),
     }
 }
 

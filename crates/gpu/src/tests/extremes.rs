@@ -1,7 +1,7 @@
 //! Values and sizes that the conformance suite doesn't reach.
 
 use tokenrail_plan::BufferId;
-use tokenrail_shaders::Reduction;
+use tokenrail_shaders::Variants;
 
 use super::*;
 
@@ -103,9 +103,9 @@ fn huge_tiny_and_zero_values_stay_right() {
 #[test]
 fn wide_rows_use_the_largest_workgroups() {
     let Some(gpu) = shared() else { return };
-    for reduction in [Reduction::Portable, gpu.tuning().reduction] {
+    for variants in [Variants::default(), gpu.tuning().variants] {
         let tuning = Tuning {
-            reduction,
+            variants,
             ..gpu.tuning()
         };
         let plain = model(2080, |plan, x| {
@@ -113,7 +113,7 @@ fn wide_rows_use_the_largest_workgroups() {
             plan.linear(x, [matrix])[0]
         });
         for mut model in [plain, gated(4128, Format::Q8_0)] {
-            let (about, width) = (format!("{reduction:?}"), model.plan.weights[0].columns);
+            let (about, width) = (format!("{variants:?}"), model.plan.weights[0].columns);
             compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
             model.values[0][17 * width + 2070] = 1e6;
             let about = format!("{about}, with an outlier");
