@@ -4,6 +4,7 @@
 
 mod browser;
 mod formats;
+mod isa;
 mod masks;
 mod peer;
 mod perplexity;
@@ -58,7 +59,7 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 11] = [
+const PARTS: [&str; 12] = [
     "speed",
     "depth",
     "perplexity",
@@ -70,6 +71,7 @@ const PARTS: [&str; 11] = [
     "masks",
     "load",
     "bfcl",
+    "isa",
 ];
 const NEED_DATA: [&str; 3] = ["calls", "masks", "bfcl"];
 
@@ -123,6 +125,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             "guards" => replies::guards(threads),
             "load" => server::load(&contest()?),
             "bfcl" => server::bfcl(options, Path::new(data), contest),
+            "isa" => isa::compare(),
             _ => masks::compare(data),
         }?;
     }

@@ -1,7 +1,7 @@
-//! Builds llama.cpp.
+//! Fetches and builds llama.cpp.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,47 +14,54 @@ const SETTINGS: &str = "-DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPEN
     -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF";
 const PROGRAMS: &str = "llama-bench llama-perplexity llama-quantize";
 
+/// The folder of llama.cpp's source.
+pub(super) fn source() -> Result<PathBuf> {
+    let dir = target("tools/llama-source");
+    let source = dir.join("vendor/llama.cpp");
+    once(&dir, LLAMA_SOURCE.as_bytes(), || {
+        step("fetching llama.cpp");
+        let fetch = "-m pip download --quiet --no-deps --no-binary :all: --no-build-isolation";
+        command(python_with_cmake()?, fetch)
+            .args([LLAMA_SOURCE, "-d"])
+            .arg(&dir)
+            .run()?;
+        let archive = files(&dir, ".tar.gz")?
+            .pop()
+            .context("pip fetched nothing")?;
+        command("tar", "--strip-components=1 -xzf")
+            .arg(archive)
+            .current_dir(&dir)
+            .run()?;
+        ensure!(source.is_dir(), "the package lacks llama.cpp");
+        Ok(())
+    })?;
+    Ok(source)
+}
+
 /// The folder of a llama.cpp built for this machine.
 pub(super) fn llama() -> Result<PathBuf> {
     if let Some(dir) = env::var_os("TOKENRAIL_BENCH_LLAMA") {
         return Ok(std::path::absolute(dir)?);
     }
-    let dir = target("tools/llama-peer");
-    once(
-        &dir,
-        format!("{LLAMA_SOURCE} {SETTINGS} {PROGRAMS}").as_bytes(),
-        || {
-            step("building llama.cpp, which takes several minutes");
-            let python = setup::python()?;
-            command(&python, "-m pip install --quiet cmake scikit-build-core").run()?;
-            let fetch = "-m pip download --quiet --no-deps --no-binary :all: --no-build-isolation";
-            command(&python, fetch)
-                .args([LLAMA_SOURCE, "-d"])
-                .arg(&dir)
-                .run()?;
-            let archive = files(&dir, ".tar.gz")?
-                .pop()
-                .context("pip fetched nothing")?;
-            command("tar", "--strip-components=1 -xzf")
-                .arg(archive)
-                .current_dir(&dir)
-                .run()?;
-            ensure!(
-                dir.join("vendor/llama.cpp").is_dir(),
-                "the package lacks llama.cpp"
-            );
+    let dir = target("tools/llama-build");
+    let inputs = format!("{LLAMA_SOURCE} {SETTINGS} {PROGRAMS}");
+    once(&dir, inputs.as_bytes(), || {
+        let (source, cmake) = (source()?, python_with_cmake()?.with_file_name("cmake"));
+        step("building llama.cpp, which takes several minutes");
+        fs::create_dir_all(&dir)?;
+        let mut configure = command(&cmake, SETTINGS);
+        let configured = configure.arg(source).current_dir(&dir).read();
+        configured.context("llama.cpp needs a C++ compiler")?;
+        let jobs = std::thread::available_parallelism()?;
+        let build = format!("--build . -j {jobs} --target {PROGRAMS}");
+        command(&cmake, &build).current_dir(&dir).read().map(drop)
+    })?;
+    Ok(dir.join("bin"))
+}
 
-            let cmake = |args: &str| {
-                let mut cmake = command(python.with_file_name("cmake"), args);
-                cmake
-                    .current_dir(&dir)
-                    .read()
-                    .context("llama.cpp needs a C++ compiler")
-            };
-            cmake(&format!("-S vendor/llama.cpp -B build {SETTINGS}"))?;
-            let jobs = std::thread::available_parallelism()?;
-            cmake(&format!("--build build -j {jobs} --target {PROGRAMS}")).map(drop)
-        },
-    )?;
-    Ok(dir.join("build/bin"))
+/// pip needs these even to download the package.
+fn python_with_cmake() -> Result<PathBuf> {
+    let python = setup::python()?;
+    command(&python, "-m pip install --quiet cmake scikit-build-core").run()?;
+    Ok(python)
 }
