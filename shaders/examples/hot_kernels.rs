@@ -35,8 +35,14 @@ fn attention() {
         format: CacheFormat::Q16,
         heads: 4,
     };
-    let work = 4 * 128 * 2 * 128 / 64;
-    print("attention, decode", &decode, work, &[2, 32, 64, 64]);
+    // Queries by slots by the values of a key and a value, over the lanes.
+    print("attention, decode", &decode, 4 * 32 * 256 / 128, &[]);
+    let prefill = Kernel::Prefill {
+        head_size: 128,
+        format: CacheFormat::Q16,
+    };
+    let work = 32 * 64 * 256 / 128;
+    print("attention, prefill", &prefill, work, &[32, 16]);
 }
 
 fn main() {

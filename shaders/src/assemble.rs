@@ -5,7 +5,10 @@ use tokenrail_quant::Format;
 
 use crate::bands::describe;
 use crate::source::{Source, without_comments};
-use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, TILE_SLOTS, Tiling};
+use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, Tiling, UNSPLIT_SLOTS};
+
+/// Enough for a lane to each quad of the largest head.
+const ATTENTION_LANES: u32 = 128;
 
 macro_rules! wgsl {
     ($name:literal) => {{
@@ -80,15 +83,22 @@ impl Kernel {
                 head_size,
                 format,
                 heads,
-            } => cache(&mut source, head_size, format)
-                .file(wgsl!("functions"))
-                .constant("LANES", (head_size / 4).max(64).next_multiple_of(32))
-                .constant("TILE_SLOTS", TILE_SLOTS)
-                .counter("HEADS", "$head", heads)
-                .file(wgsl!("attention/softmax"))
-                .file(wgsl!("attention/attend")),
-            Self::Merge { head_size } => cache(&mut source, head_size, CacheFormat::default())
-                .file(wgsl!("attention/softmax"))
+            } => {
+                let stripes = (ATTENTION_LANES / (head_size / 4)).min(PAGE_SLOTS);
+                scores(&mut source, head_size, format)
+                    .constant("STRIPES", 1 << stripes.ilog2())
+                    .counter("HEADS", "$head", heads)
+                    .file(wgsl!("attention/attend"))
+            }
+            Self::Prefill { head_size, format } => {
+                let team = 4 * ATTENTION_LANES / Self::prefill_rows(head_size);
+                scores(&mut source, head_size, format)
+                    .constant("TEAM_LANES", team)
+                    .counter("FOUR", "$four", 4)
+                    .counter("OWN_QUADS", "$own", (head_size / 4).div_ceil(team))
+                    .file(wgsl!("attention/prefill"))
+            }
+            Self::Merge { head_size } => softmax(&mut source, head_size, CacheFormat::default())
                 .file(wgsl!("attention/merge")),
         }
         .file(wgsl!("common"));
@@ -189,4 +199,17 @@ fn cache(source: &mut Source, head_size: u32, format: CacheFormat) -> &mut Sourc
             CacheFormat::Q8 => wgsl!("attention/entry_8"),
         })
         .file(wgsl!("attention/cache"))
+}
+
+fn softmax(source: &mut Source, head_size: u32, format: CacheFormat) -> &mut Source {
+    cache(source, head_size, format)
+        .constant("UNSPLIT_SLOTS", UNSPLIT_SLOTS)
+        .file(wgsl!("attention/softmax"))
+}
+
+fn scores(source: &mut Source, head_size: u32, format: CacheFormat) -> &mut Source {
+    softmax(source, head_size, format)
+        .constant("LANES", ATTENTION_LANES)
+        .file(wgsl!("functions"))
+        .file(wgsl!("attention/scores"))
 }

@@ -9,10 +9,12 @@ use crate::{BAND_ROWS, Matvec};
 pub const COPY_LANES: u32 = 64;
 /// Cached keys are stored in pages of this many slots.
 pub const PAGE_SLOTS: u32 = 32;
-/// Slots that an attention workgroup scores at a time.
+/// A row that sees no more slots is not split, since the merge would cost more than it saves.
+pub const UNSPLIT_SLOTS: u32 = 128;
+/// A step's rows are put in tiles of so many, for attention.
+pub const TILE_ROWS: u32 = 32;
+/// The slots that any attention workgroup takes at a time divide this.
 pub const TILE_SLOTS: u32 = 128;
-/// Bytes that a split of an attention leaves for each quad of each head.
-pub const ATTENDED_BYTES: u64 = 32;
 /// Picks of one expert that a workgroup takes together.
 pub const TILE_PICKS: u32 = 4;
 /// Stands for the start of a vector that an op lacks.
@@ -71,21 +73,35 @@ pub enum Kernel {
         /// Whether a pair is two neighbours, or one value from each half of the head.
         adjacent: bool,
     },
-    /// Attends over the cache, or over one split of it.
+    /// Attends for each row that is in no tile, over the cache or one split of it.
     Attend {
         /// Values in a head.
         head_size: u32,
         /// The cache's.
         format: CacheFormat,
-        /// Query heads for each workgroup: one to four that share a cached head. For heads of over
-        /// 256 values, workgroup memory has room for three.
+        /// Query heads for each workgroup: one to four that share a cached head.
         heads: u32,
+    },
+    /// The same for tiles of rows. A workgroup takes one head of [`Kernel::prefill_rows`] rows.
+    Prefill {
+        /// Values in a head.
+        head_size: u32,
+        /// The cache's.
+        format: CacheFormat,
     },
     /// Joins the splits of an attention.
     Merge {
         /// Values in a head.
         head_size: u32,
     },
+}
+
+impl Kernel {
+    /// Rows for each workgroup of [`Kernel::Prefill`]. The sums of the largest heads would not fit
+    /// in registers for a whole tile.
+    pub fn prefill_rows(head_size: u32) -> u32 {
+        TILE_ROWS / head_size.div_ceil(256)
+    }
 }
 
 /// A product of one to three weights with one input.

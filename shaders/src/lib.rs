@@ -19,8 +19,8 @@ mod variants;
 
 pub use bands::{BAND_ROWS, repack};
 pub use kernel::{
-    ATTENDED_BYTES, COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, TILE_PICKS,
-    TILE_SLOTS, Tiling,
+    COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS,
+    Tiling, UNSPLIT_SLOTS,
 };
 pub use variants::{Features, Matmul, MatrixShape, Matvec, Variants};
 

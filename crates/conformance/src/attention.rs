@@ -90,7 +90,9 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         whole_sequences(small.with_reach(Reach::Whole), &[&[1], &[7, 30, 2], &[300]]),
         poisoned(small),
         several_sequences(small),
+        poisoned_in_a_tile(capped.with_reach(Reach::Window(21))),
         long_cache(small),
+        short_turn(small),
         in_the_head(small),
         // Short and long contexts may each have kernels of their own, for few rows and for many.
         outliers(
@@ -216,6 +218,53 @@ fn poisoned(heads: Heads) -> Case {
     }
     let name = name(heads, Values::Poisoned.label());
     case.finish(name, result, heads.tolerance())
+}
+
+/// The same among enough rows for a kernel to read each slot once for many of them.
+fn poisoned_in_a_tile(heads: Heads) -> Case {
+    let mut case = CaseBuilder::new(45, 45);
+    let kinds = [Values::Ordinary, Values::Poisoned, Values::Ordinary];
+    let result = attend(&mut case, heads, kinds);
+    for (positions, poisoned) in [(0..45, 13), (0..45, 44), (20..40, 45)] {
+        let mut rows = case.rows(0, positions);
+        for row in &mut rows {
+            let clean = POISONED_TOKEN + 1 + row.position;
+            let is_poisoned = poisoned == row.position;
+            row.token = if is_poisoned { POISONED_TOKEN } else { clean };
+        }
+        case.full_step(rows);
+    }
+    let name = name(heads, ", a NaN input among many rows");
+    case.finish(name, result, heads.tolerance())
+}
+
+/// A few rows at the end of a very long sequence, beside another sequence's one row.
+fn short_turn(heads: Heads) -> Case {
+    const LENGTH: u32 = 2100;
+    let mut case = CaseBuilder::new(512, LENGTH as usize + 50);
+    let [query, key, value] = [heads.query, heads.cache.heads, heads.cache.heads]
+        .map(|count| case.input(count * heads.cache.head_size, Values::Ordinary));
+    let rope = case.plan.rope(rope(heads.pairs, heads.pairing));
+    // Only the head looks far back, which spares the reference millions of scores.
+    let near = Scoring {
+        reach: Reach::Window(1),
+        ..Scoring::causal(0.3)
+    };
+    (case.plan).attention([query, key, value], None, rope, heads.cache, near);
+    let mut result = case.plan.select(query);
+    if let Some(cache) = case.plan.last_cache() {
+        result = (case.plan).attention_over(result, cache, Scoring::causal(0.3));
+    }
+    for start in (0..LENGTH).step_by(512) {
+        let rows = case.rows(0, start..LENGTH.min(start + 512));
+        case.step(rows, [0]);
+    }
+    let rows = [
+        case.rows(0, LENGTH..LENGTH + 40),
+        case.rows(LENGTH + 45, 0..1),
+    ];
+    case.full_step(rows.concat());
+    case.finish_head(name(heads, ", a short turn"), result, heads.tolerance())
 }
 
 fn several_sequences(heads: Heads) -> Case {

@@ -14,9 +14,9 @@ use crate::{experts, recurrent, rowwise};
 /// A decode step, a short batch and a long one.
 const BATCHES: [u32; 3] = [1, 5, 33];
 /// A prompt, and then a token whose context is long.
-const ATTENTION_BATCHES: [u32; 3] = [1, 128, 1];
-/// Stands for any window, and is shorter than that context.
-const WINDOW: u32 = 100;
+const ATTENTION_BATCHES: [u32; 4] = [1, 128, 32, 1];
+/// Stands for any window. It is shorter than that context, but long enough to be split.
+const WINDOW: u32 = 140;
 /// A row of logits is far wider, but has the same kernel.
 const WIDEST_ROW: usize = 1024;
 /// For the ops whose kernels take any width.
@@ -59,7 +59,7 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
             Shape::Convolve => recurrent::convolve(ANY_ROW, Values::Huge),
             Shape::DeltaRule(heads) => recurrent::delta_rule(heads, Values::Huge),
             Shape::Attention(heads) if heads.reach == Reach::Whole => {
-                attention::whole_sequences(heads, &[&[1], &[5, 33]])
+                attention::whole_sequences(heads, &[&[1], &[33, 5], &[256]])
             }
             Shape::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
             Shape::Rowwise(kind, width) => rowwise::case(kind, width, Values::Outliers),

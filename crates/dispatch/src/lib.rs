@@ -11,7 +11,9 @@ mod lower;
 mod memory;
 mod pages;
 mod program;
+mod rings;
 mod schedule;
+mod splits;
 mod step;
 mod weights;
 

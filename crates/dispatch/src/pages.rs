@@ -6,7 +6,8 @@ use bytemuck::{cast_slice, pod_read_unaligned};
 use tokenrail_plan::{Cache, CacheFormat, Slot};
 use tokenrail_shaders::PAGE_SLOTS;
 
-use crate::{Memory, Region};
+use crate::Region;
+use crate::lower::Layer;
 
 const PAGE: usize = PAGE_SLOTS as usize;
 
@@ -18,38 +19,34 @@ pub(crate) fn slot_bytes(shape: &Cache) -> [usize; 2] {
 
 /// The pages of each head that hold some slots.
 pub struct Pages {
-    wanted: Range<usize>,
+    /// Where those slots are kept.
+    wanted: Vec<usize>,
     /// All the slots of those pages.
     held: Range<usize>,
     shape: Cache,
-    /// Slots that each head has on the device.
-    capacity: u64,
-    /// The keys and the values.
-    memory: [Memory; 2],
+    layer: Layer,
 }
 
 impl Pages {
-    pub(crate) fn holding(
-        slots: Range<usize>,
-        shape: Cache,
-        capacity: u64,
-        memory: [Memory; 2],
-    ) -> Self {
+    pub(crate) fn holding(slots: Range<usize>, shape: Cache, layer: Layer) -> Self {
+        let place = |slot| layer.ring.map_or(slot, |ring| ring.place_of(slot));
+        let wanted: Vec<_> = slots.map(place).collect();
+        let first = wanted.iter().min().map_or(0, |first| first / PAGE * PAGE);
+        let end = wanted.iter().max().map_or(0, |last| last + 1);
         Self {
-            held: slots.start / PAGE * PAGE..slots.end.next_multiple_of(PAGE),
-            wanted: slots,
+            held: first..end.next_multiple_of(PAGE),
+            wanted,
             shape,
-            capacity,
-            memory,
+            layer,
         }
     }
 
     /// Where each head's pages lie: the keys of all heads, and then their values.
     pub fn regions(&self) -> Vec<Region> {
         let mut regions = Vec::new();
-        for (memory, slot_bytes) in self.memory.into_iter().zip(slot_bytes(&self.shape)) {
+        for (memory, slot_bytes) in self.layer.memory.into_iter().zip(slot_bytes(&self.shape)) {
             for head in 0..self.shape.heads as u64 {
-                let at = |slot: usize| (head * self.capacity + slot as u64) * slot_bytes as u64;
+                let at = |slot: usize| (head * self.layer.slots + slot as u64) * slot_bytes as u64;
                 let bytes = at(self.held.start)..at(self.held.end);
                 regions.push(Region { memory, bytes });
             }
@@ -80,7 +77,7 @@ impl Pages {
             }
             decoded
         };
-        self.wanted.clone().map(decode).collect()
+        self.wanted.iter().copied().map(decode).collect()
     }
 }
 

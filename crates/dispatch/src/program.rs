@@ -28,6 +28,8 @@ pub struct Tuning {
     /// A submission ends before it would pass this many multiplications, so that no driver takes it
     /// for a hang. Neither a step of one row nor the rows of one workgroup are ever cut.
     pub budget: u64,
+    /// Whether layers with a window keep only their latest slots, however little that saves.
+    pub memory_is_short: bool,
 }
 
 /// A plan as buffers and a flat list of dispatches.
@@ -123,8 +125,12 @@ impl Program {
 
     /// Where some slots of a cache are, and how to decode them.
     pub fn slots(&self, cache: CacheId, slots: Range<usize>) -> Pages {
-        let caches = &self.storage.caches;
-        let memory = caches.layers[cache.0];
-        Pages::holding(slots, self.plan[cache], caches.slots, memory)
+        Pages::holding(slots, self.plan[cache], self.storage.caches.layers[cache.0])
+    }
+
+    /// How many positions a sequence can go back from the furthest that it has written, if layers
+    /// with a window keep only their latest slots. Slots can't be copied then.
+    pub fn rewind(&self) -> Option<usize> {
+        self.storage.caches.rewind()
     }
 }

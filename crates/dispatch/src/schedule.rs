@@ -36,8 +36,9 @@ pub(crate) struct Grid {
 pub(crate) enum Work {
     /// So many multiplications for each row.
     PerRow(u64),
-    /// So many for each slot attended to. The splits run along z.
-    PerSlot(u64),
+    /// So many for each slot attended to. It serves either the rows in tiles or the others, and
+    /// the splits run along z.
+    PerSlot { cost: u64, in_tiles: bool },
     /// Only needed when attention is split.
     Merge,
 }
@@ -95,7 +96,13 @@ pub(crate) fn cut(
         let splits = extent.splits[dispatch.stage as usize];
         let (depth, row_cost) = match grid.work {
             Work::PerRow(cost) => (1, cost),
-            Work::PerSlot(cost) => (splits, cost * u64::from(extent.longest)),
+            Work::PerSlot { cost, in_tiles } => {
+                let is_needed = extent.attending[dispatch.stage as usize][usize::from(in_tiles)];
+                (
+                    splits * u32::from(is_needed),
+                    cost * u64::from(extent.longest),
+                )
+            }
             Work::Merge => (u32::from(splits > 1), 0),
         };
         if depth == 0 || !grid.serves.contains(&rows) || only.is_some_and(|op| op != dispatch.op) {

@@ -4,13 +4,10 @@ use std::num::NonZeroU64;
 
 use tokenrail_error::Result;
 use tokenrail_plan::{Op, Plan, Reach, Rope, RopeId, Step};
-use tokenrail_shaders::{TILE_SLOTS, binding};
+use tokenrail_shaders::binding;
 
 use crate::memory::{Allocator, Binding, Memory};
-
-/// A step of few rows splits its attention, until rows × splits comes to this. That keeps a GPU busy
-/// when one token attends to a long context.
-pub(crate) const MAX_SPLITS: u32 = 64;
+use crate::splits::{splits, tiled};
 
 /// The coarsest alignment that a device may ask of a binding.
 const ALIGNMENT: u64 = 256;
@@ -31,6 +28,8 @@ pub(crate) struct Extent {
     pub(crate) rows: [u32; 2],
     /// Workgroups that share one row's attention, likewise.
     pub(crate) splits: [u32; 2],
+    /// Whether each stage has rows that attend by themselves, and rows that do so in tiles.
+    pub(crate) attending: [[bool; 2]; 2],
     /// The most slots that one row attends to.
     pub(crate) longest: u32,
     record_length: u32,
@@ -100,21 +99,23 @@ impl StepBuffer {
         let rows = [step.rows.len() as u32, step.outputs.len() as u32];
         let seen = step.rows.iter().map(|row| self.reach.of(row).len() as u32);
         let longest = seen.max().unwrap_or(1);
-        let tiles = longest.div_ceil(TILE_SLOTS);
-        let splits = rows.map(|rows| tiles.min(MAX_SPLITS / rows.max(1)).max(1));
+        let outputs: Vec<_> = step.output_rows().collect();
+        let tiled = [tiled(step.rows), tiled(&outputs)];
 
         let extent = Extent {
             rows,
-            splits,
+            splits: rows.map(|rows| splits(rows, longest)),
+            attending: (tiled.each_ref()).map(|rows| [false, true].map(|it| rows.contains(&it))),
             longest,
             record_length: self.record_length,
         };
 
         let mut words = extent.batches(0);
-        for index in (0..rows[0]).chain(step.outputs.iter().copied()) {
+        let indices = (0..rows[0]).chain(step.outputs.iter().copied());
+        for (index, is_tiled) in indices.zip(tiled.concat()) {
             let row = &step.rows[index as usize];
             words.extend([row.token, row.position, row.first_slot, index]);
-            words.extend([row.length, row.before, row.after, 0]);
+            words.extend([row.length, row.before, row.after, is_tiled.into()]);
             for rope in &plan.ropes {
                 words.extend(rope.turns(row).flatten().map(f32::to_bits));
                 words.resize(words.len().next_multiple_of(4), 0);

@@ -103,6 +103,7 @@ impl Gpu {
             // Windows resets a GPU after two seconds. The first is a third of a second at 100
             // GFLOP/s, which is slow for an integrated GPU.
             budget: if self.is_software() { 1 << 28 } else { 1 << 34 },
+            memory_is_short: false,
         }
     }
 

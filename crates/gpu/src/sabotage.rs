@@ -61,8 +61,8 @@ impl Gpu {
                 "magnitude_bits(narrow(other[1], true))".to_owned(),
             ),
             Narrowing::Splits => (
-                "quad)] = joined",
-                "quad)] = Attended(narrow(joined.sum, true), joined.best, joined.total)".to_owned(),
+                "splits[at + quad] = found.sum",
+                "splits[at + quad] = narrow(found.sum, true)".to_owned(),
             ),
         };
         self.editing(&[("const INFINITY_BITS", NARROW), (old, &new)])

@@ -70,6 +70,7 @@ impl Abilities {
             },
             max_binding: self.max_buffer,
             max_shard: u64::MAX,
+            memory_is_short: false,
             // As many as wgpu asks of Metal.
             max_groups: u16::MAX.into(),
             // macOS ends a command buffer that keeps the screen waiting. Decoding is never cut.

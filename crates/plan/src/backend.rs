@@ -163,6 +163,10 @@ impl Plan {
     pub fn check_step(&self, step: Step<'_>) -> Result<()> {
         let (rows, limits) = (step.rows, self.limits);
         let end = |row: &Row| u64::from(row.first_slot) + u64::from(row.length);
+        let strays = |row: &Row| {
+            let (first, length) = (row.first_slot as usize, row.length as usize);
+            (self.context).is_some_and(|context| !first.is_multiple_of(context) || length > context)
+        };
         let fault = if rows.is_empty() || rows.len() > limits.batch {
             "has no rows, or too many"
         } else if step.outputs.len() > limits.outputs {
@@ -175,6 +179,8 @@ impl Plan {
             "holds a token past the end of its sequence"
         } else if rows.iter().any(|row| end(row) > limits.slots as u64) {
             "reaches past the cache"
+        } else if rows.iter().any(strays) {
+            "holds a sequence outside its context"
         } else if (rows.iter()).any(|row| row.before.max(row.after) as usize >= self.cells.max(1)) {
             "names a cell that the states lack"
         } else {

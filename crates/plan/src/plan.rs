@@ -69,6 +69,8 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     /// Key-value caches.
     pub caches: Vec<Cache>,
+    /// If set, each sequence starts at a multiple of this many slots, and is no longer.
+    pub context: Option<usize>,
     /// The values in one cell of each recurrent state.
     pub states: Vec<usize>,
     /// Copies of every state, shared by all sequences. It is 0 if there are no states.

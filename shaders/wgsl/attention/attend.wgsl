@@ -1,99 +1,106 @@
-// Attention, streamed over the cache. A workgroup takes one row, up to four query heads that share a
-// cached head (so it is read once for them all), and one split of the slots.
+// Attention for a row by itself. A workgroup takes up to four query heads that share a cached head
+// (so it is read once for them all), and one split: every so many pages of the slots.
 //
-// It walks its slots a tile at a time. First each lane scores whole slots. Then each lane takes one
-// quad of the values for a stripe of the tile, under a running softmax of its own, so no lane waits
-// for a shared maximum. The stripes are joined once, at the end.
+// Four lanes score each slot of a page. Then each lane takes one quad of the values for a stripe of
+// the page, under a running softmax of its own, so no lane waits for a shared maximum. The stripes
+// are joined once, at the end.
 
-@group(0) @binding(3) var<storage, read> query: array<vec4f>;
-@group(0) @binding(10) var<storage, read> keys: array<Entry>;
-@group(0) @binding(11) var<storage, read> values: array<Entry>;
-@group(0) @binding(20) var<storage, read_write> output: array<vec4f>;
-@group(0) @binding(21) var<storage, read_write> splits: array<Attended>;
+const SCORERS = LANES / PAGE_SLOTS;
+// Quads that a scorer takes in a row. They lie within one group of a key.
+const RUN = 4u;
+const RUNS = (QUADS + SCORERS * RUN - 1u) / (SCORERS * RUN);
+const STRIPE_SLOTS = PAGE_SLOTS / STRIPES;
 
-const STRIPES = LANES / QUADS;
+// Each lane's part of a score, with a component for each head. At the end, its sums for each head.
+var<workgroup> parts: array<vec4f, HEADS * LANES>;
+var<workgroup> page: array<Scored, PAGE_SLOTS>;
+var<workgroup> bests: array<vec4f, STRIPES>;
+var<workgroup> totals: array<vec4f, STRIPES>;
 
-// A component for each head.
-var<workgroup> scores: array<vec4f, TILE_SLOTS>;
-var<workgroup> value_peaks: array<f32, TILE_SLOTS>;
-var<workgroup> stripes: array<array<Attended, LANES>, HEADS>;
-
-fn score(first_head: u32, cached_head: u32, slot: u32, in_tile: u32) {
-    let first_key = key_index(cached_head, slot, 0u);
-    var scaled = vec4f();
-    for (var part = 0u; part < GROUPS; part++) {
-        var dots = vec4f();
-        for (var quad = part * GROUP_QUADS; quad < min(QUADS, (part + 1u) * GROUP_QUADS); quad++) {
-            let key = unpack_entry(keys[first_key + quad * PAGE_SLOTS]);
-            dots[$head] += dot(key, query[(first_head + $head) * QUADS + quad]);
+fn part_of_score(first_head: u32, key: u32, scorer: u32) -> vec4f {
+    var scores = vec4f();
+    for (var run = 0u; run < RUNS; run++) {
+        let first = (run * SCORERS + scorer) * RUN;
+        if QUADS % (SCORERS * RUN) == 0u || first < QUADS {
+            var dots = vec4f();
+            for (var i = 0u; i < RUN; i++) {
+                if QUADS % RUN == 0u || first + i < QUADS {
+                    let key_quad = key_codes(key, first + i);
+                    dots[$head] += dot(key_quad, query[(first_head + $head) * QUADS + first + i]);
+                }
+            }
+            scores += dots * key_scale(key, first / GROUP_QUADS);
         }
-        let peak = unpack_peaks(keys[first_key + (QUADS + part) * PAGE_SLOTS]).x;
-        scaled += dots * (peak * shape.scale);
     }
-    scores[in_tile] = scaled;
-    if shape.cap != 0.0 {
-        scores[in_tile] = cap(scaled, shape.cap);
-    }
-    let peaks = unpack_peaks(keys[first_key + (QUADS + PEAK_ENTRIES - 1u) * PAGE_SLOTS]);
-    // A fault would not survive `max` and `exp`, so it travels with the value.
-    value_peaks[in_tile] = spoil(peaks.y, scaled);
+    return scores;
 }
 
-fn finish(head: u32, in_group: u32, split: u32, quad: u32) {
-    var joined = stripes[in_group][quad];
-    for (var stripe = 1u; stripe < STRIPES; stripe++) {
-        joined = join(joined, stripes[in_group][stripe * QUADS + quad]);
+fn join_stripes(head: u32, quad: u32) -> Attended {
+    var joined = Attended(vec4f(), NO_SCORE, 0.0);
+    for (var stripe = 0u; stripe < STRIPES; stripe++) {
+        let sum = parts[head * LANES + stripe * QUADS + quad];
+        joined = join(joined, Attended(sum, bests[stripe][head], totals[stripe][head]));
     }
-    if batch.splits == 1u {
-        output[head * QUADS + quad] = joined.sum / joined.total;
-    } else {
-        splits[split_index(head, split, quad)] = joined;
-    }
+    return joined;
 }
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
     let row = batch.first_row + group.y;
+    let count = splits_of(row);
+    if is_tiled(row) || group.z >= count {
+        return;
+    }
     let first_head = row * shape.heads + group.x * HEADS;
     let cached_head = group.x * HEADS / shape.sharing;
-    let reach = select(record(row).y + 1u, sequence_length(row), shape.window == 0u);
-    let seen = select(min(reach, shape.window), reach, shape.window == 0u);
-    let first_slot = record(row).z + reach - seen;
-    let span = divide_up(divide_up(seen, batch.splits), PAGE_SLOTS) * PAGE_SLOTS;
-    let end = first_slot + min(seen, (group.z + 1u) * span);
+    let reach = reach_of(row);
     let quad = lane % QUADS;
     let stripe = lane / QUADS;
 
     var best = vec4f(NO_SCORE);
     var total = vec4f();
     var sum_$head = vec4f();
-    for (var start = first_slot + group.z * span; start < end; start += TILE_SLOTS) {
-        let count = min(TILE_SLOTS, end - start);
-        for (var i = lane; i < count; i += LANES) {
-            score(first_head, cached_head, start + i, i);
+    let first = (reach.x / PAGE_SLOTS + group.z) * PAGE_SLOTS;
+    for (var start = first; start < reach.y; start += count * PAGE_SLOTS) {
+        let slot = slot_of(row, start);
+        let last = reach.y - 1u - start;
+        let key = key_index(cached_head, slot + min(lane % PAGE_SLOTS, last), 0u);
+        parts[lane] = part_of_score(first_head, key, lane / PAGE_SLOTS);
+        workgroupBarrier();
+        if lane < PAGE_SLOTS {
+            var scores = vec4f();
+            for (var scorer = 0u; scorer < SCORERS; scorer++) {
+                scores += parts[scorer * PAGE_SLOTS + lane];
+            }
+            page[lane] = scored(key, scores, vec4(start + lane >= reach.x && lane <= last));
         }
         workgroupBarrier();
         if stripe < STRIPES {
             let before = best;
-            for (var i = stripe; i < count; i += STRIPES) {
-                best = max(best, scores[i]);
+            for (var i = 0u; i < STRIPE_SLOTS; i++) {
+                best = max(best, page[i * STRIPES + stripe].scores);
             }
             let fade = exp(before - best);
             total *= fade;
             sum_$head *= fade[$head];
-            for (var i = stripe; i < count; i += STRIPES) {
-                let shares = exp(scores[i] - best);
-                let entry = values[value_index(cached_head, start + i, quad)];
-                let value = unpack_entry(entry) * value_peaks[i];
-                total += shares;
+            for (var i = 0u; i < STRIPE_SLOTS; i++) {
+                let at = i * STRIPES + stripe;
+                let value = codes(values[value_index(cached_head, slot + min(at, last), quad)]);
+                let weights = exp(page[at].scores - best);
+                let shares = weights * page[at].scales;
+                total += weights;
                 sum_$head += shares[$head] * value;
             }
         }
-        workgroupBarrier();
     }
-    stripes[$head][lane] = Attended(sum_$head, best[$head], total[$head]);
+    parts[$head * LANES + lane] = sum_$head;
+    if quad == 0u && stripe < STRIPES {
+        bests[stripe] = best;
+        totals[stripe] = total;
+    }
     workgroupBarrier();
     for (var i = lane; i < HEADS * QUADS; i += LANES) {
-        finish(first_head + i / QUADS, i / QUADS, group.z, i % QUADS);
+        let head = i / QUADS;
+        finish(first_head + head, i % QUADS, group.z, count, join_stripes(head, i % QUADS));
     }
 }

@@ -22,11 +22,23 @@ struct Shape {
     // Where the gains of queries and of keys start in `vectors`, and their epsilons.
     gains: vec2u,
     epsilons: vec2f,
+    // The slots that each sequence has in a ring, or 0. Its first slot is then a multiple of `context`.
+    ring: u32,
+    context: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
 
 const GROUPS = (QUADS + GROUP_QUADS - 1u) / GROUP_QUADS;
+
+// Where a position of a row's sequence is kept. A ring is whole tiles, so none of those wraps.
+fn slot_of(row: u32, position: u32) -> u32 {
+    let first_slot = record(row).z;
+    if shape.ring == 0u {
+        return first_slot + position;
+    }
+    return first_slot / shape.context * shape.ring + position % shape.ring;
+}
 
 // From quad QUADS on come the bits of each group's peak. The last entry has the value's.
 fn key_index(head: u32, slot: u32, quad: u32) -> u32 {

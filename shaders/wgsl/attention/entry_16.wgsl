@@ -3,13 +3,15 @@
 alias Entry = vec2u;
 
 const PEAK_ENTRIES = 1u;
+const LARGEST_CODE = 32767f;
 
 fn pack_fractions(fractions: vec4f) -> Entry {
     return vec2u(pack2x16snorm(fractions.xy), pack2x16snorm(fractions.zw));
 }
 
-fn unpack_entry(entry: Entry) -> vec4f {
-    return vec4f(unpack2x16snorm(entry.x), unpack2x16snorm(entry.y));
+// The fractions times LARGEST_CODE, which is cheaper to divide by after a sum than before.
+fn codes(entry: Entry) -> vec4f {
+    return vec4f(bitcast<vec4i>(entry.xxyy << vec4u(16u, 0u, 16u, 0u)) >> vec4u(16u));
 }
 
 fn pack_peaks(peaks: vec2u) -> Entry {

@@ -1,14 +1,29 @@
-// Joins the splits of an attention. A workgroup takes one head of one row, and a lane one quad.
+// Joins the splits of an attention. A workgroup takes one head of one row, and a lane one quad of a
+// stripe of the splits.
 
-@group(0) @binding(20) var<storage, read_write> output: array<vec4f>;
-@group(0) @binding(21) var<storage, read> splits: array<Attended>;
+const STRIPES = min(8u, 256u / QUADS);
 
-@compute @workgroup_size(QUADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) quad: u32) {
-    let head = group.y * shape.heads + group.x;
-    var joined = splits[split_index(head, 0u, quad)];
-    for (var split = 1u; split < batch.splits; split++) {
-        joined = join(joined, splits[split_index(head, split, quad)]);
+var<workgroup> stripes: array<Attended, STRIPES * QUADS>;
+
+@compute @workgroup_size(STRIPES * QUADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
+    let count = splits_of(group.y);
+    if count == 1u {
+        return;
     }
-    output[head * QUADS + quad] = joined.sum / joined.total;
+    let head = group.y * shape.heads + group.x;
+    var joined = Attended(vec4f(), NO_SCORE, 0.0);
+    for (var split = lane / QUADS; split < count; split += STRIPES) {
+        let at = split_index(head, split);
+        let summary = splits[at + QUADS];
+        joined = join(joined, Attended(splits[at + lane % QUADS], summary.x, summary.y));
+    }
+    stripes[lane] = joined;
+    workgroupBarrier();
+    if lane < QUADS {
+        for (var stripe = 1u; stripe < STRIPES; stripe++) {
+            joined = join(joined, stripes[stripe * QUADS + lane]);
+        }
+        finish(head, lane, 0u, 1u, joined);
+    }
 }

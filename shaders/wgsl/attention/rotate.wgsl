@@ -68,7 +68,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) pa
             let in_group = select(0u, magnitude_bits(other[0]), i / GROUP_QUADS == quad / GROUP_QUADS);
             peaks = max(peaks, vec2u(in_group, magnitude_bits(other[1])));
         }
-        let slot = record(row).z + record(row).y;
+        let slot = slot_of(row, record(row).y);
         let own = staged_quad(quad);
         keys[key_index(head, slot, quad)] = pack_entry(own[0], peaks.x);
         values[value_index(head, slot, quad)] = pack_entry(own[1], peaks.y);

@@ -3,13 +3,15 @@
 use bytemuck::{Pod, Zeroable, cast};
 use tokenrail_error::Result;
 use tokenrail_plan::{BufferId, Cache, CacheId, Norm, Op, Pairing, Plan, Reach, RopeId, Scoring};
-use tokenrail_shaders::{ATTENDED_BYTES, Kernel, PAGE_SLOTS, binding};
+use tokenrail_shaders::{Kernel, binding};
 
 use super::Lowering;
 use crate::memory::{Allocator, Binding, Memory};
 use crate::pages::slot_bytes;
+use crate::rings::{self, Ring};
 use crate::schedule::{Grid, Work};
-use crate::step::{MAX_SPLITS, first_turn};
+use crate::splits::{SMALL_STEP, most_waiting};
+use crate::step::first_turn;
 
 /// As in `attention/cache.wgsl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,48 +27,72 @@ struct Shape {
     window: u32,
     gains: [u32; 2],
     epsilons: [f32; 2],
+    ring: u32,
+    context: u32,
 }
 
 const SHAPE_WORDS: usize = size_of::<Shape>() / 4;
 
-/// Attention's storage, laid out as `attention/cache.wgsl` says.
+/// One cache, laid out as `attention/cache.wgsl` says.
+#[derive(Clone, Copy)]
+pub(crate) struct Layer {
+    /// The keys and the values.
+    pub(crate) memory: [Memory; 2],
+    /// For each head.
+    pub(crate) slots: u64,
+    pub(crate) ring: Option<Ring>,
+}
+
+/// Attention's storage.
 pub(crate) struct Caches {
-    /// The keys and the values of each.
-    pub(crate) layers: Vec<[Memory; 2]>,
+    pub(crate) layers: Vec<Layer>,
     /// Where the splits of an attention wait to be merged.
     splits: Memory,
-    /// Whole pages of them.
-    pub(crate) slots: u64,
 }
 
 impl Caches {
-    pub(super) fn new(plan: &Plan, memory: &mut Allocator) -> Result<Self> {
-        let slots = (plan.limits.slots as u64).next_multiple_of(PAGE_SLOTS.into());
+    pub(super) fn new(plan: &Plan, memory_is_short: bool, memory: &mut Allocator) -> Result<Self> {
+        let rings = rings::choose(plan, memory_is_short, memory.max_binding);
         let what = format!("a layer's cache of {} tokens", plan.limits.slots);
-        let layer = |cache: &Cache| {
+        let layer = |(cache, ring): (&Cache, _)| {
+            let slots = rings::capacity(plan, ring);
             let buffer = |bytes: usize| {
                 let bytes = slots.saturating_mul((cache.heads * bytes) as u64);
                 memory.buffer(&what, bytes)
             };
             let [keys, values] = slot_bytes(cache).map(buffer);
-            Ok([keys?, values?])
+            Ok(Layer {
+                memory: [keys?, values?],
+                slots,
+                ring,
+            })
         };
-        let layers = plan.caches.iter().map(layer).collect::<Result<_>>()?;
+        let layers = plan.caches.iter().zip(rings).map(layer);
+        let layers = layers.collect::<Result<_>>()?;
 
-        let quads = plan.ops().map(|op| match *op {
-            Op::Attention { query, .. } => plan[query].width as u64 / 4,
+        // A split leaves each head's sums, and one more quad.
+        let bytes = plan.ops().map(|op| match *op {
+            Op::Attention { query, cache, .. } => {
+                let (query, size) = (plan[query], plan[cache].head_size);
+                let waiting = most_waiting(query.rows as u32, plan.limits.slots as u32);
+                u64::from(waiting) * 4 * (query.width / size * (size + 4)) as u64
+            }
             _ => 0,
         });
-        let bytes = u64::from(MAX_SPLITS) * quads.max().unwrap_or(0) * ATTENDED_BYTES;
         Ok(Self {
             layers,
-            splits: memory.buffer("split attention", bytes)?,
-            slots,
+            splits: memory.buffer("split attention", bytes.max().unwrap_or(0))?,
         })
     }
 
+    /// See [`Program::rewind`](crate::Program::rewind).
+    pub(crate) fn rewind(&self) -> Option<usize> {
+        let rings = self.layers.iter().filter_map(|layer| layer.ring);
+        rings.map(Ring::rewind).min()
+    }
+
     fn bindings(&self, cache: CacheId) -> [Binding; 2] {
-        let [keys, values] = self.layers[cache.0];
+        let [keys, values] = self.layers[cache.0].memory;
         [
             Binding::whole(binding::STORED, keys),
             Binding::whole(binding::STORED + 1, values),
@@ -133,10 +159,7 @@ impl Lowering<'_> {
         let (all_heads, sharing) = (shape.heads, shape.sharing);
         let shape: [u32; SHAPE_WORDS] = cast(shape);
         let (head_size, format) = (self.plan[cache].head_size as u32, self.plan[cache].format);
-        let most = if head_size > 256 { 3 } else { 4 };
-        let heads = (1..=most)
-            .rfind(|&n| sharing.is_multiple_of(n))
-            .unwrap_or(1);
+        let heads = (1..=4).rfind(|&n| sharing.is_multiple_of(n)).unwrap_or(1);
         let [keys, values] = self.storage.caches.bindings(cache);
         let bindings = [
             self.activations(binding::OUTPUT, output),
@@ -146,8 +169,21 @@ impl Lowering<'_> {
             keys,
             values,
         ];
-        let work = Work::PerSlot(2 * self.plan[query].width as u64);
-        let grid = Grid::per_row(all_heads / heads, work);
+        let cost = 2 * self.plan[query].width as u64;
+        let work = |in_tiles| Work::PerSlot { cost, in_tiles };
+        if self.max_rows() > SMALL_STEP as usize {
+            let grid = Grid {
+                rows_per_group: Kernel::prefill_rows(head_size),
+                ..Grid::per_row(all_heads, work(true))
+            };
+            self.push(
+                Kernel::Prefill { head_size, format },
+                &shape,
+                &bindings,
+                grid,
+            )?;
+        }
+        let grid = Grid::per_row(all_heads / heads, work(false));
         let kernel = Kernel::Attend {
             head_size,
             format,
@@ -155,16 +191,19 @@ impl Lowering<'_> {
         };
         self.push(kernel, &shape, &bindings, grid)?;
         let grid = Grid::per_row(all_heads, Work::Merge);
-        self.push(Kernel::Merge { head_size }, &shape, &bindings[..2], grid)
+        self.push(Kernel::Merge { head_size }, &shape, &bindings[..3], grid)
     }
 
     fn cache_shape(&self, query: BufferId, cache: CacheId) -> Shape {
+        let Layer { slots, ring, .. } = self.storage.caches.layers[cache.0];
         let cache = self.plan[cache];
         let heads = (self.plan[query].width / cache.head_size) as u32;
         Shape {
-            slots: self.storage.caches.slots as u32,
+            slots: slots as u32,
             heads,
             sharing: heads / cache.heads as u32,
+            ring: ring.map_or(0, |ring| ring.slots as u32),
+            context: ring.map_or(0, |ring| ring.context as u32),
             ..Shape::zeroed()
         }
     }

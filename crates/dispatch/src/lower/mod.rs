@@ -16,7 +16,7 @@ use crate::schedule::{Dispatch, Grid};
 use crate::step::{Stage, StepBuffer};
 use crate::weights::Weights;
 
-pub(crate) use attention::Caches;
+pub(crate) use attention::{Caches, Layer};
 
 /// What the dispatches work on, apart from the weights.
 pub(crate) struct Storage {
@@ -49,7 +49,7 @@ pub(crate) fn lower(
     let storage = Storage {
         buffers,
         states,
-        caches: Caches::new(plan, memory)?,
+        caches: Caches::new(plan, tuning.memory_is_short, memory)?,
         tiles: memory.buffer("the experts' picks", experts::tile_bytes(plan))?,
     };
     let mut lowering = Lowering {

@@ -1,5 +1,6 @@
 //! Tests on whatever adapter the machine has. Without one they are skipped, except in CI.
 
+mod attention;
 mod conformance;
 mod extremes;
 mod lifecycle;

@@ -55,20 +55,23 @@ fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
 #[test]
 fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
     let Some(gpu) = shared() else { return };
-    let model = Model::llama(1, 512);
-    // A product takes up to a million multiplications for 128 rows, and the last attention eight.
-    let budget = 300_000;
-    let [mut whole, mut cut] = [u64::MAX, budget].map(|budget| {
-        let tuning = Tuning {
-            budget,
-            ..gpu.tuning()
-        };
-        model.on(&gpu, tuning)
-    });
-    for positions in [0..128, 128..256, 256..371, 371..384, 384..512] {
-        let expected = run(&mut whole, positions.clone());
-        assert_eq!(run(&mut cut, positions), expected);
-        assert!(whole.tally.longest > 2 * budget, "{:?}", whole.tally);
-        assert!(cut.tally.longest <= budget, "{:?}", cut.tally);
+    let model = Model::llama(5, 512);
+    // For 128 rows a product takes up to a million multiplications. Attention takes two in the first
+    // step and eight in the last, and one tile of it a quarter of that.
+    let long = [0..128, 128..256, 256..371, 371..384, 384..512];
+    for (budget, steps) in [(600_000, &long[..1]), (2_100_000, &long)] {
+        let [mut whole, mut cut] = [u64::MAX, budget].map(|budget| {
+            let tuning = Tuning {
+                budget,
+                ..gpu.tuning()
+            };
+            model.on(&gpu, tuning)
+        });
+        for positions in steps {
+            let expected = run(&mut whole, positions.clone());
+            assert_eq!(run(&mut cut, positions.clone()), expected);
+            assert!(whole.tally.longest > 2 * budget, "{:?}", whole.tally);
+            assert!(cut.tally.longest <= budget, "{:?}", cut.tally);
+        }
     }
 }

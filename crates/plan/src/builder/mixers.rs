@@ -75,6 +75,12 @@ impl PlanBuilder {
         });
     }
 
+    /// Promises [`Plan::context`](crate::Plan::context).
+    pub fn set_context(&mut self, context: usize) {
+        self.require(context > 0, "a context is empty");
+        self.plan.context = Some(context);
+    }
+
     /// Gives every state this many cells, and not just one.
     pub fn set_cells(&mut self, cells: usize) {
         self.cells = cells.max(1);

@@ -37,6 +37,7 @@ impl PlanBuilder {
             buffers: Vec::new(),
             caches: Vec::new(),
             states: Vec::new(),
+            context: None,
             cells: 0,
             ropes: Vec::new(),
             body: Vec::new(),

@@ -1,0 +1,163 @@
+//! What attention promises beyond the reference's results.
+
+use tokenrail_dispatch::Program;
+use tokenrail_plan::{CacheFormat, CacheId, Probe, Reach};
+
+use super::*;
+
+const HEAD: usize = 16;
+
+/// One attention of two heads to a cached head, for two sequences of `context` tokens.
+fn model(reach: Reach, format: CacheFormat, context: usize) -> Model {
+    let mut plan = builder(128, 2 * context);
+    plan.set_context(context);
+    let inputs = [2 * HEAD, HEAD, HEAD].map(|width| {
+        let table = weight(&mut plan, Format::F32, 100, width);
+        plan.embed(table)
+    });
+    let rope = rope(&mut plan, HEAD);
+    let cache = Cache {
+        format,
+        ..Cache::new(1, HEAD)
+    };
+    let scoring = Scoring {
+        reach,
+        ..Scoring::causal(4.0)
+    };
+    let result = plan.attention(inputs, None, rope, cache, scoring);
+    let output = plan.select(result);
+    Model::new(plan.finish(output).unwrap())
+}
+
+/// Rows of the sequence that starts at a slot. Their tokens differ from the other sequence's.
+fn sequence(first_slot: u32, positions: Range<u32>) -> Vec<Row> {
+    let row = |position| Row::new((position * 7 + first_slot / 3) % 97, position, first_slot);
+    positions.map(row).collect()
+}
+
+fn attend(backend: &mut dyn Backend, rows: &[Row]) -> Vec<f32> {
+    let outputs: Vec<u32> = (0..rows.len() as u32).collect();
+    backend
+        .submit(Step {
+            rows,
+            outputs: &outputs,
+        })
+        .unwrap();
+    block_on(backend.finish()).unwrap().to_vec()
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|x| x.to_bits()).collect()
+}
+
+#[test]
+fn a_row_gets_the_same_bits_in_any_step_of_up_to_16_rows() {
+    let Some(gpu) = shared() else { return };
+    for reach in [Reach::Causal, Reach::Window(150)] {
+        let mut backend = model(reach, CacheFormat::Q16, 2200).on(&gpu, gpu.tuning());
+        for rows in sequence(0, 0..2200).chunks(128) {
+            attend(&mut backend, rows);
+        }
+        // They pass the first split, the end of a page, and the most splits.
+        for start in [20, 120, 250, 2040] {
+            let rows = sequence(0, start..start + 16);
+            let alone = rows.chunks(1).flat_map(|row| attend(&mut backend, row));
+            let alone = bits(&alone.collect::<Vec<_>>());
+            for count in [2, 5, 16] {
+                let steps = rows.chunks(count);
+                let together: Vec<_> = steps.flat_map(|rows| attend(&mut backend, rows)).collect();
+                assert_eq!(bits(&together), alone, "{reach:?}: {count} from {start}");
+            }
+            let beside_a_longer = [rows[0], sequence(0, 2199..2200)[0]];
+            let output = attend(&mut backend, &beside_a_longer);
+            assert_eq!(bits(&output[..2 * HEAD]), alone[..2 * HEAD], "{reach:?}");
+        }
+    }
+}
+
+#[test]
+fn rings_give_what_whole_caches_do_long_after_they_wrap() {
+    let Some(gpu) = shared() else { return };
+    const CONTEXT: u32 = 2001;
+    let short = Tuning {
+        memory_is_short: true,
+        ..gpu.tuning()
+    };
+    for format in [CacheFormat::Q16, CacheFormat::Q8] {
+        let model = model(Reach::Window(140), format, CONTEXT as usize);
+        let program = Program::new(Arc::clone(&model.plan), short).unwrap();
+        let rewind = program.rewind().unwrap() as u32;
+        assert!((128..CONTEXT / 2).contains(&rewind));
+
+        let mut steps = Vec::new();
+        for start in (0..1900).step_by(100) {
+            steps.push(sequence(CONTEXT, start..start + 100));
+            steps.push(sequence(0, start..start + 97));
+            let last = [
+                sequence(0, start + 97..start + 100),
+                sequence(CONTEXT, start + 99..start + 100),
+            ];
+            steps.push(last.concat());
+        }
+        // As far back as is promised, alone and in tiles.
+        steps.push(sequence(0, 1900 - rewind..1901 - rewind));
+        steps.push(sequence(CONTEXT, 1900 - rewind..2028 - rewind));
+
+        let (mut rings, mut whole) = (model.on(&gpu, short), model.on(&gpu, gpu.tuning()));
+        let mut reference = (format == CacheFormat::Q16).then(|| model.reference());
+        for rows in steps {
+            let (actual, about) = (attend(&mut rings, &rows), format!("{:?}", rows[0]));
+            assert_eq!(bits(&actual), bits(&attend(&mut whole, &rows)), "{about}");
+            if let Some(reference) = &mut reference {
+                assert_close(&actual, &attend(reference, &rows), &about);
+            }
+        }
+        let [kept, all] = [&mut rings, &mut whole].map(|backend| {
+            let slots = CONTEXT as usize + 1200..CONTEXT as usize + 1900;
+            let slots = block_on(backend.read_cache(CacheId(0), slots)).unwrap();
+            Vec::from_iter(slots.into_iter().map(|slot| (slot.key, slot.value)))
+        });
+        assert_eq!(kept, all);
+    }
+}
+
+#[test]
+fn rings_are_taken_only_for_windows_and_only_when_they_are_needed() {
+    let Some(gpu) = shared() else { return };
+    let rewind = |reach, context, max_binding| {
+        let tuning = Tuning {
+            max_binding,
+            ..gpu.tuning()
+        };
+        let program = Program::new(model(reach, CacheFormat::Q16, context).plan, tuning);
+        program.map(|program| program.rewind().is_some()).ok()
+    };
+    let window = Reach::Window(140);
+    assert_eq!(rewind(window, 100_000, 1 << 30), Some(false));
+    assert_eq!(rewind(window, 100_000, 1 << 20), Some(true));
+    assert_eq!(rewind(window, 10_000_000, 1 << 30), Some(true));
+    assert_eq!(rewind(Reach::Causal, 10_000_000, 1 << 30), Some(false));
+    assert_eq!(rewind(Reach::Causal, 100_000, 1 << 20), None);
+}
+
+#[test]
+fn the_self_check_reaches_each_kernel() {
+    let Some(gpu) = shared() else { return };
+    let edits = [
+        ("total += weights;", "total += 2.0 * weights;"),
+        (
+            "total * fade + (weights_0",
+            "total * fade + 2.0 * (weights_0",
+        ),
+        ("summary.x, summary.y", "summary.x, 2.0 * summary.y"),
+    ];
+    for edit in edits {
+        let gpu = gpu.editing(&[edit]);
+        for reach in [Reach::Causal, Reach::Window(512), Reach::Whole] {
+            let plan = model(reach, CacheFormat::Q16, 600).plan;
+            let refusal = block_on(GpuBackend::checked(&gpu, plan)).err();
+            let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
+            assert!(refusal.contains("self-check"), "{edit:?}, {reach:?}");
+        }
+    }
+}
