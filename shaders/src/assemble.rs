@@ -4,7 +4,7 @@ use tokenrail_plan::{Activation, CacheFormat, Gating, Routing};
 use tokenrail_quant::Format;
 
 use crate::bands::describe;
-use crate::source::{Source, without_comments};
+use crate::source::Source;
 use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, Tiling, UNSPLIT_SLOTS};
 
 /// Enough for a lane to each quad of the largest head.
@@ -13,10 +13,12 @@ const ATTENTION_LANES: u32 = 128;
 macro_rules! wgsl {
     ($name:literal) => {{
         const FILE: &[u8] = include_bytes!(concat!("../wgsl/", $name, ".wgsl"));
-        const CODE: [u8; without_comments::<0>(FILE).1] = without_comments(FILE).0;
+        const LEN: usize = $crate::source::without_comments::<0>(FILE).1;
+        const CODE: [u8; LEN] = $crate::source::without_comments(FILE).0;
         str::from_utf8(&CODE).unwrap_or_default()
     }};
 }
+pub(crate) use wgsl;
 
 impl Kernel {
     /// The WGSL. Browsers want `enable subgroups;` in front of a kernel that has subgroups and
@@ -98,6 +100,11 @@ impl Kernel {
                     .counter("OWN_QUADS", "$own", (head_size / 4).div_ceil(team))
                     .file(wgsl!("attention/prefill"))
             }
+            Self::CopySlots { head_size, format } => cache(&mut source, head_size, format)
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("control/orders"))
+                .file(wgsl!("control/copy_slots")),
+            Self::Control(task) => task.assemble(&mut source),
             Self::Merge { head_size } => softmax(&mut source, head_size, CacheFormat::default())
                 .file(wgsl!("attention/merge")),
         }

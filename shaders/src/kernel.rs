@@ -3,7 +3,7 @@
 use tokenrail_plan::{Activation, CacheFormat, Gating};
 use tokenrail_quant::Format;
 
-use crate::{BAND_ROWS, Matvec};
+use crate::{BAND_ROWS, Control, Matvec};
 
 /// Lanes in a workgroup of a kernel that only passes along rows.
 pub const COPY_LANES: u32 = 64;
@@ -89,6 +89,15 @@ pub enum Kernel {
         /// The cache's.
         format: CacheFormat,
     },
+    /// Copies slots of a cache.
+    CopySlots {
+        /// Values in a head.
+        head_size: u32,
+        /// The cache's.
+        format: CacheFormat,
+    },
+    /// Does something round a step that is no op.
+    Control(Control),
     /// Joins the splits of an attention.
     Merge {
         /// Values in a head.

@@ -12,6 +12,7 @@ impl Kernel {
             },
             Self::Experts(kernel) => return kernel.label("experts"),
             Self::Gather { format, .. } => return format!("gather {format}"),
+            Self::Control(task) => format!("{task:?}"),
             other => format!("{other:?}"),
         };
         let variant = name.split(|c: char| !c.is_alphabetic()).next();

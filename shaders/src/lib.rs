@@ -12,12 +12,14 @@
 
 mod assemble;
 mod bands;
+mod control;
 mod kernel;
 mod label;
 mod source;
 mod variants;
 
 pub use bands::{BAND_ROWS, repack};
+pub use control::{Control, SURVEY_BLOCKS, SURVEY_GROUPS, shortlist_capacity};
 pub use kernel::{
     COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS,
     Tiling, UNSPLIT_SLOTS,
@@ -38,6 +40,8 @@ pub mod binding {
     pub const VECTORS: u32 = 4;
     /// More activations that are read.
     pub const SECOND_INPUT: u32 = 5;
+    /// What the host asks of a submission, beside a step.
+    pub const ORDERS: u32 = 9;
     /// What outlives the step: weights, or keys and then values.
     pub const STORED: u32 = 10;
     /// Results.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokenrail_engine::{Backend, Code, Error, Model, Plan, Result};
-use tokenrail_gpu::{Gpu, GpuBackend};
+use tokenrail_gpu::Gpu;
 use tokenrail_remote::Client;
 use wasm_bindgen::JsValue;
 
@@ -83,7 +83,7 @@ impl Device {
         let Self::Gpu(gpu) = self else {
             return self.unchecked(plan).await;
         };
-        let on_gpu = async |plan| Ok(Box::new(GpuBackend::checked(gpu, plan).await?) as _);
+        let on_gpu = async |plan| Ok(Box::new(gpu.checked(plan).await?) as _);
         // They can be half of a model, and a token reads one row of them.
         if (model.layer_embedding_bytes()).is_none_or(|bytes| bytes > LARGEST_CPU_WEIGHT) {
             return on_gpu(plan).await;
@@ -99,7 +99,7 @@ impl Device {
     /// A back end whose results the caller will check itself.
     pub(crate) async fn unchecked(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
         Ok(match self {
-            Self::Gpu(gpu) => Box::new(GpuBackend::new(gpu, plan).await?),
+            Self::Gpu(gpu) => Box::new(gpu.backend(plan).await?),
             Self::Cpu(cpu) => Box::new(Client::new(cpu.clone(), plan)?),
         })
     }

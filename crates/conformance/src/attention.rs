@@ -2,9 +2,8 @@
 
 use tokenrail_plan::{BufferId, Cache, CacheFormat, LongRope, Pairing, Reach, Rope, Scoring};
 
-use crate::case::{
-    CACHE_TOLERANCE, Case, CaseBuilder, NARROW_CACHE_TOLERANCE, POISONED_TOKEN, Values,
-};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, Values};
+use crate::tolerance::{CACHE_TOLERANCE, NARROW_CACHE_TOLERANCE};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Heads {

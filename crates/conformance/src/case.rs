@@ -9,20 +9,12 @@ use tokenrail_plan::{
 };
 use tokenrail_quant::{Format, Parts};
 
+use crate::tolerance::Tolerance;
+
 /// Rows in the tables that inputs come from.
 pub(crate) const TOKENS: usize = 61;
 /// The token whose input holds a NaN, in the cases that have one.
 pub(crate) const POISONED_TOKEN: u32 = 5;
-
-/// For sums of `f32` products in any order.
-pub(crate) const FLOAT_TOLERANCE: f32 = 2e-5;
-/// For 16-bit keys and values.
-pub(crate) const CACHE_TOLERANCE: f32 = 1e-3;
-/// For 8-bit keys and values.
-pub(crate) const NARROW_CACHE_TOLERANCE: f32 = 6e-2;
-/// For activations rounded to 8 bits, as the CPU does before a quantised matrix. That costs up to
-/// 0.7% of a typical result, and the worst of many results is several times further off.
-pub(crate) const QUANTISED_TOLERANCE: f32 = 3e-2;
 
 /// What a case's inputs look like.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,17 +47,16 @@ fn has_outliers(token: usize) -> bool {
 pub(crate) struct Case {
     pub(crate) name: String,
     pub(crate) plan: Result<Arc<Plan>>,
-    pub(crate) tolerance: f32,
+    pub(crate) tolerance: Tolerance,
     /// Whether rows differ so much in size that each has to be judged by itself.
     pub(crate) by_row: bool,
     /// Each weight's bytes, and the bytes in one of its rows.
     weights: Vec<(Vec<u8>, usize)>,
-    steps: Vec<(Vec<Row>, Vec<u32>)>,
+    pub(crate) steps: Vec<(Vec<Row>, Vec<u32>)>,
 }
 
 impl Case {
-    /// Each step's output.
-    pub(crate) async fn run(&self, backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>> {
+    pub(crate) async fn load(&self, backend: &mut dyn Backend) -> Result<()> {
         for (id, (bytes, row_bytes)) in self.weights.iter().enumerate() {
             // Uneven pieces, so that none lines up with a back end's groups of rows.
             let (mut row, mut count) = (0, 1);
@@ -75,10 +66,15 @@ impl Case {
                 (row, count) = (row + count, count * 3 + 2);
             }
         }
-        backend.finish().await?;
+        backend.finish().await.map(drop)
+    }
+
+    /// Loads the weights, and gives each step's output.
+    pub(crate) async fn run(&self, backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>> {
+        self.load(backend).await?;
         let mut results = Vec::new();
         for (rows, outputs) in &self.steps {
-            backend.submit(Step { rows, outputs })?;
+            backend.submit(Step::new(rows, outputs))?;
             results.push(backend.finish().await?.to_vec());
         }
         Ok(results)
@@ -234,17 +230,27 @@ impl CaseBuilder {
     }
 
     /// Ends a case whose result is a buffer of the body.
-    pub(crate) fn finish(mut self, name: String, result: BufferId, tolerance: f32) -> Case {
+    pub(crate) fn finish(
+        mut self,
+        name: String,
+        result: BufferId,
+        tolerance: impl Into<Tolerance>,
+    ) -> Case {
         let output = self.plan.select(result);
         self.finish_head(name, output, tolerance)
     }
 
     /// Ends a case that has built its own head.
-    pub(crate) fn finish_head(self, name: String, output: BufferId, tolerance: f32) -> Case {
+    pub(crate) fn finish_head(
+        self,
+        name: String,
+        output: BufferId,
+        tolerance: impl Into<Tolerance>,
+    ) -> Case {
         Case {
             name,
             plan: self.plan.finish(output).map(Arc::new),
-            tolerance,
+            tolerance: tolerance.into(),
             by_row: self.by_row,
             weights: self.weights,
             steps: self.steps,
@@ -276,14 +282,5 @@ impl CaseBuilder {
             rows: values.len() / columns,
             columns,
         })
-    }
-}
-
-/// The tolerance for products with matrices of these formats.
-pub(crate) fn product_tolerance(formats: &[Format]) -> f32 {
-    if formats.iter().any(|format| format.is_quantised()) {
-        QUANTISED_TOLERANCE
-    } else {
-        FLOAT_TOLERANCE
     }
 }

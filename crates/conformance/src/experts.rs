@@ -3,7 +3,8 @@
 use tokenrail_plan::{Activation, Input, Routing};
 use tokenrail_quant::Format;
 
-use crate::case::{Case, CaseBuilder, FLOAT_TOLERANCE, POISONED_TOKEN, Values, product_tolerance};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, Values};
+use crate::tolerance::{FLOAT_TOLERANCE, product_tolerance};
 
 /// On both sides of 32, as in [`crate::outliers`], and with every size of a last tile.
 const BATCHES: [u32; 8] = [1, 2, 3, 5, 8, 31, 32, 33];

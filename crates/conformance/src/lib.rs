@@ -13,11 +13,14 @@ mod attention;
 mod case;
 mod experts;
 mod matrix;
+#[cfg(any(test, feature = "meddling"))]
+pub mod meddled;
 mod outliers;
 mod quick;
 mod recurrent;
 mod replay;
 mod rowwise;
+mod tolerance;
 mod trace;
 mod transformer;
 
@@ -115,8 +118,10 @@ async fn judge(
     let plan = case.plan.clone()?;
     let expected = case.run(&mut Reference::new(Arc::clone(&plan))).await?;
     let row = case.by_row.then_some(plan[plan.output].width);
-    let actual = case.run(create(plan).await?.as_mut()).await?;
-    Ok(compare(&expected, &actual, case.tolerance, row))
+    let mut backend = create(plan).await?;
+    let actual = case.run(backend.as_mut()).await?;
+    let tolerance = case.tolerance.under(backend.traits().rounding);
+    Ok(compare(&expected, &actual, tolerance, row))
 }
 
 /// The root mean square of the finite values.
@@ -167,36 +172,39 @@ fn compare(
 
 #[cfg(test)]
 mod tests {
-    use tokenrail_plan::{LocalFuture, Step, WeightId};
+    use tokenrail_plan::Row;
 
+    use super::meddled::{Meddled, Meddler};
     use super::*;
 
-    /// The reference with its results passed through a function.
-    struct Altered(Reference, Vec<f32>, fn(&mut [f32]));
+    /// Passes results through a function.
+    struct Altered(fn(&mut [f32]));
 
-    impl Backend for Altered {
-        fn write_weight(&mut self, id: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
-            self.0.write_weight(id, first_row, bytes)
-        }
+    impl Meddler for Altered {
+        fn before(&mut self, _: &mut [Row], _: &[u32]) {}
 
-        fn submit(&mut self, step: Step<'_>) -> Result<()> {
-            self.0.submit(step)
-        }
-
-        fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-            Box::pin(async {
-                self.1 = self.0.finish().await?.to_vec();
-                (self.2)(&mut self.1);
-                Ok(self.1.as_slice())
-            })
+        fn after(&mut self, values: &mut [f32]) {
+            self.0(values);
         }
     }
 
     fn verdicts(alter: fn(&mut [f32])) -> Vec<Verdict> {
         let create = async |plan| {
-            Ok(Box::new(Altered(Reference::new(plan), Vec::new(), alter)) as Box<dyn Backend>)
+            Ok(Meddled::boxed(
+                Box::new(Reference::new(plan)),
+                Altered(alter),
+            ))
         };
         pollster::block_on(run(create, |_| {}))
+    }
+
+    #[test]
+    fn a_back_end_that_declares_no_rounding_is_held_to_that_in_every_format() {
+        let off_by_half_a_percent =
+            |values: &mut [f32]| values.iter_mut().for_each(|x| *x *= 1.005);
+        for Verdict { name, failure, .. } in verdicts(off_by_half_a_percent) {
+            assert!(failure.is_some() || !name.starts_with("linear"), "{name}");
+        }
     }
 
     #[test]

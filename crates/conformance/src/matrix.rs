@@ -3,7 +3,8 @@
 use tokenrail_plan::{Activation, Affine};
 use tokenrail_quant::Format;
 
-use crate::case::{Case, CaseBuilder, POISONED_TOKEN, TOKENS, Values, product_tolerance};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, TOKENS, Values};
+use crate::tolerance::product_tolerance;
 
 /// Batch sizes on both sides of the tile sizes that kernels are likely to use.
 const BATCHES: [u32; 11] = [1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 67];
@@ -159,5 +160,5 @@ fn gated(formats: [Format; 2], [rows, columns]: [usize; 2], activation: Activati
         }
     );
     // Each factor's error is multiplied by the other factor, which may be several times typical.
-    case.finish(name, result, 3.0 * product_tolerance(&formats))
+    case.finish(name, result, product_tolerance(&formats) * 3.0)
 }

@@ -3,8 +3,9 @@
 use tokenrail_plan::{Activation, Input};
 use tokenrail_quant::Format;
 
-use crate::case::{Case, CaseBuilder, Values, product_tolerance};
+use crate::case::{Case, CaseBuilder, Values};
 use crate::matrix::THOROUGH;
+use crate::tolerance::product_tolerance;
 
 /// Every small size, and both sides of each power of two up to 64: a back end may change kernels at
 /// any of them, and a fault has been known to hide in the kernel for 32 rows and more.

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use tokenrail_plan::{DeltaHeads, Row, TAPS};
 
-use crate::case::{Case, CaseBuilder, FLOAT_TOLERANCE, POISONED_TOKEN, Values};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, Values};
+use crate::tolerance::FLOAT_TOLERANCE;
 
 /// Errors add up along a sequence, and a GPU's `exp` and `log` are not exact.
 const STATE_TOLERANCE: f32 = 10.0 * FLOAT_TOLERANCE;

@@ -9,9 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{
-    Backend, BufferId, DeltaHeads, LocalFuture, Plan, Reference, Step, TAPS, WeightId,
-};
+use tokenrail_plan::{Backend, BufferId, DeltaHeads, Plan, Reference, Step, TAPS};
 use tokenrail_quant::Format;
 
 use crate::case::{Case, CaseBuilder};
@@ -64,13 +62,8 @@ async fn judge(
 
     let mut steps = replayed.iter();
     for request in 0..REQUESTS.len() {
-        let mut plain = OpByOp {
-            backend: create(Arc::clone(&plan), Execution::Plain).await?,
-            plan: Arc::clone(&plan),
-            outputs: 0,
-            values: Vec::new(),
-        };
-        let expected = case(request..request + 1).run(&mut plain).await?;
+        let mut plain = create(Arc::clone(&plan), Execution::Plain).await?;
+        let expected = op_by_op(&case(request..request + 1), &plan, plain.as_mut()).await?;
         for (step, (expected, actual)) in expected.iter().zip(&mut steps).enumerate() {
             let bits = |values: &[f32]| Vec::from_iter(values.iter().map(|x| x.to_bits()));
             if bits(expected) != bits(actual) {
@@ -82,7 +75,8 @@ async fn judge(
     }
     // Both could be wrong alike.
     let expected = all.run(&mut Reference::new(plan)).await?;
-    Ok(compare(&expected, &replayed, all.tolerance, None))
+    let tolerance = all.tolerance.under(backend.traits().rounding);
+    Ok(compare(&expected, &replayed, tolerance, None))
 }
 
 /// The same weights and tokens, whichever requests are `wanted`.
@@ -100,7 +94,7 @@ fn case(wanted: Range<usize>) -> Case {
         }
     }
     // The states add their own products, and carry rounding from token to token.
-    case.finish_head(String::new(), logits, 2.0 * transformer::tolerance(FORMAT))
+    case.finish_head(String::new(), logits, transformer::tolerance(FORMAT) * 2.0)
 }
 
 /// Like a cache, a recurrent state is there for the next request to find.
@@ -126,41 +120,22 @@ fn add_states(case: &mut CaseBuilder, x: BufferId) {
     case.plan.linear_add(mixed, weight, x);
 }
 
-/// Runs each step through a back end's probe.
-struct OpByOp {
-    backend: Box<dyn Backend>,
-    plan: Arc<Plan>,
-    outputs: usize,
-    values: Vec<f32>,
-}
-
-fn no_probe() -> tokenrail_error::Error {
-    Code::BackendUnavailable.error("the back end can't run its ops one by one")
-}
-
-impl Backend for OpByOp {
-    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
-        self.backend.write_weight(weight, first_row, bytes)
+/// Runs each step through a back end's probe, and gives its output.
+async fn op_by_op(case: &Case, plan: &Plan, backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>> {
+    case.load(backend).await?;
+    let missing = || Code::BackendUnavailable.error("the back end can't run its ops one by one");
+    let (probe, mut results) = (backend.probe().ok_or_else(missing)?, Vec::new());
+    for (rows, outputs) in &case.steps {
+        let head = plan.head.len() * usize::from(!outputs.is_empty());
+        for op in 0..plan.body.len() + head {
+            probe.submit_op(Step::new(rows, outputs), op)?;
+        }
+        results.push(match head {
+            0 => Vec::new(),
+            _ => probe.read_buffer(plan.output, outputs.len()).await?,
+        });
     }
-
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        let probe = self.backend.probe().ok_or_else(no_probe)?;
-        self.outputs = step.outputs.len();
-        let head = self.plan.head.len() * usize::from(self.outputs > 0);
-        (0..self.plan.body.len() + head).try_for_each(|op| probe.submit_op(step, op))
-    }
-
-    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        Box::pin(async {
-            self.backend.finish().await?;
-            self.values.clear();
-            if self.outputs > 0 {
-                let probe = self.backend.probe().ok_or_else(no_probe)?;
-                self.values = probe.read_buffer(self.plan.output, self.outputs).await?;
-            }
-            Ok(self.values.as_slice())
-        })
-    }
+    Ok(results)
 }
 
 #[cfg(test)]
@@ -168,33 +143,26 @@ mod tests {
     use tokenrail_plan::Row;
 
     use super::*;
+    use crate::meddled::{Meddled, Meddler};
 
-    /// The reference, but each lone row is changed by what it remembers of the first lone row.
-    struct Stale(Reference, Option<Row>, fn(Row, Row) -> Row);
+    /// Changes each lone row by what it remembers of the first lone row.
+    struct Stale(Option<Row>, fn(Row, Row) -> Row);
 
-    impl Backend for Stale {
-        fn write_weight(&mut self, id: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
-            self.0.write_weight(id, first_row, bytes)
+    impl Meddler for Stale {
+        fn before(&mut self, rows: &mut [Row], _: &[u32]) {
+            if let [row] = rows {
+                *row = (self.1)(*row, *self.0.get_or_insert(*row));
+            }
         }
 
-        fn submit(&mut self, step: Step<'_>) -> Result<()> {
-            let &[row] = step.rows else {
-                return self.0.submit(step);
-            };
-            let rows = &[(self.2)(row, *self.1.get_or_insert(row))];
-            self.0.submit(Step { rows, ..step })
-        }
-
-        fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-            self.0.finish()
-        }
+        fn after(&mut self, _: &mut [f32]) {}
     }
 
     fn failure(replay: fn(Row, Row) -> Row) -> String {
         let create = async |plan, execution| {
             Ok(match execution {
                 Execution::Replayed => {
-                    Box::new(Stale(Reference::new(plan), None, replay)) as Box<dyn Backend>
+                    Meddled::boxed(Box::new(Reference::new(plan)), Stale(None, replay))
                 }
                 Execution::Plain => Box::new(Reference::new(plan)),
             })

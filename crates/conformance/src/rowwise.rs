@@ -6,7 +6,8 @@ use tokenrail_plan::{Activation, Function, Gating, Growth, Pairing};
 use tokenrail_quant::Format;
 
 use crate::attention::rope;
-use crate::case::{Case, CaseBuilder, FLOAT_TOLERANCE, POISONED_TOKEN, TOKENS, Values};
+use crate::case::{Case, CaseBuilder, POISONED_TOKEN, TOKENS, Values};
+use crate::tolerance::FLOAT_TOLERANCE;
 
 /// All that a back end could choose such an op's kernel by.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,8 @@ use tokenrail_plan::{Activation, BufferId, Cache, Pairing, Scoring};
 use tokenrail_quant::Format;
 
 use crate::attention::rope;
-use crate::case::{CACHE_TOLERANCE, Case, CaseBuilder, QUANTISED_TOLERANCE};
+use crate::case::{Case, CaseBuilder};
+use crate::tolerance::{CACHE_TOLERANCE, QUANTISED_TOLERANCE, Tolerance};
 
 pub(crate) const WIDTH: usize = 96;
 const HIDDEN: usize = 160;
@@ -70,10 +71,10 @@ fn transformer(format: Format) -> Case {
 }
 
 /// Nine products in a row each add their rounding.
-pub(crate) fn tolerance(format: Format) -> f32 {
+pub(crate) fn tolerance(format: Format) -> Tolerance {
     if format.is_quantised() {
-        3.0 * QUANTISED_TOLERANCE
+        QUANTISED_TOLERANCE * 3.0
     } else {
-        CACHE_TOLERANCE
+        CACHE_TOLERANCE.into()
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, StateId, Step, WeightId,
+    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Ready, Rounding, RowSource,
+    Slot, StateId, Step, Traits, WeightId,
 };
 
 use crate::driver::{Graph, Launch, Stream};
@@ -72,11 +73,27 @@ impl CudaBackend {
         Lowering::of(&self.cuda, &self.plan, &self.storage, extent, 0..usize::MAX)
     }
 
-    /// Forgets the last step, and sends the data of a checked one.
+    /// Forgets the last step, and checks and sends the data of the next.
     fn begin(&mut self, step: Step<'_>) -> Result<()> {
         self.unread = Some(0);
+        self.plan.check_step(step)?;
         let records = records::of(&self.plan, step);
         (self.stream).write(&self.storage.records, 0, bytemuck::cast_slice(&records))
+    }
+
+    /// Launches some ops of a step that has begun, with no graph.
+    fn run_ops(&mut self, step: Step<'_>, ops: Range<usize>) -> Result<()> {
+        let (extent, is_first) = ([step.rows.len(), step.outputs.len()], ops.start == 0);
+        let launches = Lowering::of(&self.cuda, &self.plan, &self.storage, extent, ops)?;
+        self.stream.launch(launches)?;
+        if let Some(input) = self.plan.input().filter(|_| is_first) {
+            for Ready { row, values } in step.ready {
+                let bytes: &[u8] = bytemuck::cast_slice(values);
+                let offset = *row as usize * bytes.len();
+                (self.stream).write(&self.storage.buffers[input.0], offset, bytes)?;
+            }
+        }
+        Ok(())
     }
 
     fn run(&mut self, extent: Extent) -> Result<()> {
@@ -110,6 +127,13 @@ impl CudaBackend {
 }
 
 impl Backend for CudaBackend {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::None,
+            rewind: None,
+        }
+    }
+
     fn write_weight(&mut self, id: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         if self.plan.check_rows(id, first_row, bytes)? == 0 {
             return Ok(());
@@ -120,15 +144,23 @@ impl Backend for CudaBackend {
         (self.stream).write(&self.storage.weights[id.0], offset, &packed)
     }
 
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
+    }
+
     fn write_rows(&mut self, buffer: BufferId, values: &[f32]) -> Result<()> {
         let target = &self.storage.buffers[buffer.0];
         self.stream.write(target, 0, bytemuck::cast_slice(values))
     }
 
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.plan.check_step(step)?;
         self.begin(step)?;
-        self.run([step.rows.len(), step.outputs.len()])?;
+        if step.ready.is_empty() {
+            self.run([step.rows.len(), step.outputs.len()])?;
+        } else {
+            self.run_ops(step, 0..1)?;
+            self.run_ops(step, 1..usize::MAX)?;
+        }
         self.unread = Some(step.outputs.len());
         Ok(())
     }
@@ -147,7 +179,12 @@ impl Backend for CudaBackend {
 
     fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
         // A fault of the device's shows again in the next step.
-        count <= to.len() && (count == 0 || self.try_copy_slots(from, count, to.start).is_ok())
+        self.plan.can_copy(from, count, &to)
+            && (count == 0 || self.try_copy_slots(from, count, to.start).is_ok())
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
@@ -158,10 +195,8 @@ impl Backend for CudaBackend {
 impl Probe for CudaBackend {
     fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
         self.plan.check_op(step, op)?;
-        let extent = [step.rows.len(), step.outputs.len()];
-        let launches = Lowering::of(&self.cuda, &self.plan, &self.storage, extent, op..op + 1)?;
         self.begin(step)?;
-        self.stream.launch(launches)
+        self.run_ops(step, op..op + 1)
     }
 
     fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {

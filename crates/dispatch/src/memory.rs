@@ -18,6 +18,7 @@ pub struct Allocation {
 }
 
 /// Some bytes of a buffer. Both ends are multiples of 4.
+#[derive(Clone)]
 pub struct Region {
     /// The buffer.
     pub memory: Memory,

@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{BufferId, CacheId, Plan, StateId, Step, WeightId};
+use tokenrail_plan::{BufferId, CacheId, Plan, Rounding, StateId, Step, WeightId};
 use tokenrail_shaders::Variants;
 
+use crate::control::Control;
 use crate::lower::{Storage, lower};
 use crate::memory::Allocator;
+use crate::pages::Pages;
 use crate::schedule::cut;
 use crate::step::StepBuffer;
 use crate::weights::{self, Weights};
-use crate::{Allocation, Dispatch, Memory, Pages, Region, Submission};
+use crate::{Allocation, Dispatch, Memory, Region, Submission};
 
 /// The limits and choices that depend on the device. Tests narrow them.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,16 @@ pub struct Tuning {
     pub memory_is_short: bool,
 }
 
+impl Tuning {
+    /// What the variants do to the inputs of quantised matrices.
+    pub fn rounding(&self) -> Rounding {
+        match self.variants.round_inputs() {
+            true => Rounding::Inputs,
+            false => Rounding::None,
+        }
+    }
+}
+
 /// A plan as buffers and a flat list of dispatches.
 pub struct Program {
     /// What it was made from.
@@ -40,6 +52,10 @@ pub struct Program {
     pub allocations: Vec<Allocation>,
     /// In the order that they run. A step uses those that suit its size.
     pub dispatches: Vec<Dispatch>,
+    pub(crate) control: Control,
+    pub(crate) rounding: Rounding,
+    /// For each cache, the dispatch that copies its slots.
+    pub(crate) copies: Vec<usize>,
     weights: Weights,
     step: StepBuffer,
     storage: Storage,
@@ -59,8 +75,15 @@ impl Program {
         };
         let step = StepBuffer::new(&plan, &mut memory)?;
         let weights = weights::allocate(&plan, tuning, &mut memory)?;
-        let (dispatches, storage) = lower(&plan, &weights, &step, tuning, &mut memory)?;
+        let (mut dispatches, storage) = lower(&plan, &weights, &step, tuning, &mut memory)?;
+        let output = storage.buffers[plan.output.0];
+        let control = Control::new(&plan, output, &step, &mut memory, &mut dispatches)?;
+        let first_copy = dispatches.len();
+        dispatches.extend(storage.caches.copies(&plan, control.orders));
         Ok(Self {
+            copies: (first_copy..dispatches.len()).collect(),
+            rounding: tuning.rounding(),
+            control,
             plan,
             allocations: memory.made,
             dispatches,
@@ -73,7 +96,7 @@ impl Program {
 
     /// Checks and repacks what a back end's `write_weight` was given. `write` is to copy bytes to an
     /// offset in a buffer.
-    pub fn write_weight(
+    pub(crate) fn write_weight(
         &mut self,
         weight: WeightId,
         first_row: usize,
@@ -84,19 +107,14 @@ impl Program {
         self.weights.each[weight.0].write(write, &self.plan[weight], first_row, bytes)
     }
 
-    /// Checks a step, and gives the submissions that run it, or `only` one op of it. There is at
-    /// least one.
-    pub fn schedule(&self, step: Step<'_>, only: Option<usize>) -> Result<Vec<Submission>> {
-        match only {
-            Some(op) => _ = self.plan.check_op(step, op)?,
-            None => self.plan.check_step(step)?,
-        }
+    /// The submissions that run some ops of a checked step. There is at least one.
+    pub fn schedule(&self, step: Step<'_>, ops: Range<usize>) -> Vec<Submission> {
         let (words, extent) = self.step.words(&self.plan, step);
-        Ok(cut(&self.dispatches, words, extent, self.budget, only))
+        cut(&self.dispatches, words, extent, self.budget, ops)
     }
 
     /// Where the first rows of one of the plan's buffers are, as `f32`s end to end.
-    pub fn rows(&self, buffer: BufferId, rows: usize) -> Region {
+    pub(crate) fn rows(&self, buffer: BufferId, rows: usize) -> Region {
         let shape = self.plan[buffer];
         Region {
             memory: self.storage.buffers[buffer.0],
@@ -105,7 +123,7 @@ impl Program {
     }
 
     /// The buffer at whose start a back end's `write_rows` is to put these values.
-    pub fn room_for(&self, buffer: BufferId, values: &[f32]) -> Result<Memory> {
+    pub(crate) fn room_for(&self, buffer: BufferId, values: &[f32]) -> Result<Memory> {
         match self.plan.buffers.get(buffer.0) {
             Some(room) if values.len() <= room.rows * room.width => {
                 Ok(self.storage.buffers[buffer.0])
@@ -115,7 +133,7 @@ impl Program {
     }
 
     /// Where a cell of a state is, as `f32`s in the plan's order.
-    pub fn cell(&self, state: StateId, cell: u32) -> Region {
+    pub(crate) fn cell(&self, state: StateId, cell: u32) -> Region {
         let bytes = 4 * self.plan[state] as u64;
         Region {
             memory: self.storage.states[state.0],
@@ -124,7 +142,7 @@ impl Program {
     }
 
     /// Where some slots of a cache are, and how to decode them.
-    pub fn slots(&self, cache: CacheId, slots: Range<usize>) -> Pages {
+    pub(crate) fn slots(&self, cache: CacheId, slots: Range<usize>) -> Pages {
         Pages::holding(slots, self.plan[cache], self.storage.caches.layers[cache.0])
     }
 

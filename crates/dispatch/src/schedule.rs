@@ -1,6 +1,6 @@
 //! Dispatches, and how a step is cut into submissions of them.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use tokenrail_shaders::Kernel;
 
@@ -19,6 +19,20 @@ pub struct Dispatch {
     /// The index of the op that it is part of.
     pub(crate) op: usize,
     pub(crate) grid: Grid,
+}
+
+impl Dispatch {
+    /// One that is part of no op, and so is in no step's submissions.
+    pub(crate) fn aside(kernel: Kernel, shape: &[u32], bindings: &[Binding]) -> Self {
+        Self {
+            kernel,
+            shape: shape.to_vec(),
+            bindings: bindings.to_vec(),
+            stage: Stage::Body,
+            op: usize::MAX,
+            grid: Grid::per_row(1, Work::PerRow(0)),
+        }
+    }
 }
 
 /// When a dispatch runs, and with how many workgroups.
@@ -74,13 +88,13 @@ pub struct Submission {
     pub cost: u64,
 }
 
-/// The submissions of a step that starts by writing `words`, or of `only` one op of it.
+/// The submissions of some `ops` of a step that starts by writing `words`.
 pub(crate) fn cut(
     dispatches: &[Dispatch],
     words: Vec<u32>,
     extent: Extent,
     budget: u64,
-    only: Option<usize>,
+    ops: Range<usize>,
 ) -> Vec<Submission> {
     let budget = match extent.rows[Stage::Body as usize] {
         1 => u64::MAX,
@@ -105,7 +119,7 @@ pub(crate) fn cut(
             }
             Work::Merge => (u32::from(splits > 1), 0),
         };
-        if depth == 0 || !grid.serves.contains(&rows) || only.is_some_and(|op| op != dispatch.op) {
+        if depth == 0 || !grid.serves.contains(&rows) || !ops.contains(&dispatch.op) {
             continue;
         }
         // A dispatch that is over the budget by itself goes in pieces of rows.

@@ -51,7 +51,7 @@ impl Extent {
 pub(crate) struct StepBuffer {
     buffer: Memory,
     /// In entries of four words.
-    record_length: u32,
+    pub(crate) record_length: u32,
     /// No attention of the plan's sees more.
     reach: Reach,
 }
@@ -91,6 +91,14 @@ impl StepBuffer {
         Binding {
             offset: RECORDS_OFFSET,
             ..Binding::whole(binding::RECORDS, self.buffer)
+        }
+    }
+
+    /// The records again, for the kernel that writes a token into them.
+    pub(crate) fn tokens(&self) -> Binding {
+        Binding {
+            number: binding::OUTPUT + 1,
+            ..self.records()
         }
     }
 

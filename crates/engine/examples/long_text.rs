@@ -2,11 +2,14 @@
 //! nearly ending in a stop string. `cargo xtask bench --only guards` runs it.
 
 use std::error::Error;
+use std::ops::Range;
 use std::time::Instant;
 
 use pollster::block_on;
 use tokenrail_engine::{Backend, Engine, Files, LoadOptions, Model, Request, Result, Source, Step};
-use tokenrail_plan::{LocalFuture, WeightId};
+use tokenrail_plan::{
+    BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
+};
 
 const TOKENS: usize = 1_000_000;
 const FIXTURE: &str = concat!(
@@ -53,6 +56,33 @@ struct Reciter {
 }
 
 impl Backend for Reciter {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::None,
+            rewind: None,
+        }
+    }
+
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
+    }
+
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Ok(())
+    }
+
+    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
+        false
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        None
+    }
+
     fn write_weight(&mut self, _: WeightId, _: usize, _: &[u8]) -> Result<()> {
         Ok(())
     }

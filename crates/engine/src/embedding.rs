@@ -90,7 +90,7 @@ impl Engine {
         }
         self.passes += 1;
         let (rows, outputs, width) = (&rows, &outputs, plan[plan.output].width);
-        self.backend.submit(Step { rows, outputs })?;
+        self.backend.submit(Step::new(rows, outputs))?;
         let mut states = self.backend.finish().await?.chunks(width);
         let pool = |&count: &usize| unit_mean(states.by_ref().take(count), width);
         let vectors: Vec<_> = counts.iter().map(pool).collect::<Result<_>>()?;

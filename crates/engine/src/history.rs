@@ -30,7 +30,9 @@ impl History {
 
     /// From the first to the latest. One may write over the end of the one before it.
     pub(crate) fn steps(&self) -> impl DoubleEndedIterator<Item = Step<'_>> {
-        self.0.iter().map(|(rows, outputs)| Step { rows, outputs })
+        self.0
+            .iter()
+            .map(|(rows, outputs)| Step::new(rows, outputs))
     }
 
     /// The rows at these positions that still count, in the steps that they came in.

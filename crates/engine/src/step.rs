@@ -131,10 +131,7 @@ impl Engine {
         let wanted = draft.iter().flat_map(|draft| &draft.wanted);
         let outputs: Vec<u32> = wanted.map(|i| (known - 1 - start + i) as u32).collect();
         held.cached.truncate(start);
-        held.history.record(Step {
-            rows: &rows,
-            outputs: &outputs,
-        });
+        held.history.record(Step::new(&rows, &outputs));
         self.lanes.touch(generation, lane, start);
 
         let (first_row, first_output) = (pass.rows.len(), pass.outputs.len());
@@ -155,12 +152,10 @@ impl Engine {
         generations: &mut [&mut Generation],
         events: &mut [Vec<Event>],
     ) -> Result<()> {
-        let step = Step {
-            rows: &pass.rows,
-            outputs: &pass.outputs,
-        };
         let sampled = || pass.parts.iter().filter(|part| !part.outputs.is_empty());
-        let mut logits_wanted = || {
+        let shared = std::cell::RefCell::new(&mut *generations);
+        let logits_wanted = || {
+            let mut generations = shared.borrow_mut();
             let mut wanted: Vec<Wanted> = Vec::new();
             for part in sampled() {
                 wanted.extend(generations[part.generation].timed(Generation::logits_wanted));
@@ -170,7 +165,10 @@ impl Engine {
             if saves_work { wanted } else { Vec::new() }
         };
         self.passes += 1;
-        self.backend.submit_sparse(step, &mut logits_wanted)?;
+        self.backend.submit(Step {
+            wanted: &logits_wanted,
+            ..Step::new(&pass.rows, &pass.outputs)
+        })?;
         // A GPU is at work meanwhile.
         sampled().for_each(|part| generations[part.generation].timed(Generation::prepare));
         let logits = self.backend.finish().await?;

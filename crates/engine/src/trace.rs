@@ -87,8 +87,13 @@ impl Engine {
         let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
         lane.cached.clear();
         let weights = Weights(&self.model, &mut self.files);
-        let probe = probe_of(self.backend.as_mut())?;
-        replay(probe, lane.history.steps(), weights, Scrutiny::Every).await
+        replay(
+            self.backend.as_mut(),
+            lane.history.steps(),
+            weights,
+            Scrutiny::Every,
+        )
+        .await
     }
 
     /// Replaces an error of non-finite logits by one that says where they came from. The lane must
@@ -133,8 +138,13 @@ impl Engine {
             ..step
         });
         let weights = Weights(&self.model, &mut self.files);
-        let probe = probe_of(self.backend.as_mut())?;
-        replay(probe, step.into_iter(), weights, Scrutiny::Suspects).await
+        replay(
+            self.backend.as_mut(),
+            step.into_iter(),
+            weights,
+            Scrutiny::Suspects,
+        )
+        .await
     }
 }
 
@@ -147,10 +157,7 @@ async fn restore_states(backend: &mut dyn Backend, lane: &Lane, row: &mut Row) -
             (earlier.before, earlier.after) = (cell, row.after);
             cell = row.after;
         }
-        backend.submit(Step {
-            rows: &rows,
-            outputs: &[],
-        })?;
+        backend.submit(Step::new(&rows, &[]))?;
         backend.finish().await?;
     }
     row.before = cell;
@@ -178,12 +185,13 @@ async fn first_spoilt_slot(
 }
 
 async fn replay(
-    probe: &mut dyn Probe,
+    backend: &mut dyn Backend,
     steps: impl Iterator<Item = Step<'_>>,
     mut weights: Weights<'_>,
     scrutiny: Scrutiny,
 ) -> Result<Trace> {
-    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()));
+    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()), backend.traits().rounding);
+    let probe = probe_of(backend)?;
     for step in steps {
         if !tracer.run(probe, step).await? {
             break;

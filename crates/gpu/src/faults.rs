@@ -75,11 +75,6 @@ impl Scopes {
         }
         self.fault.clone().map_or(Ok(()), Err)
     }
-
-    /// Forgets a fault that has been reported.
-    pub(crate) fn forgive(&mut self) {
-        self.fault = None;
-    }
 }
 
 fn translate(error: &wgpu::Error) -> Error {

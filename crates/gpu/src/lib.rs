@@ -1,6 +1,6 @@
 //! The wgpu back end, for WebGPU and native GPUs.
 //!
-//! [`Gpu::open`] finds a device. [`GpuBackend::new`] lowers a plan with `tokenrail-dispatch`, and
+//! [`Gpu::open`] finds a device. [`Gpu::backend`] lowers a plan with `tokenrail-dispatch`, and
 //! makes a pipeline and a bind group for each dispatch, once. A step writes one small buffer and
 //! records the dispatches that suit its size. `docs/gpu.md` explains the kernels.
 //!
@@ -8,9 +8,9 @@
 
 mod backend;
 mod device;
+mod executor;
 mod faults;
 mod pipelines;
-mod readback;
 mod resources;
 #[cfg(any(test, feature = "sabotage"))]
 pub mod sabotage;

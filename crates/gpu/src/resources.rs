@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use tokenrail_dispatch::{Dispatch, Memory, Program, Submission};
+use tokenrail_dispatch::{Dispatch, Launch, Memory, Program};
 use tokenrail_shaders::binding;
 use wgpu::BufferUsages;
 
@@ -79,16 +79,12 @@ impl Resources {
         self.bound.push((pipeline, group));
     }
 
-    /// Queues a submission's words, and records its launches as one pass.
-    pub(crate) fn record(&self, submission: &Submission) -> wgpu::CommandEncoder {
-        let Gpu { device, queue, .. } = &self.gpu;
-        if !submission.words.is_empty() {
-            let words = bytemuck::cast_slice(&submission.words);
-            queue.write_buffer(&self[Program::STEP], 0, words);
-        }
+    /// Records launches as one pass.
+    pub(crate) fn record(&self, launches: &[Launch]) -> wgpu::CommandEncoder {
+        let device = &self.gpu.device;
         let mut encoder = device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        for launch in &submission.launches {
+        for launch in launches {
             let ((pipeline, group), [x, y, z]) = (&self.bound[launch.dispatch], launch.groups);
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, group, &[]);

@@ -1,18 +1,15 @@
-//! The [`Backend`] itself, over the little that it needs of a device.
+//! Executes a program, over the little that it needs of a device.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::future::ready;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
-use tokenrail_dispatch::{Allocation, Memory, Program, Region, Tuning};
-use tokenrail_error::{Code, Result};
-use tokenrail_plan::{
-    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, StateId, Step, WeightId,
+use tokenrail_dispatch::{
+    Allocation, Executor, Fetch, Launch, Memory, Program, Region, Runner, Tuning,
 };
+use tokenrail_error::{Code, Result};
+use tokenrail_plan::{Backend, Plan};
 use tokenrail_shaders::{Kernel, Matmul, Matvec, Variants};
 
 use crate::Metal;
@@ -21,7 +18,7 @@ use crate::translate::{Translation, translate};
 
 /// A GPU. Tests have one that isn't Apple's.
 pub(crate) trait Device: 'static {
-    type Pipeline;
+    type Pipeline: 'static;
     type Queue: Queue<Self::Pipeline>;
 
     fn abilities(&self) -> Abilities;
@@ -84,7 +81,7 @@ impl Metal {
     pub(crate) fn on<D: Device>(name: String, device: D) -> Self {
         let compiled = RefCell::default();
         let create = move |plan| {
-            let backend = MetalBackend::new(&device, &mut compiled.borrow_mut(), plan)?;
+            let backend = MetalExecutor::runner(&device, &mut compiled.borrow_mut(), plan)?;
             Ok(Box::new(backend) as Box<dyn Backend>)
         };
         let create = Box::new(create);
@@ -92,22 +89,47 @@ impl Metal {
     }
 }
 
-struct MetalBackend<D: Device> {
-    program: Program,
+struct MetalExecutor<D: Device> {
     /// One for each of the program's dispatches.
     calls: Vec<Call<D::Pipeline>>,
-    queue: D::Queue,
-    /// Rows of output that the last step makes.
-    outputs: usize,
-    values: Vec<f32>,
+    shared: Rc<RefCell<Shared<D>>>,
 }
 
-impl<D: Device> MetalBackend<D> {
-    fn new(
+type Answer = Rc<Cell<Option<Result<Vec<u8>>>>>;
+
+/// What a fetch needs too.
+struct Shared<D: Device> {
+    queue: D::Queue,
+    /// The fetch that waits for the command buffer in flight.
+    due: Option<(Vec<Region>, Answer)>,
+}
+
+impl<D: Device> Shared<D> {
+    /// Answers the fetch that is due, if one is, before anything can change what it reads.
+    fn answer(&mut self) {
+        if let Some((regions, answer)) = self.due.take() {
+            answer.set(Some(self.read(&regions)));
+        }
+    }
+
+    fn read(&mut self, regions: &[Region]) -> Result<Vec<u8>> {
+        let (buffers, mut contents) = (self.queue.settled()?, Vec::new());
+        for Region { memory, bytes } in regions {
+            let held = buffers[memory.0].as_mut();
+            let held = held.get(bytes.start as usize..bytes.end as usize);
+            contents
+                .extend(held.ok_or_else(|| Code::Internal.error("a read is outside its buffer"))?);
+        }
+        Ok(contents)
+    }
+}
+
+impl<D: Device> MetalExecutor<D> {
+    fn runner(
         device: &D,
         compiled: &mut HashMap<Kernel, Rc<Compiled<D::Pipeline>>>,
         plan: Arc<Plan>,
-    ) -> Result<Self> {
+    ) -> Result<Runner<Self>> {
         let abilities = device.abilities();
         let program = Program::new(plan, abilities.tuning())?;
         // Metal would hand out more than it can keep resident, and fail or crawl in the first step.
@@ -134,41 +156,9 @@ impl<D: Device> MetalBackend<D> {
             let arguments = arguments(dispatch, &kernel.translation, &program.allocations)?;
             calls.push(Call { kernel, arguments });
         }
-        Ok(Self {
-            queue: device.queue(&program.allocations)?,
-            program,
-            calls,
-            outputs: 0,
-            values: Vec::new(),
-        })
-    }
-
-    /// Starts a step, or `only` one op of it.
-    fn start(&mut self, step: Step<'_>, only: Option<usize>) -> Result<()> {
-        let submissions = self.program.schedule(step, only)?;
-        self.outputs = 0;
-        for submission in submissions {
-            let words = cast_slice(&submission.words);
-            write(self.queue.settled()?, Program::STEP, 0, words);
-            let launches = submission.launches.iter();
-            let launches = launches.map(|launch| (&self.calls[launch.dispatch], launch.groups));
-            self.queue.start(&launches.collect::<Vec<_>>())?;
-        }
-        self.outputs = only.map_or(step.outputs.len(), |_| 0);
-        Ok(())
-    }
-
-    /// Waits, and gives these regions end to end.
-    fn read(&mut self, regions: &[Region]) -> Result<Vec<f32>> {
-        let buffers = self.queue.settled().inspect_err(|_| self.outputs = 0)?;
-        let mut values = Vec::new();
-        for Region { memory, bytes } in regions {
-            let held = buffers[memory.0].as_mut();
-            let held = held.get(bytes.start as usize..bytes.end as usize);
-            let held = held.ok_or_else(|| Code::Internal.error("a read is outside its buffer"))?;
-            values.extend(held.as_chunks().0.iter().copied().map(f32::from_le_bytes));
-        }
-        Ok(values)
+        let queue = device.queue(&program.allocations)?;
+        let shared = Rc::new(RefCell::new(Shared { queue, due: None }));
+        Ok(Runner::new(program, Self { calls, shared }))
     }
 }
 
@@ -180,62 +170,40 @@ fn compile<D: Device>(device: &D, kernel: &Kernel) -> Result<Rc<Compiled<D::Pipe
     }))
 }
 
-fn write(buffers: &mut [impl AsMut<[u8]>], memory: Memory, offset: u64, bytes: &[u8]) {
-    buffers[memory.0].as_mut()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
-}
-
-impl<D: Device> Backend for MetalBackend<D> {
-    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
-        let buffers = self.queue.settled()?;
-        let write = &mut |memory, offset, bytes: &[u8]| write(buffers, memory, offset, bytes);
-        self.program.write_weight(weight, first_row, bytes, write)
+impl<D: Device> Executor for MetalExecutor<D> {
+    /// The host reads logits where they lie, and has to wait before it writes the next step.
+    fn depth(&self) -> usize {
+        1
     }
 
-    fn write_rows(&mut self, buffer: BufferId, values: &[f32]) -> Result<()> {
-        let memory = self.program.room_for(buffer, values)?;
-        write(self.queue.settled()?, memory, 0, cast_slice(values));
+    fn write(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()> {
+        let mut shared = self.shared.borrow_mut();
+        shared.answer();
+        let buffer = shared.queue.settled()?[memory.0].as_mut();
+        buffer[offset as usize..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.start(step, None)
+    fn upload(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write(memory, offset, bytes)
     }
 
-    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        Box::pin(async {
-            let output = self.program.rows(self.program.plan.output, self.outputs);
-            self.values = self.read(&[output])?;
-            Ok(self.values.as_slice())
-        })
+    fn run(&mut self, launches: &[Launch]) -> Result<()> {
+        let mut shared = self.shared.borrow_mut();
+        shared.answer();
+        let call = |launch: &Launch| (&self.calls[launch.dispatch], launch.groups);
+        shared
+            .queue
+            .start(&Vec::from_iter(launches.iter().map(call)))
     }
 
-    fn probe(&mut self) -> Option<&mut dyn Probe> {
-        Some(self)
-    }
-}
-
-impl<D: Device> Probe for MetalBackend<D> {
-    fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
-        self.start(step, Some(op))
-    }
-
-    fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {
-        let region = self.program.rows(buffer, rows);
-        Box::pin(ready(self.read(&[region])))
-    }
-
-    fn read_state(&mut self, state: StateId, cell: u32) -> LocalFuture<'_, Result<Vec<f32>>> {
-        let region = self.program.cell(state, cell);
-        Box::pin(ready(self.read(&[region])))
-    }
-
-    fn read_cache(
-        &mut self,
-        cache: CacheId,
-        slots: Range<usize>,
-    ) -> LocalFuture<'_, Result<Vec<Slot>>> {
-        let pages = self.program.slots(cache, slots);
-        let contents = self.read(&pages.regions());
-        Box::pin(ready(contents.map(|contents| pages.decode(&contents))))
+    fn run_and_fetch(&mut self, launches: &[Launch], regions: &[Region]) -> Result<Fetch> {
+        self.run(launches)?;
+        let (shared, answer) = (Rc::clone(&self.shared), Answer::default());
+        shared.borrow_mut().due = Some((regions.to_vec(), Rc::clone(&answer)));
+        Ok(Box::pin(async move {
+            shared.borrow_mut().answer();
+            (answer.take()).unwrap_or_else(|| Err(Code::Internal.error("a fetch was lost")))
+        }))
     }
 }

@@ -12,6 +12,7 @@
 mod attention;
 mod backend;
 mod builder;
+mod chooser;
 mod experts;
 mod interpreter;
 mod op;
@@ -21,10 +22,12 @@ mod recurrent;
 mod reference;
 mod rope;
 mod sharing;
+mod step;
 
 pub use attention::{Cache, CacheFormat, Reach, Scoring};
-pub use backend::{Backend, LocalFuture, Probe, Row, RowSource, Slot, Step, Wanted};
+pub use backend::{Backend, LocalFuture, Probe, Rounding, RowSource, Slot, Traits};
 pub use builder::PlanBuilder;
+pub use chooser::{Chooser, Pending, Question, Ticket};
 pub use experts::{Experts, Routing};
 pub use interpreter::{Interpreter, WeightRows};
 pub use op::{
@@ -35,3 +38,5 @@ pub use plan::{Buffer, Limits, Plan, Weight};
 pub use recurrent::{DeltaHeads, DeltaRule, TAPS};
 pub use reference::Reference;
 pub use rope::{Growth, LongRope, Pairing, Rope};
+pub use step::{Ready, Row, Step, Wanted};
+pub use tokenrail_sampler::{Ask, Shortlist};

@@ -9,8 +9,8 @@ use std::task::{Context, Poll, Waker};
 use tokenrail_error::{Code, Result};
 
 use crate::{
-    Backend, BufferId, CacheId, Interpreter, LocalFuture, Op, Plan, Probe, Slot, StateId, Step,
-    Weight, WeightId, WeightRows,
+    Backend, BufferId, CacheId, Chooser, Interpreter, LocalFuture, Op, Plan, Probe, Rounding,
+    RowSource, Slot, StateId, Step, Traits, Weight, WeightId, WeightRows,
 };
 
 /// The back end that all others are compared with. It is slow.
@@ -61,6 +61,13 @@ impl Reference {
 }
 
 impl Backend for Reference {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::None,
+            rewind: None,
+        }
+    }
+
     fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         self.plan.check_rows(weight, first_row, bytes)?;
         let (held, row_bytes) = &mut self.weights.0[weight.0];
@@ -68,11 +75,19 @@ impl Backend for Reference {
         Ok(())
     }
 
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
+    }
+
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Err(Code::Internal.error("the reference takes no activations"))
+    }
+
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
         let plan = Arc::clone(&self.plan);
+        self.output.clear();
         plan.check_step(step)?;
         plan.body.iter().try_for_each(|op| self.run(op, step))?;
-        self.output.clear();
         if !step.outputs.is_empty() {
             let rows = &Vec::from_iter(step.output_rows());
             let step = Step { rows, ..step };
@@ -84,6 +99,19 @@ impl Backend for Reference {
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
         Box::pin(ready(Ok(self.output.as_slice())))
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let can = self.plan.can_copy(from, count, &to);
+        for cache in self.interpreter.caches.iter_mut().filter(|_| can) {
+            cache.resize(cache.len().max(to.end).max(from + count), Slot::default());
+            (0..count).for_each(|slot| cache[to.start + slot] = cache[from + slot].clone());
+        }
+        can
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {

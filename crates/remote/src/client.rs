@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Slot, StateId, Step, Wanted, WeightId,
+    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Rounding, RowSource, Slot,
+    StateId, Step, Traits, WeightId,
 };
 
 use crate::{Call, SentStep};
@@ -41,6 +42,7 @@ impl<T: Transport> Client<T> {
     }
 
     fn send(&mut self, call: Call<'_>, payload: &[u8]) -> Result<()> {
+        self.reply.clear();
         let message = postcard::to_allocvec(&(self.id, call));
         let message = message.map_err(|_| Code::Internal.error("a call could not be written"))?;
         self.transport.call(&message, payload, &mut self.reply)
@@ -48,24 +50,40 @@ impl<T: Transport> Client<T> {
 }
 
 impl<T: Transport> Backend for Client<T> {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::Inputs,
+            rewind: None,
+        }
+    }
+
     fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         self.send(Call::WriteWeight(weight, first_row), bytes)
     }
 
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.submit_sparse(step, &mut Vec::new)
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
     }
 
-    fn submit_sparse(
-        &mut self,
-        step: Step<'_>,
-        wanted: &mut dyn FnMut() -> Vec<Wanted>,
-    ) -> Result<()> {
-        self.send(Call::Run(SentStep::new(step), wanted()), &[])
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Err(Code::Internal.error("the CPU back end takes no activations"))
+    }
+
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        self.send(Call::Run(SentStep::new(step), (step.wanted)()), &[])
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
         Box::pin(ready(Ok(&self.reply[..])))
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let sent = self.send(Call::CopySlots(from, count, to), &[]);
+        sent.is_ok() && self.reply.pop().is_some()
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
@@ -101,10 +119,6 @@ impl<T: Transport> Probe for Client<T> {
     fn read_state(&mut self, state: StateId, cell: u32) -> LocalFuture<'_, Result<Vec<f32>>> {
         let sent = self.send(Call::ReadState(state, cell), &[]);
         Box::pin(ready(sent.map(|()| std::mem::take(&mut self.reply))))
-    }
-
-    fn rounds_inputs(&self) -> bool {
-        true
     }
 }
 

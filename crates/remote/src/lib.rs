@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokenrail_plan::{BufferId, CacheId, Plan, Row, StateId, Step, Wanted, WeightId};
+use tokenrail_plan::{BufferId, CacheId, Plan, Ready, Row, StateId, Step, Wanted, WeightId};
 
 pub use client::{Client, Transport};
 pub use server::Server;
@@ -30,6 +30,8 @@ enum Call<'a> {
     WriteWeight(WeightId, usize),
     /// Gives the logits.
     Run(SentStep<'a>, Vec<Wanted>),
+    /// Gives one value if it could.
+    CopySlots(usize, usize, Range<usize>),
     RunOp(SentStep<'a>, usize),
     ReadBuffer(BufferId, usize),
     /// Gives each slot's key and then its value.
@@ -41,6 +43,7 @@ enum Call<'a> {
 struct SentStep<'a> {
     rows: Cow<'a, [Row]>,
     outputs: Cow<'a, [u32]>,
+    ready: Cow<'a, [Ready]>,
 }
 
 impl<'a> SentStep<'a> {
@@ -48,13 +51,14 @@ impl<'a> SentStep<'a> {
         Self {
             rows: step.rows.into(),
             outputs: step.outputs.into(),
+            ready: step.ready.into(),
         }
     }
 
     fn step(&self) -> Step<'_> {
         Step {
-            rows: &self.rows,
-            outputs: &self.outputs,
+            ready: &self.ready,
+            ..Step::new(&self.rows, &self.outputs)
         }
     }
 }

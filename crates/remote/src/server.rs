@@ -1,11 +1,12 @@
 //! The end that holds the back ends.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{Backend, LocalFuture, Plan, Probe};
+use tokenrail_plan::{Backend, LocalFuture, Plan, Probe, Step};
 
 use crate::{Call, Message};
 
@@ -29,10 +30,17 @@ impl Server {
             Call::Create(plan) => self.backends.push((id, create(plan)?)),
             Call::Free => self.backends.retain(|&(other, _)| other != id),
             Call::WriteWeight(weight, row) => self.get(id)?.write_weight(weight, row, payload)?,
-            Call::Run(step, mut wanted) => {
-                let backend = self.get(id)?;
-                backend.submit_sparse(step.step(), &mut || std::mem::take(&mut wanted))?;
+            Call::Run(step, wanted) => {
+                let (backend, wanted) = (self.get(id)?, Cell::new(wanted));
+                backend.submit(Step {
+                    wanted: &|| wanted.take(),
+                    ..step.step()
+                })?;
                 return now(backend.finish()).map(Cow::from);
+            }
+            Call::CopySlots(from, count, to) => {
+                let could = self.get(id)?.copy_slots(from, count, to);
+                return Ok(vec![1.0; could.into()].into());
             }
             Call::RunOp(step, op) => self.probe(id)?.submit_op(step.step(), op)?,
             Call::ReadBuffer(buffer, rows) => {

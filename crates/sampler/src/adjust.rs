@@ -33,6 +33,16 @@ impl Adjustments {
         *times = times.saturating_add(1);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_token.is_empty()
+    }
+
+    /// One token's adjusted logit.
+    pub(crate) fn of(&self, token: u32, logit: f32, settings: &Settings) -> f32 {
+        let adjustment = self.by_token.get(&token);
+        adjustment.map_or(logit, |adjustment| adjustment.apply(logit, settings))
+    }
+
     /// The adjusted logits. Each is finite exactly when it was before.
     pub(crate) fn apply<'a>(&'a mut self, logits: &'a [f32], settings: &Settings) -> &'a [f32] {
         if self.by_token.is_empty() {

@@ -23,6 +23,7 @@ mod candidates;
 mod random;
 mod scan;
 mod settings;
+mod shortlist;
 mod weight;
 
 use tokenrail_error::{Code, Result};
@@ -31,6 +32,19 @@ use adjust::Adjustments;
 use candidates::Candidates;
 use random::SplitMix64;
 pub use settings::Settings;
+pub use shortlist::{Ask, Shortlist};
+
+/// Tokens to list for a greedy pick. All but the first are for a mask that comes too late for the GPU.
+const GREEDY_COUNT: usize = 8;
+/// And as many more as penalties are likely to push down.
+const PENALISED_COUNT: usize = 24;
+/// Tokens to list where no top-k says how many matter.
+const OPEN_COUNT: usize = 256;
+/// Below this temperature, a GPU's arithmetic could overflow.
+const LEAST_LISTED_TEMPERATURE: f32 = 1e-6;
+
+/// A token and its logit.
+type Scored = (u32, f32);
 
 /// The state of sampling for one reply.
 #[derive(Clone, Debug)]
@@ -75,6 +89,79 @@ impl Sampler {
     pub fn first_choice(&mut self, logits: &[f32]) -> Result<u32> {
         self.check_len(logits)?;
         scan::best_allowed(self.adjustments.apply(logits, &self.settings), None)
+    }
+
+    /// The shortlist that is likely to settle the pick after `skipped` others. There is none if a
+    /// token from outside any list could be raised to the top.
+    pub fn ask(&self, skipped: usize) -> Option<Ask> {
+        let settings = &self.settings;
+        let is_greedy = settings.temperature == 0.0;
+        if settings.can_raise() || !is_greedy && settings.temperature < LEAST_LISTED_TEMPERATURE {
+            return None;
+        }
+        let count = match settings.top_k as usize {
+            _ if is_greedy => GREEDY_COUNT,
+            top_k @ 1..=Ask::MAX_COUNT => top_k,
+            _ => OPEN_COUNT,
+        };
+        let spare = PENALISED_COUNT * usize::from(self.adjusts());
+        let mut random = self.random.clone();
+        (0..skipped).for_each(|_| _ = random.next());
+        Some(Ask {
+            count: Ask::MAX_COUNT.min(count + spare),
+            coldness: if is_greedy {
+                0.0
+            } else {
+                settings.temperature.recip()
+            },
+            top_k: settings.top_k,
+            top_p: settings.top_p,
+            min_p: settings.min_p,
+            point: random.next() as f32 / u64::MAX as f32,
+        })
+    }
+
+    /// Whether it has a bias or a penalty, which a [guess](Shortlist::guess) leaves out.
+    pub fn adjusts(&self) -> bool {
+        self.settings.has_penalty() || !self.settings.logit_bias.is_empty()
+    }
+
+    /// The token that [`Self::sample`] would pick from the whole row, under the list's mask. If the
+    /// list leaves that open, it gives none and changes nothing. The list answers [`Self::ask`].
+    pub fn sample_listed(&mut self, list: &Shortlist) -> Option<u32> {
+        let (tokens, (best, best_logit)) = self.adjusted(list)?;
+        if self.settings.temperature == 0.0 {
+            return Some(best);
+        }
+        // A penalty may have taken any of the unlisted weight away.
+        let least = list.rest[0] * f64::from(self.adjustments.is_empty());
+        let (listed, unlisted) = (
+            (&tokens[..], best_logit),
+            (list.floor, [least, list.rest[1]]),
+        );
+        let mut random = self.random.clone();
+        let token =
+            (self.candidates).draw_listed(listed, unlisted, &self.settings, random.next())?;
+        self.random = random;
+        Some(token)
+    }
+
+    /// Whether the list's mask forbids the [first choice](Self::first_choice), if the list can tell.
+    pub fn prefers_forbidden(&self, list: &Shortlist) -> Option<bool> {
+        let (_, (_, best)) = self.adjusted(list)?;
+        if list.forbidden < best {
+            return Some(false);
+        }
+        (list.forbidden > best && self.adjustments.is_empty()).then_some(true)
+    }
+
+    /// The listed tokens after bias and penalties, and their best if no unlisted one can match it.
+    fn adjusted(&self, list: &Shortlist) -> Option<(Vec<Scored>, Scored)> {
+        let adjust = |&(id, logit): &Scored| (id, self.adjustments.of(id, logit, &self.settings));
+        let tokens: Vec<Scored> = list.tokens.iter().map(adjust).collect();
+        let better = |best: Scored, next: Scored| if next.1 > best.1 { next } else { best };
+        let best = tokens.iter().copied().reduce(better)?;
+        (best.1 >= list.floor).then_some((tokens, best))
     }
 
     fn check_len(&self, logits: &[f32]) -> Result<()> {

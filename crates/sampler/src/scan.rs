@@ -16,6 +16,11 @@ pub(crate) fn blocks<'a>(
     })
 }
 
+pub(crate) fn allows(mask: &[u32], id: u32) -> bool {
+    let word = mask.get(id as usize / 32);
+    word.is_some_and(|word| word >> (id % 32) & 1 == 1)
+}
+
 /// The lowest id among the allowed tokens with the highest logit.
 pub(crate) fn best_allowed(logits: &[f32], mask: Option<&[u32]>) -> Result<u32> {
     let mut best = None;

@@ -51,6 +51,14 @@ impl Settings {
         self.repeat_penalty != 1.0 || self.presence_penalty != 0.0 || self.frequency_penalty != 0.0
     }
 
+    /// Whether a bias or a penalty can make a logit larger.
+    pub(crate) fn can_raise(&self) -> bool {
+        self.repeat_penalty < 1.0
+            || self.presence_penalty < 0.0
+            || self.frequency_penalty < 0.0
+            || self.logit_bias.iter().any(|&(_, bias)| bias > 0.0)
+    }
+
     pub(crate) fn check(&self, vocabulary_size: usize) -> Result<()> {
         if !(1..=MAX_VOCABULARY).contains(&vocabulary_size) {
             return Err(Code::InvalidRequest.error(format!(

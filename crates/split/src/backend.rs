@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, RowSource, Slot, StateId, Step, Wanted,
-    WeightId,
+    Backend, BufferId, CacheId, Chooser, LocalFuture, Pending, Plan, Probe, Question, Rounding,
+    Row, RowSource, Shortlist, Slot, StateId, Step, Ticket, Traits, WeightId,
 };
 
 use crate::cut::Cut;
@@ -22,7 +22,6 @@ pub(crate) struct Split {
     unsent: Vec<BufferId>,
     /// Whether the last work was a whole step.
     has_output: bool,
-    rounds_inputs: bool,
 }
 
 fn probe(side: &mut Box<dyn Backend>) -> Result<&mut dyn Probe> {
@@ -32,15 +31,12 @@ fn probe(side: &mut Box<dyn Backend>) -> Result<&mut dyn Probe> {
 
 impl Split {
     pub(crate) fn new(
-        mut cpu: Box<dyn Backend>,
-        mut gpu: Box<dyn Backend>,
+        cpu: Box<dyn Backend>,
+        gpu: Box<dyn Backend>,
         plan: Arc<Plan>,
         cut: Cut,
     ) -> Self {
-        let rounds = |side: &mut Box<dyn Backend>| side.probe().is_some_and(|p| p.rounds_inputs());
-        let cpu_multiplies = cut.cpu.plan.ops().any(|op| op.input().is_some());
         Self {
-            rounds_inputs: cpu_multiplies && rounds(&mut cpu) || rounds(&mut gpu),
             held_by_cpu: vec![false; plan.buffers.len()],
             unsent: Vec::new(),
             has_output: false,
@@ -64,23 +60,50 @@ impl Split {
         Ok(())
     }
 
-    /// Does all of a step but the GPU's ops.
-    fn begin(&mut self, step: Step<'_>) -> Result<()> {
-        self.plan.check_step(step)?;
-        self.cpu.submit(Step {
-            outputs: &[],
+    fn gpu_chooser(&mut self) -> Result<&mut dyn Chooser> {
+        let missing = || Code::Internal.error("the GPU's side of the split has no chooser");
+        self.gpu.chooser().ok_or_else(missing)
+    }
+
+    /// A step as one side sees it. Ready rows go to the side that has the first op.
+    fn share<'a>(&self, step: Step<'a>, is_cpu: bool) -> Step<'a> {
+        let has_input = self.cut.on_cpu[0] == is_cpu;
+        Step {
+            outputs: if is_cpu { &[] } else { step.outputs },
+            ready: if has_input { step.ready } else { &[] },
             ..step
-        })?;
+        }
+    }
+
+    /// Does all of a step but the GPU's ops, and gives the step for those.
+    fn begin<'a>(&mut self, step: Step<'a>) -> Result<Step<'a>> {
+        self.has_output = false;
+        self.plan.check_step(step)?;
+        self.cpu.submit(self.share(step, true))?;
         for (op, &on_cpu) in self.plan.ops().zip(&self.cut.on_cpu) {
             op.writes().for_each(|id| self.held_by_cpu[id.0] = on_cpu);
         }
         self.unsent.clone_from(&self.cut.carried);
-        self.has_output = true;
-        self.send(step.rows.len())
+        self.send(step.rows.len())?;
+        Ok(self.share(step, false))
     }
 }
 
 impl Backend for Split {
+    fn traits(&self) -> Traits {
+        let (cpu, gpu) = (self.cpu.traits(), self.gpu.traits());
+        let cpu_multiplies = self.cut.cpu.plan.ops().any(|op| op.input().is_some());
+        let on_cpu = if cpu_multiplies {
+            cpu.rounding
+        } else {
+            Rounding::None
+        };
+        Traits {
+            rounding: on_cpu.max(gpu.rounding),
+            rewind: cpu.rewind.into_iter().chain(gpu.rewind).min(),
+        }
+    }
+
     fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         self.plan.check_rows(weight, first_row, bytes)?;
         for (side, part) in [
@@ -98,18 +121,15 @@ impl Backend for Split {
         !self.cut.gpu.uses[table.0] && self.cpu.read_on_demand(table, source)
     }
 
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.begin(step)?;
-        self.gpu.submit(step)
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Err(Code::Internal.error("a split back end takes no activations"))
     }
 
-    fn submit_sparse(
-        &mut self,
-        step: Step<'_>,
-        wanted: &mut dyn FnMut() -> Vec<Wanted>,
-    ) -> Result<()> {
-        self.begin(step)?;
-        self.gpu.submit_sparse(step, wanted)
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let step = self.begin(step)?;
+        self.gpu.submit(step)?;
+        self.has_output = true;
+        Ok(())
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
@@ -125,8 +145,40 @@ impl Backend for Split {
         self.cut.cpu.caches.is_empty() && self.gpu.copy_slots(from, count, to)
     }
 
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        self.gpu.chooser().is_some().then_some(self)
+    }
+
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         self.gpu.probe().is_some().then_some(self)
+    }
+}
+
+impl Chooser for Split {
+    /// The CPU's part of a step needs its token, so it can't run ahead.
+    fn depth(&self) -> usize {
+        1
+    }
+
+    fn start(&mut self, step: Step<'_>) -> Result<Ticket> {
+        let step = self.begin(step)?;
+        self.gpu_chooser()?.start(step)
+    }
+
+    fn follow(&mut self, _: Row) -> Result<Ticket> {
+        Err(Code::Internal.error("a split back end can't run ahead"))
+    }
+
+    fn shortlists(
+        &mut self,
+        step: Ticket,
+        questions: &[Question<'_>],
+    ) -> Result<Pending<Vec<Shortlist>>> {
+        self.gpu_chooser()?.shortlists(step, questions)
+    }
+
+    fn logits(&mut self, step: Ticket, output: usize) -> Result<Pending<Vec<f32>>> {
+        self.gpu_chooser()?.logits(step, output)
     }
 }
 
@@ -145,6 +197,7 @@ impl Probe for Split {
         if !on_cpu {
             self.send(step.rows.len())?;
         }
+        let step = self.share(step, on_cpu);
         self.side(on_cpu)?.submit_op(step, index)
     }
 
@@ -169,10 +222,6 @@ impl Probe for Split {
             let (on_cpu, id) = locate(state.0, &self.cut.cpu.states, &self.cut.gpu.states)?;
             self.side(on_cpu)?.read_state(StateId(id), cell).await
         })
-    }
-
-    fn rounds_inputs(&self) -> bool {
-        self.rounds_inputs
     }
 }
 

@@ -99,12 +99,12 @@ async fn score(
     let rows: Vec<Row> = (0..).zip(&chunk[..chunk.len() - 1]).map(row).collect();
     let (read, scored) = rows.split_at(chunk.len() / 2);
     for rows in read.chunks(plan.limits.batch) {
-        backend.submit(Step { rows, outputs: &[] })?;
+        backend.submit(Step::new(rows, &[]))?;
         backend.finish().await?;
     }
     for rows in scored.chunks(plan.limits.outputs.min(plan.limits.batch)) {
         let outputs: &Vec<u32> = &(0..rows.len() as u32).collect();
-        backend.submit(Step { rows, outputs })?;
+        backend.submit(Step::new(rows, outputs))?;
         let logits = backend.finish().await?;
         for (row, logits) in rows.iter().zip(logits.chunks(plan[plan.output].width)) {
             losses.push(loss(logits, chunk[row.position as usize + 1])?);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 #[cfg(feature = "cuda")]
 use tokenrail_cuda::{Cuda, CudaBackend};
 use tokenrail_engine::{Backend, Code, Error, Plan, Result};
-use tokenrail_gpu::GpuBackend;
 
 use super::Choice;
 
@@ -68,8 +67,8 @@ impl Gpu {
     /// A back end for all of a plan.
     pub(super) async fn backend(&self, plan: Arc<Plan>, checked: bool) -> Result<Box<dyn Backend>> {
         Ok(match self {
-            Self::Wgpu(gpu) if checked => Box::new(GpuBackend::checked(gpu, plan).await?),
-            Self::Wgpu(gpu) => Box::new(GpuBackend::new(gpu, plan).await?),
+            Self::Wgpu(gpu) if checked => Box::new(gpu.checked(plan).await?),
+            Self::Wgpu(gpu) => Box::new(gpu.backend(plan).await?),
             #[cfg(feature = "cuda")]
             Self::Cuda(gpu) if checked => Box::new(CudaBackend::checked(gpu, plan).await?),
             #[cfg(feature = "cuda")]

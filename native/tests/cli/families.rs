@@ -89,7 +89,7 @@ fn error(model: &Model, backend: &mut dyn Backend, tokens: &[u32], runs: &[Run])
             let is_here = |row: &&(usize, _)| (first..first + rows.len()).contains(&row.0);
             let wanted: Vec<_> = run.rows.iter().filter(is_here).collect();
             let outputs: &Vec<u32> = &wanted.iter().map(|row| (row.0 - first) as u32).collect();
-            backend.submit(Step { rows, outputs }).unwrap();
+            backend.submit(Step::new(rows, outputs)).unwrap();
             let results = block_on(backend.finish()).unwrap();
             assert_eq!(results.len(), wanted.len() * plan[plan.output].width);
             for (actual, (_, expected)) in results.chunks(plan[plan.output].width).zip(wanted) {

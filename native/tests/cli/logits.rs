@@ -8,7 +8,7 @@ use std::sync::Arc;
 use pollster::block_on;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_engine::{Backend, Code, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
-use tokenrail_gpu::{Gpu, GpuBackend};
+use tokenrail_gpu::Gpu;
 use tokenrail_plan::Reference;
 
 use crate::outliers::with_outliers;
@@ -104,12 +104,7 @@ impl Runner {
                 continue;
             }
             let outputs = &[rows.len() as u32 - 1];
-            self.backend
-                .submit(Step {
-                    rows: &rows,
-                    outputs,
-                })
-                .unwrap();
+            self.backend.submit(Step::new(&rows, outputs)).unwrap();
             rows.clear();
             let logits = block_on(self.backend.finish()).unwrap();
             assert!(logits.iter().all(|logit| logit.is_finite()));
@@ -162,7 +157,7 @@ pub fn on_both(gpu: &Gpu, layers: usize) -> impl Fn(Arc<Plan>) -> Box<dyn Backen
 }
 
 pub fn on_gpu(gpu: &Gpu) -> impl Fn(Arc<Plan>) -> Box<dyn Backend> {
-    |plan| Box::new(block_on(GpuBackend::new(gpu, plan)).unwrap())
+    |plan| Box::new(block_on(gpu.backend(plan)).unwrap())
 }
 
 /// The CUDA back end on its shim, if it is in this build.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use pollster::block_on;
 use serde_json::{Value, json};
+use tokenrail_conformance::meddled::{Meddled, Meddler};
 use tokenrail_cpu::CpuBackend;
-use tokenrail_engine::{Backend, Code, Engine, Plan, Result, Step};
-use tokenrail_gpu::GpuBackend;
-use tokenrail_plan::{LocalFuture, WeightId};
+use tokenrail_engine::{Backend, Code, Engine, Plan, Result, Row};
 
 use crate::engines::{digits, load, load_for, reply, result_in, start, uncached};
 use crate::support::{TINY, fixture, gpu};
@@ -91,56 +90,33 @@ fn on_the_cpu_in_fewer_passes() {
 fn on_the_gpu() {
     let Some(gpu) = gpu() else { return };
     let requests: Vec<_> = (0..5).map(request).collect();
-    let create = |plan| Box::new(block_on(GpuBackend::new(&gpu, plan)).unwrap()) as _;
+    let create = |plan| Box::new(block_on(gpu.backend(plan)).unwrap()) as _;
     let mut engine = load_for(3, &fixture(TINY), create);
     assert_eq!(together(&mut engine, &requests), alone(&requests).0);
 }
 
 /// Spoils the logits of every sequence but the one at the start of the cache.
-struct Spoiling {
-    inner: Box<dyn Backend>,
-    spoilt: Vec<bool>,
-    logits: Vec<f32>,
-}
+#[derive(Default)]
+struct Spoiling(Vec<bool>);
 
-impl Backend for Spoiling {
-    fn write_weight(&mut self, weight: WeightId, row: usize, bytes: &[u8]) -> Result<()> {
-        self.inner.write_weight(weight, row, bytes)
+impl Meddler for Spoiling {
+    fn before(&mut self, rows: &mut [Row], outputs: &[u32]) {
+        let rows = outputs.iter().map(|&index| rows[index as usize]);
+        self.0 = rows.map(|row| row.first_slot > 0).collect();
     }
 
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        let rows = step.outputs.iter().map(|&index| step.rows[index as usize]);
-        self.spoilt = rows.map(|row| row.first_slot > 0).collect();
-        self.inner.submit(step)
-    }
-
-    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        Box::pin(async {
-            self.logits = self.inner.finish().await?.to_vec();
-            let width = self.logits.len().checked_div(self.spoilt.len());
-            for (row, _) in self
-                .logits
-                .chunks_mut(width.unwrap_or(1))
-                .zip(&self.spoilt)
-                .filter(|pair| *pair.1)
-            {
-                row.fill(f32::NAN);
-            }
-            Ok(self.logits.as_slice())
-        })
+    fn after(&mut self, logits: &mut [f32]) {
+        let width = logits.len().checked_div(self.0.len()).unwrap_or(1);
+        let rows = logits.chunks_mut(width).zip(&self.0);
+        rows.filter(|pair| *pair.1)
+            .for_each(|(row, _)| row.fill(f32::NAN));
     }
 }
 
 #[test]
 fn one_that_fails_leaves_its_neighbour_alone() {
     let requests = ["a", "b"].map(|prompt| json!({ "prompt": prompt, "maxTokens": 20 }));
-    let create = |plan| {
-        Box::new(Spoiling {
-            inner: cpu(plan),
-            spoilt: Vec::new(),
-            logits: Vec::new(),
-        }) as _
-    };
+    let create = |plan| Meddled::boxed(cpu(plan), Spoiling::default());
     let results = together(&mut load_for(2, &fixture(TINY), create), &requests);
     assert_eq!(results[0], alone(&requests).0[0]);
     assert_eq!(

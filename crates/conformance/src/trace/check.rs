@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{CacheFormat, Interpreter, Op, Plan, Probe, Row, Step, WeightId, WeightRows};
+use tokenrail_plan::{
+    CacheFormat, Interpreter, Op, Plan, Probe, Ready, Rounding, Row, Step, WeightId, WeightRows,
+};
 
 use super::watch::{Sample, peak};
 
@@ -36,14 +38,14 @@ pub(super) enum Mismatch {
 }
 
 /// How far a back end's row may be from the reference's.
-pub(super) fn tolerance(plan: &Plan, op: &Op, probe: &dyn Probe) -> f64 {
+pub(super) fn tolerance(plan: &Plan, op: &Op, rounding: Rounding) -> f64 {
     let is_quantised = |id: WeightId| plan[id].format.is_quantised();
     let may_round = op.input().is_some() && op.matrices().into_iter().any(is_quantised);
     match *op {
         Op::RotateAndCache { cache, .. } if plan[cache].format == CacheFormat::Q8 => {
             NARROW_CACHE_TOLERANCE
         }
-        _ if may_round && probe.rounds_inputs() => ROUNDED_TOLERANCE,
+        _ if may_round && rounding == Rounding::Inputs => ROUNDED_TOLERANCE,
         _ => TOLERANCE,
     }
 }
@@ -52,6 +54,7 @@ pub(super) fn tolerance(plan: &Plan, op: &Op, probe: &dyn Probe) -> f64 {
 pub(super) struct Run {
     interpreter: Interpreter,
     rows: Vec<Row>,
+    ready: Vec<Ready>,
     samples: usize,
 }
 
@@ -76,6 +79,7 @@ pub(super) async fn prepare(
             Some(Run {
                 interpreter,
                 rows: past.rows[..=*index].to_vec(),
+                ready: Vec::new(),
                 samples: 1,
             })
         };
@@ -99,7 +103,12 @@ pub(super) async fn prepare(
             }
         }
     }
+    let ready = |(row, sample): (u32, &&Sample)| {
+        let values = sample.ready.clone()?;
+        Some(Ready { row, values })
+    };
     Ok(vec![Run {
+        ready: (0..).zip(samples).filter_map(ready).collect(),
         interpreter,
         rows: samples.iter().map(|sample| sample.row).collect(),
         samples: samples.len(),
@@ -118,13 +127,14 @@ pub(super) async fn run(
     for Run {
         mut interpreter,
         rows,
+        ready,
         samples,
     } in runs
     {
         let outputs: Vec<u32> = (0..rows.len() as u32).collect();
         let step = Step {
-            rows: &rows,
-            outputs: &outputs,
+            ready: &ready,
+            ..Step::new(&rows, &outputs)
         };
         interpreter.run(op, step, weights).await?;
         for (i, row) in rows.iter().enumerate().skip(rows.len() - samples) {

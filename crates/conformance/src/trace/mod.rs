@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Op, Plan, Probe, Step, WeightRows};
+use tokenrail_plan::{Op, Plan, Probe, Rounding, Step, WeightRows};
 
 use check::Finding;
 pub use report::{Blame, Fault, OpTrace, Trace};
@@ -33,6 +33,7 @@ pub enum Scrutiny {
 /// Gathers a [`Trace`] over any number of steps.
 pub struct Tracer {
     plan: Arc<Plan>,
+    rounding: Rounding,
     /// One for each op.
     watches: Vec<Watch>,
     steps: usize,
@@ -40,11 +41,12 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// A tracer for back ends of this plan.
-    pub fn new(plan: Arc<Plan>) -> Self {
+    /// A tracer for back ends of this plan, which round so.
+    pub fn new(plan: Arc<Plan>, rounding: Rounding) -> Self {
         Self {
             watches: plan.ops().map(|_| Watch::default()).collect(),
             plan,
+            rounding,
             steps: 0,
             rows: 0,
         }
@@ -85,7 +87,9 @@ impl Tracer {
                     let width = values.len() / rows.len();
                     values[i * width..][..width].to_vec()
                 });
+                let ready = step.ready.iter().find(|ready| ready.row == row);
                 Sample {
+                    ready: ready.map(|ready| Arc::clone(&ready.values)),
                     row: step.rows[row as usize],
                     batch: rows.len(),
                     inputs: inputs.collect(),
@@ -120,7 +124,7 @@ impl Tracer {
             let mut finding = None;
             if wanted && possible {
                 let runs = check::prepare(&self.plan, op, &samples, probe).await?;
-                let tolerance = check::tolerance(&self.plan, op, probe);
+                let tolerance = check::tolerance(&self.plan, op, self.rounding);
                 match check::run(runs, op, tolerance, &samples, weights).await {
                     Ok(found) => finding = Some(found),
                     Err(error) => unchecked = Some(error.to_string()),

@@ -1,6 +1,7 @@
 //! What is kept of one op as its rows go by.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tokenrail_plan::Row;
 
@@ -11,6 +12,8 @@ const HARMLESS: f32 = 1e4;
 #[derive(Clone)]
 pub(super) struct Sample {
     pub(super) row: Row,
+    /// Its embedding, if it came as one.
+    pub(super) ready: Option<Arc<[f32]>>,
     /// Rows that the op ran on at once, by which a back end chooses its kernel.
     pub(super) batch: usize,
     /// The row of each buffer that the op reads.

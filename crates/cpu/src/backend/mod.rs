@@ -6,11 +6,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_kernels::Kernels;
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, LocalFuture, Plan, Probe, Row, RowSource, Slot, StateId, Step,
-    Wanted, WeightId,
+    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Rounding, Row, RowSource, Slot,
+    StateId, Step, Traits, Wanted, WeightId,
 };
 
 use crate::attention::{Attention, Workspace};
@@ -71,7 +71,7 @@ pub struct CpuBackend {
     selected: Vec<Row>,
     /// Rows of output that the last step made.
     outputs: usize,
-    /// What is wanted of each of them, during a sparse step.
+    /// What is wanted of each of them, while the head runs.
     wanted: Vec<Wanted>,
 }
 
@@ -140,6 +140,13 @@ impl CpuBackend {
 }
 
 impl Backend for CpuBackend {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::Inputs,
+            rewind: None,
+        }
+    }
+
     fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         self.plan.check_rows(weight, first_row, bytes)?;
         self.weights.write(&self.plan, weight, first_row, bytes);
@@ -151,27 +158,23 @@ impl Backend for CpuBackend {
         true
     }
 
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        let plan = Arc::clone(&self.plan);
-        plan.check_step(step)?;
-        self.outputs = 0;
-        self.run_stage(&plan.body, step, false)?;
-        self.outputs = step.outputs.len();
-        if self.outputs > 0 {
-            self.run_stage(&plan.head, step, true)?;
-        }
-        Ok(())
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Err(Code::Internal.error("the CPU back end takes no activations"))
     }
 
-    fn submit_sparse(
-        &mut self,
-        step: Step<'_>,
-        wanted: &mut dyn FnMut() -> Vec<Wanted>,
-    ) -> Result<()> {
-        self.wanted = wanted();
-        let submitted = self.submit(step);
-        self.wanted.clear();
-        submitted
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let plan = Arc::clone(&self.plan);
+        self.outputs = 0;
+        plan.check_step(step)?;
+        self.run_stage(&plan.body, step, false)?;
+        if !step.outputs.is_empty() {
+            self.wanted = (step.wanted)();
+            let ran = self.run_stage(&plan.head, step, true);
+            self.wanted.clear();
+            ran?;
+        }
+        self.outputs = step.outputs.len();
+        Ok(())
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
@@ -181,14 +184,18 @@ impl Backend for CpuBackend {
     }
 
     fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        let (page, slots) = (tokenrail_kernels::PAGE, self.plan.limits.slots);
+        let page = tokenrail_kernels::PAGE;
         let pages = count.div_ceil(page);
         let is_aligned = from.is_multiple_of(page) && to.start.is_multiple_of(page);
-        let can = is_aligned && pages * page <= to.len() && to.end.max(from + count) <= slots;
+        let can = is_aligned && pages * page <= to.len() && self.plan.can_copy(from, count, &to);
         for cache in self.caches.iter_mut().filter(|_| can) {
             cache.copy(from, to.start, pages);
         }
         can
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
@@ -222,10 +229,6 @@ impl Probe for CpuBackend {
         let len = self.plan[state];
         let values = self.states[state.0][cell as usize * len..][..len].to_vec();
         Box::pin(std::future::ready(Ok(values)))
-    }
-
-    fn rounds_inputs(&self) -> bool {
-        true
     }
 }
 

@@ -1,7 +1,7 @@
 //! Hands each op its storage.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Input, Op, Row, Step, WeightId};
+use tokenrail_plan::{BufferId, Input, Op, Ready, Row, Step, WeightId};
 
 use super::CpuBackend;
 use crate::attention::Layer;
@@ -55,7 +55,12 @@ impl CpuBackend {
             output,
         } = *op
         {
-            return self.look_up(table, scale, step.rows, output);
+            self.look_up(table, scale, step.rows, output)?;
+            for Ready { row, values } in step.ready.iter().filter(|_| self.plan.body[0] == *op) {
+                let start = *row as usize * values.len();
+                self.buffers[output.0][start..][..values.len()].copy_from_slice(values);
+            }
+            return Ok(());
         }
         // An op's outputs are moved out while it runs, so that its inputs can be borrowed.
         let mut writes = op.writes();

@@ -69,9 +69,12 @@ fn a_sparse_step_gives_the_wanted_values_and_skips_others() {
                 u32::from(id >= 32) << (id % 32),
             ])
         };
-        let mut wanted = || vec![only(3), None, only(52), only(17)];
+        let wanted = &|| vec![only(3), None, only(52), only(17)];
         backend
-            .submit_sparse(Step { rows, outputs }, &mut wanted)
+            .submit(Step {
+                wanted,
+                ..Step::new(rows, outputs)
+            })
             .unwrap();
         let values = pollster::block_on(backend.finish()).unwrap().to_vec();
         let sparse: Vec<&[f32]> = values.chunks(TOKENS).collect();

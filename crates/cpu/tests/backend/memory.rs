@@ -43,7 +43,7 @@ fn a_step_allocates_nothing() {
         assert!(before > 0);
         for rows in &steps {
             let outputs = &[0];
-            backend.submit(Step { rows, outputs }).unwrap();
+            backend.submit(Step::new(rows, outputs)).unwrap();
         }
         assert_eq!(ALLOCATIONS.get(), before);
     }

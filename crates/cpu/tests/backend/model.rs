@@ -128,7 +128,7 @@ pub fn rows(first_slot: u32, positions: Range<u32>) -> Vec<Row> {
 /// Each row's output.
 pub fn run(backend: &mut CpuBackend, rows: &[Row]) -> Vec<Vec<f32>> {
     let outputs: &Vec<u32> = &(0..rows.len() as u32).collect();
-    backend.submit(Step { rows, outputs }).unwrap();
+    backend.submit(Step::new(rows, outputs)).unwrap();
     let values = pollster::block_on(backend.finish()).unwrap();
     let each = values.chunks(values.len() / rows.len());
     each.map(<[f32]>::to_vec).collect()

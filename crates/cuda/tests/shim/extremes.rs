@@ -75,8 +75,8 @@ fn a_graph_captured_at_the_first_token_holds_for_a_context_of_nine_thousand() {
         let rows = (start..start + 32).map(|position| Row::new(position / 300, position, 0));
         let (rows, outputs) = (&rows.collect::<Vec<_>>(), &[]);
         for op in 0..3 {
-            backend.submit_op(Step { rows, outputs }, op).unwrap();
-            reference.submit_op(Step { rows, outputs }, op).unwrap();
+            backend.submit_op(Step::new(rows, outputs), op).unwrap();
+            reference.submit_op(Step::new(rows, outputs), op).unwrap();
         }
     }
     let expected = run(&mut reference, 0, 8992..8993);
@@ -105,7 +105,7 @@ fn experts_that_are_declared_in_any_order_take_a_batch_of_two_hundred() {
     let rows = &Vec::from_iter((0..200).map(|position| Row::new(position % 31, position, 0)));
     let outputs = &Vec::from_iter(0..200);
     let run = |backend: &mut dyn Backend| {
-        backend.submit(Step { rows, outputs }).unwrap();
+        backend.submit(Step::new(rows, outputs)).unwrap();
         block_on(backend.finish()).unwrap().to_vec()
     };
     assert_close(

@@ -123,7 +123,7 @@ fn each_cell_of_a_state_reads_back_as_the_references() {
     };
     let (rows, outputs) = (&Vec::from_iter((0..6).map(row)), &[]);
     let cells = |backend: &mut dyn Backend| {
-        backend.submit(Step { rows, outputs }).unwrap();
+        backend.submit(Step::new(rows, outputs)).unwrap();
         let probe = backend.probe().unwrap();
         [0, 1, 2].map(|cell| block_on(probe.read_state(StateId(0), cell)).unwrap())
     };

@@ -101,7 +101,7 @@ pub fn submit(backend: &mut dyn Backend, first_slot: u32, positions: Range<u32>)
     let row = |position| Row::new(position % 32, position, first_slot);
     let rows: &Vec<Row> = &positions.map(row).collect();
     let outputs = &[rows.len() as u32 - 1];
-    backend.submit(Step { rows, outputs }).unwrap();
+    backend.submit(Step::new(rows, outputs)).unwrap();
 }
 
 pub fn run(backend: &mut dyn Backend, first_slot: u32, positions: Range<u32>) -> Vec<f32> {

@@ -9,7 +9,7 @@ use super::Lowering;
 use crate::memory::{Allocator, Binding, Memory};
 use crate::pages::slot_bytes;
 use crate::rings::{self, Ring};
-use crate::schedule::{Grid, Work};
+use crate::schedule::{Dispatch, Grid, Work};
 use crate::splits::{SMALL_STEP, most_waiting};
 use crate::step::first_turn;
 
@@ -89,6 +89,20 @@ impl Caches {
     pub(crate) fn rewind(&self) -> Option<usize> {
         let rings = self.layers.iter().filter_map(|layer| layer.ring);
         rings.map(Ring::rewind).min()
+    }
+
+    /// For each cache, a dispatch that copies the slots that the `orders` name.
+    pub(crate) fn copies(&self, plan: &Plan, orders: Memory) -> impl Iterator<Item = Dispatch> {
+        plan.caches.iter().enumerate().map(move |(id, cache)| {
+            let shape: [u32; SHAPE_WORDS] = cast(Shape {
+                slots: self.layers[id].slots as u32,
+                ..Shape::zeroed()
+            });
+            let (head_size, format) = (cache.head_size as u32, cache.format);
+            let [keys, values] = self.bindings(CacheId(id));
+            let bindings = [Binding::whole(binding::ORDERS, orders), keys, values];
+            Dispatch::aside(Kernel::CopySlots { head_size, format }, &shape, &bindings)
+        })
     }
 
     fn bindings(&self, cache: CacheId) -> [Binding; 2] {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use pollster::block_on;
@@ -9,7 +10,9 @@ use serde_json::{Value, json};
 use tokenrail_engine::{
     Backend, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source, Step,
 };
-use tokenrail_plan::{LocalFuture, Wanted, WeightId};
+use tokenrail_plan::{
+    BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
+};
 
 pub const END: usize = 2;
 const FIXTURE: &str = concat!(
@@ -60,6 +63,33 @@ impl State {
 struct Scripted(Rc<RefCell<State>>, Vec<f32>);
 
 impl Backend for Scripted {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: Rounding::None,
+            rewind: None,
+        }
+    }
+
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
+    }
+
+    fn write_rows(&mut self, _: BufferId, _: &[f32]) -> Result<()> {
+        Ok(())
+    }
+
+    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
+        false
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        None
+    }
+
     fn write_weight(&mut self, _: WeightId, _: usize, _: &[u8]) -> Result<()> {
         Ok(())
     }
@@ -79,18 +109,9 @@ impl Backend for Scripted {
             let reply = state.text(&state.slots[state.reply_start..end]);
             self.1.extend((state.policy)(&state.pieces, &reply));
         }
-        Ok(())
-    }
-
-    /// Makes each logit that is said not to matter the largest.
-    fn submit_sparse(
-        &mut self,
-        step: Step<'_>,
-        wanted: &mut dyn FnMut() -> Vec<Wanted>,
-    ) -> Result<()> {
-        self.submit(step)?;
-        let width = self.0.borrow().pieces.len();
-        for (logits, mask) in self.1.chunks_mut(width).zip(wanted()) {
+        // Each logit that is said not to matter becomes the largest.
+        let width = state.pieces.len();
+        for (logits, mask) in self.1.chunks_mut(width).zip((step.wanted)()) {
             let Some(mask) = mask else { continue };
             for id in (0..width).filter(|id| mask[id / 32] >> (id % 32) & 1 == 0) {
                 logits[id] = 1e9;

@@ -37,12 +37,7 @@ fn sequence(first_slot: u32, positions: Range<u32>) -> Vec<Row> {
 
 fn attend(backend: &mut dyn Backend, rows: &[Row]) -> Vec<f32> {
     let outputs: Vec<u32> = (0..rows.len() as u32).collect();
-    backend
-        .submit(Step {
-            rows,
-            outputs: &outputs,
-        })
-        .unwrap();
+    backend.submit(Step::new(rows, &outputs)).unwrap();
     block_on(backend.finish()).unwrap().to_vec()
 }
 
@@ -155,7 +150,7 @@ fn the_self_check_reaches_each_kernel() {
         let gpu = gpu.editing(&[edit]);
         for reach in [Reach::Causal, Reach::Window(512), Reach::Whole] {
             let plan = model(reach, CacheFormat::Q16, 600).plan;
-            let refusal = block_on(GpuBackend::checked(&gpu, plan)).err();
+            let refusal = block_on(gpu.checked(plan)).err();
             let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
             assert!(refusal.contains("self-check"), "{edit:?}, {reach:?}");
         }

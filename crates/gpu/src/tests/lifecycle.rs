@@ -6,7 +6,7 @@ use super::*;
 use crate::faults::Scopes;
 
 fn refusal(gpu: &Gpu, plan: &Arc<Plan>, tuning: Tuning) -> Error {
-    let made = block_on(GpuBackend::tuned(gpu, Arc::clone(plan), tuning));
+    let made = block_on(gpu.tuned(Arc::clone(plan), tuning));
     made.err().expect("the plan was accepted")
 }
 
@@ -53,13 +53,13 @@ fn what_cannot_fit_is_named_at_load() {
 #[test]
 fn rows_out_of_order_are_refused() {
     let Some(gpu) = shared() else { return };
-    let mut backend = block_on(GpuBackend::new(&gpu, Model::llama(1, 8).plan)).unwrap();
+    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
     let error = backend.write_weight(WeightId(0), 1, &[0; 68]).unwrap_err();
     assert_eq!(error.code(), Code::Internal);
 }
 
 #[test]
-fn a_fault_in_a_scope_is_kept_until_it_is_forgiven() {
+fn a_fault_in_a_scope_is_kept_there() {
     let Some(gpu) = open() else { return };
     let mut scopes = Scopes::default();
     scopes.guard(&gpu.device, || misuse(&gpu));
@@ -67,8 +67,7 @@ fn a_fault_in_a_scope_is_kept_until_it_is_forgiven() {
         let error = block_on(scopes.settle()).unwrap_err();
         assert_eq!(error.code(), Code::BackendFailed);
     }
-    scopes.forgive();
-    assert_eq!(block_on(scopes.settle()).and(gpu.health.check()), Ok(()));
+    assert_eq!(gpu.health.check(), Ok(()));
 }
 
 #[test]
@@ -128,7 +127,7 @@ fn memory_is_as_planned_stays_flat_and_is_freed_on_drop() {
     let [logits] = plan.linear(x, [table]);
     let plan = Arc::new(plan.finish(logits).unwrap());
 
-    let mut backend = block_on(GpuBackend::new(&gpu, Arc::clone(&plan))).unwrap();
+    let mut backend = block_on(gpu.backend(Arc::clone(&plan))).unwrap();
     let piece = vec![0; 1024 * plan[table].row_bytes()];
     for first_row in (0..4096).step_by(1024) {
         backend.write_weight(table, first_row, &piece).unwrap();

@@ -106,7 +106,7 @@ impl Model {
     }
 
     fn on(&self, gpu: &Gpu, tuning: Tuning) -> GpuBackend {
-        self.load(block_on(GpuBackend::tuned(gpu, Arc::clone(&self.plan), tuning)).unwrap())
+        self.load(block_on(gpu.tuned(Arc::clone(&self.plan), tuning)).unwrap())
     }
 
     fn reference(&self) -> Reference {
@@ -155,10 +155,7 @@ fn rows(positions: Range<u32>) -> Vec<Row> {
 /// Submits those rows, and asks for all their outputs.
 fn submit(backend: &mut dyn Backend, positions: Range<u32>) -> Result<()> {
     let outputs: Vec<u32> = (0..positions.len() as u32).collect();
-    backend.submit(Step {
-        rows: &rows(positions),
-        outputs: &outputs,
-    })
+    backend.submit(Step::new(&rows(positions), &outputs))
 }
 
 fn run(backend: &mut dyn Backend, positions: Range<u32>) -> Vec<f32> {

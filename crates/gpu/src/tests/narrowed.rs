@@ -31,10 +31,10 @@ fn with_outliers() -> Model {
 fn trace(gpu: &Gpu) -> Trace {
     let mut model = with_outliers();
     let mut backend = model.on(gpu, gpu.tuning());
-    let mut tracer = Tracer::new(Arc::clone(&model.plan));
+    let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits().rounding);
     for positions in [0..1, 1..6, 6..128, 128..129] {
         let (rows, outputs) = (&rows(positions), &[0]);
-        if !block_on(tracer.run(&mut backend, Step { rows, outputs })).unwrap() {
+        if !block_on(tracer.run(&mut backend, Step::new(rows, outputs))).unwrap() {
             break;
         }
     }
@@ -45,11 +45,11 @@ fn trace(gpu: &Gpu) -> Trace {
 fn sound_kernels_pass_the_self_check_and_the_trace() {
     let Some(gpu) = open() else { return };
     let plan = with_outliers().plan;
-    let pipelines = block_on(GpuBackend::new(&gpu, Arc::clone(&plan))).unwrap();
-    let pipelines = pipelines.resources.made()[1];
-    let checked = block_on(GpuBackend::checked(&gpu, plan)).unwrap();
+    let mut pipelines = block_on(gpu.backend(Arc::clone(&plan))).unwrap();
+    let pipelines = pipelines.executor().resources.made()[1];
+    let mut checked = block_on(gpu.checked(plan)).unwrap();
     // The check runs the model's own kernels. Only its inputs need another, for F32 tables.
-    assert_eq!(checked.resources.made()[1], pipelines + 1);
+    assert_eq!(checked.executor().resources.made()[1], pipelines + 1);
 
     let trace = trace(&gpu);
     assert!(trace.fault.is_none(), "{:?}", trace.fault);
@@ -75,14 +75,13 @@ fn a_narrowed_kernel_fails_the_outlier_cases_and_the_self_check_and_is_named_by_
     ];
     for (place, case, op, batch) in narrowings {
         let gpu = gpu.narrowing(place);
-        let create =
-            async |plan| Ok(Box::new(GpuBackend::new(&gpu, plan).await?) as Box<dyn Backend>);
+        let create = async |plan| Ok(Box::new(gpu.backend(plan).await?) as Box<dyn Backend>);
         let wanted = |name: &str| name.starts_with(case) && name.ends_with("outliers");
         let verdicts = block_on(run_named(wanted, create, |_| {}));
         let failure = verdicts[0].failure.as_deref().unwrap_or_default();
         assert!(failure.starts_with("value "), "{place:?}: {verdicts:?}");
 
-        let refusal = block_on(GpuBackend::checked(&gpu, with_outliers().plan));
+        let refusal = block_on(gpu.checked(with_outliers().plan));
         let refusal = refusal.err().expect("the self-check passed");
         assert_eq!(refusal.code(), Code::BackendFailed);
         assert!(refusal.to_string().contains("self-check"), "{refusal}");

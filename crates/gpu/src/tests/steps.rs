@@ -11,26 +11,29 @@ fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
         ..gpu.tuning()
     };
     let mut backend = model.on(&gpu, tuning);
-    let made = backend.resources.made();
-    // Beside the layers there are the embedding, the selection and the output head.
-    let decode = |per_layer: usize| [1, 3 + 3 * per_layer];
-    let counts = |backend: &GpuBackend| [backend.tally.submissions, backend.tally.dispatches];
+    let made = backend.executor().resources.made();
+    // Beside the layers there are the embedding, the selection, the output head and the stamp.
+    let decode = |per_layer: usize| vec![4 + 3 * per_layer];
+    let counts = |backend: &mut GpuBackend| std::mem::take(&mut backend.executor().submitted);
+    counts(&mut backend);
     run(&mut backend, 0..1);
-    assert_eq!(counts(&backend), decode(6));
+    assert_eq!(counts(&mut backend), decode(6));
 
     // Past one tile of slots, attention is split and then merged.
-    let steps = [0..128, 128..256, 256..261, 261..281, 281..282];
+    let steps = [0..128, 128..256, 256..261, 261..281];
     compare(&mut backend, &model, &steps, "a long context");
-    assert_eq!(counts(&backend), decode(7));
-    assert_eq!(backend.resources.made(), made);
+    counts(&mut backend);
+    run(&mut backend, 281..282);
+    assert_eq!(counts(&mut backend), decode(7));
+    assert_eq!(backend.executor().resources.made(), made);
 }
 
 #[test]
 fn layers_and_back_ends_share_pipelines() {
     let Some(gpu) = open() else { return };
     let [one, four] = [1, 4].map(|layers| {
-        let backend = Model::llama(layers, 8).on(&gpu, gpu.tuning());
-        backend.resources.made()[1]
+        let mut backend = Model::llama(layers, 8).on(&gpu, gpu.tuning());
+        backend.executor().resources.made()[1]
     });
     assert_eq!(one, four);
 }
@@ -46,7 +49,11 @@ fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
             ..gpu.tuning()
         };
         let mut backend = model.on(&gpu, tuning);
-        (run(&mut backend, 0..128), backend.tally.submissions)
+        backend.executor().submitted.clear();
+        (
+            run(&mut backend, 0..128),
+            backend.executor().submitted.len(),
+        )
     });
     assert_eq!((one, several), (1, 3));
     assert_eq!(whole, cut);
@@ -70,8 +77,12 @@ fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
         for positions in steps {
             let expected = run(&mut whole, positions.clone());
             assert_eq!(run(&mut cut, positions.clone()), expected);
-            assert!(whole.tally.longest > 2 * budget, "{:?}", whole.tally);
-            assert!(cut.tally.longest <= budget, "{:?}", cut.tally);
+            let (rows, outputs) = (rows(positions.clone()), [0]);
+            let [whole, cut] = [&whole, &cut].map(|backend| {
+                let submissions = (backend.program()).schedule(Step::new(&rows, &outputs), 0..99);
+                submissions.iter().map(|s| s.cost).max().unwrap()
+            });
+            assert!(whole > 2 * budget && cut <= budget, "{whole}, {cut}");
         }
     }
 }

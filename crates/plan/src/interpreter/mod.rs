@@ -73,6 +73,9 @@ impl Interpreter {
                     let values = self.weight_row(table, row.token as usize, weights).await?;
                     self.buffers[output.0].push(values.iter().map(|x| x * scale).collect());
                 }
+                for ready in step.ready.iter().filter(|_| self.plan.body[0] == *op) {
+                    self.buffers[output.0][ready.row as usize] = ready.values.to_vec();
+                }
             }
             Op::AddPosition { table, output } => {
                 let mut added = Rows::new();

@@ -3,6 +3,7 @@
 //! It measures what `llama-bench` does, so that the two compare: the back end alone, on arbitrary
 //! tokens, with each phase starting from the same cache.
 
+mod metered;
 mod phase;
 mod report;
 mod requests;

@@ -52,7 +52,7 @@ impl<'a> Phase<'a> {
     /// Runs each step, and reads back its logits.
     pub(super) async fn run(&self, backend: &mut dyn Backend) -> Result<()> {
         for (rows, ref outputs) in self.steps() {
-            backend.submit(Step { rows, outputs })?;
+            backend.submit(Step::new(rows, outputs))?;
             backend.finish().await?;
         }
         Ok(())
@@ -63,7 +63,7 @@ impl<'a> Phase<'a> {
         let Some((rows, ref outputs)) = self.steps().next() else {
             return Ok(Vec::new());
         };
-        backend.submit(Step { rows, outputs })?;
+        backend.submit(Step::new(rows, outputs))?;
         if !backend.finish().await?.iter().all(|x| x.is_finite()) {
             let message = "the model gave NaN or infinity, so its speed would mean nothing";
             return Err(Code::NonFiniteLogits.error(message));
@@ -87,7 +87,7 @@ impl<'a> Phase<'a> {
                 let message = "this back end can't run its ops one by one";
                 let probe = backend.probe();
                 let probe = probe.ok_or_else(|| Code::BackendUnavailable.error(message))?;
-                probe.submit_op(Step { rows, outputs }, index)?;
+                probe.submit_op(Step::new(rows, outputs), index)?;
                 backend.finish().await?;
                 let seconds = start.elapsed().as_secs_f64();
 

@@ -6,21 +6,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use serde::Serialize;
-use tokenrail_engine::{Backend, Engine, Event, Outcome, Request, Result, Step};
-use tokenrail_plan::{LocalFuture, Probe, Wanted, WeightId};
+use tokenrail_engine::{Engine, Event, Outcome, Request, Result};
 
+use super::metered::{Metered, Work};
 use crate::input;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
-
-/// The work of a back end.
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Work {
-    passes: usize,
-    rows: usize,
-    backend_seconds: f64,
-}
 
 #[derive(Default, Serialize)]
 struct Phase {
@@ -37,59 +28,6 @@ struct Report {
     result: Outcome,
 }
 
-struct Metered {
-    backend: Box<dyn Backend>,
-    work: Rc<Cell<Work>>,
-}
-
-fn add(work: &Cell<Work>, rows: usize, since: Instant) {
-    work.update(|work| Work {
-        passes: work.passes + usize::from(rows > 0),
-        rows: work.rows + rows,
-        backend_seconds: work.backend_seconds + since.elapsed().as_secs_f64(),
-    });
-}
-
-impl Backend for Metered {
-    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
-        self.backend.write_weight(weight, first_row, bytes)
-    }
-
-    fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.submit_sparse(step, &mut Vec::new)
-    }
-
-    fn submit_sparse(
-        &mut self,
-        step: Step<'_>,
-        wanted: &mut dyn FnMut() -> Vec<Wanted>,
-    ) -> Result<()> {
-        let mut start = Instant::now();
-        // What is wanted is the engine's work.
-        let submitted = self.backend.submit_sparse(step, &mut || {
-            let asked = Instant::now();
-            let wanted = wanted();
-            start += asked.elapsed();
-            wanted
-        });
-        add(&self.work, step.rows.len(), start);
-        submitted
-    }
-
-    fn probe(&mut self) -> Option<&mut dyn Probe> {
-        self.backend.probe()
-    }
-
-    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        Box::pin(async {
-            let start = Instant::now();
-            let logits = self.backend.finish().await;
-            add(&self.work, 0, start);
-            logits
-        })
-    }
-}
-
 pub(super) async fn execute(load: &LoadArgs, path: &Path) -> CommandResult {
     let text = input::read_file(path)?;
     let place = |number: usize| format!("{}:{number}", path.display());
@@ -103,10 +41,7 @@ pub(super) async fn execute(load: &LoadArgs, path: &Path) -> CommandResult {
 
     let (model, created) = load.load(None).await?;
     let work = Rc::default();
-    let backend = Metered {
-        backend: created.backend,
-        work: Rc::clone(&work),
-    };
+    let backend = Metered::new(created.backend, &work);
     let mut engine = Engine::new(model, Box::new(backend))?;
     for (number, request) in requests {
         let report = measure(&mut engine, request, &work).await;

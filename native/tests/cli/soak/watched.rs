@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::rc::Rc;
 
 use tokenrail_engine::{Backend, Code, Result, Row, Step};
-use tokenrail_plan::{LocalFuture, Probe, WeightId};
+use tokenrail_plan::{BufferId, Chooser, LocalFuture, Probe, RowSource, Traits, WeightId};
 
 /// Each of these runs its step on the wrong tokens, so an engine that trusts those slots is caught.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +84,18 @@ impl Watch {
 }
 
 impl Backend for Watched {
+    fn traits(&self) -> Traits {
+        self.inner.traits()
+    }
+
+    fn read_on_demand(&mut self, table: WeightId, source: RowSource) -> bool {
+        self.inner.read_on_demand(table, source)
+    }
+
+    fn write_rows(&mut self, buffer: BufferId, values: &[f32]) -> Result<()> {
+        self.inner.write_rows(buffer, values)
+    }
+
     fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
         self.inner.write_weight(weight, first_row, bytes)
     }
@@ -101,7 +114,7 @@ impl Backend for Watched {
         }
         let key = |&output: &u32| self.hashes[rows[output as usize].slot()];
         self.keys = step.outputs.iter().map(key).collect();
-        self.inner.submit(Step { rows, ..step })?;
+        self.inner.submit(Step::new(rows, step.outputs))?;
         match self.fault {
             Some(Fault::Submit) => Err(Code::OutOfMemory.error("injected")),
             _ => Ok(()),
@@ -129,6 +142,16 @@ impl Backend for Watched {
                 }
             }
         })
+    }
+
+    /// A copy would have to take the hashes along.
+    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
+        false
+    }
+
+    /// The ledger needs whole logits.
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        None
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {

@@ -3,6 +3,8 @@
 //! Nothing is sorted. Each filter finds its last survivor by selection on a copy, so the
 //! candidates themselves stay in id order, whatever the selection algorithm does.
 
+mod listed;
+
 use crate::Settings;
 use crate::scan::blocks;
 use crate::weight::{BEST_WEIGHT, WEIGHTLESS, weight};
@@ -37,10 +39,7 @@ impl Candidates {
         best: u32,
         settings: &Settings,
     ) {
-        let best_logit = f64::from(logits[best as usize]);
-        let coldness = 1.0 / f64::from(settings.temperature);
-        let scaled = |logit: f32| (f64::from(logit) - best_logit) * coldness;
-
+        let scaled = scaling(logits[best as usize], settings);
         let top_k = settings.top_k as usize;
         self.in_id_order.clear();
         // Applying top-k along the way raises the floor, and soon few tokens clear it.
@@ -61,24 +60,30 @@ impl Candidates {
         }
         self.keep_best(top_k);
 
-        for candidate in &mut self.in_id_order {
-            candidate.weight = weight(scaled(candidate.logit) as f32);
-        }
+        self.weigh(scaled);
         if settings.top_p < 1.0 {
-            let total = total_weight(&self.in_id_order) as f64;
-            let wanted = (total * f64::from(settings.top_p)) as u64;
+            let wanted = nucleus_weight(total_weight(&self.in_id_order), settings);
             self.keep_up_to(|all| last_of_nucleus(all, wanted));
         }
         if settings.min_p > 0.0 {
-            let least = (settings.min_p * BEST_WEIGHT as f32) as u64;
+            let least = least_weight(settings);
             self.in_id_order.retain(|each| each.weight >= least);
+        }
+    }
+
+    fn weigh(&mut self, scaled: impl Fn(f32) -> f64) {
+        for candidate in &mut self.in_id_order {
+            candidate.weight = weight(scaled(candidate.logit) as f32);
         }
     }
 
     /// The token on which a uniform 64-bit number falls.
     pub(crate) fn draw(&self, random: u64) -> Option<u32> {
-        let total = total_weight(&self.in_id_order);
-        let point = ((u128::from(random) * u128::from(total)) >> 64) as u64;
+        self.at(share(total_weight(&self.in_id_order), random))
+    }
+
+    /// The token at this point of the weights, laid end to end.
+    fn at(&self, point: u64) -> Option<u32> {
         let mut reached = 0;
         self.in_id_order.iter().find_map(|candidate| {
             reached += candidate.weight;
@@ -103,6 +108,25 @@ impl Candidates {
         self.in_id_order.retain(|each| each.place() <= last.place());
         last
     }
+}
+
+/// From a logit to the exponent of its weight.
+fn scaling(best: f32, settings: &Settings) -> impl Fn(f32) -> f64 + Copy + use<> {
+    let coldness = 1.0 / f64::from(settings.temperature);
+    move |logit| (f64::from(logit) - f64::from(best)) * coldness
+}
+
+fn nucleus_weight(total: u64, settings: &Settings) -> u64 {
+    (total as f64 * f64::from(settings.top_p)) as u64
+}
+
+fn least_weight(settings: &Settings) -> u64 {
+    (settings.min_p * BEST_WEIGHT as f32) as u64
+}
+
+/// So many 2⁶⁴ths of a weight.
+fn share(weight: u64, random: u64) -> u64 {
+    ((u128::from(random) * u128::from(weight)) >> 64) as u64
 }
 
 /// An integer that orders as the logit does, with both zeros equal.

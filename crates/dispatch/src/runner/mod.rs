@@ -1,0 +1,176 @@
+//! The [`Backend`] of every device that executes a program.
+
+mod choose;
+mod probe;
+mod stamped;
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use tokenrail_error::Result;
+use tokenrail_plan::{
+    Backend, BufferId, Chooser, LocalFuture, Probe, Ready, RowSource, Step, Traits, WeightId,
+};
+use tokenrail_shaders::COPY_LANES;
+
+use crate::{Executor, Fetch, Launch, Program};
+use choose::Steps;
+use stamped::Stamped;
+
+/// Runs a program on an executor that was made for it.
+pub struct Runner<E> {
+    program: Program,
+    device: Stamped<E>,
+    steps: Steps,
+    /// The last step's output, until it has come. It is kept here so that a wait can be abandoned.
+    awaited: Option<Fetch>,
+    output: Vec<f32>,
+}
+
+fn floats(bytes: &[u8]) -> Vec<f32> {
+    let words = bytes.as_chunks().0.iter().copied();
+    words.map(f32::from_le_bytes).collect()
+}
+
+impl<E: Executor> Runner<E> {
+    /// A back end whose weights are yet to be written.
+    pub fn new(program: Program, executor: E) -> Self {
+        Self {
+            device: Stamped::new(executor, &program.control),
+            program,
+            steps: Steps::default(),
+            awaited: None,
+            output: Vec::new(),
+        }
+    }
+
+    /// What it runs.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// What it runs on.
+    pub fn executor(&mut self) -> &mut E {
+        &mut self.device.executor
+    }
+
+    /// Forgets the last step, whether or not the next one can start.
+    fn begin(&mut self) -> Result<()> {
+        self.awaited = None;
+        self.output.clear();
+        self.steps.advance();
+        if self.device.recover()? {
+            self.steps.forget();
+        }
+        Ok(())
+    }
+
+    /// Runs some ops of a checked step, after the launches that come `first`. Those of the last
+    /// submission are left to the caller, who may want to fetch something with them.
+    fn all_but_last(
+        &mut self,
+        step: Step<'_>,
+        mut ops: Range<usize>,
+        mut first: Vec<Launch>,
+    ) -> Result<Vec<Launch>> {
+        let has_ready = ops.start == 0 && !step.ready.is_empty();
+        if let Some(input) = self.program.plan.input().filter(|_| has_ready) {
+            let looked_up = self.all_but_last(Step { ready: &[], ..step }, 0..1, Vec::new())?;
+            self.device.run(looked_up)?;
+            let memory = self.program.rows(input, 0).memory;
+            for Ready { row, values } in step.ready {
+                let offset = u64::from(*row) * 4 * values.len() as u64;
+                self.device.write(memory, offset, cast_slice(values))?;
+            }
+            ops.start = 1;
+        }
+        for (index, submission) in self.program.schedule(step, ops).into_iter().enumerate() {
+            if index > 0 {
+                self.device.run(std::mem::take(&mut first))?;
+            }
+            if !submission.words.is_empty() {
+                (self.device).write(Program::STEP, 0, cast_slice(&submission.words))?;
+            }
+            first.extend(submission.launches);
+        }
+        Ok(first)
+    }
+
+    /// Begins and checks a step, and does the same for all its ops.
+    fn whole_step(&mut self, step: Step<'_>, first: Vec<Launch>) -> Result<Vec<Launch>> {
+        self.begin()?;
+        self.program.plan.check_step(step)?;
+        self.all_but_last(step, 0..self.program.plan.ops().count(), first)
+    }
+}
+
+impl<E: Executor> Backend for Runner<E> {
+    fn traits(&self) -> Traits {
+        Traits {
+            rounding: self.program.rounding,
+            rewind: self.program.rewind(),
+        }
+    }
+
+    fn write_weight(&mut self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<()> {
+        let (executor, mut uploaded) = (&mut self.device.executor, Ok(()));
+        let write = &mut |memory, offset, bytes: &[u8]| {
+            if uploaded.is_ok() {
+                uploaded = executor.upload(memory, offset, bytes);
+            }
+        };
+        self.program.write_weight(weight, first_row, bytes, write)?;
+        uploaded
+    }
+
+    fn read_on_demand(&mut self, _: WeightId, _: RowSource) -> bool {
+        false
+    }
+
+    fn write_rows(&mut self, buffer: BufferId, values: &[f32]) -> Result<()> {
+        let memory = self.program.room_for(buffer, values)?;
+        self.device.write(memory, 0, cast_slice(values))
+    }
+
+    fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let last = self.whole_step(step, Vec::new())?;
+        let output = (self.program).rows(self.program.plan.output, step.outputs.len());
+        self.awaited = Some(self.device.fetch(last, &[], vec![output])?);
+        Ok(())
+    }
+
+    fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
+        Box::pin(async {
+            let fetched = match &mut self.awaited {
+                Some(fetch) => fetch.await.map(|bytes| self.output = floats(&bytes)),
+                None => self.read(Vec::new()).await.map(drop),
+            };
+            self.awaited = None;
+            fetched.inspect_err(|_| self.output.clear())?;
+            Ok(self.output.as_slice())
+        })
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let program = &self.program;
+        if !program.plan.can_copy(from, count, &to) || program.rewind().is_some() {
+            return false;
+        }
+        let caches = program.copies.iter().zip(&program.plan.caches);
+        let launches = caches.map(|(&dispatch, cache)| Launch {
+            dispatch,
+            groups: [(count as u32).div_ceil(COPY_LANES), cache.heads as u32, 1],
+        });
+        let orders = [from, to.start, count].map(|number| number as u32);
+        // A fault of the device's shows again in the next step.
+        count == 0 || self.device.order(launches.collect(), &orders).is_ok()
+    }
+
+    fn chooser(&mut self) -> Option<&mut dyn Chooser> {
+        (self.program.control.choosing.is_some() && self.depth() > 1).then_some(self)
+    }
+
+    fn probe(&mut self) -> Option<&mut dyn Probe> {
+        Some(self)
+    }
+}
