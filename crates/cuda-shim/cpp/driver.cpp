@@ -120,7 +120,7 @@ Status cuDeviceGet(int *device, int ordinal) {
 }
 
 Status cuDeviceGetName(char *name, int room, int) {
-    return snprintf(name, room, "CPU shim"), SUCCESS;
+    return snprintf(name, room, "%s", getenv("SHIM_NAME") ? getenv("SHIM_NAME") : "CPU shim"), SUCCESS;
 }
 
 Status cuDeviceGetAttribute(int *value, int attribute, int) {

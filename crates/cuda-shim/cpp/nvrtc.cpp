@@ -55,7 +55,10 @@ std::string quoted(const std::string &path) {
 extern "C" {
 
 Status nvrtcVersion(int *major, int *minor) {
-    *major = getenv("SHIM_NVRTC") ? atoi(getenv("SHIM_NVRTC")) : 12;
+    // A copy of this library that is named for CUDA 12 stays that, beside another version.
+    Dl_info own;
+    bool is_12 = dladdr(ARCHITECTURES, &own) && strstr(own.dli_fname, "libnvrtc.so.12");
+    *major = getenv("SHIM_NVRTC") && !is_12 ? atoi(getenv("SHIM_NVRTC")) : 12;
     return *minor = 4, SUCCESS;
 }
 

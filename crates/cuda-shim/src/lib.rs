@@ -10,7 +10,8 @@
 //! - is past CUDA's limits on grids, blocks or shared memory.
 //!
 //! A process plays another machine with `SHIM_DRIVER` (12040), `SHIM_NVRTC` (12), `SHIM_DEVICES` (1),
-//! `SHIM_ARCHITECTURE` (75), `SHIM_MEBIBYTES` (8192), `SHIM_GRAPHS` (1) and `SHIM_BROKEN` (0).
+//! `SHIM_ARCHITECTURE` (75), `SHIM_MEBIBYTES` (8192), `SHIM_GRAPHS` (1), `SHIM_BROKEN` (0) and
+//! `SHIM_NAME`.
 //!
 //! The source is in `cpp/`. It needs Linux on x86-64.
 

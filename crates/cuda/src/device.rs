@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tokenrail_error::{Code, Result};
+use tokenrail_error::Result;
 
 use crate::driver::{Context, Function, Module};
 use crate::kernels::{Compiler, Family, Store};
@@ -57,13 +57,7 @@ impl Cuda {
     /// new enough or NVRTC, the error is `BackendUnavailable` and says which.
     pub fn open(options: &Options) -> Result<Self> {
         let context = Context::open()?;
-        let compiler = Compiler::open(context.architecture)?;
-        let (needed, offered) = (compiler.version[0], context.driver_version / 1000);
-        if needed > offered {
-            return Err(Code::BackendUnavailable.error(format!(
-                "NVRTC is of CUDA {needed}, and the NVIDIA driver runs CUDA {offered}; update the driver"
-            )));
-        }
+        let compiler = Compiler::open(context.architecture, context.driver_version / 1000)?;
         Ok(Self {
             context: Arc::new(context),
             graphs: options.graphs,
@@ -90,6 +84,18 @@ impl Cuda {
         let driver = format!("{}.{}", driver / 1000, driver % 1000 / 10);
         let (name, architecture) = (&context.name, context.architecture);
         format!("{name} (sm_{architecture}, CUDA {driver}, NVRTC {major}.{minor})")
+    }
+
+    /// Some Turing cards have none, and run the matrix instructions slowly. Only their names tell.
+    pub fn has_tensor_cores(&self) -> bool {
+        let name = &self.context.name;
+        let is_small_quadro = |word: &str| {
+            let number = word.strip_prefix('T').and_then(|it| it.parse::<u32>().ok());
+            number.is_some_and(|number| number >= 400)
+        };
+        let is_cut_down =
+            name.contains("GTX 16") || name.contains(" MX") || name.split(' ').any(is_small_quadro);
+        self.context.architecture != 75 || !is_cut_down
     }
 
     /// Bytes of the device's memory that no process is using.

@@ -53,6 +53,15 @@ impl Gpu {
         matches!(self, Self::Wgpu(gpu) if gpu.is_software())
     }
 
+    /// Whether wgpu would do better on the same GPU.
+    pub(super) fn is_slow_at_prompts(&self) -> bool {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(gpu) => !gpu.has_tensor_cores(),
+            _ => false,
+        }
+    }
+
     pub(super) fn describe(&self) -> String {
         match self {
             Self::Wgpu(gpu) if gpu.is_software() => format!("{}, in software", gpu.name()),

@@ -144,6 +144,10 @@ async fn best_gpu() -> Option<Gpu> {
     let (mut found, mut causes, mut level) = (None, Vec::new(), "note");
     for choice in choices.chain([Choice::Wgpu]) {
         match open_hardware(choice).await {
+            Ok(gpu) if gpu.is_slow_at_prompts() => {
+                causes.push("cuda: the GPU has no tensor cores".to_owned());
+                found = Some(gpu);
+            }
             Ok(gpu) => {
                 found = Some(gpu);
                 break;

@@ -108,6 +108,40 @@ fn a_missing_driver_or_nvrtc_is_named() {
 }
 
 #[test]
+fn of_two_nvrtcs_the_newest_that_the_driver_runs_is_taken() {
+    let Some(shim) = shim() else { return };
+    let folder = Scratch::new();
+    let library = |name| fs::read(shim.folder().join(name)).unwrap();
+    folder.write("libcuda.so", library("libcuda.so"));
+    for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
+        folder.write(name, library("libnvrtc.so"));
+    }
+    for (driver, taken) in [("12040", "NVRTC 12.4"), ("13000", "NVRTC 13.4")] {
+        // No case has that name, so nothing is compiled.
+        let selftest = tokenrail("selftest --backend cuda --only nothing");
+        let selftest = selftest.env("LD_LIBRARY_PATH", folder.path());
+        let selftest = selftest.env("SHIM_NVRTC", "13").env("SHIM_DRIVER", driver);
+        let printed = selftest.fails("invalid_request", &[]).stdout;
+        assert!(printed.contains(taken), "{printed}");
+    }
+}
+
+#[test]
+fn auto_looks_for_wgpu_first_on_a_card_without_tensor_cores() {
+    let Some(shim) = shim() else { return };
+    for (name, has_none) in [
+        ("NVIDIA GeForce GTX 1660 SUPER", true),
+        ("NVIDIA T1000 8GB", true),
+        ("Tesla T4", false),
+        ("NVIDIA GeForce RTX 2060", false),
+    ] {
+        let selftest = on(shim, "selftest --only nothing").env("SHIM_NAME", name);
+        let stderr = selftest.fails("invalid_request", &[]).stderr;
+        assert_eq!(stderr.contains("no tensor cores"), has_none, "{stderr}");
+    }
+}
+
+#[test]
 fn a_gpu_that_is_too_small_is_left_or_refused() {
     let Some(shim) = shim() else { return };
     let small = |flags| reply(shim, flags).env("SHIM_MEBIBYTES", "128");

@@ -1,5 +1,6 @@
 //! From the files in `shaders/cuda` to images that the driver loads.
 
+mod library;
 mod nvrtc;
 mod source;
 mod store;
@@ -13,7 +14,7 @@ pub(crate) use store::Store;
 /// Compiles every kernel for an architecture, such as 75 for compute capability 7.5. It needs NVRTC
 /// but no driver. Gives each module's name and the compiler's log, which lists what its kernels use.
 pub fn compile_all(architecture: i32) -> Result<Vec<(String, String)>> {
-    let compiler = Compiler::open(architecture)?;
+    let compiler = Compiler::open(architecture, i32::MAX)?;
     let compile = |family: Family| {
         let (_, log) = compiler.compile(&family.source(), &["--ptxas-options=-v"])?;
         Ok((format!("{family:?}"), log))
