@@ -75,21 +75,17 @@ impl LoadArgs {
             ..LoadOptions::default()
         };
         let mut files = ModelFiles::locate(&self.model)?;
-        let model = open_model(&mut files, &options).await?;
+        let mut model = open_model(&mut files, &options).await?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
+        model.set_batch(created.plan.limits.batch);
         Ok((model, created, files))
     }
 
     /// Instead of the model, makes one of this shape with random weights.
-    pub(crate) async fn synthesise(
-        &self,
-        shape: Shape,
-        context: usize,
-    ) -> Result<(Arc<Plan>, Created)> {
+    pub(crate) async fn synthesise(&self, shape: Shape, context: usize) -> Result<Created> {
         let plan = shape.plan(self.quantize, self.kv_cache, context)?;
-        let created = synthesise(&plan, &self.device.open().await?).await?;
-        Ok((plan, created))
+        synthesise(&plan, &self.device.open().await?).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokenrail_engine::{Backend, Code, Error, Model, Plan, Result};
+use tokenrail_engine::{Backend, Code, Error, Model, Plan, Result, gpu_batch};
 use tokenrail_gpu::Gpu;
 use tokenrail_remote::Client;
 use wasm_bindgen::JsValue;
@@ -77,6 +77,14 @@ impl DeviceInfo {
 }
 
 impl Device {
+    /// The most rows in a step that suits it.
+    pub(crate) fn batch_for(&self, plan: &Plan) -> usize {
+        match self {
+            Self::Gpu(gpu) if !gpu.is_software() => gpu_batch(plan),
+            _ => plan.limits.batch,
+        }
+    }
+
     /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn for_model(&self, model: &Model) -> Result<Box<dyn Backend>> {
         let plan = Arc::clone(model.plan());

@@ -35,9 +35,11 @@ impl Session {
         // Before anything is downloaded, so that a missing adapter is told at once.
         let (gpu, mut fallback) = settings.gpu().await?;
         let source = files.source();
-        let model = Model::open(&mut files, &source, &options).await?;
+        let mut model = Model::open(&mut files, &source, &options).await?;
+        let cpu_batch = model.plan().limits.batch;
         let mut filled = None;
         if let Some(gpu) = gpu {
+            model.set_batch(gpu.batch_for(model.plan()));
             match fill(&gpu, &model, &mut files, &progress).await {
                 Err(error) if settings.is_auto() && error.code().blames_device() => {
                     fallback = Some(error);
@@ -48,6 +50,7 @@ impl Session {
         let (backend, device) = match filled {
             Some(filled) => filled,
             None => {
+                model.set_batch(cpu_batch);
                 let cpu = settings.cpu(model.plan().weight_bytes()).await?;
                 (fill(&cpu, &model, &mut files, &progress).await?, cpu)
             }

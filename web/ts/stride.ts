@@ -1,17 +1,31 @@
-/** How much of a prompt the CPU reads in one step, so that an abort is never long in being heard. */
+/** How much of a prompt is read in one step, so that an abort is never long in being heard. */
 
-const STEP_MS = 70;
+interface Pace {
+  milliseconds: number;
+  /** Steps are multiples of this. */
+  least: number;
+  most: number;
+}
+
 /** The kernels take tokens four at a time, and fewer would cost nearly as much. */
-const LEAST = 4;
-const MOST = 128;
+const CPU: Pace = { milliseconds: 70, least: 4, most: 128 };
+/** Small steps leave a GPU idle, so it gets longer. */
+const GPU: Pace = { milliseconds: 300, least: 128, most: 512 };
 
 export class Stride {
-  tokens = LEAST;
+  tokens: number;
+  readonly #pace: Pace;
+
+  constructor(isCpu: boolean) {
+    this.#pace = isCpu ? CPU : GPU;
+    this.tokens = this.#pace.least;
+  }
 
   /** Learns from a step that added so many tokens to the cache. */
-  update(added: number, milliseconds: number): void {
+  update(added: number, taken: number): void {
     if (added !== this.tokens) return;
-    const fitting = Math.floor((STEP_MS * added) / milliseconds / LEAST) * LEAST;
-    this.tokens = Math.max(LEAST, Math.min(fitting, 2 * added, MOST));
+    const { milliseconds, least, most } = this.#pace;
+    const fitting = Math.floor((milliseconds * added) / taken / least) * least;
+    this.tokens = Math.max(least, Math.min(fitting, 2 * added, most));
   }
 }

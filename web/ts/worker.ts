@@ -88,7 +88,7 @@ async function load(
   });
   session = loaded;
   const output = { ...session.info(), context: session.context(), cache: cacheUse };
-  if (output.backend === "cpu") stride = new Stride();
+  stride = new Stride(output.backend === "cpu");
   send({ type: "output", id, output });
 }
 

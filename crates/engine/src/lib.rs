@@ -52,7 +52,7 @@ pub use start::RenderedPrompt;
 pub use tokenrail_conformance::{Blame, Fault, OpTrace, Trace};
 pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_models::inspect::Inspector;
-pub use tokenrail_models::{LoadOptions, Model, Source, Text, conversion_type};
+pub use tokenrail_models::{LoadOptions, Model, Source, Text, conversion_type, gpu_batch};
 pub use tokenrail_plan::{Backend, CacheFormat, Plan, Row, Step};
 pub use tokenrail_quant::Format;
 pub use tokenrail_text::decode_text;

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod architecture;
+mod batch;
 mod binder;
 mod binding;
 mod blank;
@@ -27,6 +28,7 @@ mod rotation;
 mod synthetic;
 mod text;
 
+pub use batch::gpu_batch;
 pub use checkpoint::Source;
 pub use convert::convert;
 pub use mixture::conversion_type;

@@ -8,6 +8,7 @@ use tokenrail_quant::Format;
 use tokenrail_weights::{Files, RowReader, Verifying};
 
 use crate::architecture::Ending;
+use crate::batch::BATCH;
 use crate::binding::{Binding, Bindings, ones, overlap};
 use crate::blank::HoleFinder;
 use crate::checkpoint::{Checkpoint, Source};
@@ -17,8 +18,6 @@ use crate::pooling::Pooling;
 use crate::roles::Part;
 use crate::text::Text;
 
-/// Tokens in a prefill step: enough to reuse each weight well, few enough to cancel promptly.
-const BATCH: usize = 128;
 /// The most rows of logits for one sequence, which bounds how many drafted tokens a step can check.
 const OUTPUTS: usize = 16;
 /// Cells of recurrent state for one sequence: where it stands, where its draft ends, and snapshots.
@@ -128,6 +127,7 @@ impl Model {
                 },
                 None => shared_limits(context, options.sequences)?,
             },
+            context: pooling.is_none().then_some(context),
             cells: CELLS * options.sequences.min(MAX_SEQUENCES),
             format: options.quantize,
             cache: options.cache,
@@ -147,6 +147,13 @@ impl Model {
     /// What a back end has to run.
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    /// Changes the most rows in a step, for a back end whose plan has that [batch](Plan::with_batch).
+    pub fn set_batch(&mut self, batch: usize) {
+        if batch != self.plan.limits.batch {
+            self.plan = Arc::new(self.plan.with_batch(batch));
+        }
     }
 
     /// The tokenizer, the chat template and the end tokens.

@@ -116,6 +116,7 @@ impl Shape {
         };
         let choices = Choices {
             limits: limits(context),
+            context: Some(context),
             cells: 1,
             format,
             cache,

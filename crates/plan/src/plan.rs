@@ -104,6 +104,17 @@ impl Plan {
         started.checked_sub(1).filter(|_| op < self.layers_end)
     }
 
+    /// The same plan for steps of up to so many rows, which are never fewer than its outputs.
+    #[must_use]
+    pub fn with_batch(&self, batch: usize) -> Self {
+        let mut plan = self.clone();
+        plan.limits.batch = batch.max(self.limits.outputs);
+        for buffer in self.body.iter().flat_map(Op::writes) {
+            plan.buffers[buffer.0].rows = plan.limits.batch;
+        }
+        plan
+    }
+
     /// Bytes of all weights.
     pub fn weight_bytes(&self) -> u64 {
         self.weights.iter().map(Weight::bytes).sum()

@@ -74,7 +74,7 @@ async fn test(device: &Device, only: &str) -> Result<String> {
 async fn time(device: &Device, args: &Args) -> Result<String> {
     let (shape, sizes) = (args.synthetic, &args.sizes);
     let plan = shape.plan(None, CacheFormat::default(), sizes.context())?;
-    let report = bench::measure(&plan, synthesise(&plan, device).await?, sizes, true).await?;
+    let report = bench::measure(synthesise(&plan, device).await?, sizes, true).await?;
     Ok(format!(
         "{:<14}synthetic {}\n{}",
         "model",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clap::{Args, ValueEnum};
 use tokenrail_conformance::Execution;
 use tokenrail_cpu::CpuBackend;
-use tokenrail_engine::{Backend, Code, Error, Plan, Result};
+use tokenrail_engine::{Backend, Code, Error, Plan, Result, gpu_batch};
 use tokenrail_split::place;
 
 use crate::output;
@@ -210,11 +210,32 @@ pub(crate) struct Created {
     /// The value of `--backend` that asks for it.
     pub(crate) name: &'static str,
     pub(crate) hardware: String,
+    /// The one that it was asked for, or that with a larger batch.
+    pub(crate) plan: Arc<Plan>,
 }
 
 impl Device {
     /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn create(&self, plan: Arc<Plan>) -> Result<Created> {
+        let (all, batch) = (plan.layer_starts.len(), gpu_batch(&plan));
+        let is_hardware = self.gpu.as_ref().is_some_and(|gpu| !gpu.is_software());
+        let may_have_all = self.gpu_layers.is_none_or(|layers| layers >= all);
+        if is_hardware && may_have_all && batch > plan.limits.batch {
+            // Memory is better spent on layers than on larger steps.
+            match self
+                .share(Arc::new(plan.with_batch(batch)), Some(all))
+                .await
+            {
+                Err(error)
+                    if [Code::OutOfMemory, Code::BackendUnavailable].contains(&error.code()) => {}
+                outcome => return outcome,
+            }
+        }
+        self.share(plan, self.gpu_layers).await
+    }
+
+    /// Gives a GPU so many layers, or as many as fit, and the CPU the rest.
+    async fn share(&self, plan: Arc<Plan>, gpu_layers: Option<usize>) -> Result<Created> {
         let mut cpu_hardware = String::new();
         let all = plan.layer_starts.len();
         let mut cpu = |plan| {
@@ -224,13 +245,14 @@ impl Device {
         };
         let Some(gpu) = &self.gpu else {
             return Ok(Created {
-                backend: cpu(plan)?,
+                backend: cpu(Arc::clone(&plan))?,
                 name: Choice::Cpu.name(),
                 hardware: cpu_hardware,
+                plan,
             });
         };
         let checked = async |plan| gpu.backend(plan, true).await;
-        let placed = place(plan, self.gpu_layers, cpu, checked).await?;
+        let placed = place(Arc::clone(&plan), gpu_layers, cpu, checked).await?;
         placed
             .note
             .iter()
@@ -247,6 +269,7 @@ impl Device {
             backend: placed.backend,
             name: choice.name(),
             hardware,
+            plan,
         })
     }
 

@@ -44,6 +44,7 @@ pub async fn convert(
     let checkpoint = Checkpoint::open(files, source).await?;
     let choices = Choices {
         limits: limits(1),
+        context: None,
         cells: 1,
         format: Some(format),
         cache: CacheFormat::default(),

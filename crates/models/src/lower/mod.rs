@@ -21,6 +21,8 @@ use crate::roles::{Part, Role};
 #[derive(Clone, Copy)]
 pub(crate) struct Choices {
     pub(crate) limits: Limits,
+    /// The slots of each sequence, unless sequences are packed end to end.
+    pub(crate) context: Option<usize>,
     /// Of any recurrent state.
     pub(crate) cells: usize,
     /// The type that matrices are converted to.
@@ -33,6 +35,9 @@ pub(crate) fn lower(checkpoint: &Checkpoint, choices: Choices) -> Result<(Plan, 
     let run = || {
         let mut plan = PlanBuilder::new(choices.limits);
         plan.set_cells(choices.cells);
+        if let Some(context) = choices.context {
+            plan.set_context(context);
+        }
         let lowering = Lowering {
             checkpoint,
             model: &checkpoint.architecture,

@@ -94,18 +94,15 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     }
     let context = args.sizes.context();
     // A real model's tokenizer stays loaded, so that the peak memory is that of a real run.
-    let (plan, created, _model) = match args.synthetic {
-        Some(shape) => {
-            let (plan, created) = args.load.synthesise(shape, context).await?;
-            (plan, created, None)
-        }
+    let (created, _model) = match args.synthetic {
+        Some(shape) => (args.load.synthesise(shape, context).await?, None),
         None => {
             let (model, created) = args.load.load(Some(context)).await?;
-            (model.plan().clone(), created, Some(model))
+            (created, Some(model))
         }
     };
     let times_ops = args.ops || args.synthetic.is_some();
-    let report = measure(&plan, created, &args.sizes, times_ops).await?;
+    let report = measure(created, &args.sizes, times_ops).await?;
     if args.json {
         output::print_json(&report)
     } else {
@@ -113,12 +110,8 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     }
 }
 
-pub(super) async fn measure(
-    plan: &Plan,
-    mut created: Created,
-    args: &Sizes,
-    times_ops: bool,
-) -> Result<Report> {
+pub(super) async fn measure(mut created: Created, args: &Sizes, times_ops: bool) -> Result<Report> {
+    let plan = &*created.plan;
     let (backend, limits) = (created.backend.as_mut(), plan.limits);
     if args.rows as usize > limits.outputs.min(limits.batch) {
         let most = limits.outputs.min(limits.batch);
