@@ -118,10 +118,12 @@ impl Engine {
     }
 
     async fn replay_failure(&mut self, lane: usize) -> Result<Trace> {
+        let rewind = self.backend.traits().rewind.unwrap_or(usize::MAX);
         let probe = probe_of(self.backend.as_mut())?;
         let lane = &self.lanes.all[lane];
         let history = &lane.history;
-        let slots = history.slots();
+        let written = history.slots();
+        let slots = written.end.saturating_sub(rewind).max(written.start)..written.end;
         // A step of the prompt has no logits to give it away, but whatever goes wrong with a token
         // and matters to later ones shows in its slot of the last layer.
         let spoilt = match self.model.plan().caches.len().checked_sub(1) {
@@ -130,6 +132,11 @@ impl Engine {
         };
         let step = history.writer_of(spoilt.unwrap_or(slots.end));
         let mut rows = step.map_or(Vec::new(), |step| step.rows.to_vec());
+        if slots != written && rows.first().is_some_and(|row| row.slot() <= slots.start) {
+            return Err(Code::BackendUnavailable.error(
+                "the fault is further back than the cache remembers; use a shorter context",
+            ));
+        }
         if let Some(first) = rows.first_mut().filter(|_| self.model.plan().cells > 0) {
             restore_states(self.backend.as_mut(), lane, first).await?;
         }
@@ -190,7 +197,7 @@ async fn replay(
     mut weights: Weights<'_>,
     scrutiny: Scrutiny,
 ) -> Result<Trace> {
-    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()), backend.traits().rounding);
+    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()), backend.traits());
     let probe = probe_of(backend)?;
     for step in steps {
         if !tracer.run(probe, step).await? {

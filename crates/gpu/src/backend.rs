@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenrail_dispatch::{Program, Runner, Tuning};
+use tokenrail_dispatch::{Runner, Tuning};
 use tokenrail_error::Result;
 use tokenrail_plan::{Backend, Plan};
 
@@ -31,8 +31,9 @@ impl Gpu {
     }
 
     pub(crate) async fn tuned(&self, plan: Arc<Plan>, tuning: Tuning) -> Result<GpuBackend> {
-        let program = Program::new(plan, tuning)?;
-        let executor = WgpuExecutor::new(self, &program).await?;
-        Ok(Runner::new(program, executor))
+        Runner::fitting(plan, tuning, async |program| {
+            WgpuExecutor::new(self, program).await
+        })
+        .await
     }
 }

@@ -131,9 +131,15 @@ impl<D: Device> MetalExecutor<D> {
         plan: Arc<Plan>,
     ) -> Result<Runner<Self>> {
         let abilities = device.abilities();
-        let program = Program::new(plan, abilities.tuning())?;
+        let bytes = |program: &Program| program.allocations.iter().map(|a| a.bytes).sum::<u64>();
+        let mut tuning = abilities.tuning();
+        let mut program = Program::new(Arc::clone(&plan), tuning)?;
+        if bytes(&program) > abilities.free_bytes {
+            tuning.memory_is_short = true;
+            program = Program::new(plan, tuning)?;
+        }
         // Metal would hand out more than it can keep resident, and fail or crawl in the first step.
-        let needed: u64 = program.allocations.iter().map(|a| a.bytes).sum();
+        let needed = bytes(&program);
         if needed > abilities.free_bytes {
             let [needed, free] = [needed, abilities.free_bytes].map(|bytes| bytes >> 20);
             return Err(Code::OutOfMemory.error(format!(

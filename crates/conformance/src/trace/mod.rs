@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Op, Plan, Probe, Rounding, Step, WeightRows};
+use tokenrail_plan::{Op, Plan, Probe, Reach, Step, Traits, WeightRows};
 
 use check::Finding;
 pub use report::{Blame, Fault, OpTrace, Trace};
@@ -33,7 +33,7 @@ pub enum Scrutiny {
 /// Gathers a [`Trace`] over any number of steps.
 pub struct Tracer {
     plan: Arc<Plan>,
-    rounding: Rounding,
+    traits: Traits,
     /// One for each op.
     watches: Vec<Watch>,
     steps: usize,
@@ -41,12 +41,12 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// A tracer for back ends of this plan, which round so.
-    pub fn new(plan: Arc<Plan>, rounding: Rounding) -> Self {
+    /// A tracer for back ends of this plan, with these traits.
+    pub fn new(plan: Arc<Plan>, traits: Traits) -> Self {
         Self {
             watches: plan.ops().map(|_| Watch::default()).collect(),
             plan,
-            rounding,
+            traits,
             steps: 0,
             rows: 0,
         }
@@ -58,8 +58,12 @@ impl Tracer {
         let plan = Arc::clone(&self.plan);
         plan.check_step(step)?;
         (self.steps, self.rows) = (self.steps + 1, self.rows + step.rows.len());
-        for watch in &mut self.watches {
-            watch.forget_overwritten(step.rows);
+        for (op, watch) in plan.ops().zip(&mut self.watches) {
+            let has_window = match op {
+                Op::Attention { scoring, .. } => matches!(scoring.reach, Reach::Window(_)),
+                _ => false,
+            };
+            watch.forget_overwritten(step.rows, self.traits.rewind.filter(|_| has_window));
         }
         let body: Vec<u32> = (0..step.rows.len() as u32).collect();
         // What each of the back end's buffers holds.
@@ -124,7 +128,7 @@ impl Tracer {
             let mut finding = None;
             if wanted && possible {
                 let runs = check::prepare(&self.plan, op, &samples, probe).await?;
-                let tolerance = check::tolerance(&self.plan, op, self.rounding);
+                let tolerance = check::tolerance(&self.plan, op, self.traits.rounding);
                 match check::run(runs, op, tolerance, &samples, weights).await {
                     Ok(found) => finding = Some(found),
                     Err(error) => unchecked = Some(error.to_string()),

@@ -74,10 +74,15 @@ impl Watch {
     }
 
     /// Drops the samples whose cache slots these rows write over, as they could not be checked.
-    pub(super) fn forget_overwritten(&mut self, rows: &[Row]) {
+    /// If the op's cache forgets, so do the rows that are `rewind` positions further on.
+    pub(super) fn forget_overwritten(&mut self, rows: &[Row], rewind: Option<usize>) {
         let is_overwritten = |sample: &Sample| {
             let seen = sample.row.first_slot as usize..=sample.row.slot();
-            rows.iter().any(|row| seen.contains(&row.slot()))
+            let is_far_on = |row: &Row| {
+                let ahead = row.position.saturating_sub(sample.row.position) as usize;
+                row.first_slot == sample.row.first_slot && rewind.is_some_and(|most| ahead >= most)
+            };
+            (rows.iter()).any(|row| seen.contains(&row.slot()) || is_far_on(row))
         };
         self.extreme.take_if(|(_, sample)| is_overwritten(sample));
         for latest in &mut self.latest {

@@ -5,15 +5,16 @@ mod probe;
 mod stamped;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, LocalFuture, Probe, Ready, RowSource, Step, Traits, WeightId,
+    Backend, BufferId, Chooser, LocalFuture, Plan, Probe, Ready, RowSource, Step, Traits, WeightId,
 };
 use tokenrail_shaders::COPY_LANES;
 
-use crate::{Executor, Fetch, Launch, Program};
+use crate::{Executor, Fetch, Launch, Program, Tuning};
 use choose::Steps;
 use stamped::Stamped;
 
@@ -42,6 +43,27 @@ impl<E: Executor> Runner<E> {
             awaited: None,
             output: Vec::new(),
         }
+    }
+
+    /// Lowers a plan, and has an executor made for it. If there is no memory for that, it tries
+    /// again with caches that keep less.
+    pub async fn fitting(
+        plan: Arc<Plan>,
+        mut tuning: Tuning,
+        mut make: impl AsyncFnMut(&Program) -> Result<E>,
+    ) -> Result<Self> {
+        let whole = Program::new(Arc::clone(&plan), tuning)?;
+        let refusal = match make(&whole).await {
+            Err(error) if error.code() == Code::OutOfMemory => error,
+            made => return Ok(Self::new(whole, made?)),
+        };
+        tuning.memory_is_short = true;
+        let lean = Program::new(plan, tuning)?;
+        if lean.rewind() == whole.rewind() {
+            return Err(refusal);
+        }
+        let executor = make(&lean).await?;
+        Ok(Self::new(lean, executor))
     }
 
     /// What it runs.

@@ -1,9 +1,12 @@
 //! What attention promises beyond the reference's results.
 
-use tokenrail_dispatch::Program;
+use tokenrail_conformance::{Scrutiny, Tracer};
+use tokenrail_dispatch::{Program, Runner};
+use tokenrail_error::Code;
 use tokenrail_plan::{CacheFormat, CacheId, Probe, Reach};
 
 use super::*;
+use crate::executor::WgpuExecutor;
 
 const HEAD: usize = 16;
 
@@ -155,4 +158,51 @@ fn the_self_check_reaches_each_kernel() {
             assert!(refusal.contains("self-check"), "{edit:?}, {reach:?}");
         }
     }
+}
+
+#[test]
+fn a_device_without_memory_for_whole_caches_gets_rings() {
+    let Some(gpu) = shared() else { return };
+    let rewind = |reach, free: u64| {
+        let allocate = async |program: &Program| match program
+            .allocations
+            .iter()
+            .map(|a| a.bytes)
+            .sum::<u64>()
+            <= free
+        {
+            true => WgpuExecutor::new(&gpu, program).await,
+            false => Err(Code::OutOfMemory.error("it is full")),
+        };
+        let plan = model(reach, CacheFormat::Q16, 100_000).plan;
+        let backend = block_on(Runner::fitting(plan, gpu.tuning(), allocate));
+        let rewind = backend.map(|backend| backend.traits().rewind.is_some());
+        rewind.map_err(|error| error.code())
+    };
+    assert_eq!(rewind(Reach::Window(140), 100 << 20), Ok(false));
+    assert_eq!(rewind(Reach::Window(140), 5 << 20), Ok(true));
+    assert_eq!(rewind(Reach::Causal, 5 << 20), Err(Code::OutOfMemory));
+}
+
+#[test]
+fn a_trace_checks_only_the_rows_whose_windows_a_ring_still_holds() {
+    let Some(gpu) = shared() else { return };
+    let mut model = model(Reach::Window(140), CacheFormat::Q16, 1200);
+    let tuning = Tuning {
+        memory_is_short: true,
+        ..gpu.tuning()
+    };
+    let mut backend = model.on(&gpu, tuning);
+    let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits());
+    // A trace keeps the last row that ran alone, and this one's slot is written over.
+    let rows = sequence(0, 0..1100);
+    for rows in rows[..1].chunks(1).chain(rows[1..].chunks(128)) {
+        assert!(block_on(tracer.run(&mut backend, Step::new(rows, &[0]))).unwrap());
+    }
+    let trace = block_on(tracer.finish(&mut backend, &mut model, Scrutiny::Every)).unwrap();
+    assert!(
+        trace.ops.iter().all(|op| op.agrees == Some(true)),
+        "{:?}",
+        trace.fault
+    );
 }

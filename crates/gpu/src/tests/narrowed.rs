@@ -31,7 +31,7 @@ fn with_outliers() -> Model {
 fn trace(gpu: &Gpu) -> Trace {
     let mut model = with_outliers();
     let mut backend = model.on(gpu, gpu.tuning());
-    let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits().rounding);
+    let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits());
     for positions in [0..1, 1..6, 6..128, 128..129] {
         let (rows, outputs) = (&rows(positions), &[0]);
         if !block_on(tracer.run(&mut backend, Step::new(rows, outputs))).unwrap() {
