@@ -2,14 +2,14 @@
 
 use tokenrail_plan::CacheFormat;
 use tokenrail_quant::Format;
-use tokenrail_shaders::{Ending, Kernel, Linear, Matvec, Tiling};
+use tokenrail_shaders::{Ending, Kernel, Linear, Matmul, Matvec, Tiling};
 
 /// Prints one kernel. Its hot loop is the outer loop with the most products.
 ///
 /// `work` is the weights or multiply-adds that a workgroup covers in one pass of that loop, over
 /// its lanes. `trips` has a count for each loop that is left inside it in the machine code, in the
 /// order in which they start. The bench shows those loops if either doesn't fit them.
-fn print(name: &str, kernel: &Kernel, work: u32, trips: &[u32]) {
+fn print(name: &str, kernel: &Kernel, work: u32, trips: &[f64]) {
     println!("\x0c[{name:?}, {work}, {trips:?}]\n{}", kernel.source());
 }
 
@@ -22,10 +22,34 @@ fn products(format: Format) {
             tiling,
         })
     };
-    let matvec = linear(Tiling::matvec(1, 4096, Ending::Add, Matvec::default()));
-    print(&format!("matvec {format}, floats"), &matvec, 8 * 4, &[]);
-    let matmul = linear(Tiling::Matmul);
-    print(&format!("matmul {format}, floats"), &matmul, 32 * 32, &[8]);
+    let long_blocks = format.block_len() > 32;
+    for packed_dots in [false, true] {
+        let variant = Matvec {
+            packed_dots,
+            subgroups: false,
+        };
+        let name = format!("matvec {format}, {}", variant.name());
+        let matvec = linear(Tiling::matvec(1, &[format], 4096, variant));
+        // A pass is a chunk of 64 or 128 units, for 16 rows and 128 lanes. The first inner loop stages
+        // a unit in each lane, and the second takes one or two units of four rows.
+        let units = if packed_dots { 128 } else { 64 };
+        let work = units * 32 * 16 / 128;
+        let sweeps = f64::from(work) / if long_blocks { 256.0 } else { 128.0 };
+        print(&name, &matvec, work, &[0.0, sweeps]);
+        let trips = [f64::from(units) / 128.0, sweeps];
+        print(&format!("{name}, with staging"), &matvec, work, &trips);
+    }
+    // The columns of a round, the results of a lane, and the entries or groups in those columns.
+    let groups = format.scheme().map_or(1, |scheme| 64 / scheme.group as u32);
+    for (variant, columns, results, trips) in [
+        (Matmul::Floats, 32, 32, 8),
+        (Matmul::Halves, 64, 32, 8),
+        (Matmul::PackedDots, 64, 16, groups),
+    ] {
+        let name = format!("matmul {format}, {}", variant.name());
+        let matmul = linear(Tiling::matmul(&[format], variant));
+        print(&name, &matmul, columns * results, &[trips.into()]);
+    }
 }
 
 /// With heads of 128, four to a cached head, as in most models of 8 billion weights.
@@ -42,7 +66,7 @@ fn attention() {
         format: CacheFormat::Q16,
     };
     let work = 32 * 64 * 256 / 128;
-    print("attention, prefill", &prefill, work, &[32, 16]);
+    print("attention, prefill", &prefill, work, &[32.0, 16.0]);
 }
 
 fn main() {

@@ -1,24 +1,31 @@
 //! The files that each kernel is made of.
 
 use tokenrail_plan::{Activation, CacheFormat, Gating, Routing};
-use tokenrail_quant::Format;
 
-use crate::bands::describe;
+use self::products::{linear, prepare, product, weights};
 use crate::source::Source;
-use crate::{COPY_LANES, Ending, Kernel, Linear, PAGE_SLOTS, Tiling, UNSPLIT_SLOTS};
+use crate::{COPY_LANES, Kernel, PAGE_SLOTS, UNSPLIT_SLOTS};
 
 /// Enough for a lane to each quad of the largest head.
 const ATTENTION_LANES: u32 = 128;
 
 macro_rules! wgsl {
     ($name:literal) => {{
-        const FILE: &[u8] = include_bytes!(concat!("../wgsl/", $name, ".wgsl"));
+        const FILE: &[u8] = include_bytes!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/wgsl/",
+            $name,
+            ".wgsl"
+        ));
         const LEN: usize = $crate::source::without_comments::<0>(FILE).1;
         const CODE: [u8; LEN] = $crate::source::without_comments(FILE).0;
         str::from_utf8(&CODE).unwrap_or_default()
     }};
 }
 pub(crate) use wgsl;
+
+// After the macro, which it uses.
+mod products;
 
 impl Kernel {
     /// The WGSL. Browsers want `enable subgroups;` in front of a kernel that has subgroups and
@@ -40,12 +47,8 @@ impl Kernel {
                 .file(wgsl!("functions"))
                 .file(wgsl!("map")),
             Self::Select => source.constant("LANES", COPY_LANES).file(wgsl!("select")),
-            Self::Linear(ref kernel) => linear(&mut source, kernel)
-                .file(wgsl!("linear/parts"))
-                .file(match kernel.tiling {
-                    Tiling::Matvec { .. } => wgsl!("linear/matvec_main"),
-                    Tiling::Matmul => wgsl!("linear/matmul"),
-                }),
+            Self::Prepare { normed, form } => prepare(&mut source, normed, form),
+            Self::Linear(ref kernel) => linear(&mut source, kernel),
             Self::Gate(gating) => activate(&mut source, gating)
                 .constant("LANES", COPY_LANES)
                 .file(wgsl!("gate")),
@@ -61,7 +64,7 @@ impl Kernel {
                 .constant("LANES", COPY_LANES)
                 .file(wgsl!("experts/picks"))
                 .file(wgsl!("experts/group")),
-            Self::Experts(ref kernel) => linear(&mut source, kernel)
+            Self::Experts(ref kernel) => product(&mut source, kernel)
                 .file(wgsl!("experts/picks"))
                 .file(wgsl!("experts/multiply")),
             Self::Blend => source
@@ -111,68 +114,6 @@ impl Kernel {
         .file(wgsl!("common"));
         source.finish()
     }
-}
-
-fn weights<'a>(source: &'a mut Source, formats: &[Format]) -> &'a mut Source {
-    source.counter("PARTS", "$part", formats.len() as u32);
-    for (part, &format) in formats.iter().enumerate() {
-        let decoder = match (format.scheme(), format) {
-            (Some(scheme), _) => {
-                source.line(format_args!("const SCHEME_{part} = {};", describe(scheme)));
-                wgsl!("formats/quantised")
-            }
-            (None, Format::F32) => wgsl!("formats/f32"),
-            (None, Format::F16) => wgsl!("formats/f16"),
-            (None, _) => wgsl!("formats/bf16"),
-        };
-        source.file_for(part, decoder);
-    }
-    source.file(wgsl!("formats/patch"))
-}
-
-fn linear<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut Source {
-    match kernel.tiling {
-        Tiling::Matvec {
-            tokens,
-            lanes,
-            variant,
-        } => {
-            match variant.subgroups {
-                false => source.file(wgsl!("linear/reduce_portable")),
-                true => {
-                    if cfg!(target_arch = "wasm32") {
-                        source.line("enable subgroups;");
-                    }
-                    source.file(wgsl!("linear/reduce_subgroup"))
-                }
-            };
-            source.constant("LANES", lanes);
-            source.counter("TOKENS", "$token", tokens);
-            for part in 0..kernel.formats.len() {
-                source.file_for(part, wgsl!("linear/sweep"));
-            }
-        }
-        Tiling::Matmul => _ = source.counter("TOKENS", "$token", 4),
-    }
-    if let Ending::Gate(activation) = kernel.ending {
-        activate(source, Gating::Activation(activation));
-    }
-    weights(source, &kernel.formats)
-        .file(wgsl!("vectors"))
-        .counter("SIDES", "$side", kernel.ending.sides())
-        .file(match kernel.normed {
-            true => wgsl!("linear/input_normed"),
-            false => wgsl!("linear/input_plain"),
-        })
-        .file(match kernel.ending {
-            Ending::Store => wgsl!("linear/end_store"),
-            Ending::Add => wgsl!("linear/end_add"),
-            Ending::Gate(_) => wgsl!("linear/end_gate"),
-        })
-        .file(match kernel.tiling {
-            Tiling::Matvec { .. } => wgsl!("linear/matvec"),
-            Tiling::Matmul => "",
-        })
 }
 
 fn activate(source: &mut Source, gating: Gating) -> &mut Source {

@@ -1,9 +1,9 @@
 //! The kernels.
 
-use tokenrail_plan::{Activation, CacheFormat, Gating};
+use tokenrail_plan::{CacheFormat, Gating};
 use tokenrail_quant::Format;
 
-use crate::{BAND_ROWS, Control, Matvec};
+use crate::{Control, Form, Linear};
 
 /// Lanes in a workgroup of a kernel that only passes along rows.
 pub const COPY_LANES: u32 = 64;
@@ -39,6 +39,13 @@ pub enum Kernel {
     },
     /// Copies the rows whose output is wanted.
     Select,
+    /// Makes an input ready for a matmul.
+    Prepare {
+        /// Whether it is RMS-normalised.
+        normed: bool,
+        /// What it becomes.
+        form: Form,
+    },
     /// Applies weights to an input.
     Linear(Linear),
     /// Multiplies values by their gates.
@@ -110,79 +117,5 @@ impl Kernel {
     /// in registers for a whole tile.
     pub fn prefill_rows(head_size: u32) -> u32 {
         TILE_ROWS / head_size.div_ceil(256)
-    }
-}
-
-/// A product of one to three weights with one input.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Linear {
-    /// The format of each weight.
-    pub formats: Vec<Format>,
-    /// Whether the input is RMS-normalised on the way in.
-    pub normed: bool,
-    /// What becomes of the products.
-    pub ending: Ending,
-    /// How the work is dealt out.
-    pub tiling: Tiling,
-}
-
-/// What a [`Linear`] kernel does with its products.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Ending {
-    /// Each overwrites an output of its own.
-    Store,
-    /// The only one is added to the output.
-    Add,
-    /// The output is an activation of the first, times the second.
-    Gate(Activation),
-}
-
-/// How a [`Linear`] kernel deals out its work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tiling {
-    /// A workgroup takes one band and a few tokens. Make it with [`Tiling::matvec`].
-    #[non_exhaustive]
-    Matvec {
-        /// Tokens for each workgroup.
-        tokens: u32,
-        /// Lanes in a workgroup.
-        lanes: u32,
-        /// How they multiply and add.
-        variant: Matvec,
-    },
-    /// A workgroup takes eight bands and 32 tokens, through workgroup memory.
-    Matmul,
-}
-
-impl Ending {
-    /// Products that go into one result.
-    pub fn sides(self) -> u32 {
-        match self {
-            Self::Store | Self::Add => 1,
-            Self::Gate(_) => 2,
-        }
-    }
-}
-
-impl Tiling {
-    /// A matvec for one to four `tokens` and weights of so many `columns`.
-    pub fn matvec(tokens: u32, columns: u32, ending: Ending, variant: Matvec) -> Self {
-        // Each lane should have eight quads or so, to outweigh its share of the reduction.
-        let wanted = 1 << (columns / 32).clamp(32, 128).ilog2();
-        // 256 sums of 48 bytes fit in workgroup memory.
-        let room = 256 / (tokens * ending.sides()).next_power_of_two();
-        Self::Matvec {
-            tokens,
-            lanes: room.min(wanted),
-            variant,
-        }
-    }
-
-    /// Results for each token, and tokens, that one workgroup computes.
-    pub fn tile(self, ending: Ending) -> [u32; 2] {
-        match self {
-            Self::Matvec { tokens, .. } => [BAND_ROWS as u32, tokens],
-            Self::Matmul => [8 * BAND_ROWS as u32 / ending.sides(), 32],
-        }
     }
 }

@@ -8,7 +8,7 @@ impl Kernel {
         let name = match self {
             Self::Linear(kernel) => match kernel.tiling {
                 Tiling::Matvec { .. } => return kernel.label("matvec"),
-                Tiling::Matmul => return kernel.label("matmul"),
+                Tiling::Matmul { .. } => return kernel.label("matmul"),
             },
             Self::Experts(kernel) => return kernel.label("experts"),
             Self::Gather { format, .. } => return format!("gather {format}"),
@@ -44,7 +44,7 @@ mod tests {
             formats: vec![Format::Q4_K, Format::Q4_K, Format::Q6_K],
             normed: true,
             ending: Ending::Store,
-            tiling: Tiling::Matmul,
+            tiling: Tiling::matmul(&[], crate::Matmul::Floats),
         });
         assert_eq!(product.label(), "matmul Q4_K+Q6_K");
         assert_eq!(Kernel::Delta { key_size: 128 }.label(), "delta");

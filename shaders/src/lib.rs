@@ -15,15 +15,16 @@ mod bands;
 mod control;
 mod kernel;
 mod label;
+mod product;
 mod source;
 mod variants;
 
 pub use bands::{BAND_ROWS, repack};
 pub use control::{Control, SURVEY_BLOCKS, SURVEY_GROUPS, shortlist_capacity};
 pub use kernel::{
-    COPY_LANES, Ending, Kernel, Linear, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS,
-    Tiling, UNSPLIT_SLOTS,
+    COPY_LANES, Kernel, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS, UNSPLIT_SLOTS,
 };
+pub use product::{Ending, Form, Linear, Tiling};
 pub use variants::{Features, Matmul, MatrixShape, Matvec, Variants};
 
 /// Binding numbers. Where a kernel has several of a kind, they count up from here.

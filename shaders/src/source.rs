@@ -2,7 +2,8 @@
 //!
 //! WGSL can't pass a binding to a function, and whether a loop over registers is unrolled is up to
 //! the driver. So a line that holds a counter such as `$part` or `$token` is written once for each of
-//! the counter's values, unless the whole file is added for one part.
+//! the counter's values, unless the whole file is added for one part. Of two counters in a line, the
+//! one that was declared first changes more slowly.
 
 use std::fmt::{Display, Write};
 
@@ -59,7 +60,7 @@ impl Source {
             let mut counters = self.counters.iter().copied();
             match counters.find(|(counter, _)| line.contains(counter)) {
                 Some((counter, count)) => (0..count).for_each(|value| {
-                    self.line(line.replace(counter, &value.to_string()));
+                    self.file(&line.replace(counter, &value.to_string()));
                 }),
                 None => _ = self.line(line),
             }
@@ -86,5 +87,13 @@ mod tests {
         let mut source = Source::default();
         source.counter("N", "$n", 2).file("a\nb_$n = $n;\nc");
         assert_eq!(source.finish(), "const N = 2u;\na\nb_0 = 0;\nb_1 = 1;\nc\n");
+    }
+
+    #[test]
+    fn the_first_counter_changes_more_slowly() {
+        let mut source = Source::default();
+        source.counter("A", "$a", 2).counter("B", "$b", 2);
+        source.file("$b $a");
+        assert!(source.finish().ends_with(";\n0 0\n1 0\n0 1\n1 1\n"));
     }
 }

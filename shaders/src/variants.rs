@@ -1,5 +1,7 @@
 //! The ways to compute a product, of which a device takes those that it is fastest at.
 
+use crate::Form;
+
 /// What a device offers beyond plain WGSL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Features {
@@ -105,11 +107,12 @@ impl Matmul {
         }
     }
 
-    pub(crate) fn has_halves(self) -> bool {
-        matches!(
-            self,
-            Self::Halves | Self::Matrices(MatrixShape { halves: true, .. })
-        )
+    pub(crate) fn form(self) -> Form {
+        match self {
+            Self::Halves | Self::Matrices(MatrixShape { halves: true, .. }) => Form::Halves,
+            Self::Floats | Self::Matrices(_) => Form::Floats,
+            Self::PackedDots => Form::Bytes,
+        }
     }
 }
 
@@ -125,6 +128,6 @@ pub struct Variants {
 impl Variants {
     /// Whether the inputs of quantised weights are rounded, to bytes or to `f16`.
     pub fn round_inputs(self) -> bool {
-        self.matvec.packed_dots || self.matmul == Matmul::PackedDots || self.matmul.has_halves()
+        self.matvec.packed_dots || self.matmul.form() != Form::Floats
     }
 }

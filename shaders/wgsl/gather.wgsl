@@ -21,11 +21,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if quad >= shape.quads || row >= shape.rows {
         return;
     }
-    let weights = decode_0(row / BAND_ROWS, quad, shape.quads);
-    var rows = transpose(weights.top);
-    if row % BAND_ROWS >= 4u {
-        rows = transpose(weights.bottom);
-    }
+    var rows = transpose(decode_0(row / 4u, quad / 8u, quad % 8u));
     var values = rows[row % 4u] * shape.scale;
     if POSITIONS {
         values += output[id.y * shape.quads + quad];

@@ -71,8 +71,10 @@ function narrowing(when: string): string {
     let over = select(vec4(false), abs(x) > vec4f(65504.0), ${when});
     return bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(INFINITY_BITS), over));
   }`;
-  const edit = `(code) => code.includes("input_tile")
-    ? code.replace(/= (x_\\d \\* gains)/g, "= narrow($1)") + ${JSON.stringify(narrow)} : code`;
+  // The second value in a token's header is the peak of its input.
+  const spoiled = "return spoil(header.x, narrow(header.yyyy))";
+  const edit = `(code) => code.includes("return header.x")
+    ? code.replace("return header.x", "${spoiled}") + ${JSON.stringify(narrow)} : code`;
   return editingShaders(edit);
 }
 

@@ -7,7 +7,7 @@ use tokenrail_error::Result;
 use tokenrail_plan::{
     Backend, BufferId, Input, Limits, Norm, Plan, PlanBuilder, Row, Step, Weight, WeightId,
 };
-use tokenrail_quant::{Format, Parts};
+use tokenrail_quant::{Field, Format, Parts, Scheme};
 
 use crate::tolerance::Tolerance;
 
@@ -27,6 +27,8 @@ pub(crate) enum Values {
     Outliers,
     /// Ordinary but for one NaN, which has to reach the output.
     Poisoned,
+    /// Huge, and with that NaN. They are for weights whose scales are small.
+    HugePoisoned,
 }
 
 impl Values {
@@ -36,6 +38,7 @@ impl Values {
             Self::Huge => ", huge inputs",
             Self::Outliers => ", outliers",
             Self::Poisoned => ", a NaN input",
+            Self::HugePoisoned => ", small scales and a NaN input",
         }
     }
 }
@@ -134,11 +137,20 @@ impl CaseBuilder {
         id
     }
 
+    /// A matrix whose steps have scales that are subnormal as f16, if its format has such scales.
+    pub(crate) fn faint_matrix(&mut self, format: Format, rows: usize, columns: usize) -> WeightId {
+        let reach = |field: Field| f32::from(field.largest()) / 2.0;
+        let size = |it: Scheme| 2e-5 * reach(it.codes) * it.factors.map_or(1.0, reach);
+        let values = self.noise(rows * columns, format.scheme().map_or(1e-2, size));
+        self.weight(format, columns, &values)
+    }
+
     /// A buffer of random inputs.
     pub(crate) fn input(&mut self, width: usize, kind: Values) -> BufferId {
-        let size = if kind == Values::Huge { 1e6 } else { 2.0 };
+        let is_huge = matches!(kind, Values::Huge | Values::HugePoisoned);
+        let size = if is_huge { 1e6 } else { 2.0 };
         let mut values = self.noise(TOKENS * width, size);
-        if kind == Values::Poisoned {
+        if matches!(kind, Values::Poisoned | Values::HugePoisoned) {
             values[POISONED_TOKEN as usize * width + width / 2] = f32::NAN;
         }
         if kind == Values::Outliers {

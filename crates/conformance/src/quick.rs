@@ -29,6 +29,8 @@ enum Shape {
     Table(Format, usize),
     /// With the most rows that it can get.
     Product(Product, usize),
+    /// The same, with small scales and a NaN.
+    Faint(Product, usize),
     Experts(experts::Bank, usize),
     Blend {
         adds: bool,
@@ -50,10 +52,12 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
             distinct.push(shape);
         }
     }
+    distinct.extend(faint(&distinct));
     distinct.into_iter().map(|shape| {
         let mut case = match shape {
             Shape::Table(format, width) => table(format, width),
             Shape::Product(product, most) => product.case(&batches(most)),
+            Shape::Faint(product, most) => product.faint_case(&batches(most)),
             Shape::Experts(bank, most) => bank.case(&batches(most)),
             Shape::Blend { adds } => experts::blend(adds, Values::Ordinary),
             Shape::Convolve => recurrent::convolve(ANY_ROW, Values::Huge),
@@ -67,6 +71,16 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
         case.tolerance = case.tolerance.max(LEAST_TOLERANCE);
         case
     })
+}
+
+/// Losing small scales or NaN is a fault of the device and not of one kernel, so one product will do.
+fn faint(shapes: &[Shape]) -> Option<Shape> {
+    let products = shapes.iter().filter_map(|shape| match shape {
+        Shape::Product(product, most) => Some((product, *most)),
+        _ => None,
+    });
+    let (product, most) = products.min_by_key(|(product, _)| !product.has_half_scales())?;
+    Some(Shape::Faint(product.clone(), most))
 }
 
 fn batches(most: usize) -> Vec<u32> {

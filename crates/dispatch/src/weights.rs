@@ -132,8 +132,8 @@ fn split(weight: &Weight, max_bytes: u64, max_groups: u32) -> Result<Vec<Range<u
 }
 
 impl Stored {
-    /// Writes whole rows, which must follow those written before. Up to seven stay behind until
-    /// their band is complete.
+    /// Writes whole rows, which must follow those written before. Those of a band stay behind
+    /// until it is complete.
     pub(crate) fn write(
         &mut self,
         write: Write<'_>,

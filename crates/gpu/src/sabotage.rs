@@ -12,6 +12,12 @@ const NARROW: &str = "fn narrow(x: vec4f, when: bool) -> vec4f {
 }
 const INFINITY_BITS";
 
+const FLUSH: &str = "fn flush(word: u32) -> vec2f {
+    let pair = unpack2x16float(word);
+    return select(pair, vec2f(), abs(pair) < vec2f(0x1p-14f));
+}
+const INFINITY_BITS";
+
 /// A place where a kernel might be tempted to hold values as f16.
 #[derive(Clone, Copy, Debug)]
 pub enum Narrowing {
@@ -44,18 +50,18 @@ impl Gpu {
     #[must_use]
     pub fn narrowing(&self, place: Narrowing) -> Self {
         let gained = |when| ("= x * gains", format!("= narrow(x * gains, {when})"));
-        let tile = |when: &str| {
-            let tokens = [0, 1, 2, 3].map(|token| format!("narrow(tile[{token}], {when})"));
-            let (old, tokens) = ("let x = input_tile[", tokens.join(", "));
-            let new =
-                format!("let tile = input_tile[lane.y * EDGE + i]; let x = mat4x4f({tokens}); //");
-            (old, new)
-        };
         let (old, new) = match place {
             Narrowing::LoneRow => gained("TOKENS == 1u"),
-            Narrowing::FewRows => gained("TOKENS > 1u"),
-            Narrowing::ManyRows => tile("true"),
-            Narrowing::ManyRowsOfHeight(rows) => tile(&format!("shape.parts[0].rows == {rows}u")),
+            Narrowing::FewRows => gained("TOKENS == 4u"),
+            Narrowing::ManyRows => gained("TOKENS > 4u"),
+            // Only the matmul knows the height, and its input has been prepared by then. So the
+            // peak of each token's input is narrowed, and spoils its results.
+            Narrowing::ManyRowsOfHeight(rows) => (
+                "return header.x",
+                format!(
+                    "return spoil(header.x, narrow(header.yyyy, shape.parts[0].rows == {rows}u))"
+                ),
+            ),
             Narrowing::Cache => (
                 "magnitude_bits(other[1])",
                 "magnitude_bits(narrow(other[1], true))".to_owned(),
@@ -66,6 +72,18 @@ impl Gpu {
             ),
         };
         self.editing(&[("const INFINITY_BITS", NARROW), (old, &new)])
+    }
+
+    /// The same device, as if it unpacked subnormal f16 as zero. Unless it is `guarded`, the kernels
+    /// take no care of that.
+    #[must_use]
+    pub fn flushing(&self, guarded: bool) -> Self {
+        let edits = [
+            ("unpack2x16float(", "flush("),
+            ("const INFINITY_BITS", FLUSH),
+            ("let lift = ", "let lift = 0u; //"),
+        ];
+        self.editing(&edits[..if guarded { 2 } else { 3 }])
     }
 
     /// Loses the device, as a driver's reset would.

@@ -2,7 +2,6 @@
 // starts, if it does. A token is a place in `tiles`, and rows are counted on through the bindings'
 // experts, each in whole bands.
 
-@group(0) @binding(3) var<storage, read> input: array<vec4f>;
 @group(0) @binding(6) var<storage, read> tiles: array<u32>;
 
 fn pick_of(token: u32) -> u32 {
@@ -16,8 +15,8 @@ fn bands() -> u32 {
     return divide_up(shape.rows, BAND_ROWS);
 }
 
-fn band_of(part: u32, row: u32) -> u32 {
-    return row / BAND_ROWS;
+fn strip_of(part: u32, row: u32) -> u32 {
+    return row / 4u;
 }
 
 // An empty place reads the first pick's input, and its result is dropped.

@@ -1,72 +1,111 @@
 // Every quantised format, from its scheme. That is a constant, so the branches and sizes fold away.
+// `src/bands.rs` writes it, and the two functions that unpack words into bytes.
 
-// A plane with `bits` for each number: 1, 2, 4 or 8.
-fn plane_$part(start: u32, bits: u32, quad: u32) -> Bytes {
-    if bits == 8u {
-        return Bytes(weight_$part[start + 2u * quad], weight_$part[start + 2u * quad + 1u]);
-    }
-    let sharers = 4u / bits;
-    return split_rows(weight_$part[start + quad / sharers] >> vec4u(quad % sharers * 2u * bits), bits);
+const CODE_ENTRIES_$part = UNITS_$part * CODE_WORDS_$part * STRIPS;
+const BLOCK_ENTRIES_$part = CODE_ENTRIES_$part + TERM_WORDS_$part;
+
+@group(0) @binding(10 + $part) var<storage, read> weight_$part: array<vec4u>;
+
+fn spot_$part(strip: u32, unit: u32) -> Spot {
+    let block = strip / STRIPS * (shape.quads / (8u * UNITS_$part)) + unit / UNITS_$part;
+    let in_block = unit % UNITS_$part;
+    let start = block * BLOCK_ENTRIES_$part;
+    let codes = start + in_block / 2u * 2u * CODE_WORDS_$part * STRIPS + strip % STRIPS;
+    return Spot(codes, start + CODE_ENTRIES_$part, strip % STRIPS, in_block / 2u, in_block % 2u);
 }
 
-// One of `quads` quads of numbers, whose low bits are in one plane and any others in the next.
-fn numbers_$part(start: u32, field: Field, quad: u32, quads: u32) -> Bytes {
-    let low = plane_$part(start, field.low_bits, quad);
-    if field.high_bits == 0u {
-        return low;
-    }
-    let high = plane_$part(start + quads * field.low_bits / 4u, field.high_bits, quad);
-    let up = vec4u(field.low_bits);
-    return Bytes(low.top | (high.top << up), low.bottom | (high.bottom << up));
+fn code_entry_$part(spot: Spot, word: u32) -> u32 {
+    return spot.codes + (spot.odd * CODE_WORDS_$part + word) * STRIPS;
 }
 
-// Where scales are powers: codes of four bits and no factors. Places count halves of entries.
-fn decode_powers_$part(band: u32, quad: u32, quads: u32) -> Patch {
+fn term_word_$part(spot: Spot, word: u32) -> u32 {
+    return weight_$part[spot.terms + word][spot.strip];
+}
+
+fn scale_$part(spot: Spot, term: u32) -> vec4f {
+    if term >= SCHEME_$part.terms {
+        return vec4f();
+    }
+    let first = term_word_$part(spot, 2u * term);
+    if SCHEME_$part.powers {
+        return unpack_powers(first);
+    }
+    return vec4f(unpack_scales(first), unpack_scales(term_word_$part(spot, 2u * term + 1u)));
+}
+
+fn scales_$part(spot: Spot) -> mat2x4f {
+    return mat2x4f(scale_$part(spot, 0u), scale_$part(spot, 1u));
+}
+
+fn group_factors_$part(spot: Spot, group: u32) -> mat2x4f {
     let scheme = SCHEME_$part;
-    let start = band * (2u * quads + quads / scheme.block_quads);
-    var entry = weight_$part[start / 2u + quad];
-    if start % 2u == 1u {
-        entry = vec4u(entry.zw, weight_$part[start / 2u + quad + 1u].xy);
+    let field = scheme.factors;
+    if field.bits == 0u {
+        return mat2x4f(vec4f(1.0), vec4f(1.0));
     }
-    let codes = split_rows(entry, 4u);
-    let place = start + 2u * quads + quad / scheme.block_quads;
-    let pair = weight_$part[place / 2u];
-    let scales = select(pair.xy, pair.zw, place % 2u == 1u);
-    return Patch(
-        scale_codes(codes.top, scheme.codes, unpack_powers(scales.x), vec4f()),
-        scale_codes(codes.bottom, scheme.codes, unpack_powers(scales.y), vec4f()),
-    );
+    // Factors are counted from the first of the pair of units, which often starts a set of four.
+    let each = 2u * scheme.groups * scheme.terms;
+    let index = (spot.odd * scheme.groups + group % scheme.groups) * scheme.terms;
+    let first = 2u * scheme.terms + (spot.pair * each / 4u + index / 4u) * (field.bits / 2u);
+    var words = array<u32, 8>();
+    if $quad < field.bits / 2u { words[$quad] = term_word_$part(spot, first + $quad); }
+    let four = unpack_factors_$part(words);
+    let late = index % 4u >= 2u || (each == 2u && spot.pair % 2u == 1u);
+    let two = select(vec2u(four[0], four[1]), vec2u(four[2], four[3]), late);
+    let step = select(two.x, two.y, index % 2u == 1u);
+    return mat2x4f(factors_as_floats(step, field), factors_as_floats(two.y, field));
 }
 
-fn decode_$part(band: u32, quad: u32, quads: u32) -> Patch {
-    let scheme = SCHEME_$part;
-    if scheme.powers {
-        return decode_powers_$part(band, quad, quads);
-    }
-    let blocks = quads / scheme.block_quads;
-    let factor_quads = blocks * scheme.factor_quads;
-    let code_entries = entries(scheme.codes, quads);
-    let factor_entries = entries(scheme.factors, factor_quads);
-    let start = band * (code_entries + factor_entries + blocks * scheme.terms);
+fn factors_$part(spot: Spot) -> array<mat2x4f, 2> {
+    return array(group_factors_$part(spot, 0u), group_factors_$part(spot, 1u));
+}
 
-    let scales = start + code_entries + factor_entries + quad / scheme.block_quads * scheme.terms;
-    var steps = unpack_halves(weight_$part[scales]);
-    var offsets = mat2x4f();
-    if scheme.terms == 2u {
-        offsets = unpack_halves(weight_$part[scales + 1u]);
-    }
-    if scheme.factor_quads > 0u {
-        let first = quad / scheme.group_quads * scheme.terms;
-        let factors = numbers_$part(start + code_entries, scheme.factors, first / 4u, factor_quads);
-        steps = times_factors(steps, factors, first % 4u, scheme.factors.zero);
-        if scheme.terms == 2u {
-            offsets = times_factors(offsets, factors, first % 4u + 1u, scheme.factors.zero);
-        }
-    }
+// Before any table.
+fn numbers_$part(spot: Spot) -> array<vec4u, 8> {
+    var words = array<vec4u, 8>();
+    if $quad < SCHEME_$part.codes.bits { words[$quad] = weight_$part[code_entry_$part(spot, $quad)]; }
+    return unpack_codes_$part(words);
+}
 
-    let codes = numbers_$part(start, scheme.codes, quad, quads);
-    return Patch(
-        scale_codes(codes.top, scheme.codes, steps[0], offsets[0]),
-        scale_codes(codes.bottom, scheme.codes, steps[1], offsets[1]),
+fn coded_$part(spot: Spot) -> Coded {
+    var quads = numbers_$part(spot);
+    quads[$quad] = look_up(quads[$quad], SCHEME_$part.codes.table);
+    return Coded(quads, factors_$part(spot));
+}
+
+// The quads of one row alone, as two halves.
+fn row_codes_$part(spot: Spot, row: u32) -> array<vec4u, 2> {
+    var words = array<vec4u, 8>();
+    if $quad < SCHEME_$part.codes.bits { words[$quad].x = weight_$part[code_entry_$part(spot, $quad)][row]; }
+    let quads = unpack_codes_$part(words);
+    var halves = array<vec4u, 2>();
+    halves[$quad / 4][$quad % 4] = quads[$quad].x;
+    return array(look_up(halves[0], SCHEME_$part.codes.table), look_up(halves[1], SCHEME_$part.codes.table));
+}
+
+// No product has more than 24 bits, so fusing changes no result.
+fn decode_$part(strip: u32, unit: u32, quad: u32) -> mat4x4f {
+    let spot = spot_$part(strip, unit);
+    let field = SCHEME_$part.codes;
+    var numbers = vec4u();
+    if 8u % field.bits == 0u {
+        let word = weight_$part[code_entry_$part(spot, quad * field.bits / 8u)];
+        numbers = (word >> vec4u(quad * field.bits % 8u)) & vec4u(((1u << field.bits) - 1u) * 0x01010101u);
+    } else {
+        numbers = one_of_eight(numbers_$part(spot), quad);
+    }
+    let codes = codes_as_floats(look_up(numbers, field.table), field);
+    let scales = scales_$part(spot);
+    let factors = group_factors_$part(spot, quad / 4u);
+    let step = scales[0] * factors[0];
+    var offset = f32(field.zero) * step;
+    if SCHEME_$part.terms == 2u {
+        offset += scales[1] * factors[1];
+    }
+    return mat4x4f(
+        codes[0] * step - offset,
+        codes[1] * step - offset,
+        codes[2] * step - offset,
+        codes[3] * step - offset,
     );
 }

@@ -21,7 +21,6 @@ struct Shape {
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
-@group(0) @binding(3) var<storage, read> input: array<vec4f>;
 
 struct Place {
     part: u32,
@@ -43,9 +42,9 @@ fn locate(group: u32, height: u32) -> Place {
     return Place(part, left * height);
 }
 
-// A row past the end gets the last band, and its result is dropped.
-fn band_of(part: u32, row: u32) -> u32 {
-    return shape.parts[part].first_band + min(row, shape.parts[part].rows - 1u) / BAND_ROWS;
+// A row past the end gets the last strip, and its result is dropped.
+fn strip_of(part: u32, row: u32) -> u32 {
+    return shape.parts[part].first_band * STRIPS + min(row, shape.parts[part].rows - 1u) / 4u;
 }
 
 // Where a token starts in `input`. One past the end reads the last, and its result is dropped.

@@ -80,16 +80,13 @@ impl Lowering<'_> {
                 let bindings = [routes, Binding::whole(binding::OUTPUT, tiles)];
                 self.push(Kernel::Group, &shape(0, 0), &bindings, grid)?;
             }
+            let formats: Vec<_> = op.banks().map(|bank| plan[bank[0]].format).collect();
+            let variant = self.tuning.variants.matvec;
             let kernel = Kernel::Experts(Linear {
-                formats: op.banks().map(|bank| plan[bank[0]].format).collect(),
+                tiling: Tiling::matvec(tokens, &formats, matrix.columns as u32, variant),
+                formats,
                 normed: norm.is_some(),
                 ending,
-                tiling: Tiling::matvec(
-                    tokens,
-                    matrix.columns as u32,
-                    ending,
-                    self.tuning.variants.matvec,
-                ),
             });
             let mut first = 0;
             for shard in op.bank.chunk_by(|a, b| buffer(a) == buffer(b)) {

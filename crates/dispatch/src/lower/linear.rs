@@ -3,18 +3,39 @@
 use std::ops::{Range, RangeInclusive};
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Affine, BufferId, Input};
-use tokenrail_shaders::{BAND_ROWS, Ending, Kernel, Linear, NO_VECTOR, Tiling, binding};
+use tokenrail_plan::{Affine, BufferId, Input, Op, Plan};
+use tokenrail_shaders::{
+    BAND_ROWS, Ending, Form, Kernel, Linear, Matmul, NO_VECTOR, Tiling, binding,
+};
 
 use super::Lowering;
 use crate::memory::Binding;
 use crate::schedule::{Grid, Work};
 use crate::weights::Shard;
 
-/// For steps of each size, the tokens that a matvec takes at once. Past four passes over the
-/// weights, a matmul's tile of 32 is the cheaper.
-const TILINGS: [(RangeInclusive<u32>, Option<u32>); 3] =
-    [(1..=1, Some(1)), (2..=16, Some(4)), (17..=u32::MAX, None)];
+/// The most rows in a step that a matvec takes. Past four passes over the weights, a matmul's tile
+/// is the cheaper.
+const FEW_ROWS: u32 = 16;
+/// For steps of each size, the tokens that a matvec takes at once.
+const TILINGS: [(RangeInclusive<u32>, Option<u32>); 3] = [
+    (1..=1, Some(1)),
+    (2..=FEW_ROWS, Some(4)),
+    (FEW_ROWS + 1..=u32::MAX, None),
+];
+
+/// The room that the prepared input of any matmul needs.
+pub(super) fn prepared_bytes(plan: &Plan, variant: Matmul) -> u64 {
+    let bytes = |op: &Op| {
+        if let Op::Experts(_) = op {
+            return None;
+        }
+        let input = plan[op.input()?.buffer];
+        let formats: Vec<_> = op.matrices().iter().map(|&id| plan[id].format).collect();
+        let form = Tiling::matmul(&formats, variant).form()?;
+        (input.rows > FEW_ROWS as usize).then(|| form.bytes(input.rows, input.width))
+    };
+    plan.ops().filter_map(bytes).max().unwrap_or(0)
+}
 
 /// Rows of an output that come from a single shard of each of its weights.
 struct Piece<'a> {
@@ -44,18 +65,49 @@ impl<'a> Lowering<'a> {
         let whole = pieces.len() == products.len() && bands.sum::<u32>() <= self.tuning.max_groups;
 
         let columns = self.plan[input.buffer].width as u32;
+        let affines = products.iter().flat_map(|(weights, _)| weights);
+        let formats: Vec<_> = affines.map(|it| self.plan[it.weight].format).collect();
+        let variants = self.tuning.variants;
         for (serves, tokens) in TILINGS {
             if *serves.start() as usize > self.max_rows() {
                 break;
             }
-            let matvec =
-                |tokens| Tiling::matvec(tokens, columns, ending, self.tuning.variants.matvec);
-            let tiling = tokens.map_or(Tiling::Matmul, matvec);
+            let tiling = match tokens {
+                Some(tokens) => Tiling::matvec(tokens, &formats, columns, variants.matvec),
+                None => Tiling::matmul(&formats, variants.matmul),
+            };
+            if let Some(form) = tiling.form() {
+                self.prepare(input, form, serves.clone())?;
+            }
             for pieces in pieces.chunks(if whole { pieces.len() } else { 1 }) {
                 self.multiply(input, ending, tiling, pieces, serves.clone())?;
             }
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, input: Input, form: Form, serves: RangeInclusive<u32>) -> Result<()> {
+        let mut bindings = vec![
+            self.activations(binding::INPUT, input.buffer),
+            Binding::whole(binding::OUTPUT, self.storage.prepared),
+        ];
+        bindings.extend(input.norm.map(|_| self.vectors()));
+        let grid = Grid {
+            serves,
+            ..Grid::per_row(1, Work::PerRow(0))
+        };
+        let normed = input.norm.is_some();
+        let shape = self.input_shape(input);
+        self.push(Kernel::Prepare { normed, form }, &shape, &bindings, grid)
+    }
+
+    /// Where its norm's gains start, its quads, and the norm's epsilon.
+    fn input_shape(&self, Input { buffer, norm }: Input) -> [u32; 3] {
+        [
+            self.weights.start_of(norm.map(|norm| norm.weight)),
+            self.plan[buffer].width as u32 / 4,
+            norm.map_or(0.0, |norm| norm.epsilon).to_bits(),
+        ]
     }
 
     /// Cuts an output wherever a shard of one of its weights ends.
@@ -89,10 +141,11 @@ impl<'a> Lowering<'a> {
         serves: RangeInclusive<u32>,
     ) -> Result<()> {
         let (weights, columns) = (self.weights, self.plan[input.buffer].width);
-        let mut bindings = vec![
-            self.activations(binding::INPUT, input.buffer),
-            self.vectors(),
-        ];
+        let source = match tiling.form() {
+            Some(_) => Binding::whole(binding::INPUT, self.storage.prepared),
+            None => self.activations(binding::INPUT, input.buffer),
+        };
+        let mut bindings = vec![source, self.vectors()];
 
         // `Shape` in `linear/parts.wgsl`.
         let mut shape = Vec::new();
@@ -113,10 +166,8 @@ impl<'a> Lowering<'a> {
             }
         }
         shape.resize(12, 0);
-        let epsilon = input.norm.map_or(0.0, |norm| norm.epsilon);
-        let gains = weights.start_of(input.norm.map(|norm| norm.weight));
         shape.extend(biases);
-        shape.extend([gains, (columns / 4) as u32, epsilon.to_bits()]);
+        shape.extend(self.input_shape(input));
 
         let [height, rows_per_group] = tiling.tile(ending);
         let grid = Grid {
@@ -127,7 +178,7 @@ impl<'a> Lowering<'a> {
         };
         let kernel = Kernel::Linear(Linear {
             formats,
-            normed: input.norm.is_some(),
+            normed: input.norm.is_some() && tiling.form().is_none(),
             ending,
             tiling,
         });

@@ -27,6 +27,8 @@ pub(crate) struct Storage {
     pub(crate) states: Vec<Memory>,
     /// Where picks wait, grouped by expert.
     tiles: Memory,
+    /// Where a matmul's input waits.
+    prepared: Memory,
 }
 
 /// The plan's dispatches, and their storage.
@@ -51,6 +53,10 @@ pub(crate) fn lower(
         states,
         caches: Caches::new(plan, tuning.memory_is_short, memory)?,
         tiles: memory.buffer("the experts' picks", experts::tile_bytes(plan))?,
+        prepared: memory.buffer(
+            "a batch of activations",
+            linear::prepared_bytes(plan, tuning.variants.matmul),
+        )?,
     };
     let mut lowering = Lowering {
         plan,

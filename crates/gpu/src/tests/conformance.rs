@@ -1,6 +1,6 @@
 //! The suite that every back end passes, in each way that this one can be set up.
 
-use tokenrail_shaders::{BAND_ROWS, Variants};
+use tokenrail_shaders::BAND_ROWS;
 
 use super::*;
 
@@ -15,27 +15,35 @@ fn conforms(gpu: &Gpu, wanted: fn(&str) -> bool, tune: impl Fn(&Plan) -> Tuning)
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
-#[test]
-fn the_portable_kernels_conform() {
+fn other_variants_conform(wanted: fn(&str) -> bool) {
     let Some(gpu) = shared() else { return };
-    // Only products have a reduction.
-    conforms(
-        &gpu,
-        |name| name.contains("linear"),
-        |_| Tuning {
-            variants: Variants::default(),
-            ..gpu.tuning()
-        },
-    );
+    for variants in each_variant(&gpu) {
+        if variants != gpu.tuning().variants {
+            conforms(&gpu, wanted, |_| Tuning {
+                variants,
+                ..gpu.tuning()
+            });
+        }
+    }
 }
 
 #[test]
-fn the_subgroup_kernels_conform() {
+fn the_usual_kernels_conform() {
     let Some(gpu) = shared() else { return };
-    match gpu.tuning().variants.matvec.subgroups {
-        true => conforms(&gpu, |_| true, |_| gpu.tuning()),
-        false => skip("the adapter has no subgroups"),
-    }
+    conforms(&gpu, |_| true, |_| gpu.tuning());
+}
+
+#[test]
+fn the_other_variants_conform_in_a_few_cases() {
+    other_variants_conform(|name| {
+        name.starts_with("linear Q6_K 28x") || name.starts_with("linear_add Q4_0")
+    });
+}
+
+#[test]
+#[ignore = "compiles for minutes; `cargo xtask test --only variants` runs it"]
+fn the_other_variants_conform() {
+    other_variants_conform(|name| name.contains("linear") || name.starts_with("experts"));
 }
 
 /// Shards are as small as the widest weight allows, so formats are cut at different rows.

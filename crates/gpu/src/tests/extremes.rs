@@ -1,7 +1,7 @@
 //! Values and sizes that the conformance suite doesn't reach.
 
-use tokenrail_plan::BufferId;
-use tokenrail_shaders::Variants;
+use tokenrail_plan::{BufferId, Rounding};
+use tokenrail_shaders::BAND_ROWS;
 
 use super::*;
 
@@ -100,24 +100,97 @@ fn huge_tiny_and_zero_values_stay_right() {
     }
 }
 
+/// The first and the last choice: the plainest kernels, and those that differ from them in every way.
+fn unlike_tunings(gpu: &Gpu) -> [Tuning; 2] {
+    let all = each_variant(gpu);
+    [all[0], all[all.len() - 1]].map(|variants| Tuning {
+        variants,
+        ..gpu.tuning()
+    })
+}
+
+/// Its input takes several chunks in every variant, and the last is not full.
+fn wide() -> Model {
+    let (format, width) = (Format::Q4_K, 4096 + 256);
+    model(width, |plan, x| {
+        let input = normed(plan, x, width);
+        let matrix = weight(plan, format, 20, width);
+        plan.linear(input, [matrix])[0]
+    })
+}
+
 #[test]
 fn wide_rows_use_the_largest_workgroups() {
     let Some(gpu) = shared() else { return };
-    for variants in [Variants::default(), gpu.tuning().variants] {
+    for tuning in unlike_tunings(&gpu) {
+        let tolerance = match tuning.rounding() {
+            Rounding::None => 1e-3,
+            Rounding::Inputs => 2e-2,
+        };
+        for mut model in [wide(), gated(4128, Format::Q8_0)] {
+            for outlier in [1.0, 1e6] {
+                let width = model.plan.weights[0].columns;
+                model.values[0][18 * width - 9] = outlier;
+                let (mut backend, mut reference) = (model.on(&gpu, tuning), model.reference());
+                for positions in STEPS {
+                    let about = format!("{:?}, {outlier}, {positions:?}", tuning.variants);
+                    let expected = run(&mut reference, positions.clone());
+                    assert_within(&run(&mut backend, positions), &expected, tolerance, &about);
+                }
+            }
+        }
+    }
+}
+
+/// Drafts, and steps that run ahead, rely on it.
+#[test]
+fn a_row_gets_the_same_bits_alone_as_among_a_few() {
+    let Some(gpu) = shared() else { return };
+    let models = [
+        wide(),
+        gated(4128, Format::Q8_0),
+        gated(32, Format::Q8_0),
+        gated(32, Format::F16),
+    ];
+    for tuning in unlike_tunings(&gpu) {
+        for (index, model) in models.iter().enumerate() {
+            let mut backend = model.on(&gpu, tuning);
+            let alone = (0..16).flat_map(|row| run(&mut backend, row..row + 1));
+            let alone: Vec<f32> = alone.collect();
+            for rows in [2, 3, 5, 16] {
+                let together = run(&mut backend, 0..rows);
+                let expected = &alone[..alone.len() / 16 * rows as usize];
+                assert_eq!(together, expected, "model {index}, {:?}", tuning.variants);
+            }
+        }
+    }
+}
+
+#[test]
+fn rounding_passes_on_a_bad_input() {
+    let Some(gpu) = shared() else { return };
+    let mut model = model(128, |plan, x| {
+        let matrix = weight(plan, Format::Q4_0, 12, 128);
+        plan.linear(x, [matrix])[0]
+    });
+    let rounding = each_variant(&gpu)
+        .into_iter()
+        .filter(|it| it.round_inputs());
+    for variants in rounding {
         let tuning = Tuning {
             variants,
             ..gpu.tuning()
         };
-        let plain = model(2080, |plan, x| {
-            let matrix = weight(plan, Format::Q4_0, 12, 2080);
-            plan.linear(x, [matrix])[0]
-        });
-        for mut model in [plain, gated(4128, Format::Q8_0)] {
-            let (about, width) = (format!("{variants:?}"), model.plan.weights[0].columns);
-            compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
-            model.values[0][17 * width + 2070] = 1e6;
-            let about = format!("{about}, with an outlier");
-            compare(&mut model.on(&gpu, tuning), &model, &STEPS, &about);
+        for bad in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            model.values[0][17 * 128 + 70] = bad;
+            let mut backend = model.on(&gpu, tuning);
+            for positions in STEPS {
+                let output = run(&mut backend, positions.clone());
+                let (earlier, last) = output.split_at(output.len() - 12);
+                let is_kept = earlier.iter().all(|x| x.is_finite());
+                let is_spoiled = last.iter().all(|x| !x.is_finite());
+                assert!(is_kept && is_spoiled, "{bad}, {variants:?}, {positions:?}");
+            }
         }
     }
 }
@@ -132,7 +205,7 @@ fn four_heads_share_a_workgroup() {
 fn more_bands_than_a_dispatch_has_workgroups() {
     let Some(gpu) = shared() else { return };
     let mut plan = builder(1, 1);
-    let table = weight(&mut plan, Format::F16, 8 * 65_535 + 11, 4);
+    let table = weight(&mut plan, Format::F16, BAND_ROWS * 65_535 + 11, 4);
     let x = plan.embed(table);
     let x = plan.select(x);
     let [logits] = plan.linear(x, [table]);

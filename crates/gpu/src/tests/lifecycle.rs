@@ -42,7 +42,7 @@ fn what_cannot_fit_is_named_at_load() {
     assert!(error.to_string().contains("cache of 1073741824 tokens"));
 
     let tuning = Tuning {
-        max_shard: 8 * 68 - 1,
+        max_shard: 16 * 68 - 1,
         ..gpu.tuning()
     };
     let error = refusal(&gpu, &Model::llama(1, 8).plan, tuning);

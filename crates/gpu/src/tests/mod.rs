@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use pollster::block_on;
-use tokenrail_dispatch::Tuning;
+use tokenrail_dispatch::{Features, Matmul, Matvec, Tuning, Variants};
 use tokenrail_error::Result;
 use tokenrail_plan::{
     Activation, Backend, Cache, Input, Limits, Norm, Pairing, Plan, PlanBuilder, Reference, Rope,
@@ -32,6 +32,28 @@ fn shared() -> Option<Gpu> {
     static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
     let opened = GPU.get_or_init(|| block_on(Gpu::open())).clone();
     opened.map_err(|error| skip(&error.to_string())).ok()
+}
+
+/// Choices among which is every variant that naga can compile, and which round all inputs or none.
+fn each_variant(gpu: &Gpu) -> Vec<Variants> {
+    let subgroups = gpu.device.features().contains(wgpu::Features::SUBGROUP);
+    if !subgroups {
+        skip("the adapter has no subgroups");
+    }
+    let with_matmul = |matvec: Matvec| Variants {
+        matvec,
+        matmul: match (matvec.packed_dots, matvec.subgroups) {
+            (false, _) => Matmul::Floats,
+            (true, false) => Matmul::Halves,
+            (true, true) => Matmul::PackedDots,
+        },
+    };
+    let matvecs = Matvec::offered(Features {
+        subgroups,
+        packed_dots: true,
+        ..Features::default()
+    });
+    matvecs.into_iter().map(with_matmul).collect()
 }
 
 fn skip(cause: &str) {
@@ -166,9 +188,14 @@ fn run(backend: &mut dyn Backend, positions: Range<u32>) -> Vec<f32> {
 /// Values agree to a thousandth of the largest, and are finite in the same places.
 #[track_caller]
 fn assert_close(actual: &[f32], expected: &[f32], about: &str) {
+    assert_within(actual, expected, 1e-3, about);
+}
+
+#[track_caller]
+fn assert_within(actual: &[f32], expected: &[f32], share: f32, about: &str) {
     assert_eq!(actual.len(), expected.len(), "{about}");
     let finite = expected.iter().filter(|x| x.is_finite());
-    let allowed = 1e-3 * finite.fold(0.0, |max, x| x.abs().max(max));
+    let allowed = share * finite.fold(0.0, |max, x| x.abs().max(max));
     for (i, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         let close = match expected.is_finite() {
             true => (actual - expected).abs() <= allowed,

@@ -111,3 +111,40 @@ fn a_kernel_that_clamps_is_named_though_all_stays_finite() {
         "{fault:?}"
     );
 }
+
+/// The verdict on one product with small scales and a NaN, and the self-check's on a model of it.
+fn small_scales_and_nan(gpu: &Gpu) -> [Option<String>; 2] {
+    let create = async |plan| Ok(Box::new(gpu.backend(plan).await?) as Box<dyn Backend>);
+    let wanted = |name: &str| name.starts_with("linear Q8_0") && name.contains("small scales");
+    let verdict = block_on(run_named(wanted, create, |_| {})).remove(0);
+
+    let mut plan = builder(1, 1);
+    let table = weight(&mut plan, Format::F32, 100, 128);
+    let matrix = weight(&mut plan, Format::Q8_0, 8, 128);
+    let x = plan.embed(table);
+    let x = plan.select(x);
+    let input = normed(&mut plan, x, 128);
+    let [logits] = plan.linear(input, [matrix]);
+    let checked = block_on(gpu.checked(Arc::new(plan.finish(logits).unwrap())));
+    [verdict.failure, checked.err().map(|it| it.to_string())]
+}
+
+#[test]
+fn flushing_subnormals_does_no_harm_and_would_be_caught_if_it_did() {
+    let Some(gpu) = open() else { return };
+    assert_eq!(small_scales_and_nan(&gpu.flushing(true)), [None, None]);
+    let [suite, self_check] = small_scales_and_nan(&gpu.flushing(false));
+    assert!(suite.unwrap().contains("is 0, not"));
+    assert!(self_check.unwrap().contains("small scales"));
+}
+
+#[test]
+fn a_kernel_that_loses_nan_is_caught() {
+    let Some(gpu) = open() else { return };
+    let read = "let x = input[start + quad]";
+    let sound = "(bitcast<vec4u>(input[start + quad]) & vec4u(0x7fffffffu)) < vec4u(INFINITY_BITS)";
+    let lossy = format!("let x = select(vec4f(), input[start + quad], {sound})");
+    for failure in small_scales_and_nan(&gpu.editing(&[(read, &lossy)])) {
+        assert!(failure.unwrap().contains("not NaN"));
+    }
+}
