@@ -11,6 +11,8 @@
 
 mod attention;
 mod case;
+mod choosing;
+mod contract;
 mod experts;
 mod matrix;
 #[cfg(any(test, feature = "meddling"))]
@@ -31,8 +33,15 @@ use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, Plan, Reference};
 
 use case::Case;
+use contract::Promise;
 pub use replay::{Execution, check_replay};
 pub use trace::{Blame, Fault, OpTrace, Scrutiny, Trace, Tracer};
+
+/// The vocabularies that shortlists are tried on. The self-check takes the first.
+const VOCABULARIES: [usize; 2] = [2500, 50_004];
+
+/// The worst error as a share of the tolerance, and what went wrong if anything did.
+type Outcome = (f32, Option<String>);
 
 /// How a back end did on one case.
 #[derive(Clone, Debug, Serialize)]
@@ -46,7 +55,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn new(name: String, outcome: Result<(f32, Option<String>)>) -> Self {
+    fn new(name: String, outcome: Result<Outcome>) -> Self {
         let (error, failure) = outcome.unwrap_or_else(|error| (0.0, Some(error.to_string())));
         Self {
             name,
@@ -85,11 +94,25 @@ pub async fn run_named(
     mut report: impl FnMut(&Verdict),
 ) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
-    for case in cases().filter(|case| wanted(&case.name)) {
-        let outcome = judge(&case, &mut create).await;
-        let verdict = Verdict::new(case.name, outcome);
+    let mut add = |name: String, outcome| {
+        let verdict = Verdict::new(name, outcome);
         report(&verdict);
         verdicts.push(verdict);
+    };
+    for case in cases().filter(|case| wanted(&case.name)) {
+        let outcome = judge(&case, &mut create).await;
+        add(case.name, outcome);
+    }
+    for (name, promise) in Promise::ALL.into_iter().filter(|(name, _)| wanted(name)) {
+        add(name.to_owned(), promise.judge(&mut create).await);
+    }
+    for tokens in VOCABULARIES {
+        let name = format!("shortlists of {tokens} tokens");
+        if wanted(&name)
+            && let Some(finding) = choosing::judge(tokens, &mut create).await.transpose()
+        {
+            add(name, finding.map(|failure| (0.0, failure)));
+        }
     }
     verdicts
 }
@@ -100,13 +123,20 @@ pub async fn check_quickly(
     plan: &Plan,
     mut create: impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
 ) -> Result<()> {
+    let refusal = |name: &str, failure| {
+        Code::BackendFailed.error(format!(
+            "the device failed its self-check ({name}: {failure}); use the cpu back end"
+        ))
+    };
     for case in quick::cases(plan) {
         if let (_, Some(failure)) = judge(&case, &mut create).await? {
-            return Err(Code::BackendFailed.error(format!(
-                "the device failed its self-check ({}: {failure}); use the cpu back end",
-                case.name
-            )));
+            return Err(refusal(&case.name, failure));
         }
+    }
+    if plan[plan.output].width == plan.tokens
+        && let Some(Some(failure)) = choosing::judge(VOCABULARIES[0], &mut create).await?
+    {
+        return Err(refusal("shortlists", failure));
     }
     Ok(())
 }
@@ -114,7 +144,7 @@ pub async fn check_quickly(
 async fn judge(
     case: &Case,
     create: &mut impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
-) -> Result<(f32, Option<String>)> {
+) -> Result<Outcome> {
     let plan = case.plan.clone()?;
     let expected = case.run(&mut Reference::new(Arc::clone(&plan))).await?;
     let row = case.by_row.then_some(plan[plan.output].width);
@@ -139,7 +169,7 @@ fn compare(
     actual: &[Vec<f32>],
     tolerance: f32,
     row: Option<usize>,
-) -> (f32, Option<String>) {
+) -> Outcome {
     let overall = typical(expected.iter().flatten());
     let (mut worst, mut failure) = (0.0, None);
     for (step, (expected, actual)) in expected.iter().zip(actual).enumerate() {

@@ -14,7 +14,7 @@ use tokenrail_quant::Format;
 
 use crate::case::{Case, CaseBuilder};
 use crate::transformer::{self, WIDTH};
-use crate::{Verdict, compare};
+use crate::{Outcome, Verdict, compare};
 
 const FORMAT: Format = Format::Q8_0;
 const BATCH: usize = 64;
@@ -54,7 +54,7 @@ pub async fn check_replay(
 
 async fn judge(
     mut create: impl AsyncFnMut(Arc<Plan>, Execution) -> Result<Box<dyn Backend>>,
-) -> Result<(f32, Option<String>)> {
+) -> Result<Outcome> {
     let all = case(0..REQUESTS.len());
     let plan = all.plan.clone()?;
     let mut backend = create(Arc::clone(&plan), Execution::Replayed).await?;

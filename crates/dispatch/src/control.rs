@@ -10,9 +10,9 @@ use crate::step::StepBuffer;
 
 /// The most steps in flight, each of which keeps its logits.
 pub(crate) const MAX_DEPTH: usize = 4;
-/// Words at the start of the orders, and of the ledger.
+/// Words of the ledger, before the answers.
 pub(crate) const HEADER_WORDS: usize = 4;
-/// Words of the orders for each question.
+/// Words of each question, and of the orders before them.
 pub(crate) const QUESTION_WORDS: usize = 12;
 /// Words of an answer, before its tokens.
 pub(crate) const ANSWER_WORDS: usize = 6;
@@ -51,7 +51,7 @@ impl Control {
         let mut buffer = |what, words: usize| memory.buffer(what, 4 * words as u64);
         let width = plan[plan.output].width;
         let questions = plan.limits.outputs * usize::from(width == plan.tokens);
-        let orders = buffer("the orders", HEADER_WORDS + questions * QUESTION_WORDS)?;
+        let orders = buffer("the orders", (1 + questions) * QUESTION_WORDS)?;
         let answer = ANSWER_WORDS + 2 * shortlist_capacity(Ask::MAX_COUNT);
         let ledger = buffer("the shortlists", HEADER_WORDS + questions * answer)?;
         let mut push = |task, shape: &[u32], bindings: &[Binding]| {

@@ -73,6 +73,13 @@ impl Draft {
         sketch.finish(tokenize, lexicon)
     }
 
+    /// Drops the first guess, which has come true.
+    pub(crate) fn advance(&mut self) {
+        self.guesses.remove(0);
+        self.wanted.retain(|&index| index > 0);
+        self.wanted.iter_mut().for_each(|index| *index -= 1);
+    }
+
     /// Cuts the draft to so many guesses and rows of logits, and works out which those rows are.
     pub(crate) fn fit(&mut self, room: usize, outputs: usize) {
         self.is_final &= self.guesses.len() <= room;

@@ -6,6 +6,7 @@ use tokenrail_error::Result;
 use tokenrail_models::Model;
 use tokenrail_plan::Backend;
 
+use crate::ahead::Ahead;
 use crate::constraint::Compiled;
 use crate::conversation::Chat;
 use crate::generation::Generation;
@@ -24,6 +25,7 @@ pub struct Engine {
     /// The constraints of the last requests that had one, oldest first: one for each lane.
     pub(crate) compiled: Vec<Compiled>,
     pub(crate) lanes: Lanes,
+    pub(crate) ahead: Option<Ahead>,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
     pub(crate) passes: u64,
     /// The most tokens of a prompt in one step.
@@ -37,7 +39,8 @@ impl Engine {
         let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
         Ok(Self {
             lexicon: Rc::new(Lexicon::new(model.text(), model.plan().tokens, &markup)),
-            lanes: Lanes::new(&model),
+            lanes: Lanes::new(&model, backend.traits().rewind),
+            ahead: None,
             chat,
             model,
             backend,

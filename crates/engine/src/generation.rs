@@ -4,17 +4,20 @@
 //! the output, and that is known to fit in the tokens left. A token is taken only if there is still
 //! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_grammar::Matcher;
 use tokenrail_sampler::Sampler;
 
+use crate::ahead::Trust;
 use crate::constraint::Compiled;
 use crate::draft::Draft;
 use crate::lanes::Standing;
-use crate::lexicon::{Lexicon, allows, set};
+use crate::lexicon::{Lexicon, set};
 use crate::loops::{Footprint, LoopDetector};
 use crate::notes::Notes;
 use crate::outcome::{Event, FinishReason, Outcome, Usage};
@@ -22,6 +25,7 @@ use crate::reasoning::{Reasoning, Stage};
 use crate::recall::Recall;
 use crate::reply::{Phase, Reply};
 use crate::request::OnLimit;
+use crate::scores::{Pick, Scores};
 
 /// After leaving this many looping values, the next loop ends the whole reply.
 const MAX_LOOPS_LEFT: usize = 3;
@@ -36,6 +40,8 @@ pub struct Generation {
     pub(crate) prompt_text: String,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
+    /// The embeddings that stand in for some of the prompt's tokens, by position.
+    pub(crate) ready: BTreeMap<usize, Arc<[f32]>>,
     pub(crate) usage: Usage,
     /// `None` until a step has run.
     pub(crate) standing: Option<Standing>,
@@ -43,6 +49,7 @@ pub struct Generation {
     pub(crate) draft: Option<Draft>,
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
+    pub(crate) trust: Trust,
     pub(crate) notes: Option<Notes>,
     pub(crate) sampler: Sampler,
     pub(crate) reasoning: Reasoning,
@@ -159,37 +166,32 @@ impl Generation {
         self.mask = mask;
     }
 
-    /// Picks a token under the prepared mask, adds it, and lets the guards act.
-    pub(crate) fn extend(&mut self, logits: &[f32], events: &mut Vec<Event>) -> Result<()> {
-        loop {
-            let token = self.sampler.sample(logits, Some(&self.mask))?;
+    /// Picks a token under the prepared mask, adds it, and lets the guards act. If the scores are too
+    /// few to settle the pick, it says so, and can be called again with more.
+    pub(crate) fn extend(&mut self, scores: &Scores<'_>, events: &mut Vec<Event>) -> Result<bool> {
+        while let Some(Pick { token, is_done }) = self.pick(scores)? {
             if self.lexicon.ends.contains(&token) {
                 self.record(token);
-                self.weigh(logits);
-                return self.end(FinishReason::Stop);
-            }
-            if self.is_done(logits)? {
-                return self.end(FinishReason::Stop);
-            }
-            match self.take(token, events)? {
-                Verdict::Taken => {
-                    self.weigh(logits);
-                    return self.guard(token, events);
+                self.weigh(scores);
+                self.end(FinishReason::Stop)?;
+            } else if is_done {
+                self.end(FinishReason::Stop)?;
+            } else {
+                match self.take(token, events)? {
+                    Verdict::Taken => {
+                        self.weigh(scores);
+                        self.guard(token, events)?;
+                    }
+                    Verdict::TooLate => self.close(FinishReason::Length, events)?,
+                    Verdict::Refused => {
+                        set(&mut self.mask, token, false);
+                        continue;
+                    }
                 }
-                Verdict::TooLate => return self.close(FinishReason::Length, events),
-                Verdict::Refused => set(&mut self.mask, token, false),
             }
+            return Ok(true);
         }
-    }
-
-    /// Whether the text is complete and the model would rather say something outside the constraint.
-    fn is_done(&mut self, logits: &[f32]) -> Result<bool> {
-        let guards = &self.guards;
-        let may_stop = guards.stop_when_done && guards.has_text && guards.escape.is_empty();
-        if !may_stop || self.constraint().is_none() {
-            return Ok(false);
-        }
-        Ok(!allows(&self.mask, self.sampler.first_choice(logits)?))
+        Ok(false)
     }
 
     pub(crate) fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
@@ -254,8 +256,8 @@ impl Generation {
         }
     }
 
-    fn weigh(&mut self, logits: &[f32]) {
-        if let Some(notes) = &mut self.notes {
+    fn weigh(&mut self, scores: &Scores<'_>) {
+        if let (Some(notes), Scores::All(logits)) = (&mut self.notes, scores) {
             notes.weigh(logits, &self.mask, &self.lexicon);
         }
     }

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use tokenrail_models::Model;
-use tokenrail_plan::Backend;
+use tokenrail_plan::{Backend, Row};
 
 use crate::generation::Generation;
 use crate::history::History;
+use crate::key::Key;
 use crate::snapshots::Snapshots;
 
 /// A template may end a prompt with a few tokens that the next turn leaves out.
@@ -19,8 +20,10 @@ const KEPT_PER_LOST: usize = 4;
 #[derive(Default)]
 pub(crate) struct Lane {
     pub(crate) first_slot: usize,
-    /// The tokens whose keys and values it holds.
-    pub(crate) cached: Vec<u32>,
+    /// What it holds at each position.
+    pub(crate) cached: Vec<Key>,
+    /// How many positions have been written since position 0 last was, whether or not they count.
+    furthest: usize,
     /// Whether they were rotated as a long sequence's.
     pub(crate) is_long: bool,
     pub(crate) history: History,
@@ -31,8 +34,18 @@ pub(crate) struct Lane {
     used: u64,
 }
 
+impl Lane {
+    /// Notes that these rows, in order, are about to be written.
+    pub(crate) fn reach(&mut self, rows: &[Row]) {
+        for row in rows {
+            let earlier = if row.position == 0 { 0 } else { self.furthest };
+            self.furthest = earlier.max(row.position as usize + 1);
+        }
+    }
+}
+
 /// How a generation stood to its lane when it last used it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Standing {
     pub(crate) lane: usize,
     pub(crate) used: u64,
@@ -48,16 +61,18 @@ pub(crate) struct Lanes {
     end_tokens: Vec<u32>,
     /// Past this many tokens a sequence is rotated differently, and so has to run again.
     pub(crate) long_after: usize,
+    /// How far a sequence can go back from the furthest that its lane has reached.
+    rewind: usize,
     /// Counts the uses of lanes.
     clock: u64,
 }
 
-fn shared(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+fn shared(cached: &[Key], keys: impl Iterator<Item = Key>) -> usize {
+    cached.iter().zip(keys).take_while(|(a, b)| *a == b).count()
 }
 
 impl Lanes {
-    pub(crate) fn new(model: &Model) -> Self {
+    pub(crate) fn new(model: &Model, rewind: Option<usize>) -> Self {
         let (plan, context) = (model.plan(), model.context());
         let count = plan.limits.slots / context;
         let cells = plan.cells / count;
@@ -72,6 +87,7 @@ impl Lanes {
             end_tokens: model.text().end_tokens.clone(),
             long_after: plan.long_after().unwrap_or(usize::MAX),
             context,
+            rewind: rewind.unwrap_or(usize::MAX),
             clock: 0,
         }
     }
@@ -96,7 +112,7 @@ impl Lanes {
             if !generation.is_running() || self.current(generation).is_some() {
                 continue;
             }
-            let Some(lane) = self.choose(&free, &generation.tokens, backend) else {
+            let Some(lane) = self.choose(&free, generation, backend) else {
                 return;
             };
             free.retain(|&other| other != lane);
@@ -106,7 +122,8 @@ impl Lanes {
             );
             let (taken, prompt) = (&mut self.all[lane], &generation.tokens[..prompt_tokens]);
             taken.prompt_tokens = prompt_tokens;
-            (taken.snapshots).mark(prompt, shared(&taken.cached, prompt), &self.end_tokens);
+            let parting = shared(&taken.cached, generation.keys(0).take(prompt_tokens));
+            taken.snapshots.mark(prompt, parting, &self.end_tokens);
             self.touch(generation, lane, 0);
             if is_new {
                 generation.usage.cached_tokens = self.held(generation).min(prompt_tokens);
@@ -119,11 +136,16 @@ impl Lanes {
     fn choose(
         &mut self,
         free: &[usize],
-        tokens: &[u32],
+        generation: &Generation,
         backend: &mut dyn Backend,
     ) -> Option<usize> {
         let oldest = free.iter().copied().min_by_key(|&i| self.all[i].used)?;
-        let kept = |lane| shared(self.usable(lane, tokens.len()), tokens);
+        let kept = |lane| {
+            shared(
+                self.usable(lane, generation.tokens.len()),
+                generation.keys(0),
+            )
+        };
         let kept: Vec<_> = self.all.iter().map(kept).collect();
         let lost = |i: usize| self.all[i].prompt_tokens.saturating_sub(kept[i]);
         let best = |suits: &dyn Fn(usize) -> bool| {
@@ -144,13 +166,13 @@ impl Lanes {
                 .or(Some(target));
         }
         self.all[target].history = self.all[source].history.moved_to(to);
-        self.all[target].cached = tokens[..kept[source]].to_vec();
+        self.all[target].cached = generation.keys(0).take(kept[source]).collect();
         self.all[target].is_long = self.all[source].is_long;
         Some(target)
     }
 
     /// What a lane holds that a sequence of this length could use.
-    fn usable<'a>(&self, lane: &'a Lane, length: usize) -> &'a [u32] {
+    fn usable<'a>(&self, lane: &'a Lane, length: usize) -> &'a [Key] {
         match lane.is_long == (length > self.long_after) {
             true => &lane.cached,
             false => &[],
@@ -169,11 +191,15 @@ impl Lanes {
         let Some(standing) = self.current(generation) else {
             return 0;
         };
-        let tokens = &generation.tokens[..generation.tokens.len() - 1];
-        let cached = self.usable(&self.all[standing.lane], generation.tokens.len());
+        let (lane, length) = (&self.all[standing.lane], generation.tokens.len());
+        let cached = self.usable(lane, length);
+        let cached = &cached[..cached.len().min(length - 1)];
         // Comparing from the start each time would cost time in proportion to the text.
         let known = standing.held.min(cached.len());
-        let shared = known + shared(&cached[known..], &tokens[known..]);
-        self.all[standing.lane].snapshots.resumable(shared)
+        let shared = known + shared(&cached[known..], generation.keys(known));
+        match lane.snapshots.resumable(shared) {
+            start if lane.furthest.saturating_sub(start) > self.rewind => 0,
+            start => start,
+        }
     }
 }

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod ahead;
 mod checker;
 mod constraint;
 mod conversation;
@@ -20,8 +21,10 @@ mod habits;
 mod hash;
 mod history;
 mod inspect;
+mod key;
 mod lanes;
 mod lexicon;
+mod listed;
 mod loops;
 mod masks;
 mod notes;
@@ -30,6 +33,7 @@ mod reasoning;
 mod recall;
 mod reply;
 mod request;
+mod scores;
 mod search;
 mod snapshots;
 mod start;

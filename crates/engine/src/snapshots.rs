@@ -1,14 +1,14 @@
 //! Keeps track of a lane's recurrent states.
 //!
 //! A state can't be cut back as a cache can, so a sequence goes on only from a length at which one
-//! was kept. Two cells serve the step at hand: one for its known tokens, and one for the end of its
-//! draft, which may turn out wrong. The others hold snapshots of the prompt.
+//! was kept. Four cells serve the steps in flight: one for the known tokens, and the rest for the end
+//! of a draft or for each step that runs ahead, which may turn out wrong. The others hold snapshots of the prompt.
 
 use std::ops::Range;
 
 use tokenrail_plan::Row;
 
-const CELLS_OF_A_STEP: usize = 2;
+const CELLS_IN_FLIGHT: usize = 4;
 /// A long prompt gets a snapshot after every so many tokens, for as long as there is room.
 const PERIOD: usize = 2048;
 
@@ -97,6 +97,23 @@ impl Snapshots {
         }
     }
 
+    /// Names the cells of a row that runs ahead of the first `known` tokens, after all the rows before
+    /// it. Each such row keeps its result, since any may be the last that is right.
+    pub(crate) fn route_ahead(&mut self, row: &mut Row, known: usize) {
+        let Some((_, before)) = self.latest(row.position as usize) else {
+            return;
+        };
+        for cell in &mut self.cells {
+            if cell.len < known && !cell.is_snapshot {
+                *cell = Cell::default();
+            }
+        }
+        let (len, is_snapshot) = (row.position as usize + 1, false);
+        let index = self.vacate(before as usize - self.first_cell, is_snapshot, len);
+        self.cells[index] = Cell { len, is_snapshot };
+        (row.before, row.after) = (before, (self.first_cell + index) as u32);
+    }
+
     /// The cell for the state at this length. Going on in the `current` one saves a copy.
     fn vacate(&self, current: usize, is_snapshot: bool, len: usize) -> usize {
         let all = || 0..self.cells.len();
@@ -105,7 +122,7 @@ impl Snapshots {
             .into_iter()
             .chain(all())
             .find(|&index| self.cells[index].len == 0);
-        let is_full = is_snapshot && snapshots().count() + CELLS_OF_A_STEP >= self.cells.len();
+        let is_full = is_snapshot && snapshots().count() + CELLS_IN_FLIGHT >= self.cells.len();
         // What its loss would add to the work of going back there, as a share of all that work.
         let worth = |index: usize| {
             let own = self.cells[index].len;
@@ -128,13 +145,13 @@ mod tests {
     #[test]
     fn every_row_goes_on_from_exactly_the_tokens_before_it() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut snapshots, mut cells) = (Snapshots::new(6..12), vec![Vec::new(); 12]);
+        let (mut snapshots, mut cells) = (Snapshots::new(8..16), vec![Vec::new(); 16]);
         let (mut cached, mut reused) = (Vec::new(), 0);
         for _ in 0..3000 {
             let mut tokens = cached[..cached.len().saturating_sub(rng.usize(..8).pow(2))].to_vec();
             let shared = tokens.len();
             tokens.extend((0..rng.usize(1..40)).map(|_| rng.u32(..9)));
-            let known = rng.usize(shared + 1..=tokens.len());
+            let mut known = rng.usize(shared + 1..=tokens.len() + 9).min(tokens.len());
             if rng.bool() {
                 snapshots.mark(&tokens[..known], shared, &[0]);
             }
@@ -142,11 +159,19 @@ mod tests {
             let row = |position: usize| Row::new(tokens[position], position as u32, 0);
             let mut rows: Vec<Row> = (start..tokens.len()).map(row).collect();
             snapshots.route(&mut rows, known);
+            // With no draft, up to three steps may run ahead of each of some that come true.
+            for _ in 0..rng.usize(..8) * usize::from(known == tokens.len()) {
+                let mut row = Row::new(rng.u32(..9), tokens.len() as u32, 0);
+                known = known.max(tokens.len().saturating_sub(2));
+                snapshots.route_ahead(&mut row, known);
+                tokens.push(row.token);
+                rows.push(row);
+            }
             for row in rows {
                 let mut state = cells[row.before as usize].clone();
                 state.retain(|_| row.position > 0);
                 assert_eq!(state, tokens[..row.position as usize]);
-                assert!((6..12).contains(&row.after));
+                assert!((8..16).contains(&row.after));
                 state.push(row.token);
                 cells[row.after as usize] = state;
             }
@@ -160,7 +185,7 @@ mod tests {
 
     #[test]
     fn the_snapshots_of_a_long_prompt_stay_spread_over_it() {
-        let (mut snapshots, mut prompt) = (Snapshots::new(0..6), vec![1; 25_000]);
+        let (mut snapshots, mut prompt) = (Snapshots::new(0..8), vec![1; 25_000]);
         prompt[24_990] = 2;
         snapshots.mark(&prompt, 0, &[2]);
         let mut rows: Vec<Row> = (0..25_000)

@@ -1,11 +1,13 @@
 //! Turns a request into a generation, or refuses it.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_sampler::Sampler;
 
+use crate::ahead::Trust;
 use crate::constraint::{Answer, Compiled, json_options};
 use crate::conversation::Chat;
 use crate::engine::Engine;
@@ -82,6 +84,8 @@ impl Engine {
             },
             prompt_text: prompt.text,
             tokens: prompt.tokens,
+            ready: BTreeMap::new(),
+            trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
             standing: None,
             draft: None,
             recall: drafts.then(Recall::default),

@@ -3,29 +3,57 @@
 //! A draft goes into a pass whole or waits for the next. Were it cut to fit, a forced token could be
 //! sampled instead, and a reply would depend on the cache and on its neighbours in the pass.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use tokenrail_error::Result;
-use tokenrail_plan::{Row, Step, Wanted};
+use tokenrail_error::{Code, Result};
+use tokenrail_plan::{Ready, Row, Step, Wanted};
 
+use crate::ahead::{Ahead, Flight};
 use crate::draft::Draft;
 use crate::engine::Engine;
 use crate::generation::Generation;
+use crate::key::Key;
 use crate::outcome::Event;
+use crate::scores::Scores;
+use crate::verify::Progress;
 
 #[derive(Default)]
-struct Pass {
+pub(crate) struct Pass {
     rows: Vec<Row>,
     outputs: Vec<u32>,
-    parts: Vec<Part>,
+    ready: Vec<Ready>,
+    pub(crate) parts: Vec<Part>,
+    /// Whether other generations are waiting for room.
+    is_crowded: bool,
 }
 
 /// One generation's share of a pass.
-struct Part {
-    generation: usize,
-    lane: usize,
-    rows: Range<usize>,
-    outputs: Range<usize>,
+pub(crate) struct Part {
+    pub(crate) generation: usize,
+    pub(crate) lane: usize,
+    /// Those of its rows.
+    keys: Vec<Key>,
+    pub(crate) outputs: Range<usize>,
+}
+
+impl Pass {
+    pub(crate) fn step(&self) -> Step<'_> {
+        Step {
+            ready: &self.ready,
+            ..Step::new(&self.rows, &self.outputs)
+        }
+    }
+
+    pub(crate) fn sampled(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| !part.outputs.is_empty())
+    }
+
+    /// Its only part, if that is the only generation and has one output.
+    pub(crate) fn lone_part(&self) -> Option<&Part> {
+        (self.parts.first()).filter(|_| !self.is_crowded && self.outputs.len() == 1)
+    }
 }
 
 impl Engine {
@@ -33,6 +61,7 @@ impl Engine {
     /// One that has a [`Generation::failure`] afterwards failed in this pass.
     pub(crate) async fn step(&mut self, generations: &mut [&mut Generation]) -> Vec<Vec<Event>> {
         let mut events = vec![Vec::new(); generations.len()];
+        let mut ahead = self.ahead.take();
         self.lanes.assign(generations, self.backend.as_mut());
         // Replies take turns, ahead of the prompts, which go in order.
         let turn = |(index, generation): (usize, &&mut Generation)| {
@@ -44,17 +73,37 @@ impl Engine {
                 .then_some((since, index, standing.lane))
         };
         let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
-        let mut pass = Pass::default();
+        let mut pass = Pass {
+            is_crowded: turns.len() > 1,
+            ..Pass::default()
+        };
+        let mut steps = VecDeque::new();
         turns.sort_unstable();
         for (_, index, lane) in turns {
             let generation = &mut *generations[index];
-            match generation.timed(|g| self.make_draft(g, &mut events[index])) {
-                Ok(()) => self.join(&mut pass, index, lane, generation),
-                Err(error) => generation.failure = Some(error),
+            let len = generation.tokens.len();
+            if let Err(error) = generation.timed(|g| self.make_draft(g, &mut events[index])) {
+                generation.failure = Some(error);
+                continue;
+            }
+            if generation.tokens.len() > len {
+                generation.trust.learn(false);
+            }
+            let serves = |ahead: &Ahead| !pass.is_crowded && self.can_use(ahead, generation);
+            match ahead.take().filter(serves) {
+                Some(ahead) => {
+                    steps = ahead.steps;
+                    let row = Row {
+                        token: ahead.guess,
+                        ..steps[0].0
+                    };
+                    self.add_part(&mut pass, (index, lane), generation, vec![row], vec![0]);
+                }
+                None => self.join(&mut pass, index, lane, generation),
             }
         }
         if !pass.parts.is_empty()
-            && let Err(error) = self.run(&pass, generations, &mut events).await
+            && let Err(error) = self.run(&pass, steps, generations, &mut events).await
         {
             for part in &pass.parts {
                 generations[part.generation].failure = Some(error.clone());
@@ -74,6 +123,17 @@ impl Engine {
             }
         }
         events
+    }
+
+    /// Whether a step that ran ahead can serve as the first row of the generation's draft. The rest
+    /// of the draft then waits for the next pass, so the tokens are those of a run with none ahead.
+    fn can_use(&self, ahead: &Ahead, generation: &Generation) -> bool {
+        // A longer draft would be checked by other kernels, which round differently.
+        let most = self.model.limits_of_one_sequence().outputs;
+        let is_short = |draft: &Draft| draft.wanted.last().is_some_and(|&last| last < most);
+        generation.is_running()
+            && generation.draft.as_ref().is_some_and(is_short)
+            && ahead.serves(generation, &self.lanes)
     }
 
     /// The most rows that a generation may have in its next step.
@@ -130,35 +190,84 @@ impl Engine {
         held.snapshots.route(&mut rows, known);
         let wanted = draft.iter().flat_map(|draft| &draft.wanted);
         let outputs: Vec<u32> = wanted.map(|i| (known - 1 - start + i) as u32).collect();
+        self.add_part(pass, (index, lane), generation, rows, outputs);
+    }
+
+    /// Adds rows that follow what the lane holds of a generation, and some of them as outputs.
+    fn add_part(
+        &mut self,
+        pass: &mut Pass,
+        (index, lane): (usize, usize),
+        generation: &mut Generation,
+        rows: Vec<Row>,
+        outputs: Vec<u32>,
+    ) {
+        let start = rows[0].position as usize;
+        let key = |row: &Row| Key {
+            token: row.token,
+            ready: generation.ready.get(&(row.position as usize)).cloned(),
+        };
+        let keys: Vec<Key> = rows.iter().map(key).collect();
+        let ready = |first_row: u32| {
+            let each = (first_row..).zip(&keys);
+            each.filter_map(|(row, key)| key.ready.clone().map(|values| Ready { row, values }))
+        };
+        let held = &mut self.lanes.all[lane];
         held.cached.truncate(start);
-        held.history.record(Step::new(&rows, &outputs));
+        held.reach(&rows);
+        held.history.record(Step {
+            ready: &Vec::from_iter(ready(0)),
+            ..Step::new(&rows, &outputs)
+        });
         self.lanes.touch(generation, lane, start);
 
-        let (first_row, first_output) = (pass.rows.len(), pass.outputs.len());
+        let (first_row, first_output) = (pass.rows.len() as u32, pass.outputs.len());
         pass.rows.extend(rows);
-        let outputs = outputs.iter().map(|row| row + first_row as u32);
-        pass.outputs.extend(outputs);
+        pass.ready.extend(ready(first_row));
+        (pass.outputs).extend(outputs.iter().map(|row| row + first_row));
         pass.parts.push(Part {
             generation: index,
             lane,
-            rows: first_row..pass.rows.len(),
+            keys,
             outputs: first_output..pass.outputs.len(),
         });
+    }
+
+    /// Notes that the lanes hold a pass that has run.
+    pub(crate) fn keep(&mut self, pass: &Pass) {
+        for part in &pass.parts {
+            (self.lanes.all[part.lane].cached).extend_from_slice(&part.keys);
+        }
     }
 
     async fn run(
         &mut self,
         pass: &Pass,
+        ahead: VecDeque<(Row, Flight)>,
         generations: &mut [&mut Generation],
         events: &mut [Vec<Event>],
     ) -> Result<()> {
-        let sampled = || pass.parts.iter().filter(|part| !part.outputs.is_empty());
-        let shared = std::cell::RefCell::new(&mut *generations);
-        let logits_wanted = || {
-            let mut generations = shared.borrow_mut();
+        let takes_lists = |part: &Part| generations[part.generation].takes_lists();
+        let has_chooser = self.backend.chooser().is_some();
+        match has_chooser && !pass.outputs.is_empty() && pass.sampled().all(takes_lists) {
+            true => self.run_listed(pass, ahead, generations, events).await,
+            false => self.run_whole(pass, generations, events).await,
+        }
+    }
+
+    /// Runs a pass, and reads its logits.
+    async fn run_whole(
+        &mut self,
+        pass: &Pass,
+        generations: &mut [&mut Generation],
+        events: &mut [Vec<Event>],
+    ) -> Result<()> {
+        let shared = RefCell::new(&mut *generations);
+        let wanted = &|| {
             let mut wanted: Vec<Wanted> = Vec::new();
-            for part in sampled() {
-                wanted.extend(generations[part.generation].timed(Generation::logits_wanted));
+            for part in pass.sampled() {
+                let generation = &mut shared.borrow_mut()[part.generation];
+                wanted.extend(generation.timed(|g| g.masks_of_draft(false)));
                 wanted.resize(part.outputs.end, None);
             }
             let saves_work = wanted.iter().any(Option::is_some);
@@ -166,25 +275,29 @@ impl Engine {
         };
         self.passes += 1;
         self.backend.submit(Step {
-            wanted: &logits_wanted,
-            ..Step::new(&pass.rows, &pass.outputs)
+            wanted,
+            ..pass.step()
         })?;
         // A GPU is at work meanwhile.
-        sampled().for_each(|part| generations[part.generation].timed(Generation::prepare));
-        let logits = self.backend.finish().await?;
-        for part in &pass.parts {
-            let tokens = pass.rows[part.rows.clone()].iter().map(|row| row.token);
-            self.lanes.all[part.lane].cached.extend(tokens);
+        (pass.sampled()).for_each(|part| generations[part.generation].timed(Generation::prepare));
+        let (logits, width) = (self.backend.finish().await?, self.model.plan().tokens);
+        if logits.len() != pass.outputs.len() * width {
+            return Err(Code::BackendFailed.error("the back end gave no logits for a step"));
         }
-        for part in sampled() {
+        for part in pass.sampled() {
             let generation = &mut *generations[part.generation];
-            let rows = logits.chunks(self.model.plan().tokens);
-            let rows = rows.take(part.outputs.end).skip(part.outputs.start);
-            let draft = generation.draft.take().unwrap_or_default();
+            let rows = logits
+                .chunks(width)
+                .take(part.outputs.end)
+                .skip(part.outputs.start);
             let events = &mut events[part.generation];
-            let checked = generation.timed(|g| g.check_draft(&draft, rows, events));
-            generation.failure = checked.err();
+            let last = generation.timed(|g| {
+                let mut checked = rows.map(|row| g.check_row(&Scores::All(row.into()), events));
+                checked.find(|progress| *progress != Ok(Progress::Holding))
+            });
+            generation.failure = last.and_then(Result::err);
         }
+        self.keep(pass);
         Ok(())
     }
 }

@@ -159,12 +159,12 @@ impl Engine {
 async fn restore_states(backend: &mut dyn Backend, lane: &Lane, row: &mut Row) -> Result<()> {
     let snapshot = lane.snapshots.latest(row.position as usize);
     let (start, mut cell) = snapshot.unwrap_or((0, row.after));
-    for mut rows in lane.history.rows_within(start as u32..row.position) {
-        for earlier in &mut rows {
+    for mut step in lane.history.rows_within(start as u32..row.position) {
+        for earlier in &mut step.rows {
             (earlier.before, earlier.after) = (cell, row.after);
             cell = row.after;
         }
-        backend.submit(Step::new(&rows, &[]))?;
+        backend.submit(step.step())?;
         backend.finish().await?;
     }
     row.before = cell;

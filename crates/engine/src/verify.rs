@@ -11,6 +11,17 @@ use crate::generation::{Generation, Verdict};
 use crate::lexicon::allows;
 use crate::outcome::Event;
 use crate::reasoning::Stage;
+use crate::scores::Scores;
+
+/// Where a row of scores leaves a draft.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    /// As it was, since the scores were too few.
+    Unsettled,
+    /// It has held so far, and what is left of it needs the next row.
+    Holding,
+    Over,
+}
 
 impl Generation {
     /// Guesses the next tokens, as far as the budget goes.
@@ -46,37 +57,26 @@ impl Generation {
 
     /// Takes the forced tokens at the front of a draft, which need no forward pass.
     pub(crate) fn take_forced(&mut self, draft: &mut Draft, events: &mut Vec<Event>) -> Result<()> {
-        let count = draft.guesses.iter().take_while(|g| g.is_forced).count();
-        let forced = Draft {
-            guesses: draft.guesses.drain(..count).collect(),
-            ..Draft::default()
-        };
-        let len = self.tokens.len();
-        if count > 0 {
+        if draft.guesses.first().is_some_and(|guess| guess.is_forced) {
             self.prepare();
-            self.check_draft(&forced, std::iter::empty(), events)?;
-        }
-        if !forced
-            .guesses
-            .iter()
-            .map(|g| &g.token)
-            .eq(&self.tokens[len..])
-        {
-            *draft = Draft::default();
+            if !self.follow_forced(draft, events)? {
+                *draft = Draft::default();
+            }
         }
         Ok(())
     }
 
-    /// The logits that could be read in each of the rows that check the draft. Rows past the last
-    /// entry need them all.
-    pub(crate) fn logits_wanted(&mut self) -> Vec<Wanted> {
+    /// For each of the rows that check the draft, a mask of the tokens that could be picked there. It
+    /// may end early. If the text is complete, the stop rule needs the best of the others too, so
+    /// there is a mask only if the caller `learns_of_others` anyway.
+    pub(crate) fn masks_of_draft(&mut self, learns_of_others: bool) -> Vec<Wanted> {
         let draft = self.draft.take().unwrap_or_default();
-        let wanted = self.masks_along(&draft);
+        let wanted = self.masks_along(&draft, learns_of_others);
         self.draft = Some(draft);
         wanted
     }
 
-    fn masks_along(&mut self, draft: &Draft) -> Vec<Wanted> {
+    fn masks_along(&mut self, draft: &Draft, learns_of_others: bool) -> Vec<Wanted> {
         let applies = self.recall.is_some() && self.reasoning.stage == Stage::Over;
         let lexicon = Rc::clone(&self.lexicon);
         let Some(matcher) = self.constraint().filter(|_| applies) else {
@@ -85,8 +85,8 @@ impl Generation {
         let (before, mut rows) = (matcher.snapshot(), Vec::new());
         for guess in draft.guesses.iter().map(Some).chain([None]) {
             if rows.len() < draft.wanted.len() && !guess.is_some_and(|guess| guess.is_forced) {
-                // At complete text, the stop rule looks at the tokens outside the mask too.
-                rows.push((!matcher.is_complete()).then(|| matcher.mask().to_vec()));
+                let is_enough = learns_of_others || !matcher.is_complete();
+                rows.push(is_enough.then(|| matcher.mask().to_vec()));
             }
             if !guess.is_some_and(|guess| matcher.advance_bytes(lexicon.bytes(guess.token))) {
                 break;
@@ -95,28 +95,49 @@ impl Generation {
         matcher.rollback(&before).map_or(Vec::new(), |()| rows)
     }
 
-    /// Goes on for as long as the model agrees with the draft, and then by the token that it picks
-    /// instead. `logits` has a row for each guess that isn't forced. The mask must be prepared.
-    pub(crate) fn check_draft<'a>(
+    /// Adds the token that the model picks. If the draft guessed it, that goes on as far as it is
+    /// forced, and what is left of it stays. The mask must be prepared, and is again if it holds.
+    pub(crate) fn check_row(
         &mut self,
-        draft: &Draft,
-        mut logits: impl Iterator<Item = &'a [f32]>,
+        scores: &Scores<'_>,
         events: &mut Vec<Event>,
-    ) -> Result<()> {
-        for guess in draft.guesses.iter().map(Some).chain([None]) {
-            let len = self.tokens.len();
-            match guess {
-                Some(guess) if guess.is_forced => self.follow(guess.token, events)?,
-                _ => logits
-                    .next()
-                    .map_or(Ok(()), |row| self.extend(row, events))?,
-            }
-            if self.ended.is_some() || guess.is_none_or(|g| self.tokens[len..] != [g.token]) {
-                break;
-            }
+    ) -> Result<Progress> {
+        let len = self.tokens.len();
+        if !self.extend(scores, events)? {
+            return Ok(Progress::Unsettled);
+        }
+        let mut draft = self.draft.take().unwrap_or_default();
+        if !(self.advance_draft(&mut draft, len) && self.follow_forced(&mut draft, events)?)
+            || draft.wanted.is_empty()
+        {
+            return Ok(Progress::Over);
+        }
+        self.draft = Some(draft);
+        Ok(Progress::Holding)
+    }
+
+    /// Goes past the first guess and prepares the next mask, if that guess is all that has been added
+    /// to `len` tokens.
+    fn advance_draft(&mut self, draft: &mut Draft, len: usize) -> bool {
+        let guess = draft.guesses.first();
+        let holds = self.ended.is_none() && guess.is_some_and(|g| self.tokens[len..] == [g.token]);
+        if holds {
+            draft.advance();
             self.prepare();
         }
-        Ok(())
+        holds
+    }
+
+    /// Takes the forced guesses at the front, and says whether the draft still holds.
+    fn follow_forced(&mut self, draft: &mut Draft, events: &mut Vec<Event>) -> Result<bool> {
+        while let Some(&guess) = draft.guesses.first().filter(|guess| guess.is_forced) {
+            let len = self.tokens.len();
+            self.follow(guess.token, events)?;
+            if !self.advance_draft(draft, len) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Adds a token that the constraint forces, unless the prepared mask has something against it.

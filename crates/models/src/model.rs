@@ -20,8 +20,8 @@ use crate::text::Text;
 
 /// The most rows of logits for one sequence, which bounds how many drafted tokens a step can check.
 const OUTPUTS: usize = 16;
-/// Cells of recurrent state for one sequence: where it stands, where its draft ends, and snapshots.
-const CELLS: usize = 6;
+/// Cells of recurrent state for one sequence: four for the steps in flight, and four snapshots.
+const CELLS: usize = 8;
 const MAX_SEQUENCES: usize = 64;
 /// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
 pub(crate) const BYTES_BETWEEN_WAITS: usize = 16 << 20;

@@ -11,6 +11,7 @@
 
 #![cfg(test)]
 
+mod ahead;
 mod chat;
 mod convert;
 #[cfg(feature = "cuda")]
@@ -30,6 +31,7 @@ mod measuring;
 mod mock_server;
 mod other_commands;
 mod outliers;
+mod ready;
 mod real_model;
 mod records;
 mod recurrent;

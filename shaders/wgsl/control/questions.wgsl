@@ -27,9 +27,5 @@ struct Question {
     point: f32,
 }
 
-struct Questions {
-    orders: vec4u,
-    each: array<Question>,
-}
-
-@group(0) @binding(9) var<storage, read> questions: Questions;
+// The orders take the place of the first.
+@group(0) @binding(9) var<storage, read> questions: array<Question>;

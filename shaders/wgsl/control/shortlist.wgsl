@@ -88,7 +88,7 @@ fn gather(lane: u32, first_block: u32, question: Question, least: u32) -> u32 {
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
-    let question = questions.each[group.y];
+    let question = questions[1u + group.y];
     if lane == 0u {
         atomicStore(&floor_key, 0u);
         atomicStore(&block_count, 0u);

@@ -4,7 +4,7 @@ var<workgroup> stripes: array<array<Summary, EDGE>, EDGE>;
 
 @compute @workgroup_size(EDGE, EDGE)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) lane: vec3u) {
-    let question = questions.each[group.y];
+    let question = questions[1u + group.y];
     let block = group.x * EDGE + lane.x;
     var summary = Summary();
     for (var id = lane.y * BLOCKS + block; id < shape.width; id += EDGE * BLOCKS) {

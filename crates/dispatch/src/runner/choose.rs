@@ -6,7 +6,7 @@ use tokenrail_plan::{Ask, Chooser, Pending, Question, Row, Shortlist, Step, Tick
 use tokenrail_shaders::{SURVEY_GROUPS, shortlist_capacity};
 
 use super::{Runner, floats};
-use crate::control::{ANSWER_WORDS, Choosing, HEADER_WORDS, MAX_DEPTH};
+use crate::control::{ANSWER_WORDS, Choosing, HEADER_WORDS, MAX_DEPTH, QUESTION_WORDS};
 use crate::{Executor, Launch, Region};
 
 /// Stands for a row or a mask that a question lacks.
@@ -124,7 +124,8 @@ impl<E: Executor> Chooser for Runner<E> {
         {
             return Err(misuse("was asked for too much, or for nothing"));
         }
-        let (mut orders, mut end) = (vec![0; HEADER_WORDS - 1], HEADER_WORDS);
+        // The serial number comes before them.
+        let (mut orders, mut end) = (vec![0; QUESTION_WORDS - 1], HEADER_WORDS);
         for (index, &Question { output, mask, ask }) in questions.iter().enumerate() {
             let steps = &mut self.steps;
             let [row, kept] = match steps.locate(step, output)? {

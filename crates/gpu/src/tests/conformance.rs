@@ -63,3 +63,22 @@ fn tiny_shards_and_submissions_conform() {
         },
     );
 }
+
+#[test]
+fn a_wrong_shortlist_fails_the_self_check() {
+    let Some(gpu) = open() else { return };
+    let plan = Model::llama(1, 1).plan;
+    let edits = [
+        (">= least && is_allowed(question, id)", ">= least", "a mask"),
+        ("whole.magnitude < INFINITY_BITS", "true", "a NaN"),
+        ("= ledger[GUESS]", "= ledger[GUESS] ^ 1u", "step 1"),
+    ];
+    for (old, new, cause) in edits {
+        let refusal = block_on(gpu.editing(&[(old, new)]).checked(Arc::clone(&plan))).err();
+        let refusal = refusal.expect("the self-check passed").to_string();
+        assert!(
+            refusal.contains("shortlists: ") && refusal.contains(cause),
+            "{refusal}"
+        );
+    }
+}
