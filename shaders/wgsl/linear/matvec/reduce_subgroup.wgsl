@@ -12,10 +12,10 @@ fn folded_lanes(lane: Lane) -> u32 {
     return clamp(lane.subgroup_size, STRIPS, 32u);
 }
 
+// Every lane shuffles, since browsers refuse a shuffle that they can't prove them all to reach. What
+// comes from past the end of a small subgroup is dropped.
 fn fold(lane: Lane, sums: vec4f) -> vec4f {
-    var folded = sums;
-    for (var gap = STRIPS; gap < folded_lanes(lane); gap *= 2u) {
-        folded += subgroupShuffleXor(folded, gap);
-    }
-    return folded;
+    let two = select(sums, sums + subgroupShuffleXor(sums, STRIPS), lane.subgroup_size > STRIPS);
+    let four = select(two, two + subgroupShuffleXor(two, 2u * STRIPS), lane.subgroup_size > 2u * STRIPS);
+    return select(four, four + subgroupShuffleXor(four, 4u * STRIPS), lane.subgroup_size > 4u * STRIPS);
 }
