@@ -21,7 +21,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if quad >= shape.quads || row >= shape.rows {
         return;
     }
-    var rows = transpose(decode_0(row / 4u, quad / 8u, quad % 8u));
+    var rows = transpose(decode_0(spot_0(row / 4u, quad / 8u), quad % 8u));
     var values = rows[row % 4u] * shape.scale;
     if POSITIONS {
         values += output[id.y * shape.quads + quad];

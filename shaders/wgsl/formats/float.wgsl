@@ -2,9 +2,15 @@
 
 @group(0) @binding(10 + $part) var<storage, read> weight_$part: array<vec4u>;
 
-fn decode_$part(strip: u32, unit: u32, quad: u32) -> mat4x4f {
-    let block = strip / STRIPS * shape.quads + 8u * unit + quad;
-    let at = block * WORDS_$part * STRIPS + strip % STRIPS;
+const BLOCK_ENTRIES_$part = WORDS_$part * STRIPS;
+
+fn spot_$part(strip: u32, unit: u32) -> Spot {
+    let block = strip / STRIPS * shape.quads + 8u * unit;
+    return Spot(block * BLOCK_ENTRIES_$part + strip % STRIPS, 0u, 0u, 0u, 0u);
+}
+
+fn decode_$part(spot: Spot, quad: u32) -> mat4x4f {
+    let at = spot.codes + quad * BLOCK_ENTRIES_$part;
     let a = weight_$part[at];
     let b = weight_$part[at + STRIPS];
     if WORDS_$part == 4u {

@@ -84,8 +84,7 @@ fn row_codes_$part(spot: Spot, row: u32) -> array<vec4u, 2> {
 }
 
 // No product has more than 24 bits, so fusing changes no result.
-fn decode_$part(strip: u32, unit: u32, quad: u32) -> mat4x4f {
-    let spot = spot_$part(strip, unit);
+fn decode_$part(spot: Spot, quad: u32) -> mat4x4f {
     let field = SCHEME_$part.codes;
     var numbers = vec4u();
     if 8u % field.bits == 0u {

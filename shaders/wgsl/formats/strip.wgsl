@@ -1,8 +1,8 @@
 // What the decoders share. `src/bands.rs` describes the layout that they read.
 //
 // A decoder works on a strip, and each component of its vectors belongs to one of the four rows.
-// Strips are counted on through a binding's bands. Every decoder has `decode_N`, which gives one quad
-// of one unit as a matrix with a column for each column of the weight.
+// Strips are counted on through a binding's bands. Every decoder has `spot_N`, which finds a unit, and
+// `decode_N`, which gives one of its quads as a matrix with a column for each column of the weight.
 
 const STRIPS = 4u;
 const BAND_ROWS = 4u * STRIPS;
@@ -28,7 +28,7 @@ struct Scheme {
     factors: Field,
 }
 
-// Where a unit of a quantised strip is. A block's units are taken in pairs.
+// Where a unit of a strip is. A block's units are taken in pairs. Float formats need only `codes`.
 struct Spot {
     // The entries at which the pair's codes and the block's terms start.
     codes: u32,

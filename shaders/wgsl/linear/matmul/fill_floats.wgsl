@@ -7,7 +7,7 @@ fn strip_factors(job: Job) -> vec4f {
 fn fill_entries(job: Job, unit: u32, inverse: vec4f) {
     var columns = mat4x4f();
     if 8u * unit + job.index < shape.quads {
-        if PARTS == 1u || job.part == $part { columns = decode_$part(job.strip, unit, job.index); }
+        if PARTS == 1u || job.part == $part { columns = decode_$part(spot_$part(job.strip, unit), job.index); }
     }
     let rows = transpose(columns);
     put_weights(job.line, job.index, bitcast<vec4u>(rows[0]));

@@ -32,8 +32,9 @@ fn strip_factors(job: Job) -> vec4f {
 fn fill_entries(job: Job, first_unit: u32, inverse: vec4f) {
     let unit = min(first_unit + job.index / LINE, units() - 1u);
     let quad = job.index % LINE * 2u;
+    let at_$part = spot_$part(job.strip, unit);
     var pair = array<mat4x4f, 2>();
-    if PARTS == 1u || job.part == $part { pair = array(decode_$part(job.strip, unit, quad), decode_$part(job.strip, unit, quad | 1u)); }
+    if PARTS == 1u || job.part == $part { pair = array(decode_$part(at_$part, quad), decode_$part(at_$part, quad | 1u)); }
     let low = transpose(pair[0]);
     let high = transpose(pair[1]);
     put_weights(job.line, job.index, pack_halves(low[0] * inverse.x, high[0] * inverse.x));

@@ -7,9 +7,10 @@
 
 const LANES = STRIPS * ACROSS;
 const SPANS = CHUNK / SPAN;
+const BOARD_LINES = max((TOKENS + 1u) * LANES / CHUNK, u32(STAGED) * STAGED_ENTRIES * TOKENS);
 
 // Each entry of each token's staged units. At the end, its place is taken by the lanes' sums.
-var<workgroup> board: array<array<vec4u, SPANS>, max((TOKENS + 1u) * LANES / SPANS, u32(STAGED) * STAGED_ENTRIES * TOKENS * SPAN)>;
+var<workgroup> board: array<array<array<vec4u, SPANS>, SPAN>, BOARD_LINES>;
 
 struct Sums {
     // A column for each token.
@@ -27,19 +28,21 @@ struct Cursor {
 }
 
 fn put_staged(entry: u32, token: u32, cursor: Cursor, value: vec4u) {
-    board[(entry * TOKENS + token) * SPAN + cursor.in_span][cursor.span] = value;
+    board[entry * TOKENS + token][cursor.in_span][cursor.span] = value;
 }
 
 fn staged(entry: u32, token: u32, cursor: Cursor) -> vec4u {
-    return board[(entry * TOKENS + token) * SPAN + cursor.in_span][cursor.span];
+    return board[entry * TOKENS + token][cursor.in_span][cursor.span];
 }
 
 fn put_sums(list: u32, lane: Lane, sums: vec4f) {
-    board[list * (LANES / SPANS) + lane.index / SPANS][lane.index % SPANS] = bitcast<vec4u>(fold(lane, sums));
+    let at = list * LANES + lane.index;
+    board[at / CHUNK][at / SPANS % SPAN][at % SPANS] = bitcast<vec4u>(fold(lane, sums));
 }
 
 fn sum_of_lane(list: u32, lane: u32, component: u32) -> f32 {
-    return bitcast<f32>(board[list * (LANES / SPANS) + lane / SPANS][lane % SPANS][component]);
+    let at = list * LANES + lane;
+    return bitcast<f32>(board[at / CHUNK][at / SPANS % SPAN][at % SPANS][component]);
 }
 
 // Each of the first lanes gets one row's product with one token, and that token's squares.
@@ -67,20 +70,23 @@ fn matvec(lane: Lane, part: u32, first_row: u32, first_token: u32) {
     let across = lane.index / STRIPS;
     var starts = vec4u();
     starts[$token] = input_start(first_token + $token);
+    let own_$part = own_spot_$part(strip_of($part, row), across);
     var sums = array<Sums, SIDES>();
     let chunk = select(units(), CHUNK, STAGED);
     for (var first = 0u; first < units(); first += chunk) {
         let end = min(first + chunk, units());
         if STAGED {
             for (var job = lane.index; job < TOKENS * CHUNK; job += LANES) {
+                // The remainder shows a compiler that a lone token is always the first.
+                let token = job / CHUNK % TOKENS;
                 let unit = job % CHUNK;
                 if first + unit < end {
-                    stage(job / CHUNK, Cursor(starts, first + unit, unit / SPAN, unit % SPAN));
+                    stage(token, Cursor(starts, first + unit, unit / SPAN, unit % SPAN));
                 }
             }
             workgroupBarrier();
         }
-        if part == $part / SIDES { sums[$part % SIDES] = sweep_$part(sums[$part % SIDES], strip_of($part, row), across, starts, first, end); }
+        if part == $part / SIDES { sums[$part % SIDES] = sweep_$part(sums[$part % SIDES], own_$part, across, starts, first, end); }
         if STAGED {
             workgroupBarrier();
         }
