@@ -178,6 +178,20 @@ fn as_many_layers_as_fit_go_to_the_gpu_or_as_many_as_are_asked_for() {
 }
 
 #[test]
+fn a_prompt_goes_in_larger_steps_only_when_the_gpu_has_every_layer() {
+    let Some(shim) = shim() else { return };
+    for (flags, steps) in [("cuda", 1), ("cuda --gpu-layers 1", 2), ("cpu", 2)] {
+        let trace = on(shim, "trace --json --raw --max-tokens 1 --backend").words(flags);
+        let trace = trace.arg(fixture(TINY)).arg(digits(140, 1));
+        let trace = trace.succeeds().json();
+        assert!(
+            trace["steps"] == steps && trace["fault"].is_null(),
+            "{flags}: {trace}"
+        );
+    }
+}
+
+#[test]
 fn a_report_runs_on_it() {
     let Some(shim) = shim() else { return };
     let report = on(

@@ -273,6 +273,13 @@ fn mistral4_is_right_at_any_batch_size_when_its_experts_activations_pass_the_ran
         let error = error(&model, backend.as_mut(), &tokens, &runs);
         assert!(error <= tolerance, "{place}: off by {error}");
     }
+    if let Some(gpu) = &gpu {
+        let create = |plan: Arc<Plan>| on_gpu(gpu)(Arc::new(plan.with_batch(512)));
+        let (mut model, mut backend) = load(huge.path(), CacheFormat::Q16, &create);
+        model.set_batch(512);
+        let error = error(&model, backend.as_mut(), &tokens, &runs);
+        assert!(error <= FAST, "in one step: off by {error}");
+    }
 }
 
 /// The binary leaves the per-layer embeddings in their file, which other tests' files can't.
