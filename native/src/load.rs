@@ -75,7 +75,8 @@ impl LoadArgs {
             ..LoadOptions::default()
         };
         let mut files = ModelFiles::locate(&self.model)?;
-        let mut model = open_model(&mut files, &options).await?;
+        let mut model = read_headers(&mut files, &options).await?;
+        device.prepare_during(model.plan(), || files.download_weights())?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
         model.set_batch(created.plan.limits.batch);
@@ -98,13 +99,17 @@ pub(crate) async fn synthesise(plan: &Arc<Plan>, device: &Device) -> Result<Crea
 
 /// Checks a model, and only then downloads its weights.
 pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
-    let source = files.source();
-    let model = match Model::open(files, &source, options).await {
-        Ok(model) => model,
-        Err(error) => return Err(files.explain(error).await),
-    };
+    let model = read_headers(files, options).await?;
     files.download_weights()?;
     Ok(model)
+}
+
+async fn read_headers(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
+    let source = files.source();
+    match Model::open(files, &source, options).await {
+        Ok(model) => Ok(model),
+        Err(error) => Err(files.explain(error).await),
+    }
 }
 
 /// Opens the tokenizer of a model, which needs no weights.

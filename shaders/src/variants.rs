@@ -125,6 +125,13 @@ pub struct Variants {
     pub matmul: Matmul,
 }
 
+impl std::fmt::Display for Variants {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (matvec, matmul) = (self.matvec.name(), self.matmul.name());
+        write!(f, "matvec {matvec}, matmul {matmul}")
+    }
+}
+
 impl Variants {
     /// Whether the inputs of quantised weights are rounded, to bytes or to `f16`.
     pub fn round_inputs(self) -> bool {

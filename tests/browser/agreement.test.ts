@@ -22,6 +22,17 @@ test("the conformance suite passes on WebGPU", { timeout: 600_000 }, async () =>
   assert.equal((await assertConforms(page, { backend: "webgpu" })).backend, "webgpu");
 });
 
+test("so do a few of its cases with every other variant", async () => {
+  const { passed, verdicts } = await page.evaluate(async () => {
+    const { selftest } = await import("tokenrail");
+    return selftest({ backend: "webgpu", only: "linear_add Q", variants: true });
+  });
+  assert.ok(passed, JSON.stringify(verdicts));
+  for (const variants of ["matvec floats, matmul floats", "matvec dots, matmul dots"]) {
+    assert.ok(verdicts.some(({ name }) => name.endsWith(`[${variants}]`)));
+  }
+});
+
 interface Case {
   id: string;
   accept: string[];

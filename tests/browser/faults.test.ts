@@ -8,6 +8,7 @@ import { test } from "node:test";
 import type { JSHandle, Page } from "playwright-core";
 import type { ChatRequest, ChatResult, Model, Trace } from "tokenrail";
 
+import { editingShaders, FAST_HARDWARE } from "./adapters.js";
 import {
   assertFailure,
   beforeWorker,
@@ -62,8 +63,6 @@ const OVERFLOWS = { "1.post_attention": 27, "1.mlp": 28 };
 
 /** It needs no kernels for many rows. */
 const SHORT_CONTEXT = 8;
-const POSE_AS_HARDWARE =
-  'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false })';
 
 /** Has the product for many rows turn what is past f16's range into infinity, `when` this holds. */
 function narrowing(when: string): string {
@@ -76,13 +75,6 @@ function narrowing(when: string): string {
   const edit = `(code) => code.includes("return header.x")
     ? code.replace("return header.x", "${spoiled}") + ${JSON.stringify(narrow)} : code`;
   return editingShaders(edit);
-}
-
-function editingShaders(edit: string): string {
-  return `const { createShaderModule } = GPUDevice.prototype;
-    GPUDevice.prototype.createShaderModule = function ({ code, label }) {
-      return createShaderModule.call(this, { code: (${edit})(code), label });
-    }`;
 }
 
 async function withScript(script: string): Promise<Page> {
@@ -182,7 +174,7 @@ test("`auto` leaves a faulty GPU and says why, and `webgpu` by name fails", asyn
     [outOfMemory, /out of memory/, "out_of_memory"],
   ] as const;
   for (const [script, cause, code] of faults) {
-    const page = await withScript(`${POSE_AS_HARDWARE}; ${script}`);
+    const page = await withScript(`${FAST_HARDWARE}; ${script}`);
     if (code) assertFailure(await loadFailure(page, "/tiny", { backend: "webgpu" }), code, cause);
     const model = await load(page, "/tiny", { context: SHORT_CONTEXT });
     assert.equal(await model.evaluate((model) => model.backend), "cpu");

@@ -19,7 +19,7 @@ import { isolate, listen, type Mounts, serveFile } from "../../www/server/static
 
 /** Something that `cargo xtask test` has set up. */
 export function provided(
-  name: "BINARY" | "BROWSER" | "ENCODER" | "MODEL" | "TARBALL" | "TRANSCRIPTS",
+  name: "BINARY" | "BROWSER" | "ENCODER" | "LAVAPIPE" | "MODEL" | "TARBALL" | "TRANSCRIPTS",
 ): string {
   const value = process.env[`TOKENRAIL_TEST_${name}`];
   assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);

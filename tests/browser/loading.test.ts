@@ -14,6 +14,7 @@ import type { LoadOptions, Progress } from "tokenrail";
 
 import { chooseGguf } from "../../web/ts/files/choose.js";
 import { findFile } from "../../www/server/static.js";
+import { FAST_HARDWARE, NO_FEATURES } from "./adapters.js";
 import {
   assertFailure,
   beforeWorker,
@@ -339,8 +340,6 @@ test("`auto` takes a hardware adapter, and otherwise says why not", async () => 
     assert.equal((await chat(model, HELLO)).text, expected);
     return model.evaluate((model) => `${model.backend}: ${model.fallbackReason ?? "-"}`);
   };
-  const hardware =
-    'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false })';
   const lostOnUpload = `const { createBuffer } = GPUDevice.prototype;
     GPUDevice.prototype.createBuffer = function (...args) {
       this.destroy();
@@ -348,8 +347,8 @@ test("`auto` takes a hardware adapter, and otherwise says why not", async () => 
     }`;
   assert.match(await choice(""), /^cpu: .*software/);
   assert.match(await choice("delete WorkerNavigator.prototype.gpu"), /^cpu: .*no WebGPU adapter/);
-  assert.equal(await choice(hardware), "webgpu: -");
-  assert.match(await choice(`${hardware}; ${lostOnUpload}`), /^cpu: .*lost/);
+  assert.equal(await choice(FAST_HARDWARE), "webgpu: -");
+  assert.match(await choice(`${FAST_HARDWARE}; ${lostOnUpload}`), /^cpu: .*lost/);
 });
 
 test("`webgpu` by name fails without an adapter", async () => {
@@ -377,9 +376,8 @@ test("a missing part of the package, or a worker that throws, is reported", asyn
 });
 
 test("WebGPU's default limits are enough, with no features", async () => {
-  const plain = `const { requestDevice } = GPUAdapter.prototype;
-    Object.defineProperty(GPUAdapter.prototype, "features", { value: new Set() });
+  const defaults = `const { requestDevice } = GPUAdapter.prototype;
     GPUAdapter.prototype.requestDevice = function () { return requestDevice.call(this) }`;
-  const page = await open(await serve(beforeWorker(plain)));
+  const page = await open(await serve(beforeWorker(`${NO_FEATURES}; ${defaults}`)));
   assert.equal(await reply(page, "/tiny", { backend: "webgpu" }), expected);
 });

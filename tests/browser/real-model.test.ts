@@ -45,7 +45,7 @@ test("on WebGPU, a GGUF makes a valid tool call", { timeout: 1_800_000 }, async 
     return false;
   });
   const page = await (await launch("software"))(origin);
-  const model = await load(page, "real.gguf", { backend: "webgpu", context: 512 });
+  const model = await load(page, "real.gguf", { backend: "webgpu" });
   assert.ok(requests <= 2, `${requests} requests`);
   assert.equal(await model.evaluate((model) => model.backend), "webgpu");
   await assertToolCall(model);

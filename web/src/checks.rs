@@ -2,10 +2,10 @@
 //! that the tests hold that very code to the native build and to the reference.
 
 use js_sys::Function;
-use tokenrail_engine::Text;
+use tokenrail_engine::{Code, Text};
 use wasm_bindgen::prelude::*;
 
-use crate::device::DeviceInfo;
+use crate::device::{Device, DeviceInfo};
 use crate::files::JsFiles;
 use crate::settings::Settings;
 use crate::{Failure, to_js};
@@ -33,18 +33,32 @@ impl Checker {
     }
 }
 
-/// Runs the conformance suite on the back end that `settings` choose, reports each verdict, and
-/// describes the device.
+/// Runs the conformance cases whose names hold `only` on the back end that `settings` choose, reports
+/// each verdict, and describes the device. With `variants`, a GPU's other kernels follow.
 #[wasm_bindgen]
-pub async fn selftest(settings: JsValue, report: Function) -> Result<JsValue, Failure> {
+pub async fn selftest(
+    settings: JsValue,
+    only: String,
+    variants: bool,
+    report: Function,
+) -> Result<JsValue, Failure> {
     let settings = Settings::parse(settings)?;
-    let (device, fallback) = match settings.gpu().await? {
-        (Some(gpu), fallback) => (gpu, fallback),
-        (None, fallback) => (settings.cpu(u64::MAX).await?, fallback),
+    let (gpu, fallback) = settings.gpu().await?;
+    let device = match &gpu {
+        Some(gpu) => Device::Gpu(Box::new(gpu.clone())),
+        None => Device::Cpu(settings.cpu(u64::MAX).await?),
     };
+    let wanted = |name: &str| name.contains(&only);
     let create = async |plan| device.unchecked(plan).await;
     // It only posts a message.
-    let report = |verdict: &_| drop(report.call1(&JsValue::NULL, &to_js(verdict)));
-    tokenrail_conformance::run(create, report).await;
+    let mut report = |verdict: &_| drop(report.call1(&JsValue::NULL, &to_js(verdict)));
+    let mut verdicts = tokenrail_conformance::run_named(wanted, create, &mut report).await;
+    if let Some(gpu) = gpu.filter(|_| variants) {
+        verdicts.extend(gpu.test_other_variants(&wanted, &mut report).await);
+    }
+    if verdicts.is_empty() {
+        let message = format!("no case's name holds `{only}`");
+        return Err(Code::InvalidRequest.error(message).into());
+    }
     Ok(to_js(&DeviceInfo::new(&device, fallback)))
 }

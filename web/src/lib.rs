@@ -9,10 +9,12 @@ mod checks;
 mod cpu;
 mod device;
 mod files;
+mod fill;
 mod inspect;
 mod masks;
 mod session;
 mod settings;
+mod store;
 
 use serde::Serialize;
 use tokenrail_engine::{Code, Error};

@@ -2,13 +2,12 @@
 
 use js_sys::{Float32Array, Function};
 use serde::Serialize;
-use tokenrail_engine::{
-    Backend, Code, Embedding, Engine, Error, Event, Generation, Model, Request,
-};
+use tokenrail_engine::{Code, Embedding, Engine, Error, Event, Generation, Model, Request};
 use wasm_bindgen::prelude::*;
 
-use crate::device::{Device, DeviceInfo};
+use crate::device::DeviceInfo;
 use crate::files::JsFiles;
+use crate::fill::Load;
 use crate::settings::Settings;
 use crate::{Failure, to_js};
 
@@ -36,24 +35,24 @@ impl Session {
         let (gpu, mut fallback) = settings.gpu().await?;
         let source = files.source();
         let mut model = Model::open(&mut files, &source, &options).await?;
-        let cpu_batch = model.plan().limits.batch;
+        let mut load = Load {
+            settings: &settings,
+            model: &mut model,
+            files: &mut files,
+            progress: &progress,
+        };
         let mut filled = None;
         if let Some(gpu) = gpu {
-            model.set_batch(gpu.batch_for(model.plan()));
-            match fill(&gpu, &model, &mut files, &progress).await {
+            match load.on_gpu(&gpu).await {
                 Err(error) if settings.is_auto() && error.code().blames_device() => {
                     fallback = Some(error);
                 }
-                backend => filled = Some((backend?, gpu)),
+                outcome => filled = Some(outcome?),
             }
         }
         let (backend, device) = match filled {
             Some(filled) => filled,
-            None => {
-                model.set_batch(cpu_batch);
-                let cpu = settings.cpu(model.plan().weight_bytes()).await?;
-                (fill(&cpu, &model, &mut files, &progress).await?, cpu)
-            }
+            None => load.on_cpu().await?,
         };
         Ok(Self {
             context: model.plan().limits.slots,
@@ -140,19 +139,6 @@ impl Session {
         let generation = self.generation.take();
         generation.ok_or_else(|| Code::Internal.error("no request is running"))
     }
-}
-
-/// A back end on `device`, with the model's weights in it.
-async fn fill(
-    device: &Device,
-    model: &Model,
-    files: &mut JsFiles,
-    progress: &Function,
-) -> Result<Box<dyn Backend>, Error> {
-    let mut backend = device.for_model(model).await?;
-    let written = model.write_weights(files, backend.as_mut(), reporter(progress));
-    written.await?;
-    Ok(backend)
 }
 
 /// Tells a JavaScript function the bytes done and in all.

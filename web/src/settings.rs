@@ -1,11 +1,14 @@
 //! The options of a load, and the device that they choose.
 
+use std::cell::OnceCell;
+
 use serde::Deserialize;
 use tokenrail_engine::{Code, Error, LoadOptions, conversion_type};
+use tokenrail_gpu::Gpu;
 use wasm_bindgen::JsValue;
 
 use crate::cpu::Cpu;
-use crate::device::{Device, gpu_named};
+use crate::device::gpu_named;
 
 const MAX_THREADS: f64 = 64.0;
 /// Half the native default: the cache is allocated up front, and a tab has less memory to spare.
@@ -20,6 +23,8 @@ pub(crate) struct Settings {
     context: Option<f64>,
     threads: Option<f64>,
     check_weights: Option<bool>,
+    #[serde(skip)]
+    cpu: OnceCell<Cpu>,
 }
 
 impl Settings {
@@ -58,14 +63,19 @@ impl Settings {
     }
 
     /// The GPU to use, or else why `auto` has none.
-    pub(crate) async fn gpu(&self) -> Result<(Option<Device>, Option<Error>), Error> {
+    pub(crate) async fn gpu(&self) -> Result<(Option<Gpu>, Option<Error>), Error> {
         match gpu_named(self.backend.as_deref().unwrap_or("auto")).await {
             Err(error) if self.is_auto() => Ok((None, Some(error))),
             gpu => Ok((gpu?, None)),
         }
     }
 
-    pub(crate) async fn cpu(&self, weight_bytes: u64) -> Result<Device, Error> {
-        Ok(Device::Cpu(Cpu::start(self.threads, weight_bytes).await?))
+    /// It is started once, though it may first race a GPU and then take the model.
+    pub(crate) async fn cpu(&self, weight_bytes: u64) -> Result<Cpu, Error> {
+        if let Some(cpu) = self.cpu.get() {
+            return Ok(cpu.clone());
+        }
+        let started = Cpu::start(self.threads, weight_bytes).await?;
+        Ok(self.cpu.get_or_init(|| started).clone())
     }
 }

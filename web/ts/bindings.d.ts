@@ -62,6 +62,8 @@ export class Checker {
 /** `tokenrail selftest`: holds a back end to the reference. */
 export function selftest(
   settings: Settings,
+  only: string,
+  variants: boolean,
   report: (verdict: Verdict) => void,
 ): Promise<DeviceInfo>;
 

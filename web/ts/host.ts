@@ -15,8 +15,8 @@ export interface Host {
   sharesMemory(): boolean;
   /** Lets a busy worker's messages in. */
   nextTurn(): Promise<unknown>;
-  /** Where models are cached. It rejects if there is nowhere. */
-  store(): Promise<Store>;
+  /** Where models are cached, or another folder beside that. It rejects if there is nowhere. */
+  store(folder?: string): Promise<Store>;
   /** The place on the disk that a model's name stands for, if any. */
   localPath(source: string): string | undefined;
   openPath(path: string): Promise<LocalLocation>;

@@ -29,7 +29,10 @@ export interface Jobs {
   };
   /** Ends with the report, as JSON text. */
   inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
-  selftest: { input: Settings; output: Verdict | DeviceInfo };
+  selftest: {
+    input: { settings: Settings; only: string; variants: boolean };
+    output: Verdict | DeviceInfo;
+  };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
   /** JSON text both ways: a request, and its trace. */

@@ -260,6 +260,8 @@ export interface DeviceInfo {
   readonly device: string;
   /** The threads that compute, on the CPU. */
   readonly threads: number;
+  /** The variants that compute on WebGPU, such as `matvec dots+subgroups, matmul f16`. */
+  readonly kernels: string | undefined;
   /** Why `auto` chose the CPU, if it did. */
   readonly fallbackReason: string | undefined;
 }

@@ -5,7 +5,7 @@ import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
 import { host } from "./host.js";
-import type { FromWorker, Jobs, Settings, ToWorker } from "./protocol.js";
+import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
 import { Stride } from "./stride.js";
 import type { Progress } from "./types.js";
 
@@ -92,9 +92,12 @@ async function load(
   send({ type: "output", id, output });
 }
 
-async function check(id: number, settings: Settings): Promise<void> {
+async function check(id: number, input: Jobs["selftest"]["input"]): Promise<void> {
   await start();
-  const output = await selftest(settings, (output) => send({ type: "output", id, output }));
+  const { settings, only, variants } = input;
+  const output = await selftest(settings, only, variants, (output) =>
+    send({ type: "output", id, output }),
+  );
   send({ type: "output", id, output });
 }
 

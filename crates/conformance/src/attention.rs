@@ -199,7 +199,7 @@ pub(crate) fn outliers(heads: Heads, batches: &[u32]) -> Case {
 }
 
 /// A NaN key spoils the rows from its own on, and none once its slot is out of the sequence.
-fn poisoned(heads: Heads) -> Case {
+pub(crate) fn poisoned(heads: Heads) -> Case {
     let mut case = CaseBuilder::new(8, 8);
     let result = attend(
         &mut case,

@@ -38,6 +38,8 @@ enum Shape {
     Convolve,
     DeltaRule(DeltaHeads),
     Attention(Heads),
+    /// The same, with a NaN that only a test of its bits keeps from becoming an integer.
+    Poisoned(Heads),
     Rowwise(rowwise::Kind, usize),
 }
 
@@ -52,6 +54,10 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
             distinct.push(shape);
         }
     }
+    distinct.extend(distinct.iter().find_map(|shape| match *shape {
+        Shape::Attention(heads) if heads.reach != Reach::Whole => Some(Shape::Poisoned(heads)),
+        _ => None,
+    }));
     distinct.extend(faint(&distinct));
     distinct.into_iter().map(|shape| {
         let mut case = match shape {
@@ -66,6 +72,7 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
                 attention::whole_sequences(heads, &[&[1], &[33, 5], &[256]])
             }
             Shape::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
+            Shape::Poisoned(heads) => attention::poisoned(heads),
             Shape::Rowwise(kind, width) => rowwise::case(kind, width, Values::Outliers),
         };
         case.tolerance = case.tolerance.max(LEAST_TOLERANCE);

@@ -70,6 +70,7 @@ impl Grid {
 }
 
 /// A dispatch, for all of a step's rows or for some.
+#[derive(Clone, Copy)]
 pub struct Launch {
     /// An index into [`Program::dispatches`](crate::Program::dispatches).
     pub dispatch: usize,

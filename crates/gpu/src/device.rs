@@ -1,122 +1,97 @@
-//! Finding a device, and waiting for it.
+//! An open device.
 
 use std::sync::Arc;
 
 use tokenrail_dispatch::Tuning;
-use tokenrail_error::{Code, Result};
-use tokenrail_shaders::{Matmul, Matvec, Variants};
+use tokenrail_error::Result;
+use tokenrail_shaders::{Features, Matvec, Variants};
 
-use crate::faults::Health;
+use crate::api::{Adapter, Buffer, Device, QuerySet, Usage};
 use crate::pipelines::Pipelines;
 
 /// An open device, which any number of back ends may share. Once it is lost, open another.
 #[derive(Clone, Debug)]
 pub struct Gpu {
-    pub(crate) device: wgpu::Device,
-    pub(crate) queue: wgpu::Queue,
-    pub(crate) health: Arc<Health>,
+    pub(crate) device: Device,
+    pub(crate) adapter: Arc<Adapter>,
     pub(crate) pipelines: Arc<Pipelines>,
-    pub(crate) info: wgpu::AdapterInfo,
+    /// Two timestamps, and the buffer that they are read from. Metal allows few such sets.
+    pub(crate) clock: Option<(QuerySet, Buffer)>,
+    pub(crate) variants: Variants,
 }
 
 impl Gpu {
     /// Opens the most powerful adapter. With none, the error is `BackendUnavailable`.
     pub async fn open() -> Result<Self> {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-            backends: wgpu::Backends::PRIMARY,
-            // A debug build would otherwise look for the driver's validation layers.
-            flags: wgpu::InstanceFlags::empty().with_env(),
-            ..wgpu::InstanceDescriptor::new_without_display_handle()
-        });
-        let options = wgpu::RequestAdapterOptions {
-            power_preference: wgpu::PowerPreference::HighPerformance,
-            ..Default::default()
-        };
-        let Ok(adapter) = instance.request_adapter(&options).await else {
-            let cause = match cfg!(target_arch = "wasm32") {
-                true => "this browser offers no WebGPU adapter to this page",
-                false => "no GPU with a Vulkan, Metal or DirectX 12 driver was found",
-            };
-            return Err(Code::BackendUnavailable.error(format!("{cause}; use the cpu back end")));
-        };
+        Ok(Self::new(Device::open().await?))
+    }
 
-        // Larger bindings mean fewer shards and longer contexts. The kernels need nothing else
-        // beyond WebGPU's defaults, and asking for no more makes every device check that.
-        let offered = adapter.limits();
-        let descriptor = wgpu::DeviceDescriptor {
-            required_features: adapter.features() & wgpu::Features::SUBGROUP,
-            required_limits: wgpu::Limits {
-                max_buffer_size: offered.max_buffer_size,
-                max_storage_buffer_binding_size: offered.max_storage_buffer_binding_size,
-                ..wgpu::Limits::default().or_worse_values_from(&offered)
-            },
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
-            ..Default::default()
+    pub(crate) fn new((device, adapter): (Device, Adapter)) -> Self {
+        let clock = || {
+            let times = device.buffer("two times", 16, Usage::Timestamps);
+            (device.timestamps(), times)
         };
-        let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
-            let message = format!("the GPU could not be opened ({error}); use the cpu back end");
-            Code::BackendFailed.error(message)
-        })?;
-        Ok(Self {
-            health: Health::watch(&device),
+        Self {
+            clock: adapter.has_timestamps.then(clock),
+            variants: usual(adapter.features),
             pipelines: Arc::default(),
-            info: adapter.get_info(),
+            adapter: Arc::new(adapter),
             device,
-            queue,
-        })
+        }
     }
 
     /// What the adapter calls itself.
     pub fn name(&self) -> String {
-        // Browsers mostly withhold the description, and give a vendor and an architecture.
-        #[cfg(target_arch = "wasm32")]
-        if let ("", Some(device)) = (self.info.name.as_str(), self.device.as_webgpu()) {
-            let info = device.adapter_info();
-            let name = format!("{} {}", info.vendor(), info.architecture());
-            return match name.trim() {
-                "" => "WebGPU".to_owned(),
-                name => name.to_owned(),
-            };
-        }
-        self.info.name.clone()
+        self.adapter.name.clone()
     }
 
     /// Whether the adapter is emulated on the CPU, and so far slower than the CPU back end.
     pub fn is_software(&self) -> bool {
-        self.info.device_type == wgpu::DeviceType::Cpu
+        self.adapter.is_software
     }
 
-    pub(crate) fn tuning(&self) -> Tuning {
-        let limits = self.device.limits();
-        let max_binding = limits.max_storage_buffer_binding_size;
+    /// What it offers beyond plain WGSL.
+    pub fn features(&self) -> Features {
+        self.adapter.features
+    }
+
+    /// The kernels that its back ends get. Until others are [chosen](Self::using), they round nothing.
+    pub fn variants(&self) -> Variants {
+        self.variants
+    }
+
+    /// The same device, for back ends with these kernels.
+    #[must_use]
+    pub fn using(&self, variants: Variants) -> Self {
+        Self {
+            variants,
+            ..self.clone()
+        }
+    }
+
+    /// How plans are lowered for it.
+    pub fn tuning(&self) -> Tuning {
         Tuning {
-            variants: Variants {
-                matvec: Matvec {
-                    packed_dots: false,
-                    subgroups: self.device.features().contains(wgpu::Features::SUBGROUP),
-                },
-                matmul: Matmul::Floats,
-            },
-            max_binding: max_binding.min(limits.max_buffer_size),
+            variants: self.variants,
+            max_binding: self.adapter.max_binding,
             max_shard: u64::MAX,
-            max_groups: limits.max_compute_workgroups_per_dimension,
+            max_groups: self.adapter.max_groups,
             // Windows resets a GPU after two seconds. The first is a third of a second at 100
             // GFLOP/s, which is slow for an integrated GPU.
             budget: if self.is_software() { 1 << 28 } else { 1 << 34 },
             memory_is_short: false,
         }
     }
+}
 
-    /// Natively, blocks until all that was submitted has run, and runs its callbacks. A browser runs
-    /// them from its event loop.
-    pub(crate) fn drive(&self) {
-        // `wgpu::Device::poll` panics if the device is lost meanwhile. This one returns the error,
-        // after giving it to the device-lost callback.
-        #[cfg(not(target_arch = "wasm32"))]
-        if let Some(device) = self.device.as_core()
-            && let Err(error) = device.poll(wgpu::wgt::PollType::wait_indefinitely())
-        {
-            self.health.lose(&error.to_string());
-        }
+/// The choice where nothing has been timed.
+pub(crate) fn usual(features: Features) -> Variants {
+    let matvec = Matvec {
+        subgroups: features.subgroups,
+        ..Matvec::default()
+    };
+    Variants {
+        matvec,
+        ..Variants::default()
     }
 }

@@ -1,149 +1,170 @@
-//! Executes a program through wgpu.
+//! Runs a program's submissions on a device.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
-use futures_channel::oneshot;
 use tokenrail_dispatch::{Executor, Fetch, Launch, Memory, Program, Region};
-use tokenrail_error::{Code, Error, Result};
-use wgpu::BufferUsages;
+use tokenrail_error::Result;
+use tokenrail_plan::Pending;
 
 use crate::Gpu;
-use crate::faults::Scopes;
+use crate::api::{self, Answer, Encoder, QuerySet};
+use crate::faults::{Lasting, first_fault};
 use crate::resources::Resources;
+use crate::staging::{Pool, Reading};
 
-/// A program's buffers and dispatches on a [`Gpu`].
-pub struct WgpuExecutor {
+/// Steps in flight. A browser's wait crosses to another process and back, and may end only on a timer.
+pub(crate) const DEPTH: usize = 4;
+
+/// The device memory of one program, and the way to run its dispatches.
+pub struct GpuExecutor {
+    pub(crate) staging: Pool,
+    /// The answers for the work since the last fetch.
+    recent: Vec<Answer>,
+    lasting: Lasting,
     gpu: Gpu,
-    upload_scopes: Scopes,
-    /// A fault in an upload spoils every later step, so it is never forgiven.
-    upload_fault: Rc<RefCell<Option<Error>>>,
-    step_scopes: Scopes,
-    /// Staging buffers that no fetch is using.
-    spare: Rc<RefCell<Vec<wgpu::Buffer>>>,
     /// The launches of each submission so far.
     #[cfg(test)]
     pub(crate) submitted: Vec<usize>,
+    // Last, since dropping it frees the staging buffers' memory too.
     pub(crate) resources: Resources,
 }
 
-impl WgpuExecutor {
+impl GpuExecutor {
+    /// Allocates all of a program's memory. A dispatch can run once its kernel is compiled.
     pub(crate) async fn new(gpu: &Gpu, program: &Program) -> Result<Self> {
-        let mut scopes = Scopes::default();
-        let settle = async |scopes: &mut Scopes| {
-            let made = scopes.settle().await;
-            // A native device reports its loss only when it is polled.
-            gpu.drive();
-            gpu.health.check().and(made)
-        };
-        // Running out of memory for anything but a buffer would lose the device.
-        let mut resources = scopes.guard(&gpu.device, || Resources::of(gpu, program));
-        settle(&mut scopes).await?;
-        scopes.guard(&gpu.device, || {
-            (program.dispatches.iter()).for_each(|dispatch| resources.bind(dispatch));
-            gpu.queue.submit([]);
-        });
-        settle(&mut scopes).await?;
+        let device = &gpu.device;
+        let (resources, answer) = device.guard(|| Resources::new(gpu, program));
+        let made = answer.get().await;
+        device.settle();
+        device.check().and(made)?;
         Ok(Self {
+            staging: Pool::default(),
+            recent: Vec::new(),
+            lasting: Lasting::default(),
             gpu: gpu.clone(),
-            upload_scopes: Scopes::default(),
-            upload_fault: Rc::default(),
-            step_scopes: Scopes::default(),
-            spare: Rc::default(),
             #[cfg(test)]
             submitted: Vec::new(),
             resources,
         })
     }
-}
 
-fn staging(gpu: &Gpu, spare: &mut Vec<wgpu::Buffer>, bytes: u64) -> wgpu::Buffer {
-    let size = bytes.next_power_of_two().max(1024);
-    match spare.iter().position(|buffer| buffer.size() == size) {
-        Some(index) => spare.swap_remove(index),
-        None => gpu.device.create_buffer(&wgpu::BufferDescriptor {
-            label: Some("the output"),
-            size,
-            usage: BufferUsages::MAP_READ | BufferUsages::COPY_DST,
-            mapped_at_creation: false,
-        }),
+    /// Whether [`Self::time`] reads the device's own clock.
+    pub fn has_timestamps(&self) -> bool {
+        self.gpu.clock.is_some()
+    }
+
+    /// Starts one submission, and gives the seconds that it takes. Without timestamps, those include
+    /// earlier work that is unfinished and the wait itself, and last until the future is awaited.
+    pub fn time(&mut self, launches: &[Launch]) -> Result<Pending<f64>> {
+        let Some((queries, times)) = self.gpu.clock.clone() else {
+            let (start, fetch) = (api::now(), self.run_and_fetch(launches, &[])?);
+            return Ok(Box::pin(
+                async move { fetch.await.map(|_| api::now() - start) },
+            ));
+        };
+        let reading = self.guarded(|this| {
+            let mut encoder = this.record(launches, Some(&queries))?;
+            encoder.resolve(&queries, &times);
+            let sources = [(&times, 0..16)];
+            Ok(this.staging.submit(&this.gpu.device, encoder, &sources))
+        })?;
+        let (fetch, tick) = (self.fetch(reading), self.gpu.device.tick());
+        Ok(Box::pin(async move {
+            let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&fetch.await?);
+            Ok(end.saturating_sub(start) as f64 * tick)
+        }))
+    }
+
+    /// Makes the bind groups of the kernels that have been compiled since the last call.
+    pub(crate) fn bind(&mut self) {
+        if !self.resources.is_bound() {
+            let ((), answer) = self.gpu.device.guard(|| self.resources.bind());
+            self.lasting.push(answer);
+        }
+    }
+
+    /// Does some work for a step, whose faults the next fetch gives.
+    fn guarded<T>(&mut self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.gpu.device.check()?;
+        self.bind();
+        let (result, answer) = self.gpu.device.guard(|| work(self));
+        self.recent.push(answer);
+        result
+    }
+
+    fn record(&self, launches: &[Launch], timestamps: Option<&QuerySet>) -> Result<Encoder> {
+        let calls = self.resources.calls(launches)?;
+        let mut encoder = self.gpu.device.encoder();
+        if !calls.is_empty() || timestamps.is_some() {
+            encoder.pass(&calls, timestamps);
+        }
+        Ok(encoder)
+    }
+
+    fn fetch(&mut self, reading: Reading) -> Fetch {
+        let (device, recent) = (self.gpu.device.clone(), std::mem::take(&mut self.recent));
+        let lasting = self.lasting.first_fault();
+        Box::pin(async move {
+            let bytes = reading.wait(&device).await;
+            // The guards were asked first, so they add no wait. Their faults explain more.
+            let (lasting, recent) = (lasting.await, first_fault(recent).await);
+            device.check().and(lasting).and(recent).and(bytes)
+        })
     }
 }
 
-impl Executor for WgpuExecutor {
+impl Executor for GpuExecutor {
     fn depth(&self) -> usize {
-        4
+        DEPTH
     }
 
     fn write(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.gpu.health.check()?;
-        let write = || (self.gpu.queue).write_buffer(&self.resources[memory], offset, bytes);
-        self.step_scopes.guard(&self.gpu.device, write);
-        Ok(())
+        self.guarded(|this| {
+            this.gpu
+                .device
+                .write(&this.resources[memory], offset, bytes);
+            Ok(())
+        })
     }
 
     fn upload(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.gpu.health.check()?;
-        self.upload_scopes.guard(&self.gpu.device, || {
-            (self.gpu.queue).write_buffer(&self.resources[memory], offset, bytes);
+        self.gpu.device.check()?;
+        let ((), answer) = self.gpu.device.guard(|| {
+            self.gpu
+                .device
+                .write(&self.resources[memory], offset, bytes);
             // The copy starts now, and runs while the caller reads the next piece.
-            self.gpu.queue.submit([]);
+            self.gpu.device.flush();
         });
+        self.lasting.push(answer);
         Ok(())
     }
 
     fn run(&mut self, launches: &[Launch]) -> Result<()> {
-        self.gpu.health.check()?;
         #[cfg(test)]
         self.submitted.push(launches.len());
-        let submit = || (self.gpu.queue).submit([self.resources.record(launches).finish()]);
-        self.step_scopes.guard(&self.gpu.device, submit);
-        Ok(())
+        self.guarded(|this| {
+            this.gpu.device.submit(this.record(launches, None)?);
+            Ok(())
+        })
     }
 
     fn run_and_fetch(&mut self, launches: &[Launch], regions: &[Region]) -> Result<Fetch> {
-        let gpu = self.gpu.clone();
-        gpu.health.check()?;
         #[cfg(test)]
         self.submitted.push(launches.len());
-        let size = |region: &Region| region.bytes.end - region.bytes.start;
-        let (total, (sender, mapped)) = (regions.iter().map(size).sum(), oneshot::channel());
-        let staging = self.step_scopes.guard(&gpu.device, || {
-            let staging = staging(&gpu, &mut self.spare.borrow_mut(), total);
-            let (mut encoder, mut end) = (self.resources.record(launches), 0);
-            for region in regions {
-                let (source, start) = (&self.resources[region.memory], region.bytes.start);
-                encoder.copy_buffer_to_buffer(source, start, &staging, end, size(region));
-                end += size(region);
-            }
-            gpu.queue.submit([encoder.finish()]);
-            let answer = |result: std::result::Result<_, _>| _ = sender.send(result.is_ok());
-            staging.map_async(wgpu::MapMode::Read, ..total, answer);
-            staging
-        });
-        let [mut uploads, mut steps] =
-            [&mut self.upload_scopes, &mut self.step_scopes].map(std::mem::take);
-        let (upload_fault, spare) = (Rc::clone(&self.upload_fault), Rc::clone(&self.spare));
-        Ok(Box::pin(async move {
-            gpu.drive();
-            // A native device that is lost never answers.
-            gpu.health.check()?;
-            let is_mapped = mapped.await == Ok(true);
-            if let Err(error) = uploads.settle().await {
-                upload_fault.borrow_mut().get_or_insert(error);
-            }
-            let ran = steps.settle().await;
-            let uploaded = upload_fault.borrow().clone().map_or(Ok(()), Err);
-            gpu.health.check().and(uploaded).and(ran)?;
-            let view = is_mapped.then(|| staging.get_mapped_range(..total).ok());
-            let Some(bytes) = view.flatten().map(|view| view.to_vec()) else {
-                // A browser may refuse the mapping before it reports the loss.
-                let message = "the GPU was lost (its output can't be read); load the model again";
-                return Err(Code::DeviceLost.error(message));
+        let is_empty = regions.iter().all(|region| region.bytes.is_empty());
+        let reading = self.guarded(|this| {
+            let source = |region: &Region| (&this.resources[region.memory], region.bytes.clone());
+            let sources = match is_empty {
+                // A mapping waits only for work that writes to its buffer.
+                true => vec![(&this.resources[Program::STEP], 0..4)],
+                false => regions.iter().map(source).collect(),
             };
-            staging.unmap();
-            spare.borrow_mut().push(staging);
-            Ok(bytes)
-        }))
+            let encoder = this.record(launches, None)?;
+            Ok(this.staging.submit(&this.gpu.device, encoder, &sources))
+        })?;
+        let fetch = self.fetch(reading);
+        Ok(match is_empty {
+            true => Box::pin(async { fetch.await.map(|_| Vec::new()) }),
+            false => fetch,
+        })
     }
 }

@@ -1,12 +1,14 @@
-//! Turns what wgpu reports through scopes and callbacks into errors. Left alone, it would panic.
+//! What goes wrong with a device, as errors.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use tokenrail_error::{Code, Error, Result};
-use tokenrail_plan::LocalFuture;
 
-/// What has gone wrong with a device outside any scope.
+use crate::api::Answer;
+
+/// What has gone wrong with a device outside any guard.
 #[derive(Debug, Default)]
 pub(crate) struct Health {
     lost: OnceLock<Error>,
@@ -14,26 +16,18 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub(crate) fn watch(device: &wgpu::Device) -> Arc<Self> {
-        let health = Arc::new(Self::default());
-        let watcher = Arc::clone(&health);
-        device.set_device_lost_callback(move |_, cause| watcher.lose(&cause));
-        let watcher = Arc::clone(&health);
-        device.on_uncaptured_error(Arc::new(move |error| {
-            let slot = watcher.uncaptured.lock();
-            let mut slot = slot.unwrap_or_else(PoisonError::into_inner);
-            slot.get_or_insert_with(|| translate(&error));
-        }));
-        health
+    pub(crate) fn lose(&self, cause: &str) {
+        self.lost.get_or_init(|| lost(cause));
     }
 
-    pub(crate) fn lose(&self, cause: &str) {
-        let cause = match cause.trim() {
-            "" => "no cause was given",
-            cause => cause,
-        };
-        let message = format!("the GPU was lost ({cause}); load the model again");
-        self.lost.get_or_init(|| Code::DeviceLost.error(message));
+    pub(crate) fn report(&self, fault: Error) {
+        let slot = self.uncaptured.lock();
+        (slot.unwrap_or_else(PoisonError::into_inner)).get_or_insert(fault);
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
     }
 
     /// A lost device is reported for ever, and any other fault once.
@@ -44,48 +38,65 @@ impl Health {
     }
 }
 
-/// Error scopes that have been closed, and whose answers are still to come. Scopes tie a fault to
-/// the back end that caused it, when several share a device.
+/// The answers for calls whose failure spoils every later step, and so is never forgiven.
+#[derive(Clone, Default)]
+pub(crate) struct Lasting(Rc<RefCell<Ledger>>);
+
 #[derive(Default)]
-pub(crate) struct Scopes {
-    pending: VecDeque<LocalFuture<'static, Option<wgpu::Error>>>,
-    fault: Option<Error>,
+struct Ledger {
+    /// How many answers have been found good, and dropped from the front of the rest.
+    good: usize,
+    rest: Vec<Answer>,
 }
 
-impl Scopes {
-    /// Catches every fault of `work`.
-    pub(crate) fn guard<T>(&mut self, device: &wgpu::Device, work: impl FnOnce() -> T) -> T {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let scopes = [Validation, Internal, OutOfMemory].map(|kind| device.push_error_scope(kind));
-        let result = work();
-        // Out of memory comes first, as each use of a buffer that wasn't made is a further fault.
-        for scope in scopes.into_iter().rev() {
-            self.pending.push_back(Box::pin(scope.pop()));
-        }
-        result
+impl Lasting {
+    pub(crate) fn push(&self, answer: Answer) {
+        self.0.borrow_mut().rest.push(answer);
     }
 
-    /// Awaits the answers, and gives the first fault so far. Dropping the future loses none.
-    pub(crate) async fn settle(&mut self) -> Result<()> {
-        while let Some(answer) = self.pending.front_mut() {
-            if let Some(error) = answer.await {
-                self.fault.get_or_insert_with(|| translate(&error));
-            }
-            self.pending.pop_front();
+    /// The first fault among the answers so far. Dropping the future loses none.
+    pub(crate) fn first_fault(&self) -> impl Future<Output = Result<()>> + use<> {
+        let (shared, ledger) = (Rc::clone(&self.0), self.0.borrow());
+        let (end, answers) = (ledger.good + ledger.rest.len(), ledger.rest.clone());
+        async move {
+            first_fault(answers).await?;
+            let mut ledger = shared.borrow_mut();
+            let newly_good = end.saturating_sub(ledger.good);
+            ledger.rest.drain(..newly_good);
+            ledger.good += newly_good;
+            Ok(())
         }
-        self.fault.clone().map_or(Ok(()), Err)
     }
 }
 
-fn translate(error: &wgpu::Error) -> Error {
-    match error {
-        wgpu::Error::OutOfMemory { .. } => Code::OutOfMemory.error(
-            "the GPU ran out of memory; use a smaller or more quantised model, a shorter context, \
-             or the cpu back end",
-        ),
-        wgpu::Error::Validation { description, .. } | wgpu::Error::Internal { description, .. } => {
-            let cause = description.trim();
-            Code::BackendFailed.error(format!("the GPU failed ({cause}); use the cpu back end"))
-        }
+pub(crate) async fn first_fault(answers: Vec<Answer>) -> Result<()> {
+    for answer in answers {
+        answer.get().await?;
     }
+    Ok(())
+}
+
+pub(crate) fn lost(cause: &str) -> Error {
+    let cause = match cause.trim() {
+        "" => "no cause was given",
+        cause => cause,
+    };
+    Code::DeviceLost.error(format!("the GPU was lost ({cause}); load the model again"))
+}
+
+pub(crate) fn out_of_memory() -> Error {
+    Code::OutOfMemory.error(
+        "the GPU ran out of memory; use a smaller or more quantised model, a shorter context, or \
+         the cpu back end",
+    )
+}
+
+pub(crate) fn failed(cause: &str) -> Error {
+    let cause = cause.trim();
+    Code::BackendFailed.error(format!("the GPU failed ({cause}); use the cpu back end"))
+}
+
+pub(crate) fn unopened(cause: &str) -> Error {
+    let message = format!("the GPU could not be opened ({cause}); use the cpu back end");
+    Code::BackendFailed.error(message)
 }

@@ -1,11 +1,12 @@
-//! The wgpu back end, for WebGPU and native GPUs.
+//! The back end for WebGPU: the browser's own, and wgpu's on native GPUs.
 //!
-//! [`Gpu::open`] finds a device. [`Gpu::backend`] lowers a plan with `tokenrail-dispatch`, and
-//! makes a pipeline and a bind group for each dispatch, once. A step writes one small buffer and
-//! records the dispatches that suit its size. `docs/gpu.md` explains the kernels.
+//! [`Gpu::open`] finds a device, and a [`Tuner`] picks its kernels for a plan. [`Gpu::backend`] lowers
+//! the plan with `tokenrail-dispatch`, and makes a pipeline and a bind group for each dispatch, once.
+//! `docs/gpu.md` explains the whole.
 //!
-//! Natively, [`finish`](tokenrail_plan::Backend::finish) blocks its thread until the device is done.
+//! Natively, a wait blocks its thread until the device is done.
 
+mod api;
 mod backend;
 mod device;
 mod executor;
@@ -14,8 +15,14 @@ mod pipelines;
 mod resources;
 #[cfg(any(test, feature = "sabotage"))]
 pub mod sabotage;
+mod selftest;
+mod staging;
 #[cfg(test)]
 mod tests;
+mod tuner;
 
 pub use backend::GpuBackend;
 pub use device::Gpu;
+pub use executor::GpuExecutor;
+pub use tokenrail_shaders::{Matmul, Matvec, Variants};
+pub use tuner::{STORE_FOLDER, Store, Tuner};

@@ -1,15 +1,19 @@
 //! Compiles each kernel once for a device.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokenrail_plan::Pending;
 use tokenrail_shaders::Kernel;
+
+use crate::api::{Compiling, Device, Pipeline};
 
 /// A pipeline depends on its kernel alone and points at no buffer, so back ends can share it.
 /// Compiling is most of the time that it takes to make a small one.
 #[derive(Debug, Default)]
 pub(crate) struct Pipelines {
-    compiled: Mutex<HashMap<Kernel, wgpu::ComputePipeline>>,
+    /// Each is there once somebody has waited for it.
+    started: Mutex<HashMap<Kernel, (Compiling, Option<Pipeline>)>>,
     /// Texts to replace in the kernels' source. Only tests have any.
     edits: Vec<(String, String)>,
 }
@@ -17,54 +21,49 @@ pub(crate) struct Pipelines {
 impl Pipelines {
     #[cfg(any(test, feature = "sabotage"))]
     pub(crate) fn edited(edits: Vec<(String, String)>) -> Self {
-        let compiled = Mutex::default();
-        Self { compiled, edits }
+        let started = Mutex::default();
+        Self { started, edits }
     }
 
-    pub(crate) fn get(&self, device: &wgpu::Device, kernel: Kernel) -> wgpu::ComputePipeline {
-        let make = |kernel: &Kernel| {
-            let edit = |source: String, (old, new): &(String, String)| source.replace(old, new);
-            compile(
-                device,
-                kernel,
-                self.edits.iter().fold(kernel.source(), edit),
-            )
-        };
-        self.compiled()
-            .entry(kernel)
-            .or_insert_with_key(make)
-            .clone()
+    pub(crate) fn source(&self, kernel: &Kernel) -> String {
+        let edit = |source: String, (old, new): &(String, String)| source.replace(old, new);
+        self.edits.iter().fold(kernel.source(), edit)
     }
 
-    pub(crate) fn compiled(&self) -> MutexGuard<'_, HashMap<Kernel, wgpu::ComputePipeline>> {
-        self.compiled.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Starts on all of these at once. The future ends when they are [ready](Self::ready).
+    pub(crate) fn compile(
+        self: &Arc<Self>,
+        device: &Device,
+        kernels: &mut dyn Iterator<Item = &Kernel>,
+    ) -> Pending<()> {
+        let mut awaited: Vec<(Kernel, Compiling)> = Vec::new();
+        for kernel in kernels {
+            let start = |kernel: &Kernel| {
+                let compiling = device.compile(&format!("{kernel:?}"), &self.source(kernel));
+                (compiling, None)
+            };
+            let mut started = self.started();
+            if let (compiling, None) = started.entry(kernel.clone()).or_insert_with_key(start)
+                && awaited.iter().all(|(other, _)| other != kernel)
+            {
+                awaited.push((kernel.clone(), compiling.clone()));
+            }
+        }
+        let this = Arc::clone(self);
+        Box::pin(async move {
+            for (kernel, compiling) in awaited {
+                let pipeline = compiling.clone().get().await?;
+                this.started().insert(kernel, (compiling, Some(pipeline)));
+            }
+            Ok(())
+        })
     }
-}
 
-fn compile(device: &wgpu::Device, kernel: &Kernel, source: String) -> wgpu::ComputePipeline {
-    let label = format!("{kernel:?}");
-    let descriptor = wgpu::ShaderModuleDescriptor {
-        label: Some(&label),
-        source: wgpu::ShaderSource::Wgsl(source.into()),
-    };
-    // The counter that naga adds to every loop stops drivers from unrolling it.
-    let checks = wgpu::ShaderRuntimeChecks {
-        force_loop_bounding: false,
-        ..wgpu::ShaderRuntimeChecks::checked()
-    };
-    // SAFETY: every loop in the kernels counts up to a size far below 2³², so none is endless.
-    // Bounds checks stay on.
-    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
-    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: Some(&label),
-        layout: None,
-        module: &module,
-        entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            // Kernels write workgroup memory before they read it.
-            zero_initialize_workgroup_memory: false,
-        },
-        cache: None,
-    })
+    pub(crate) fn ready(&self, kernel: &Kernel) -> Option<Pipeline> {
+        self.started().get(kernel)?.1.clone()
+    }
+
+    pub(crate) fn started(&self) -> MutexGuard<'_, HashMap<Kernel, (Compiling, Option<Pipeline>)>> {
+        self.started.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }

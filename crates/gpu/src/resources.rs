@@ -1,120 +1,119 @@
-//! A back end's buffers and bind groups.
+//! A program's buffers and bind groups.
 
+use std::num::NonZeroU64;
 use std::ops::Index;
 
-use tokenrail_dispatch::{Dispatch, Launch, Memory, Program};
-use tokenrail_shaders::binding;
-use wgpu::BufferUsages;
+use tokenrail_dispatch::{Binding, Launch, Memory, Program};
+use tokenrail_error::{Code, Result};
+use tokenrail_shaders::{Kernel, binding};
 
 use crate::Gpu;
+use crate::api::{BindGroup, Buffer, Call, Entry, Pipeline, Usage};
+use crate::staging::Owned;
 
-/// The only maker of buffers. Dropping it frees their memory.
+/// The coarsest alignment that a device may ask of a binding, in words.
+const ALIGNMENT: usize = 64;
+
+/// Dropping it frees the buffers' memory.
 pub(crate) struct Resources {
     gpu: Gpu,
-    /// The program's come first.
-    buffers: Vec<wgpu::Buffer>,
-    /// One for each of the program's dispatches.
-    bound: Vec<(wgpu::ComputePipeline, wgpu::BindGroup)>,
+    /// The program's, and then one with the shapes of all its dispatches.
+    buffers: Vec<Owned>,
+    /// The dispatches whose kernels were still compiling when last looked at, with their indices.
+    unbound: Vec<(usize, Kernel, Vec<Binding>)>,
+    bound: Vec<Option<(Pipeline, BindGroup)>>,
 }
 
 impl Resources {
-    pub(crate) fn new(gpu: &Gpu) -> Self {
+    /// Makes the buffers. No dispatch is bound yet.
+    pub(crate) fn new(gpu: &Gpu, program: &Program) -> Self {
+        let device = &gpu.device;
+        let mut buffers = Vec::new();
+        for (index, allocation) in program.allocations.iter().enumerate() {
+            let usage = match Memory(index) {
+                Program::STEP => Usage::Uniform,
+                _ => Usage::Storage,
+            };
+            let buffer = device.buffer(&allocation.label, allocation.bytes, usage);
+            buffers.push(Owned(buffer));
+        }
+        let (mut shapes, mut unbound) = (Vec::<u32>::new(), Vec::new());
+        for (index, dispatch) in program.dispatches.iter().enumerate() {
+            let words = dispatch.shape.len().max(1).next_multiple_of(4);
+            let shape = Binding {
+                number: binding::SHAPE,
+                memory: Memory(buffers.len()),
+                offset: 4 * shapes.len() as u64,
+                size: NonZeroU64::new(4 * words as u64),
+            };
+            let end = shapes.len() + words.next_multiple_of(ALIGNMENT);
+            shapes.extend(&dispatch.shape);
+            shapes.resize(end, 0);
+            let bindings = [&[shape], &dispatch.bindings[..]].concat();
+            unbound.push((index, dispatch.kernel.clone(), bindings));
+        }
+        let shapes: &[u8] = bytemuck::cast_slice(&shapes);
+        let buffer = device.buffer("the kernels' shapes", shapes.len() as u64, Usage::Uniform);
+        device.write(&buffer, 0, shapes);
+        device.flush();
+        buffers.push(Owned(buffer));
         Self {
             gpu: gpu.clone(),
-            buffers: Vec::new(),
-            bound: Vec::new(),
+            buffers,
+            bound: unbound.iter().map(|_| None).collect(),
+            unbound,
         }
     }
 
-    /// The buffers that a program needs. Its dispatches are yet to be bound.
-    pub(crate) fn of(gpu: &Gpu, program: &Program) -> Self {
-        let mut resources = Self::new(gpu);
-        for (index, allocation) in program.allocations.iter().enumerate() {
-            let mut usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-            usage.set(BufferUsages::UNIFORM, Memory(index) == Program::STEP);
-            resources.buffer(&allocation.label, allocation.bytes, usage);
-        }
-        resources
+    pub(crate) fn is_bound(&self) -> bool {
+        self.unbound.is_empty()
     }
 
-    /// A buffer of zeros.
-    pub(crate) fn buffer(&mut self, what: &str, bytes: u64, usage: BufferUsages) -> wgpu::Buffer {
-        let buffer = self.gpu.device.create_buffer(&wgpu::BufferDescriptor {
-            label: Some(what),
-            size: bytes.next_multiple_of(16),
-            usage,
-            mapped_at_creation: false,
-        });
-        self.buffers.push(buffer.clone());
-        buffer
-    }
-
-    pub(crate) fn bind(&mut self, dispatch: &Dispatch) {
-        let words: &[u8] = bytemuck::cast_slice(&dispatch.shape);
-        let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-        let shape = self.buffer("a kernel's shape", words.len() as u64, usage);
-        self.gpu.queue.write_buffer(&shape, 0, words);
-
-        let mut entries = vec![wgpu::BindGroupEntry {
-            binding: binding::SHAPE,
-            resource: shape.as_entire_binding(),
-        }];
-        for binding in &dispatch.bindings {
-            entries.push(wgpu::BindGroupEntry {
-                binding: binding.number,
-                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                    buffer: &self[binding.memory],
-                    offset: binding.offset,
-                    size: binding.size,
-                }),
+    /// Binds every dispatch whose kernel has been compiled.
+    pub(crate) fn bind(&mut self) {
+        self.unbound.retain(|(index, kernel, bindings)| {
+            let Some(pipeline) = self.gpu.pipelines.ready(kernel) else {
+                return true;
+            };
+            let entries = bindings.iter().map(|binding| Entry {
+                number: binding.number,
+                buffer: &self.buffers[binding.memory.0].0,
+                offset: binding.offset,
+                size: binding.size,
             });
-        }
-        let device = &self.gpu.device;
-        let pipeline = self.gpu.pipelines.get(device, dispatch.kernel.clone());
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &entries,
+            let group = (self.gpu.device).bind(&pipeline, &entries.collect::<Vec<_>>());
+            self.bound[*index] = Some((pipeline, group));
+            false
         });
-        self.bound.push((pipeline, group));
     }
 
-    /// Records launches as one pass.
-    pub(crate) fn record(&self, launches: &[Launch]) -> wgpu::CommandEncoder {
-        let device = &self.gpu.device;
-        let mut encoder = device.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for launch in launches {
-            let ((pipeline, group), [x, y, z]) = (&self.bound[launch.dispatch], launch.groups);
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, group, &[]);
-            pass.dispatch_workgroups(x, y, z);
-        }
-        drop(pass);
-        encoder
+    pub(crate) fn calls(&self, launches: &[Launch]) -> Result<Vec<Call<'_>>> {
+        let call = |launch: &Launch| match self.bound.get(launch.dispatch) {
+            Some(Some((pipeline, group))) => Ok((pipeline, group, launch.groups)),
+            _ => Err(Code::Internal.error("a step was started before its kernels were compiled")),
+        };
+        launches.iter().map(call).collect()
     }
 
     /// How many buffers, pipelines and bind groups have been made.
     #[cfg(test)]
     pub(crate) fn made(&self) -> [usize; 3] {
-        let pipelines = self.gpu.pipelines.compiled().len();
-        [self.buffers.len(), pipelines, self.bound.len()]
+        let (pipelines, groups) = (self.gpu.pipelines.started(), self.bound.iter().flatten());
+        [self.buffers.len(), pipelines.len(), groups.count()]
     }
 }
 
 impl Index<Memory> for Resources {
-    type Output = wgpu::Buffer;
+    type Output = Buffer;
 
-    fn index(&self, memory: Memory) -> &wgpu::Buffer {
-        &self.buffers[memory.0]
+    fn index(&self, memory: Memory) -> &Buffer {
+        &self.buffers[memory.0].0
     }
 }
 
 impl Drop for Resources {
     fn drop(&mut self) {
-        // A browser would keep the memory until its next garbage collection, and a native device
-        // until it is next polled.
-        self.buffers.iter().for_each(wgpu::Buffer::destroy);
-        self.gpu.drive();
+        self.buffers.clear();
+        self.gpu.device.settle();
     }
 }

@@ -88,6 +88,6 @@ impl Gpu {
 
     /// Loses the device, as a driver's reset would.
     pub fn lose(&self) {
-        self.device.destroy();
+        self.device.raw.destroy();
     }
 }

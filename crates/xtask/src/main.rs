@@ -27,7 +27,8 @@ usage: cargo xtask TASK
             --model MODEL  a Hugging Face id, a GGUF file or a safetensors folder
   test    run every test, native and in a browser
             --only PART    `rust` or `browser`; or a slow one that is otherwise left out:
-                           `arm` under qemu, a `large` model, or an install from `git`
+                           `arm` under qemu, a `large` model, an install from `git`, or
+                           all `variants` of the GPU's kernels
             --data DIR     also run the checks that read the data sets in DIR
   pack    write the npm package to dist/tokenrail-VERSION.tgz
   dist    build the package in place, as npm does to install it from a git URL

@@ -18,8 +18,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if only == Some("arm") {
         return arm::test();
     }
-    if let Some(other) = only.filter(|part| !["rust", "browser", "large", "git"].contains(part)) {
-        bail!("`--only` takes `rust`, `browser`, `arm`, `large` or `git`, not `{other}`");
+    let parts = ["rust", "browser", "large", "git", "variants"];
+    if let Some(other) = only.filter(|part| !parts.contains(part)) {
+        bail!("`--only` takes `arm` or one of {parts:?}, not `{other}`");
     }
     let mut variables = Variables::new();
     if let Some(data) = options.get("--data") {
@@ -30,6 +31,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     variables.push(("TOKENRAIL_TEST_ENCODER", setup::test_encoder()?));
     if let Some(slow @ ("large" | "git")) = only {
         return browser(variables, packed()?, &format!("{slow}.slow.js"));
+    }
+    if only == Some("variants") {
+        let variables = for_variants(variables)?;
+        let native = "test --package tokenrail-gpu -- --ignored";
+        command("cargo", native).envs(variables.clone()).run()?;
+        return browser(variables, packed()?, "variants.slow.js");
     }
     let transcripts = target("transcripts");
     remove(&transcripts)?;
@@ -79,6 +86,18 @@ fn with_oracles(mut variables: Variables) -> Result<Variables> {
     variables.extend(optional(setup::nvrtc())?.map(|file| ("TOKENRAIL_TEST_NVRTC", file)));
     let driver = optional(setup::vulkan())?.flatten();
     variables.extend(driver.map(|file| ("VK_DRIVER_FILES", file)));
+    Ok(variables)
+}
+
+/// Only a recent lavapipe has subgroup matrices and a memory budget.
+fn for_variants(mut variables: Variables) -> Result<Variables> {
+    let manifests = setup::conda("lavapipe", "mesa-lavapipe")?.join("share/vulkan/icd.d");
+    let driver = files(&manifests, ".json")?.pop();
+    let driver = driver.ok_or_else(|| anyhow!("lavapipe has no manifest"))?;
+    variables.push(("TOKENRAIL_TEST_LAVAPIPE", driver.clone()));
+    variables.push(("VK_DRIVER_FILES", driver));
+    command("cargo", "build --package tokenrail").run()?;
+    variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
     Ok(variables)
 }
 

@@ -38,7 +38,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
             }
         };
         output::print(&format!("```text\n{:<14}{}\n", "device", device.describe()))?;
-        let tested = section(test(&device, &args.selftest.only).await)?;
+        let tested = section(test(&device, &args.selftest).await)?;
         let timed = section(time(&device, &args).await)?;
         output::print("```\n")?;
         outcome = outcome.and(tested).and(timed);
@@ -55,7 +55,7 @@ fn section(text: Result<String>) -> CommandResult<Result<()>> {
     Ok(text.map(drop))
 }
 
-async fn test(device: &Device, only: &str) -> Result<String> {
+async fn test(device: &Device, args: &selftest::Args) -> Result<String> {
     let mut worst = (0.0, String::new());
     let report = |verdict: &Verdict| match verdict.failure {
         // A broken stdout shows again in the summary.
@@ -63,7 +63,7 @@ async fn test(device: &Device, only: &str) -> Result<String> {
         None if verdict.error >= worst.0 => worst = (verdict.error, verdict.name.clone()),
         None => {}
     };
-    let total = selftest::run(device, only, report).await?;
+    let total = selftest::run(device, args, report).await?;
     let (share, name) = (worst.0 * 100.0, worst.1);
     Ok(format!(
         "{:<14}all {total} cases passed\n{:<14}{name} ({share:.0}% of the tolerance)\n",

@@ -15,7 +15,10 @@ pub(crate) struct Args {
         default_value = "",
         hide_default_value = true
     )]
-    pub(super) only: String,
+    only: String,
+    /// With wgpu, also try every other variant of the products that the GPU offers
+    #[arg(long)]
+    variants: bool,
     #[command(flatten)]
     pub(super) device: DeviceArgs,
 }
@@ -25,19 +28,22 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     output::print(&format!("Testing {}\n", device.describe()))?;
     // A broken stdout shows again in the summary, which does report it.
     let report = |verdict: &Verdict| drop(output::print(&describe(verdict)));
-    let total = run(&device, &args.only, report).await?;
+    let total = run(&device, &args, report).await?;
     output::print(&format!("All {total} cases passed\n"))
 }
 
-/// Runs the cases whose names hold `only`, and counts them. It is an error if any fails.
+/// Runs the cases that the arguments ask for, and counts them. It is an error if any fails.
 pub(super) async fn run(
     device: &Device,
-    only: &str,
+    Args { only, variants, .. }: &Args,
     mut report: impl FnMut(&Verdict),
 ) -> Result<usize> {
-    let wanted = |name: &str| name.contains(only);
+    let wanted = |name: &str| name.contains(only.as_str());
     let create = async |plan| device.for_test(plan, None, Execution::Replayed).await;
     let mut verdicts = tokenrail_conformance::run_named(wanted, create, &mut report).await;
+    if let Some(gpu) = device.wgpu().filter(|_| *variants) {
+        verdicts.extend(gpu.test_other_variants(&wanted, &mut report).await);
+    }
 
     let split = device
         .is_gpu()

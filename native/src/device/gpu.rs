@@ -73,6 +73,15 @@ impl Gpu {
         }
     }
 
+    /// Its description, and any choice of kernels.
+    pub(super) fn with_kernels(&self) -> String {
+        match self {
+            Self::Wgpu(gpu) => format!("{} ({})", self.describe(), gpu.variants()),
+            #[cfg(any(feature = "cuda", feature = "metal"))]
+            _ => self.describe(),
+        }
+    }
+
     /// A back end for all of a plan.
     pub(super) async fn backend(&self, plan: Arc<Plan>, checked: bool) -> Result<Box<dyn Backend>> {
         Ok(match self {

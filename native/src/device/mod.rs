@@ -1,8 +1,11 @@
 //! Choosing what runs a plan.
 
 mod gpu;
+mod kernels;
 
+use std::cell::Cell;
 use std::sync::Arc;
+use std::thread;
 
 use clap::{Args, ValueEnum};
 use tokenrail_conformance::Execution;
@@ -12,6 +15,7 @@ use tokenrail_split::place;
 
 use crate::output;
 use gpu::Gpu;
+use kernels::{KernelArgs, Proven};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Choice {
@@ -54,6 +58,8 @@ pub(crate) struct DeviceArgs {
     /// Threads of the CPU back end [default: chosen for this machine]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    #[command(flatten)]
+    kernels: KernelArgs,
 }
 
 impl DeviceArgs {
@@ -66,7 +72,10 @@ impl DeviceArgs {
         if gpu.is_none() && self.gpu_layers.is_some_and(|layers| layers > 0) {
             output::note("warning: --gpu-layers has no effect, since no GPU is in use");
         }
-        Ok(self.device(gpu))
+        if self.kernels.names_any() && !matches!(gpu, Some(Gpu::Wgpu(_))) {
+            output::note("warning: --matvec and --matmul have no effect, since wgpu is not in use");
+        }
+        self.device(gpu)
     }
 
     /// The back end that is named. Otherwise it is each GPU back end or why it can't be had, and
@@ -78,10 +87,10 @@ impl DeviceArgs {
         let mut devices = Vec::new();
         for choice in [Choice::Cuda, Choice::Metal, Choice::Wgpu] {
             let opened = open_hardware(choice).await;
-            devices.push((choice.name(), opened.map(|gpu| self.device(Some(gpu)))));
+            devices.push((choice.name(), opened.and_then(|gpu| self.device(Some(gpu)))));
         }
         if devices.iter().all(|(_, opened)| opened.is_err()) {
-            devices.push((Choice::Cpu.name(), Ok(self.device(None))));
+            devices.push((Choice::Cpu.name(), self.device(None)));
         }
         Ok(devices)
     }
@@ -100,28 +109,49 @@ impl DeviceArgs {
                 Err(error) if was_our_choice && error.code().blames_device() => error,
                 outcome => return outcome,
             };
-            // The same GPU has no more memory under another API.
-            let is_cuda = device
-                .gpu
-                .take()
-                .is_some_and(|gpu| gpu.choice() == Choice::Cuda);
-            if is_cuda && error.code() != Code::OutOfMemory {
-                device = self.device(open_hardware(Choice::Wgpu).await.ok());
+            let failed = device.gpu.take().map_or(Choice::Cpu, |gpu| gpu.choice());
+            if let Some(next) = successor(failed, error.code(), cfg!(target_os = "macos")) {
+                device = self.device(open_hardware(next).await.ok())?;
             }
-            warn(match device.is_gpu() {
-                true => format!("warning: using wgpu instead of CUDA: {error}"),
-                false => fallback_warning(&error),
+            warn(match &device.gpu {
+                Some(gpu) => {
+                    let (next, failed) = (gpu.choice().name(), failed.name());
+                    format!(
+                        "warning: using {next} instead of {failed}: {}",
+                        cause_of(&error)
+                    )
+                }
+                None => fallback_warning(&error),
             });
         }
     }
 
-    fn device(&self, gpu: Option<Gpu>) -> Device {
+    fn device(&self, gpu: Option<Gpu>) -> Result<Device> {
         let plain = gpu.as_ref().filter(|_| self.no_graphs);
-        Device {
-            gpu: plain.and_then(Gpu::without_graphs).or(gpu),
+        let gpu = match plain.and_then(Gpu::without_graphs).or(gpu) {
+            Some(Gpu::Wgpu(gpu)) => Some(Gpu::Wgpu(Box::new(self.kernels.apply(&gpu)?))),
+            other => other,
+        };
+        Ok(Device {
+            gpu,
             gpu_layers: self.gpu_layers,
             threads: self.threads.map_or(0, usize::from),
-        }
+            tunes: !self.kernels.names_any(),
+            races: self.backend == Choice::Auto && self.gpu_layers.is_none(),
+            prepared: Cell::default(),
+        })
+    }
+}
+
+/// Another way to the same GPU, after one has failed.
+fn successor(failed: Choice, code: Code, is_mac: bool) -> Option<Choice> {
+    match (failed, code) {
+        // It has no more memory under another API.
+        (_, Code::OutOfMemory) => None,
+        (Choice::Cuda, _) => Some(Choice::Wgpu),
+        // wgpu has Metal compile with fast maths, which may lose a NaN. Our own back end doesn't.
+        (Choice::Wgpu, Code::BackendFailed) if is_mac => Some(Choice::Metal),
+        _ => None,
     }
 }
 
@@ -137,7 +167,7 @@ async fn open_hardware(choice: Choice) -> Result<Gpu> {
 /// The first GPU that opens. One line on stderr says why those before it didn't, and is a warning
 /// if the machine has one that the user would expect to work.
 ///
-/// Metal is left out until it has run on a Mac, where wgpu reaches the same GPU.
+/// Metal is only wgpu's [`successor`] until it has run on a Mac.
 async fn best_gpu() -> Option<Gpu> {
     let may_have_cuda = cfg!(all(feature = "cuda", not(target_os = "macos")));
     let choices = may_have_cuda.then_some(Choice::Cuda).into_iter();
@@ -202,6 +232,12 @@ pub(crate) struct Device {
     gpu_layers: Option<usize>,
     /// With 0, the back end chooses.
     threads: usize,
+    /// Whether timing chooses wgpu's kernels.
+    tunes: bool,
+    /// Whether wgpu has to show that it is no slower than the CPU.
+    races: bool,
+    /// The choice of kernels for the next back end, if that was made ahead.
+    prepared: Cell<Option<Result<Proven>>>,
 }
 
 /// A back end, and what a measurement should say of it.
@@ -215,15 +251,48 @@ pub(crate) struct Created {
 }
 
 impl Device {
+    /// Does some work, such as a download, while another thread readies the kernels for a plan.
+    pub(crate) fn prepare_during<T>(&self, plan: &Arc<Plan>, work: impl FnOnce() -> T) -> T {
+        let Some(gpu) = self.wgpu().filter(|_| self.tunes) else {
+            return work();
+        };
+        thread::scope(|scope| {
+            let choose = || pollster::block_on(kernels::choose(gpu, plan));
+            // Without a thread, the choice is made when it is needed.
+            let choosing = thread::Builder::new().spawn_scoped(scope, choose);
+            let result = work();
+            (self.prepared).set(choosing.ok().and_then(|thread| thread.join().ok()));
+            result
+        })
+    }
+
+    /// The GPU with the kernels that timing chooses, which have passed the self-check.
+    async fn tuned(&self, plan: &Arc<Plan>) -> Result<Option<Gpu>> {
+        let Some(gpu) = self.wgpu().filter(|_| self.tunes) else {
+            return Ok(None);
+        };
+        let (mut tuner, notes) = match self.prepared.take() {
+            Some(prepared) => prepared?,
+            None => kernels::choose(gpu, plan).await?,
+        };
+        (notes.iter()).for_each(|note| output::note(format_args!("warning: {note}")));
+        if self.races {
+            let cpu = async |plan| Ok(Box::new(CpuBackend::new(plan, self.threads)?) as _);
+            tuner.race(cpu).await?;
+        }
+        Ok(Some(Gpu::Wgpu(Box::new(tuner.gpu()))))
+    }
+
     /// A back end for a model. A GPU has to pass its self-check first.
     pub(crate) async fn create(&self, plan: Arc<Plan>) -> Result<Created> {
+        let tuned = self.tuned(&plan).await?;
         let (all, batch) = (plan.layer_starts.len(), gpu_batch(&plan));
         let is_hardware = self.gpu.as_ref().is_some_and(|gpu| !gpu.is_software());
         let may_have_all = self.gpu_layers.is_none_or(|layers| layers >= all);
         if is_hardware && may_have_all && batch > plan.limits.batch {
             // Memory is better spent on layers than on larger steps.
             match self
-                .share(Arc::new(plan.with_batch(batch)), Some(all))
+                .share(Arc::new(plan.with_batch(batch)), Some(all), tuned.as_ref())
                 .await
             {
                 Err(error)
@@ -231,11 +300,17 @@ impl Device {
                 outcome => return outcome,
             }
         }
-        self.share(plan, self.gpu_layers).await
+        self.share(plan, self.gpu_layers, tuned.as_ref()).await
     }
 
-    /// Gives a GPU so many layers, or as many as fit, and the CPU the rest.
-    async fn share(&self, plan: Arc<Plan>, gpu_layers: Option<usize>) -> Result<Created> {
+    /// Gives a GPU so many layers, or as many as fit, and the CPU the rest. A `tuned` one has
+    /// passed its self-check.
+    async fn share(
+        &self,
+        plan: Arc<Plan>,
+        gpu_layers: Option<usize>,
+        tuned: Option<&Gpu>,
+    ) -> Result<Created> {
         let mut cpu_hardware = String::new();
         let all = plan.layer_starts.len();
         let mut cpu = |plan| {
@@ -251,18 +326,22 @@ impl Device {
                 plan,
             });
         };
-        let checked = async |plan| gpu.backend(plan, true).await;
+        let gpu = tuned.unwrap_or(gpu);
+        let checked = async |plan| gpu.backend(plan, tuned.is_none()).await;
         let placed = place(Arc::clone(&plan), gpu_layers, cpu, checked).await?;
         placed
             .note
             .iter()
             .for_each(|note| output::note(format_args!("note: {note}")));
         let (choice, hardware) = match placed.gpu_layers {
-            layers if layers == all => (gpu.choice(), gpu.describe()),
+            layers if layers == all => (gpu.choice(), gpu.with_kernels()),
             0 => (Choice::Cpu, cpu_hardware),
             layers => {
                 let shared = format!("{layers} of {all} layers; the rest on {cpu_hardware}");
-                (gpu.choice(), format!("{}, with {shared}", gpu.describe()))
+                (
+                    gpu.choice(),
+                    format!("{}, with {shared}", gpu.with_kernels()),
+                )
             }
         };
         Ok(Created {
@@ -293,6 +372,13 @@ impl Device {
         match gpu_layers {
             Some(_) => Ok(place(plan, gpu_layers, cpu, unchecked).await?.backend),
             None => unchecked(plan).await,
+        }
+    }
+
+    pub(crate) fn wgpu(&self) -> Option<&tokenrail_gpu::Gpu> {
+        match &self.gpu {
+            Some(Gpu::Wgpu(gpu)) => Some(gpu),
+            _ => None,
         }
     }
 
@@ -332,10 +418,23 @@ mod tests {
             gpu_layers: None,
             no_graphs: false,
             threads: None,
+            kernels: KernelArgs::default(),
         };
-        let device = args.device(Some(Gpu::Wgpu(Box::new(gpu.clone()))));
+        let device = Device {
+            races: false,
+            ..args.device(Some(Gpu::Wgpu(Box::new(gpu.clone()))))?
+        };
         let created = block_on(args.settle_on(device, attempt, |text| warning = text))?;
         Ok((created.name, warning))
+    }
+
+    #[test]
+    fn only_a_mac_whose_wgpu_is_wrong_goes_on_to_metal() {
+        let next = |code, is_mac| successor(Choice::Wgpu, code, is_mac).map(Choice::name);
+        assert_eq!(next(Code::BackendFailed, true), Some("metal"));
+        assert_eq!(next(Code::BackendFailed, false), None);
+        // That is how losing the race with the CPU is told.
+        assert_eq!(next(Code::BackendUnavailable, true), None);
     }
 
     #[test]

@@ -37,9 +37,9 @@ async function open(folder: FileSystemDirectoryHandle, name: string): Promise<Ha
 }
 
 /** Rejects where there is none: in some private windows, and on a page without HTTPS. */
-export async function openOpfs(): Promise<Store> {
+export async function openOpfs(folder = LAYOUT): Promise<Store> {
   let root = await navigator.storage.getDirectory();
-  for (const name of ["tokenrail", LAYOUT]) {
+  for (const name of ["tokenrail", folder]) {
     root = await root.getDirectoryHandle(name, { create: true });
   }
   return {

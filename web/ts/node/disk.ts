@@ -65,12 +65,12 @@ function tryLock(path: string): (() => void) | undefined {
   };
 }
 
-export async function openStore(): Promise<Store> {
+export async function openStore(folder = LAYOUT): Promise<Store> {
   const { TOKENRAIL_CACHE, XDG_CACHE_HOME } = process.env;
   const [own, common] = [TOKENRAIL_CACHE, XDG_CACHE_HOME].map((dir) =>
     dir === "" ? undefined : dir,
   );
-  const root = join(own ?? join(common ?? join(homedir(), ".cache"), "tokenrail"), "js", LAYOUT);
+  const root = join(own ?? join(common ?? join(homedir(), ".cache"), "tokenrail"), "js", folder);
   await fs.promises.mkdir(root, { recursive: true });
   return {
     entries: async () =>

@@ -6,7 +6,7 @@ use tokenrail_error::Code;
 use tokenrail_plan::{CacheFormat, CacheId, Probe, Reach};
 
 use super::*;
-use crate::executor::WgpuExecutor;
+use crate::GpuExecutor;
 
 const HEAD: usize = 16;
 
@@ -171,7 +171,7 @@ fn a_device_without_memory_for_whole_caches_gets_rings() {
             .sum::<u64>()
             <= free
         {
-            true => WgpuExecutor::new(&gpu, program).await,
+            true => GpuExecutor::new(&gpu, program).await,
             false => Err(Code::OutOfMemory.error("it is full")),
         };
         let plan = model(reach, CacheFormat::Q16, 100_000).plan;

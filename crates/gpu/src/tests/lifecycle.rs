@@ -3,7 +3,6 @@
 use tokenrail_error::{Code, Error};
 
 use super::*;
-use crate::faults::Scopes;
 
 fn refusal(gpu: &Gpu, plan: &Arc<Plan>, tuning: Tuning) -> Error {
     let made = block_on(gpu.tuned(Arc::clone(plan), tuning));
@@ -12,7 +11,7 @@ fn refusal(gpu: &Gpu, plan: &Arc<Plan>, tuning: Tuning) -> Error {
 
 /// A buffer with no usage is invalid.
 fn misuse(gpu: &Gpu) {
-    _ = gpu.device.create_buffer(&wgpu::BufferDescriptor {
+    _ = gpu.device.raw.create_buffer(&wgpu::BufferDescriptor {
         label: None,
         size: 4,
         usage: wgpu::BufferUsages::empty(),
@@ -61,13 +60,10 @@ fn rows_out_of_order_are_refused() {
 #[test]
 fn a_fault_in_a_scope_is_kept_there() {
     let Some(gpu) = open() else { return };
-    let mut scopes = Scopes::default();
-    scopes.guard(&gpu.device, || misuse(&gpu));
-    for _ in 0..2 {
-        let error = block_on(scopes.settle()).unwrap_err();
-        assert_eq!(error.code(), Code::BackendFailed);
-    }
-    assert_eq!(gpu.health.check(), Ok(()));
+    let ((), answer) = gpu.device.guard(|| misuse(&gpu));
+    let error = block_on(answer.get()).unwrap_err();
+    assert_eq!(error.code(), Code::BackendFailed);
+    assert_eq!(gpu.device.check(), Ok(()));
 }
 
 #[test]
@@ -88,7 +84,7 @@ fn a_lost_device_is_an_error_and_another_can_be_opened() {
     let model = Model::llama(1, 8);
     let mut backend = model.on(&gpu, gpu.tuning());
     submit(&mut backend, 0..3).unwrap();
-    gpu.device.destroy();
+    gpu.lose();
     let errors = [
         block_on(backend.finish()).unwrap_err(),
         submit(&mut backend, 3..4).unwrap_err(),
@@ -108,11 +104,12 @@ fn a_lost_device_is_an_error_and_another_can_be_opened() {
 fn memory_is_as_planned_stays_flat_and_is_freed_on_drop() {
     let Some(gpu) = open() else { return };
     // Opening a device leaves an upload waiting.
-    gpu.queue.submit([]);
-    gpu.drive();
+    gpu.device.flush();
+    gpu.device.settle();
     let allocated = || {
         Some(
             gpu.device
+                .raw
                 .generate_allocator_report()?
                 .total_allocated_bytes,
         )

@@ -2,10 +2,12 @@
 
 mod attention;
 mod conformance;
+mod executor;
 mod extremes;
 mod lifecycle;
 mod narrowed;
 mod steps;
+mod tuner;
 
 use std::io::Write;
 use std::ops::Range;
@@ -36,7 +38,7 @@ fn shared() -> Option<Gpu> {
 
 /// Choices among which is every variant that naga can compile, and which round all inputs or none.
 fn each_variant(gpu: &Gpu) -> Vec<Variants> {
-    let subgroups = gpu.device.features().contains(wgpu::Features::SUBGROUP);
+    let subgroups = gpu.features().subgroups;
     if !subgroups {
         skip("the adapter has no subgroups");
     }

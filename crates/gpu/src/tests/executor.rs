@@ -1,0 +1,80 @@
+//! Fetches in flight, and the device's clock.
+
+use tokenrail_dispatch::{Executor, Fetch, Memory, Program, Region};
+use tokenrail_error::Code;
+
+use super::*;
+use crate::GpuExecutor;
+use crate::api::Device;
+
+/// Writes a number, and asks for it back.
+fn echo(executor: &mut GpuExecutor, number: u32) -> Fetch {
+    let (memory, bytes) = (Program::STEP, 0..4);
+    executor.write(memory, 0, &number.to_le_bytes()).unwrap();
+    (executor.run_and_fetch(&[], &[Region { memory, bytes }])).unwrap()
+}
+
+#[test]
+fn fetches_keep_their_own_bytes_in_any_order_and_share_a_few_buffers() {
+    let Some(gpu) = shared() else { return };
+    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
+    let executor = backend.executor();
+    for first in (0..20u32).step_by(5) {
+        let numbers = first..first + 5;
+        let mut fetches: Vec<_> = numbers.map(|n| (n, echo(executor, n))).collect();
+        drop(fetches.remove(2));
+        for (number, fetch) in fetches.into_iter().rev() {
+            assert_eq!(block_on(fetch).unwrap(), number.to_le_bytes());
+        }
+        assert_eq!(executor.staging.idle(), 5);
+    }
+}
+
+#[test]
+fn a_failed_write_fails_one_fetch_and_a_failed_upload_all_even_if_the_first_is_dropped() {
+    let Some(gpu) = shared() else { return };
+    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
+    let (executor, past_the_end) = (backend.executor(), 1 << 30);
+    let code = |fetch| block_on::<Fetch>(fetch).err().map(|error| error.code());
+    executor.write(Memory(1), past_the_end, &[0; 4]).unwrap();
+    let fetches = [1, 2].map(|number| echo(executor, number));
+    assert_eq!(fetches.map(code), [Some(Code::BackendFailed), None]);
+
+    let earlier = echo(executor, 3);
+    executor.upload(Memory(1), past_the_end, &[0; 4]).unwrap();
+    drop(echo(executor, 4));
+    assert_eq!(code(earlier), None);
+    for number in [5, 6] {
+        assert_eq!(code(echo(executor, number)), Some(Code::BackendFailed));
+    }
+}
+
+#[test]
+fn launches_are_timed_with_timestamps_or_without() {
+    let Some(gpu) = shared() else { return };
+    let plain = Gpu {
+        clock: None,
+        ..gpu.clone()
+    };
+    for gpu in [gpu, plain] {
+        let mut backend = Model::llama(1, 8).on(&gpu, gpu.tuning());
+        run(&mut backend, 0..1);
+        let step = (backend.program()).schedule(Step::new(&rows(0..1), &[0]), 0..99);
+        let seconds = block_on(backend.executor().time(&step[0].launches).unwrap()).unwrap();
+        // A unit that was wrong by a factor of a million would be outside.
+        assert!((1e-6..60.0).contains(&seconds), "{seconds}");
+    }
+}
+
+#[test]
+#[ignore = "needs VK_EXT_memory_budget; `cargo xtask test --only variants` runs it"]
+fn memory_past_the_drivers_budget_is_refused() {
+    let plan = Model::llama(1, 8).plan;
+    let load = async |share| {
+        let gpu = Gpu::new(Device::open_within(share).await?);
+        gpu.backend(Arc::clone(&plan)).await.map(drop)
+    };
+    assert_eq!(block_on(load(95)), Ok(()));
+    let refusal = block_on(load(0)).unwrap_err();
+    assert!(refusal.to_string().contains("memory"), "{refusal}");
+}

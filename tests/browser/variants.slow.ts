@@ -1,0 +1,75 @@
+/** Every variant of the products conforms, and those that round keep a real model's perplexity. */
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+
+import type { Verdict } from "tokenrail";
+
+import { NO_FEATURES } from "./adapters.js";
+import { beforeWorker, DIST, launch, project, provided, serve } from "./harness.js";
+
+const open = await launch("software");
+const run = promisify(execFile);
+
+/** All passed, and these are the other variants among them. */
+function assertPassed(verdicts: Verdict[], others: string[]): void {
+  const failures = verdicts.filter((verdict) => verdict.failure);
+  assert.deepEqual(failures, []);
+  assert.ok(verdicts.length > 100);
+  const tried = verdicts.flatMap(({ name }) => /\[(.*)\]$/.exec(name)?.[1] ?? []);
+  assert.deepEqual([...new Set(tried)], others);
+}
+
+async function inChromium(script: string): Promise<Verdict[]> {
+  const page = await open(await serve(beforeWorker(script)));
+  return page.evaluate(async () => {
+    const { selftest } = await import("tokenrail");
+    return (await selftest({ backend: "webgpu", variants: true })).verdicts;
+  });
+}
+
+async function perplexity(flags: string): Promise<number> {
+  const args = `perplexity --json --quantize Q4_K_M --context 128 --chunks 1 ${flags}`.split(" ");
+  const { stdout } = await run(provided("BINARY"), [...args, provided("MODEL"), "LICENSE-APACHE"]);
+  return (JSON.parse(stdout) as { perplexity: number }).perplexity;
+}
+
+describe("variants", { concurrency: 2 }, () => {
+  test("in Chromium, with subgroups and packed dots", async () => {
+    assertPassed(await inChromium(""), [
+      "matvec floats, matmul floats",
+      "matvec dots, matmul dots",
+      "matvec dots+subgroups, matmul floats",
+    ]);
+  });
+
+  test("through Dawn on lavapipe, with f16 and subgroup matrices too", async () => {
+    const driver = provided("LAVAPIPE");
+    const env = { ...process.env, VK_DRIVER_FILES: driver, VK_ICD_FILENAMES: driver };
+    const script = fileURLToPath(new URL("dawn.js", import.meta.url));
+    const { stdout } = await run(process.execPath, [script, join(project, DIST)], { env });
+    assertPassed(JSON.parse(stdout) as Verdict[], [
+      "matvec floats, matmul floats",
+      "matvec dots, matmul f16",
+      "matvec dots+subgroups, matmul dots",
+      "matvec floats+subgroups, matmul matrices",
+    ]);
+  });
+
+  test("perplexity is within 1% of the CPU's", async (t) => {
+    const expected = await perplexity("--backend cpu");
+    for (const flags of ["--matvec dots+subgroups --matmul dots", "--matmul f16"]) {
+      const actual = await perplexity(`--backend wgpu ${flags}`);
+      t.diagnostic(`${flags}: ${actual.toFixed(3)}, and ${expected.toFixed(3)} on the CPU`);
+      assert.ok(Math.abs(actual / expected - 1) < 0.01, `${flags}: ${actual}, not ${expected}`);
+    }
+  });
+
+  test("in Chromium, with no features at all", async () => {
+    assertPassed(await inChromium(NO_FEATURES), []);
+  });
+});
