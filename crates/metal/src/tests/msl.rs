@@ -78,7 +78,7 @@ impl Types {
             unpacked.split_at(unpacked.find(char::is_numeric).unwrap_or(unpacked.len()));
         let scalar = match scalar {
             "char" | "bool" => 1,
-            "float" | "int" | "uint" => 4,
+            "float" | "int" | "uint" | "atomic_uint" => 4,
             other => panic!("the layout of `{other}` is unknown"),
         };
         let mut sides = sides.rsplit('x').map(|side| side.parse().unwrap_or(1u64));
