@@ -13,6 +13,7 @@
 mod assemble;
 mod bands;
 mod control;
+mod gauges;
 mod kernel;
 mod label;
 mod product;
@@ -21,6 +22,7 @@ mod variants;
 
 pub use bands::{BAND_ROWS, repack};
 pub use control::{Control, SURVEY_BLOCKS, SURVEY_GROUPS, shortlist_capacity};
+pub use gauges::Gauge;
 pub use kernel::{
     COPY_LANES, Kernel, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS, UNSPLIT_SLOTS,
 };

@@ -69,6 +69,20 @@ describe("variants", { concurrency: 2 }, () => {
     }
   });
 
+  test("a profile in Chromium names the variants, and times each kernel", async (t) => {
+    const page = await open();
+    const { decode, prefill, text } = await page.evaluate(async () =>
+      (await import("tokenrail")).profileGpu({ shape: "135M", promptTokens: 0 }),
+    );
+    t.diagnostic(text);
+    assert.match(text, /kernels +matvec .*, matmul [^]*% of the bandwidth[^]*gated matvec/);
+    const gated = decode.kernels.filter(({ name }) => name.startsWith("gated matvec"));
+    assert.deepEqual(
+      [gated.reduce((sum, { launches }) => sum + launches, 0), prefill],
+      [30, undefined],
+    );
+  });
+
   test("in Chromium, with no features at all", async () => {
     assertPassed(await inChromium(NO_FEATURES), []);
   });

@@ -12,6 +12,7 @@ mod files;
 mod fill;
 mod inspect;
 mod masks;
+mod profile;
 mod session;
 mod settings;
 mod store;

@@ -5,6 +5,7 @@
  */
 
 import type { Files } from "./files/files.js";
+import type { GpuProfile } from "./profile.js";
 import type { Settings } from "./protocol.js";
 import type { Verdict } from "./selftest.js";
 import type { DeviceInfo } from "./types.js";
@@ -66,6 +67,12 @@ export function selftest(
   variants: boolean,
   report: (verdict: Verdict) => void,
 ): Promise<DeviceInfo>;
+
+/** Times a made-up model on the GPU. */
+export function profile(
+  shape: string,
+  promptTokens: number,
+): Promise<{ profile: Omit<GpuProfile, "text">; text: string }>;
 
 export class RawVocabulary {
   private constructor();

@@ -14,6 +14,7 @@ export { checkFit, type Fit } from "./fit.js";
 export { inspect } from "./inspect.js";
 export type * from "./inspection.js";
 export { load } from "./model.js";
+export { type GpuProfile, profileGpu, type ProfileOptions, type ProfilePhase } from "./profile.js";
 export { selftest, type SelftestOptions, type SelftestReport, type Verdict } from "./selftest.js";
 export { isForced } from "./replies.js";
 export type * from "./trace.js";

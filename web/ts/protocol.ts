@@ -2,6 +2,7 @@
 
 import type { Failure } from "./error.js";
 import type { Location } from "./files/locate.js";
+import type { GpuProfile } from "./profile.js";
 import type { Verdict } from "./selftest.js";
 import type { CacheUse, DeviceInfo, Options, Progress } from "./types.js";
 
@@ -33,6 +34,7 @@ export interface Jobs {
     input: { settings: Settings; only: string; variants: boolean };
     output: Verdict | DeviceInfo;
   };
+  profile: { input: { shape: string; promptTokens: number }; output: GpuProfile };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
   /** JSON text both ways: a request, and its trace. */

@@ -1,6 +1,6 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
-import init, { inspect, onPanic, selftest, Session } from "./bindings.js";
+import init, { inspect, onPanic, profile, selftest, Session } from "./bindings.js";
 import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
@@ -101,6 +101,12 @@ async function check(id: number, input: Jobs["selftest"]["input"]): Promise<void
   send({ type: "output", id, output });
 }
 
+async function measure(id: number, input: Jobs["profile"]["input"]): Promise<void> {
+  await start();
+  const measured = await profile(input.shape, input.promptTokens);
+  send({ type: "output", id, output: { ...measured.profile, text: measured.text } });
+}
+
 async function generate(job: Job, session: Session, request: string): Promise<void> {
   const emit = (output: string): void => send({ type: "output", id: job.id, output });
   emit(JSON.stringify(session.start(request).map((message) => ({ type: "warning", message }))));
@@ -158,6 +164,9 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       break;
     case "selftest":
       void report(id, check(id, data.input));
+      break;
+    case "profile":
+      void report(id, measure(id, data.input));
       break;
     case "generate":
     case "trace":

@@ -1,6 +1,6 @@
-/** The benchmark, the self-test, and a report of both. */
+/** The benchmark, the GPU's profile, the self-test, and a report of them. */
 
-import { type Model, selftest } from "tokenrail";
+import { type Model, profileGpu, selftest } from "tokenrail";
 
 import { alertOf, byId, element } from "./dom.js";
 import { bindJob, bindModelJob, current, onModelChange } from "./state.js";
@@ -15,7 +15,7 @@ const FIGURES = [
   ["A tool call", "ms"],
 ] as const;
 
-const lines = { benchmark: "not run", selftest: "not run" };
+const lines = { benchmark: "not run", selftest: "not run", profile: "" };
 
 function showReport(): void {
   const { model, name = "none" } = current() ?? {};
@@ -24,12 +24,13 @@ function showReport(): void {
     cores: `${navigator.hardwareConcurrency}${crossOriginIsolated ? "" : " (the page is not isolated)"}`,
     model: name,
     ...(model && { device: `${model.backend}, ${model.device}, threads: ${model.threads}` }),
+    ...(model?.kernels && { kernels: model.kernels }),
     ...(model?.fallbackReason && { "no GPU": model.fallbackReason }),
     benchmark: lines.benchmark,
     "self-test": lines.selftest,
   };
   const text = Object.entries(rows).map(([key, value]) => `${key}:`.padEnd(11) + value);
-  byId("report", HTMLElement).textContent = text.join("\n");
+  byId("report", HTMLElement).textContent = text.join("\n") + lines.profile;
   byId("copy", HTMLElement).textContent = "Copy";
 }
 
@@ -113,6 +114,16 @@ async function test(note: HTMLElement, signal: AbortSignal): Promise<void> {
   lines.selftest = note.textContent + failures.join("");
 }
 
+async function profile(note: HTMLElement, signal: AbortSignal): Promise<void> {
+  note.textContent = "Compiling and timing the kernels…";
+  const { decode, prefill, text } = await profileGpu({ signal });
+  const percent = (share = 0): string => `${(100 * share).toFixed(0)}%`;
+  note.textContent =
+    `Writing uses ${percent(decode.share)} of this GPU's bandwidth, and reading ` +
+    `${percent(prefill?.share)} of its arithmetic. The report has each kernel's time.`;
+  lines.profile = `\n\n${text.trimEnd()}`;
+}
+
 async function reporting(
   id: string,
   signal: AbortSignal,
@@ -131,6 +142,9 @@ export function startDevice(): void {
   );
   bindJob(byId("selftest", HTMLButtonElement), (signal) =>
     reporting("selftest-note", signal, (note) => test(note, signal)),
+  );
+  bindJob(byId("profile", HTMLButtonElement), (signal) =>
+    reporting("profile-note", signal, (note) => profile(note, signal)),
   );
   const [copy, report] = [byId("copy", HTMLElement), byId("report", HTMLElement)];
   copy.onclick = async () => {

@@ -79,7 +79,7 @@ pub struct Launch {
 }
 
 /// Work for the device, after that of the submission before.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Submission {
     /// First, these go to the start of [`Program::STEP`](crate::Program::STEP). There may be none.
     pub words: Vec<u32>,

@@ -61,7 +61,7 @@ impl Gpu {
         stamp.await.map(|()| (backend, compiled))
     }
 
-    fn compile(&self, program: &Program) -> Pending<()> {
+    pub(crate) fn compile(&self, program: &Program) -> Pending<()> {
         let mut kernels = program.dispatches.iter().map(|dispatch| &dispatch.kernel);
         self.pipelines.compile(&self.device, &mut kernels)
     }

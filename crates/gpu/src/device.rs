@@ -70,7 +70,7 @@ impl Gpu {
     }
 
     /// How plans are lowered for it.
-    pub fn tuning(&self) -> Tuning {
+    pub(crate) fn tuning(&self) -> Tuning {
         Tuning {
             variants: self.variants,
             max_binding: self.adapter.max_binding,

@@ -1,6 +1,6 @@
 //! Runs a program's submissions on a device.
 
-use tokenrail_dispatch::{Executor, Fetch, Launch, Memory, Program, Region};
+use tokenrail_dispatch::{Allocation, Dispatch, Executor, Fetch, Launch, Memory, Program, Region};
 use tokenrail_error::Result;
 use tokenrail_plan::Pending;
 
@@ -30,8 +30,16 @@ pub struct GpuExecutor {
 impl GpuExecutor {
     /// Allocates all of a program's memory. A dispatch can run once its kernel is compiled.
     pub(crate) async fn new(gpu: &Gpu, program: &Program) -> Result<Self> {
+        Self::of_parts(gpu, &program.allocations, &program.dispatches).await
+    }
+
+    pub(crate) async fn of_parts(
+        gpu: &Gpu,
+        allocations: &[Allocation],
+        dispatches: &[Dispatch],
+    ) -> Result<Self> {
         let device = &gpu.device;
-        let (resources, answer) = device.guard(|| Resources::new(gpu, program));
+        let (resources, answer) = device.guard(|| Resources::new(gpu, allocations, dispatches));
         let made = answer.get().await;
         device.settle();
         device.check().and(made)?;
@@ -47,13 +55,13 @@ impl GpuExecutor {
     }
 
     /// Whether [`Self::time`] reads the device's own clock.
-    pub fn has_timestamps(&self) -> bool {
+    pub(crate) fn has_timestamps(&self) -> bool {
         self.gpu.clock.is_some()
     }
 
     /// Starts one submission, and gives the seconds that it takes. Without timestamps, those include
     /// earlier work that is unfinished and the wait itself, and last until the future is awaited.
-    pub fn time(&mut self, launches: &[Launch]) -> Result<Pending<f64>> {
+    pub(crate) fn time(&mut self, launches: &[Launch]) -> Result<Pending<f64>> {
         let Some((queries, times)) = self.gpu.clock.clone() else {
             let (start, fetch) = (api::now(), self.run_and_fetch(launches, &[])?);
             return Ok(Box::pin(

@@ -12,6 +12,7 @@ mod device;
 mod executor;
 mod faults;
 mod pipelines;
+mod profile;
 mod resources;
 #[cfg(any(test, feature = "sabotage"))]
 pub mod sabotage;
@@ -19,10 +20,12 @@ mod selftest;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod tuner;
 
 pub use backend::GpuBackend;
 pub use device::Gpu;
 pub use executor::GpuExecutor;
+pub use profile::{KernelTime, Phase, Profile};
 pub use tokenrail_shaders::{Matmul, Matvec, Variants};
 pub use tuner::{STORE_FOLDER, Store, Tuner};

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::Index;
 
-use tokenrail_dispatch::{Binding, Launch, Memory, Program};
+use tokenrail_dispatch::{Allocation, Binding, Dispatch, Launch, Memory, Program};
 use tokenrail_error::{Code, Result};
 use tokenrail_shaders::{Kernel, binding};
 
@@ -26,10 +26,10 @@ pub(crate) struct Resources {
 
 impl Resources {
     /// Makes the buffers. No dispatch is bound yet.
-    pub(crate) fn new(gpu: &Gpu, program: &Program) -> Self {
+    pub(crate) fn new(gpu: &Gpu, allocations: &[Allocation], dispatches: &[Dispatch]) -> Self {
         let device = &gpu.device;
         let mut buffers = Vec::new();
-        for (index, allocation) in program.allocations.iter().enumerate() {
+        for (index, allocation) in allocations.iter().enumerate() {
             let usage = match Memory(index) {
                 Program::STEP => Usage::Uniform,
                 _ => Usage::Storage,
@@ -38,7 +38,7 @@ impl Resources {
             buffers.push(Owned(buffer));
         }
         let (mut shapes, mut unbound) = (Vec::<u32>::new(), Vec::new());
-        for (index, dispatch) in program.dispatches.iter().enumerate() {
+        for (index, dispatch) in dispatches.iter().enumerate() {
             let words = dispatch.shape.len().max(1).next_multiple_of(4);
             let shape = Binding {
                 number: binding::SHAPE,
@@ -85,6 +85,19 @@ impl Resources {
             self.bound[*index] = Some((pipeline, group));
             false
         });
+    }
+
+    /// Adds a dispatch of a kernel that is no program's, bound to whole buffers from number 0 on.
+    pub(crate) fn add(&mut self, pipeline: &Pipeline, buffers: &[Memory]) -> usize {
+        let entries = (0..).zip(buffers).map(|(number, &memory)| Entry {
+            number,
+            buffer: &self[memory],
+            offset: 0,
+            size: None,
+        });
+        let group = (self.gpu.device).bind(pipeline, &entries.collect::<Vec<_>>());
+        self.bound.push(Some((pipeline.clone(), group)));
+        self.bound.len() - 1
     }
 
     pub(crate) fn calls(&self, launches: &[Launch]) -> Result<Vec<Call<'_>>> {

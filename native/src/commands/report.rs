@@ -1,6 +1,7 @@
 //! `tokenrail report`
 
 use std::env::consts::{ARCH, OS};
+use std::sync::Arc;
 
 use tokenrail_conformance::Verdict;
 use tokenrail_engine::{CacheFormat, Result};
@@ -74,11 +75,20 @@ async fn test(device: &Device, args: &selftest::Args) -> Result<String> {
 async fn time(device: &Device, args: &Args) -> Result<String> {
     let (shape, sizes) = (args.synthetic, &args.sizes);
     let plan = shape.plan(None, CacheFormat::default(), sizes.context())?;
-    let report = bench::measure(synthesise(&plan, device).await?, sizes, true).await?;
+    let created = synthesise(&plan, device).await?;
+    // A profile times kernels more truly than a wait for each op does, but needs the whole model.
+    let whole = Arc::clone(&created.plan);
+    let profiles = device.wgpu().is_some() && created.is_all_on_gpu;
+    let report = bench::measure(created, sizes, !profiles).await?;
+    let profile = match profiles {
+        true => device.profile(&whole, sizes.prompt as usize).await?,
+        false => None,
+    };
     Ok(format!(
-        "{:<14}synthetic {}\n{}",
+        "{:<14}synthetic {}\n{}{}",
         "model",
         shape.name,
-        report.table()
+        report.table(),
+        profile.map_or(String::new(), |profile| format!("\n{profile}"))
     ))
 }

@@ -76,7 +76,7 @@ impl Gpu {
     /// Its description, and any choice of kernels.
     pub(super) fn with_kernels(&self) -> String {
         match self {
-            Self::Wgpu(gpu) => format!("{} ({})", self.describe(), gpu.variants()),
+            Self::Wgpu(gpu) => format!("{}; {}", self.describe(), gpu.variants()),
             #[cfg(any(feature = "cuda", feature = "metal"))]
             _ => self.describe(),
         }

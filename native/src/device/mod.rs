@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use tokenrail_conformance::Execution;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_engine::{Backend, Code, Error, Plan, Result, gpu_batch};
+use tokenrail_gpu::Profile;
 use tokenrail_split::place;
 
 use crate::output;
@@ -105,6 +106,7 @@ impl DeviceArgs {
     ) -> Result<Created> {
         loop {
             let was_our_choice = self.backend == Choice::Auto && device.is_gpu();
+            device.races = was_our_choice && self.gpu_layers.is_none();
             let error = match attempt(&device).await {
                 Err(error) if was_our_choice && error.code().blames_device() => error,
                 outcome => return outcome,
@@ -137,7 +139,7 @@ impl DeviceArgs {
             gpu_layers: self.gpu_layers,
             threads: self.threads.map_or(0, usize::from),
             tunes: !self.kernels.names_any(),
-            races: self.backend == Choice::Auto && self.gpu_layers.is_none(),
+            races: false,
             prepared: Cell::default(),
         })
     }
@@ -246,6 +248,7 @@ pub(crate) struct Created {
     /// The value of `--backend` that asks for it.
     pub(crate) name: &'static str,
     pub(crate) hardware: String,
+    pub(crate) is_all_on_gpu: bool,
     /// The one that it was asked for, or that with a larger batch.
     pub(crate) plan: Arc<Plan>,
 }
@@ -323,6 +326,7 @@ impl Device {
                 backend: cpu(Arc::clone(&plan))?,
                 name: Choice::Cpu.name(),
                 hardware: cpu_hardware,
+                is_all_on_gpu: false,
                 plan,
             });
         };
@@ -348,6 +352,7 @@ impl Device {
             backend: placed.backend,
             name: choice.name(),
             hardware,
+            is_all_on_gpu: placed.gpu_layers == all,
             plan,
         })
     }
@@ -373,6 +378,18 @@ impl Device {
             Some(_) => Ok(place(plan, gpu_layers, cpu, unchecked).await?.backend),
             None => unchecked(plan).await,
         }
+    }
+
+    /// With wgpu, how near a plan comes to the GPU's limits, with the kernels that it would get.
+    pub(crate) async fn profile(&self, plan: &Arc<Plan>, prompt: usize) -> Result<Option<Profile>> {
+        let Some(named) = self.wgpu() else {
+            return Ok(None);
+        };
+        let gpu = match self.tunes {
+            true => kernels::choose(named, plan).await?.0.gpu(),
+            false => named.clone(),
+        };
+        gpu.profile(plan, prompt).await.map(Some)
     }
 
     pub(crate) fn wgpu(&self) -> Option<&tokenrail_gpu::Gpu> {
@@ -415,15 +432,13 @@ mod tests {
         let mut warning = String::new();
         let args = DeviceArgs {
             backend,
-            gpu_layers: None,
+            // All, so that there is no race with the CPU.
+            gpu_layers: Some(2),
             no_graphs: false,
             threads: None,
             kernels: KernelArgs::default(),
         };
-        let device = Device {
-            races: false,
-            ..args.device(Some(Gpu::Wgpu(Box::new(gpu.clone()))))?
-        };
+        let device = args.device(Some(Gpu::Wgpu(Box::new(gpu.clone()))))?;
         let created = block_on(args.settle_on(device, attempt, |text| warning = text))?;
         Ok((created.name, warning))
     }

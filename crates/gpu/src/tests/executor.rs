@@ -1,4 +1,4 @@
-//! Fetches in flight, and the device's clock.
+//! Fetches in flight, the device's clock, and profiles.
 
 use tokenrail_dispatch::{Executor, Fetch, Memory, Program, Region};
 use tokenrail_error::Code;
@@ -77,4 +77,28 @@ fn memory_past_the_drivers_budget_is_refused() {
     assert_eq!(block_on(load(95)), Ok(()));
     let refusal = block_on(load(0)).unwrap_err();
     assert!(refusal.to_string().contains("memory"), "{refusal}");
+}
+
+#[test]
+fn a_profile_has_every_launch_of_a_step_and_shares_that_follow_from_its_times() {
+    let Some(gpu) = shared() else { return };
+    let profile = block_on(gpu.profile(&Model::llama(2, 8).plan, 100)).unwrap();
+    let (decode, prefill) = (&profile.decode, profile.prefill.as_ref().unwrap());
+    let launches = |name: &str| {
+        let named = decode.kernels.iter().filter(|it| it.name.contains(name));
+        named.map(|kernel| kernel.launches).sum::<usize>()
+    };
+    assert_eq!([launches(""), launches("matvec Q4_0")], [3 + 2 * 6, 2]);
+    assert!(decode.kernels.iter().all(|kernel| kernel.seconds > 0.0));
+
+    // A layer has 128 rows of Q4_0 and 256 of Q8_0, the head 100 of Q8_0, and a row 64 weights.
+    let cache = Model::llama(2, 8).plan.cache_bytes();
+    let bytes = (2 * (128 * 36 + 256 * 68) + 100 * 68 + cache) as f64;
+    let products = f64::from((8 * 2 * 384 + 100) * 64);
+    let implied = [
+        decode.share * decode.seconds * profile.bytes_per_second,
+        prefill.share * prefill.seconds * profile.multiply_adds_per_second,
+    ];
+    assert_eq!(implied.map(f64::round), [bytes, products]);
+    assert!(profile.to_string().contains("% of the bandwidth\n"));
 }

@@ -18,10 +18,12 @@ use tokenrail_shaders::{Matmul, Matvec, Variants};
 
 use crate::Gpu;
 use crate::executor::DEPTH;
-use sample::{Sample, Workload};
+use crate::timing::{self, Trial};
+use sample::Sample;
+pub(crate) use sample::Workload;
 use standings::Standings;
 pub use standings::{STORE_FOLDER, Store};
-use trial::{Entry, Trial};
+use trial::Entry;
 
 /// Seconds for timing all the variants, and for each side of the race with the CPU.
 const BUDGETS: [f64; 2] = [0.8, 0.1];
@@ -52,9 +54,10 @@ pub struct Tuner<S> {
 impl<S: Store> Tuner<S> {
     /// Times the variants that the device offers, unless the store has their order.
     pub async fn new(gpu: &Gpu, plan: Arc<Plan>, store: S) -> Result<Self> {
+        let workload = Workload::of(&plan, &mut plan.ops());
         let mut tuner = Self {
             gpu: gpu.clone(),
-            workload: Workload::of(&plan),
+            workload,
             plan,
             standings: Standings::untimed(gpu.features()),
             store,
@@ -150,7 +153,7 @@ impl<S: Store> Tuner<S> {
     async fn time_alone(&self, entry: &Entry) -> Result<(f64, f64)> {
         let mut alone = entry.start(&self.gpu).await?;
         let wait = alone.wait().await?;
-        trial::run(&mut [&mut alone], BUDGETS[1] + 5.0 * wait, wait).await;
+        timing::run(&mut [&mut alone], BUDGETS[1] + 5.0 * wait, wait).await;
         Ok((alone.seconds?, wait))
     }
 
@@ -233,12 +236,12 @@ async fn time(gpu: &Gpu, entries: &[Entry]) -> Option<Vec<Option<f64>>> {
     let mut running: Vec<&mut Trial> = trials.iter_mut().flatten().collect();
     let wait = match gpu.clock {
         Some(_) => 0.0,
-        None => running.first_mut()?.wait().await.ok()?,
+        None => running.first()?.wait().await.ok()?,
     };
     if wait > BLINDING_WAIT {
         return None;
     }
-    trial::run(&mut running, BUDGETS[0], wait).await;
+    timing::run(&mut running, BUDGETS[0], wait).await;
     let seconds = |trial: Result<Trial>| match trial.and_then(|trial| trial.seconds) {
         Ok(seconds) => seconds.is_normal().then_some(Some(seconds)),
         Err(error) => (error.code() == Code::BackendFailed).then_some(None),

@@ -18,7 +18,7 @@ const MOST_MATRICES: u64 = 32;
 type Shape = (Format, usize, usize);
 
 /// The multiplications that a token takes in matrices of each shape.
-pub(super) struct Workload(Vec<(Shape, u64)>);
+pub(crate) struct Workload(Vec<(Shape, u64)>);
 
 /// A plan with nothing else of weight, whose results mean nothing.
 pub(super) struct Sample {
@@ -37,9 +37,9 @@ fn add<K: PartialEq>(sums: &mut Vec<(K, u64)>, key: K, amount: u64) {
 }
 
 impl Workload {
-    pub(super) fn of(plan: &Plan) -> Self {
+    pub(crate) fn of(plan: &Plan, ops: &mut dyn Iterator<Item = &Op>) -> Self {
         let mut shapes = Vec::new();
-        for op in plan.ops() {
+        for op in ops {
             let (matrices, uses) = match op {
                 Op::Embed { .. } | Op::AddPosition { .. } => continue,
                 Op::Experts(op) => (op.banks().map(|bank| bank[0]).collect(), op.picks(plan)),
@@ -57,7 +57,15 @@ impl Workload {
         Self(shapes)
     }
 
-    pub(super) fn multiplications(&self) -> u64 {
+    /// Those of the matrices that a token reads.
+    pub(crate) fn bytes(&self) -> u64 {
+        let bytes = |&((format, _, columns), size): &(Shape, u64)| {
+            size / columns as u64 * format.bytes_for(columns) as u64
+        };
+        self.0.iter().map(bytes).sum()
+    }
+
+    pub(crate) fn multiplications(&self) -> u64 {
         self.0.iter().map(|(_, size)| size).sum()
     }
 

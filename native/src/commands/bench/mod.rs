@@ -53,7 +53,7 @@ pub(super) struct Sizes {
     /// Tokens to prefill in batches; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 512)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_TOKENS))]
-    prompt: u32,
+    pub(super) prompt: u32,
     /// Tokens to decode; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 128)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_TOKENS))]
