@@ -44,8 +44,8 @@ fn the_other_variants_conform_in_a_few_cases() {
 #[ignore = "compiles for over a minute; `cargo xtask test --only variants` runs it"]
 fn the_other_variants_conform_in_every_format() {
     // That task runs all of their cases through browsers' compilers. These are for naga's.
-    let kinds = ["small scales", "together", "Q4_0 and Q8_0", "Q8_0 and F16"];
-    other_variants_conform(|name| kinds.iter().any(|kind| name.contains(kind)));
+    const KINDS: [&str; 4] = ["small scales", "together", "Q4_0 and Q8_0", "Q8_0 and F16"];
+    other_variants_conform(|name| KINDS.iter().any(|kind| name.contains(kind)));
 }
 
 /// Shards are as small as the widest weight allows, so formats are cut at different rows.
