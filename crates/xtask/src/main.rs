@@ -34,8 +34,9 @@ usage: cargo xtask TASK
   dist    build the package in place, as npm does to install it from a git URL
   lint    check formatting, lints and types in every language
   bench   measure tokenrail beside llama.cpp, wllama and llguidance
-            --only A,B     of speed, depth, perplexity, browser, calls, guards, masks, load, bfcl
-                           and isa, which counts the GPU kernels' instructions
+            --only A,B     of speed, depth, perplexity, browser, calls, guards, masks, load, bfcl,
+                           waits (for a GPU that answers late) and isa (its kernels' instructions)
+            --against DIR  for waits, another build of the package, unpacked
             --data DIR     a folder with bfcl.jsonl and schemas.jsonl, for calls, masks and bfcl
             --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)
             --types A,B    what to quantise it to (default Q8_0, Q4_0 and Q4_K_M; a GGUF as it is)

@@ -71,7 +71,7 @@ fn a_wrong_shortlist_fails_the_self_check() {
     let Some(gpu) = open() else { return };
     let plan = Model::llama(1, 1).plan;
     let edits = [
-        (">= least && is_allowed(question, id)", ">= least", "a mask"),
+        ("(id % 32u)", "(id % 16u)", "a mask"),
         ("whole.magnitude < INFINITY_BITS", "true", "a NaN"),
         ("= ledger[GUESS]", "= ledger[GUESS] ^ 1u", "step 1"),
     ];

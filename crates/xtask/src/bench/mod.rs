@@ -12,6 +12,7 @@ mod replies;
 mod server;
 mod speed;
 mod subjects;
+mod waits;
 
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "--cases",
     "--modes",
     "--results",
+    "--against",
 ];
 
 /// What the comparisons with llama.cpp share.
@@ -59,7 +61,7 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "speed",
     "depth",
     "perplexity",
@@ -72,6 +74,7 @@ const PARTS: [&str; 12] = [
     "load",
     "bfcl",
     "isa",
+    "waits",
 ];
 const NEED_DATA: [&str; 3] = ["calls", "masks", "bfcl"];
 
@@ -125,6 +128,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             "guards" => replies::guards(threads),
             "load" => server::load(&contest()?),
             "bfcl" => server::bfcl(options, Path::new(data), contest),
+            "waits" => waits::compare(options.get("--against"), slow_rounds),
             "isa" => isa::compare(),
             _ => masks::compare(data),
         }?;
