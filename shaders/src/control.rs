@@ -2,14 +2,14 @@
 
 use tokenrail_plan::Ask;
 
+use crate::COPY_LANES;
 use crate::assemble::wgsl;
 use crate::source::Source;
 
-/// A row of logits is surveyed in this many blocks.
-pub const SURVEY_BLOCKS: u32 = 1024;
-/// The workgroups that do that.
-pub const SURVEY_GROUPS: u32 = SURVEY_BLOCKS / EDGE;
-const EDGE: u32 = 16;
+/// The most lanes that survey a row of logits, each with a stripe of it.
+pub const SURVEY_STRIPES: u32 = 8 * BLOCKS;
+/// Twice the longest list, so that few of its tokens share a block.
+const BLOCKS: u32 = 2 * Ask::MAX_COUNT as u32;
 
 /// The tokens that a shortlist has room for, when so many are asked for. It gets somewhat more.
 pub const fn shortlist_capacity(count: usize) -> usize {
@@ -21,7 +21,7 @@ pub const fn shortlist_capacity(count: usize) -> usize {
 pub enum Control {
     /// Leaves proof that a submission ran.
     Stamp,
-    /// Sums up each block of some rows of logits.
+    /// Sums up each stripe of some rows of logits.
     Survey,
     /// Lists the best tokens of each surveyed row, and guesses which will be picked.
     Shortlist,
@@ -38,9 +38,11 @@ impl Control {
         match self {
             Self::Stamp => source.file(wgsl!("control/stamp")),
             Self::Follow => source.file(wgsl!("control/follow")),
-            Self::Survey => logits(source).file(wgsl!("control/survey")),
+            Self::Survey => logits(source)
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("control/survey")),
             Self::Shortlist => logits(source)
-                .constant("LANES", EDGE * EDGE)
+                .constant("BLOCKS", BLOCKS)
                 .constant("CAPACITY", shortlist_capacity(Ask::MAX_COUNT) as u32)
                 .file(wgsl!("control/shortlist"))
                 .file(wgsl!("control/foresee")),
@@ -50,7 +52,6 @@ impl Control {
 
 fn logits(source: &mut Source) -> &mut Source {
     source
-        .constant("BLOCKS", SURVEY_BLOCKS)
-        .constant("EDGE", EDGE)
+        .constant("STRIPES", SURVEY_STRIPES)
         .file(wgsl!("control/logits"))
 }

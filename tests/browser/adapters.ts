@@ -1,5 +1,7 @@
 /** Scripts for a worker, which make SwiftShader stand in for other adapters and browsers. */
 
+import type { Worker } from "playwright-core";
+
 export const HARDWARE =
   'Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false })';
 
@@ -41,4 +43,51 @@ export function editingShaders(edit: string): string {
     GPUDevice.prototype.createShaderModule = function ({ code, label }) {
       return createShaderModule.call(this, { code: (${edit})(code), label });
     } }`;
+}
+
+/**
+ * Counts WebGPU's calls, and the bytes that are read back. While `answersLate` is set, readings end
+ * only when the worker has gone quiet, all together, and each such time counts as a wait.
+ */
+export const COUNTING = `{
+  globalThis.counts = {};
+  const add = (name, count = 1) => (counts[name] = (counts[name] ?? 0) + count);
+  let [quiet, timer, end] = [];
+  const { mapAsync } = GPUBuffer.prototype;
+  GPUBuffer.prototype.mapAsync = function (mode, offset = 0, size = this.size - offset) {
+    add("bytes", size);
+    const mapped = mapAsync.call(this, mode, offset, size);
+    if (!globalThis.answersLate) return (add("waits"), mapped);
+    // A step in flight asks for its reading in the same turn as the one before it, or in the next.
+    const round = (quiet ??= new Promise((resolve) => (end = resolve)));
+    clearTimeout(timer);
+    const latest = (timer = setTimeout(async () => {
+      await mapped;
+      if (timer === latest) (add("waits"), (quiet = undefined), end());
+    }, 150));
+    return round.then(() => mapped);
+  };
+  const watched = [
+    [GPUDevice, /^create(?!CommandEncoder)/],
+    [GPUCommandEncoder, /^begin/],
+    [GPUComputePassEncoder, /^dispatch/],
+    [GPUQueue, /^(submit|onSubmitted)/],
+    [GPUBuffer, /^mapAsync/],
+  ];
+  for (const [{ prototype }, names] of watched) {
+    for (const name of Object.getOwnPropertyNames(prototype).filter((name) => names.test(name))) {
+      const method = prototype[name];
+      prototype[name] = function (...args) {
+        add(name);
+        return method.apply(this, args);
+      };
+    }
+  }
+}`;
+
+export type Calls = Partial<Record<string, number>>;
+
+/** What `COUNTING` has counted since this was last asked. */
+export function calls(worker: Worker): Promise<Record<string, number>> {
+  return worker.evaluate("[counts, (counts = {})][0]");
 }

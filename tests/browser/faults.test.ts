@@ -204,38 +204,6 @@ test("a long prompt gets the right reply, and neither it nor a failure breaks a 
   }
 });
 
-test("a token is one pass and one submission, and makes nothing on the device", async () => {
-  // A step reads its logits back once, which ends its entry.
-  await gpuWorker.evaluate(`globalThis.steps = [{}];
-    const watched = [
-      [GPUDevice, /^create(?!CommandEncoder)/],
-      [GPUCommandEncoder, /^begin/],
-      [GPUComputePassEncoder, /^dispatch/],
-      [GPUQueue, /^submit/],
-      [GPUBuffer, /^mapAsync/],
-    ];
-    for (const [{ prototype }, names] of watched) {
-      for (const name of Object.getOwnPropertyNames(prototype).filter((name) => names.test(name))) {
-        const method = prototype[name];
-        prototype[name] = function (...args) {
-          if (name === "mapAsync") steps.push({});
-          else steps.at(-1)[name] = (steps.at(-1)[name] ?? 0) + 1;
-          return method.apply(this, args);
-        };
-      }
-    }; null`);
-  await chat(gpu, { ...digits(126, 7), maxTokens: 5, drafting: false });
-  const steps = await gpuWorker.evaluate<object[]>("steps.slice(0, -1)");
-  // Beside two layers there are the embedding, the selection and the output head. Past 128 tokens
-  // a seventh dispatch merges the splits of attention.
-  const expected = [6, 6, 6, 7, 7].map((perLayer) => ({
-    beginComputePass: 1,
-    dispatchWorkgroups: 3 + 2 * perLayer,
-    submit: 1,
-  }));
-  assert.deepEqual(steps, expected);
-});
-
 test("a lost device is a typed error, and the model loads again", async () => {
   await gpuWorker.evaluate(`{ const { createCommandEncoder } = GPUDevice.prototype;
     let steps = 0;

@@ -52,7 +52,7 @@ async function perToken(request: ChatRequest): Promise<Calls> {
 }
 
 test("a token is two submissions and one reading, and makes nothing on the device", async () => {
-  const request = { ...FREE, prompt: "1", drafting: false };
+  const request = { ...FREE, prompt: "1", drafting: false, logitBias: {} };
   await chat(model, request);
   const { bytes, waits, ...counts } = await perToken(request);
   // Beside two layers of six, a step has the embedding, the selection, the output head and a stamp,
@@ -107,9 +107,14 @@ test("replies are those of one step at a time, after aborts and with recurrent s
         }
         return undefined;
       }, JSON.stringify(request));
-      assert.ok(aborted !== undefined && text.startsWith(aborted));
+      // An abort may cut a character short.
+      const start = aborted?.replace(/\uFFFD$/, "");
+      assert.equal(start, text.slice(0, start?.length));
       const again = await chat(each, request);
-      assert.deepEqual([again.text, again.finishReason, again.forced], [text, finishReason, forced]);
+      assert.deepEqual(
+        [again.text, again.finishReason, again.forced],
+        [text, finishReason, forced],
+      );
     }
   }
 });

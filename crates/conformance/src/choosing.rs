@@ -13,6 +13,9 @@ use tokenrail_sampler::{Ask, Sampler, Settings, Shortlist};
 /// What was wrong, if anything.
 type Finding = Option<String>;
 
+/// From a token and some noise to its logit.
+type Shape = fn(usize, f32) -> f32;
+
 /// Tokens in the vocabulary of the check that follows guesses.
 const CHAIN: usize = 64;
 
@@ -72,7 +75,7 @@ fn situations(tokens: usize) -> Vec<Situation> {
         ..Settings::default()
     };
     // Of every 256 tokens, the mask allows about so many.
-    let all: [(_, _, Option<u8>, fn(usize, f32) -> f32); 10] = [
+    let all: [(_, _, Option<u8>, Shape); 10] = [
         ("greedy", greedy.clone(), None, |_, x| x),
         ("a mask", greedy.clone(), Some(100), |_, x| x - 30.0),
         ("top-k", sampled(40, 0.9, 0.0), Some(200), |_, x| x / 4.0),
@@ -91,7 +94,7 @@ fn situations(tokens: usize) -> Vec<Situation> {
             [x, f32::NAN][usize::from(id == 1500)]
         }),
     ];
-    let situation = |(name, settings, share, shape): (_, _, Option<u8>, fn(usize, f32) -> f32)| {
+    let situation = |(name, settings, share, shape): (_, _, Option<u8>, Shape)| {
         // Few are high, as in a model.
         let logits = (0..tokens).map(|id| shape(id, -2.0 * (rng.f32() + 1e-4).ln() + 0.01));
         let logits = logits.collect();

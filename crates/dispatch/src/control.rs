@@ -2,7 +2,7 @@
 
 use tokenrail_error::Result;
 use tokenrail_plan::{Ask, Plan};
-use tokenrail_shaders::{Control as Task, Kernel, SURVEY_BLOCKS, binding, shortlist_capacity};
+use tokenrail_shaders::{Control as Task, Kernel, SURVEY_STRIPES, binding, shortlist_capacity};
 
 use crate::memory::{Allocator, Binding, Memory};
 use crate::schedule::Dispatch;
@@ -65,13 +65,16 @@ impl Control {
         if questions > 0 {
             let masks = buffer("the masks", questions * width.div_ceil(32))?;
             let kept = buffer("the logits of steps in flight", MAX_DEPTH * width)?;
-            let blocks = buffer("a survey of logits", questions * 4 * SURVEY_BLOCKS as usize)?;
+            let stripes = buffer(
+                "a survey of logits",
+                questions * 4 * SURVEY_STRIPES as usize,
+            )?;
             let surveyed = [
                 ordered,
                 Binding::whole(binding::INPUT, output),
                 Binding::whole(binding::SECOND_INPUT, masks),
                 Binding::whole(binding::STORED, kept),
-                Binding::whole(binding::STORED + 1, blocks),
+                Binding::whole(binding::STORED + 1, stripes),
             ];
             let listed = [&surveyed[..], &[answers]].concat();
             let shape = [width as u32];

@@ -65,14 +65,17 @@ impl Shortlist {
             tokens.clear();
         }
         // Adding zero makes both zeros equal.
-        tokens.sort_by(|a, b| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)));
-        let floor = (tokens.get(ask.count - 1)).map_or(f32::NEG_INFINITY, |last| last.1);
-        let unlisted = tokens.split_off(tokens.partition_point(|token| token.1 >= floor));
+        let mut ranked = Vec::from_iter(tokens.iter().map(|token| token.1 + 0.0));
+        ranked.sort_unstable_by(|a, b| b.total_cmp(a));
+        let floor = ranked.get(ask.count - 1).copied();
+        let floor = floor.unwrap_or(f32::NEG_INFINITY);
+        let (tokens, unlisted): (Vec<(u32, f32)>, Vec<_>) =
+            tokens.iter().partition(|token| token.1 >= floor);
         let share = |token: &(u32, f32)| {
             ((f64::from(token.1) - f64::from(floor)) * f64::from(ask.coldness)).exp()
         };
-        let guess = tokens.first().map_or(0, |best| best.0);
-        tokens.sort_by_key(|token| token.0);
+        let best = tokens.iter().find(|token| token.1 == ranked[0]);
+        let guess = best.map_or(0, |best| best.0);
         Self {
             tokens,
             floor,

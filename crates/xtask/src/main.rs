@@ -7,6 +7,7 @@ mod demo;
 mod lint;
 mod options;
 mod package;
+mod reorder;
 mod setup;
 mod shell;
 mod test;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wasm_bindgen_cli_support::Bindgen;
 
+use crate::reorder;
 use crate::shell::{Run, command, once, read, step, target};
 use crate::toolchain::{Cross, Toolchain};
 
@@ -43,10 +44,11 @@ pub(crate) fn build() -> Result<PathBuf> {
             .web(true)?
             .typescript(false)
             .omit_default_module_path(false)
-            .remove_name_section(true)
             .remove_producers_section(true)
             .generate(&out)?;
-        if let Err(error) = optimize(optimizer.as_deref(), &out.join("bindings_bg.wasm")) {
+        let module = out.join("bindings_bg.wasm");
+        fs::write(&module, reorder::by_name(&read(&module)?)?)?;
+        if let Err(error) = optimize(optimizer.as_deref(), &module) {
             eprintln!("note: the module works, but could be slightly smaller: {error:#}");
         }
         Ok(())

@@ -1,5 +1,5 @@
-// What the survey and the shortlist share. Token `id` belongs to block `id % BLOCKS`, so that lanes
-// read neighbouring logits, and tokens that are alike seldom share a block.
+// What the survey and the shortlist share. Token `id` is in stripe `id % STRIPES` of block
+// `id % BLOCKS`, so that lanes read neighbouring logits, and tokens that are alike seldom share a block.
 //
 // Logits are compared as keys: integers in the same order, which no compiler's view of floats upsets.
 
@@ -21,7 +21,7 @@ struct Summary {
 @group(0) @binding(3) var<storage, read> logits: array<u32>;
 @group(0) @binding(5) var<storage, read> masks: array<u32>;
 @group(0) @binding(10) var<storage, read_write> kept: array<u32>;
-@group(0) @binding(11) var<storage, read_write> blocks: array<Summary>;
+@group(0) @binding(11) var<storage, read_write> stripes: array<Summary>;
 
 const SIGN = 0x80000000u;
 

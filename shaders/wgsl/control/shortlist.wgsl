@@ -5,10 +5,13 @@
 
 @group(0) @binding(20) var<storage, read_write> ledger: array<u32>;
 
-const FOLDS = BLOCKS / LANES;
-const EDGES = LANES / EDGE;
+// Blocks for each lane.
+const FOLDS = 4u;
+const LANES = BLOCKS / FOLDS;
+// Lanes that join the others' summaries.
+const JOINERS = 16u;
 
-// Of each lane's blocks, and then of each EDGE lanes'.
+// Of each lane's blocks, and then of each joiner's lanes.
 var<workgroup> summaries: array<Summary, LANES>;
 // The blocks' bests, then the blocks that reach the floor, and then the listed tokens' keys.
 var<workgroup> pool: array<u32, BLOCKS>;
@@ -19,17 +22,23 @@ var<workgroup> block_count: atomic<u32>;
 var<workgroup> token_count: atomic<u32>;
 var<workgroup> guess: atomic<u32>;
 
-fn summarise(lane: u32, first_block: u32, question: Question) -> Summary {
+// The best of each of this lane's blocks.
+var<private> bests: vec4u;
+
+fn summarise(lane: u32, first_stripe: u32, question: Question) -> Summary {
     var own = Summary();
-    for (var block = lane; block < BLOCKS; block += LANES) {
-        let summary = blocks[first_block + block];
+    for (var stripe = lane; stripe < min(shape.width, STRIPES); stripe += LANES) {
+        let summary = stripes[first_stripe + stripe];
         own = joined(own, summary, question.coldness);
-        pool[block] = summary.best;
+        bests = max(bests, summary.best * vec4u(vec4u(stripe / LANES % FOLDS) == vec4u(0u, 1u, 2u, 3u)));
+    }
+    for (var fold = 0u; fold < FOLDS; fold++) {
+        pool[fold * LANES + lane] = bests[fold];
     }
     summaries[lane] = own;
     workgroupBarrier();
-    if lane < EDGES {
-        for (var other = lane + EDGES; other < LANES; other += EDGES) {
+    if lane < JOINERS {
+        for (var other = lane + JOINERS; other < LANES; other += JOINERS) {
             own = joined(own, summaries[other], question.coldness);
         }
     }
@@ -41,7 +50,7 @@ fn summarise(lane: u32, first_block: u32, question: Question) -> Summary {
     summaries[lane] = own;
     workgroupBarrier();
     var whole = Summary();
-    for (var other = 0u; other < EDGES; other++) {
+    for (var other = 0u; other < JOINERS; other++) {
         whole = joined(whole, summaries[other], question.coldness);
     }
     return whole;
@@ -64,10 +73,10 @@ fn find_floor(lane: u32, count: u32) -> u32 {
 }
 
 // Puts the tokens that reach `least` in `ids`, and counts them, even those that there is no room for.
-fn gather(lane: u32, first_block: u32, question: Question, least: u32) -> u32 {
-    for (var block = lane; block < BLOCKS; block += LANES) {
-        if blocks[first_block + block].best >= least {
-            pool[atomicAdd(&block_count, 1u)] = block;
+fn gather(lane: u32, question: Question, least: u32) -> u32 {
+    for (var fold = 0u; fold < FOLDS; fold++) {
+        if bests[fold] >= least {
+            pool[atomicAdd(&block_count, 1u)] = fold * LANES + lane;
         }
     }
     workgroupBarrier();
@@ -95,9 +104,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
         atomicStore(&token_count, 0u);
         atomicStore(&guess, NONE);
     }
-    let whole = summarise(lane, group.y * BLOCKS, question);
+    let whole = summarise(lane, group.y * STRIPES, question);
     let floor_found = find_floor(lane, question.count);
-    let found = gather(lane, group.y * BLOCKS, question, max(floor_found, 1u));
+    let found = gather(lane, question, max(floor_found, 1u));
     let count = select(0u, found, found <= question.capacity && whole.magnitude < INFINITY_BITS);
     for (var at = lane; at < count; at += LANES) {
         let bits = logit_bits(question, ids[at]);

@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_plan::{Ask, Chooser, Pending, Question, Row, Shortlist, Step, Ticket};
-use tokenrail_shaders::{SURVEY_GROUPS, shortlist_capacity};
+use tokenrail_shaders::{COPY_LANES, SURVEY_STRIPES, shortlist_capacity};
 
 use super::{Runner, floats};
 use crate::control::{ANSWER_WORDS, Choosing, HEADER_WORDS, MAX_DEPTH, QUESTION_WORDS};
@@ -148,7 +148,12 @@ impl<E: Executor> Chooser for Runner<E> {
             dispatch,
             groups: [groups, count as u32, 1],
         };
-        let launches = [(choosing.survey, SURVEY_GROUPS), (choosing.shortlist, 1)].map(launch);
+        let stripes = SURVEY_STRIPES.min(self.program.plan.tokens as u32);
+        let launches = [
+            (choosing.survey, stripes.div_ceil(COPY_LANES)),
+            (choosing.shortlist, 1),
+        ]
+        .map(launch);
         let answers = Region {
             memory: self.program.control.ledger,
             bytes: 4 * HEADER_WORDS as u64..4 * end as u64,

@@ -41,7 +41,10 @@ pub(super) fn compare(against: Option<&str>, rounds: u32) -> Result<()> {
         print!("{name:<20}{:>6.1}", median(0));
         if theirs.is_some() {
             let [least, ratio, most] = spread(turns.iter().map(|t| t[0][index] / t[1][index]));
-            print!(" against {:.1}: {ratio:.2} ({least:.2} to {most:.2})", median(1));
+            print!(
+                " against {:.1}: {ratio:.2} ({least:.2} to {most:.2})",
+                median(1)
+            );
         }
         println!();
     }
