@@ -1,6 +1,6 @@
 /**
- * Runs the self-test of the package in the folder that is its argument, with every variant, on Dawn
- * in Node. It prints the verdicts as JSON.
+ * Runs a package's self-test on Dawn in Node, and prints the verdicts as JSON. The arguments are the
+ * package's `dist`, and the text that the names of the cases hold.
  */
 
 import { readFile } from "node:fs/promises";
@@ -11,7 +11,7 @@ import type { Verdict } from "tokenrail";
 
 import type * as Bindings from "../../web/ts/bindings.js";
 
-const [dist = ""] = process.argv.slice(2);
+const [dist = "", only = ""] = process.argv.slice(2);
 // Its own declarations would replace the DOM's for every file.
 const dawn = "webgpu" as string;
 const { create } = (await import(dawn)) as { create: (flags: string[]) => unknown };
@@ -22,6 +22,6 @@ const bindings = (await import(pathToFileURL(join(dist, "bindings.js")).href)) a
 const module = WebAssembly.compile(await readFile(join(dist, "bindings_bg.wasm")));
 await bindings.default({ module_or_path: module });
 const verdicts: Verdict[] = [];
-await bindings.selftest({ backend: "webgpu" }, "", true, (verdict) => verdicts.push(verdict));
+await bindings.selftest({ backend: "webgpu" }, only, true, (verdict) => verdicts.push(verdict));
 // Dawn would keep the process alive.
 process.stdout.write(JSON.stringify(verdicts), () => process.exit());

@@ -5,8 +5,8 @@ import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import type { Page } from "playwright-core";
-import type { LoadOptions } from "tokenrail";
+import type { Page, Worker } from "playwright-core";
+import type { DeviceInfo, LoadOptions } from "tokenrail";
 
 import { editingShaders, HARDWARE, SLOW_ANSWERS } from "./adapters.js";
 import { beforeWorker, chat, launch, load, NEVER_END, project, serve, TINY } from "./harness.js";
@@ -16,8 +16,13 @@ const open = await launch("software");
 const SHORT = { backend: "webgpu", context: 8 } as const;
 const REQUEST = { prompt: "123", maxTokens: 4, ...NEVER_END };
 
-/** The tiny model's reply, what computed it, and the worker. */
-async function run(page: Page, source: string, options: LoadOptions) {
+/** A model's reply, what computed it, and its worker. */
+interface Run extends DeviceInfo {
+  text: string;
+  worker: Worker | undefined;
+}
+
+async function run(page: Page, source: string, options: LoadOptions): Promise<Run> {
   const model = await load(page, source, options);
   const info = await model.evaluate((model) => ({ ...model }));
   return { ...info, text: (await chat(model, REQUEST)).text, worker: page.workers().at(-1) };
@@ -63,7 +68,7 @@ test("only what the adapter has is asked for, and kernels compile while weights 
 
 test("a variant that is wrong gives way to a plainer one, and not to the CPU", async () => {
   const wrong = editingShaders(
-    '(code) => code.replaceAll("+ subgroupShuffle", "- subgroupShuffle")',
+    '(code) => code.replace("return select(four", "return -select(four")',
   );
   const { text, kernels } = await run(await open(await serve(beforeWorker(wrong))), "/tiny", SHORT);
   assert.deepEqual([text, kernels], [expected, "matvec floats, matmul floats"]);

@@ -15,21 +15,29 @@ import { beforeWorker, DIST, launch, project, provided, serve } from "./harness.
 const open = await launch("software");
 const run = promisify(execFile);
 
-/** All passed, and these are the other variants among them. */
-function assertPassed(verdicts: Verdict[], others: string[]): void {
+/** All passed, and these variants were named among them. */
+function assertPassed(verdicts: Verdict[], variants: string[]): void {
   const failures = verdicts.filter((verdict) => verdict.failure);
   assert.deepEqual(failures, []);
   assert.ok(verdicts.length > 100);
   const tried = verdicts.flatMap(({ name }) => /\[(.*)\]$/.exec(name)?.[1] ?? []);
-  assert.deepEqual([...new Set(tried)], others);
+  assert.deepEqual([...new Set(tried)], variants);
 }
 
-async function inChromium(script: string): Promise<Verdict[]> {
+async function inChromium(script: string, only: string): Promise<Verdict[]> {
   const page = await open(await serve(beforeWorker(script)));
-  return page.evaluate(async () => {
+  return page.evaluate(async (only) => {
     const { selftest } = await import("tokenrail");
-    return (await selftest({ backend: "webgpu", variants: true })).verdicts;
-  });
+    return (await selftest({ backend: "webgpu", variants: true, only })).verdicts;
+  }, only);
+}
+
+async function throughDawn(only: string): Promise<Verdict[]> {
+  const driver = provided("LAVAPIPE");
+  const env = { ...process.env, VK_DRIVER_FILES: driver, VK_ICD_FILENAMES: driver };
+  const script = fileURLToPath(new URL("dawn.js", import.meta.url));
+  const { stdout } = await run(process.execPath, [script, join(project, DIST), only], { env });
+  return JSON.parse(stdout) as Verdict[];
 }
 
 async function perplexity(flags: string): Promise<number> {
@@ -38,24 +46,21 @@ async function perplexity(flags: string): Promise<number> {
   return (JSON.parse(stdout) as { perplexity: number }).perplexity;
 }
 
-describe("variants", { concurrency: 2 }, () => {
-  test("in Chromium, with subgroups and packed dots", async () => {
-    assertPassed(await inChromium(""), [
-      "matvec floats, matmul floats",
+// The usual kernels, in floats with subgroups, are in `agreement.test.ts`.
+await describe("variants", { concurrency: 2 }, () => {
+  test("packed dots in Chromium, with subgroups and without", async () => {
+    assertPassed(await inChromium("", "[matvec dots"), [
       "matvec dots, matmul dots",
       "matvec dots+subgroups, matmul floats",
     ]);
   });
 
-  test("through Dawn on lavapipe, with f16 and subgroup matrices too", async () => {
-    const driver = provided("LAVAPIPE");
-    const env = { ...process.env, VK_DRIVER_FILES: driver, VK_ICD_FILENAMES: driver };
-    const script = fileURLToPath(new URL("dawn.js", import.meta.url));
-    const { stdout } = await run(process.execPath, [script, join(project, DIST)], { env });
-    assertPassed(JSON.parse(stdout) as Verdict[], [
-      "matvec floats, matmul floats",
-      "matvec dots, matmul f16",
-      "matvec dots+subgroups, matmul dots",
+  test("f16 through Dawn on lavapipe", async () => {
+    assertPassed(await throughDawn("matmul f16]"), ["matvec dots, matmul f16"]);
+  });
+
+  test("subgroup matrices through Dawn on lavapipe", async () => {
+    assertPassed(await throughDawn("matmul matrices]"), [
       "matvec floats+subgroups, matmul matrices",
     ]);
   });
@@ -84,6 +89,6 @@ describe("variants", { concurrency: 2 }, () => {
   });
 
   test("in Chromium, with no features at all", async () => {
-    assertPassed(await inChromium(NO_FEATURES), []);
+    assertPassed(await inChromium(NO_FEATURES, ""), []);
   });
 });

@@ -11,26 +11,29 @@ const PRODUCTS: [&str; 3] = ["linear", "experts", "transformer"];
 
 impl Gpu {
     /// Runs the `wanted` cases that have products, with each variant other than those that it is
-    /// using. A verdict's name ends with the variants, in brackets.
+    /// using. Each name, for `wanted` too, ends with the variants in brackets.
     pub async fn test_other_variants(
         &self,
         wanted: &dyn Fn(&str) -> bool,
         report: &mut dyn FnMut(&Verdict),
     ) -> Vec<Verdict> {
-        let wanted = |name: &str| wanted(name) && PRODUCTS.iter().any(|kind| name.contains(kind));
         let mut verdicts = Vec::new();
         for variants in self.other_variants() {
-            let gpu = self.using(variants);
+            let (gpu, named) = (self.using(variants), |name: &str| {
+                format!("{name} [{variants}]")
+            });
+            let has_products = |name: &str| PRODUCTS.iter().any(|kind| name.contains(kind));
+            let wanted = |name: &str| has_products(name) && wanted(&named(name));
             let create = async |plan| Ok(Box::new(gpu.backend(plan).await?) as Box<dyn Backend>);
             let report = |verdict: &Verdict| {
                 let verdict = Verdict {
-                    name: format!("{} [{variants}]", verdict.name),
+                    name: named(&verdict.name),
                     ..verdict.clone()
                 };
                 report(&verdict);
                 verdicts.push(verdict);
             };
-            run_named(&wanted, create, report).await;
+            run_named(wanted, create, report).await;
         }
         verdicts
     }
