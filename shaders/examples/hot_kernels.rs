@@ -23,21 +23,21 @@ fn products(format: Format) {
         })
     };
     let long_blocks = format.block_len() > 32;
-    for packed_dots in [false, true] {
+    for (packed_dots, prepared) in [(false, false), (true, false), (true, true)] {
         let variant = Matvec {
             packed_dots,
+            prepared,
             subgroups: false,
         };
         let name = format!("matvec {format}, {}", variant.name());
         let matvec = linear(Tiling::matvec(1, &[format], 4096, variant));
-        // A pass is a chunk of 64 or 128 units, for 16 rows and 128 lanes. The first inner loop stages
-        // a unit in each lane, and the second takes one or two units of four rows.
+        // A pass is 64 or 128 units, for 16 rows and 128 lanes. The first inner loop, which a prepared
+        // input does without, stages a unit in each lane. The last takes one or two units of four rows.
         let units = if packed_dots { 128 } else { 64 };
         let work = units * 32 * 16 / 128;
         let sweeps = f64::from(work) / if long_blocks { 256.0 } else { 128.0 };
-        print(&name, &matvec, work, &[0.0, sweeps]);
         let trips = [f64::from(units) / 128.0, sweeps];
-        print(&format!("{name}, with staging"), &matvec, work, &trips);
+        print(&name, &matvec, work, &trips[usize::from(prepared)..]);
     }
     // The columns of a round, the results of a lane, and the entries or groups in those columns.
     let groups = format.scheme().map_or(1, |scheme| 64 / scheme.group as u32);

@@ -39,7 +39,7 @@ pub enum Kernel {
     },
     /// Copies the rows whose output is wanted.
     Select,
-    /// Makes an input ready for a matmul.
+    /// Makes an input ready for a product.
     Prepare {
         /// Whether it is RMS-normalised.
         normed: bool,

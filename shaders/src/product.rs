@@ -4,7 +4,7 @@ use tokenrail_plan::Activation;
 use tokenrail_quant::Format;
 
 use crate::bands::UNIT;
-use crate::{BAND_ROWS, Matmul, Matvec};
+use crate::{BAND_ROWS, COPY_LANES, Matmul, Matvec};
 
 /// Tokens in a matmul's tile, and rows too.
 pub(crate) const TILE_EDGE: u32 = 64;
@@ -56,7 +56,7 @@ pub enum Tiling {
     },
 }
 
-/// The numbers that a matmul's tiles hold.
+/// What an input is prepared as. A matmul's tiles hold the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     /// `f32`.
@@ -65,6 +65,8 @@ pub enum Form {
     Halves,
     /// Bytes, under a scale for every 32.
     Bytes,
+    /// The same bytes for a matvec, with each token's units together.
+    Units,
 }
 
 impl Ending {
@@ -81,6 +83,8 @@ impl Tiling {
     /// A matvec for one to four `tokens`, and weights of these formats and so many `columns`.
     pub fn matvec(tokens: u32, formats: &[Format], columns: u32, variant: Matvec) -> Self {
         let is_quantised = formats.iter().any(|format| format.is_quantised());
+        // A float weight needs the input as it is.
+        let may_prepare = formats.iter().all(|format| format.is_quantised());
         // The fewest lanes, in whole waves of 32, that need no more passes than 128 would.
         let spans = columns.div_ceil(UNIT as u32 * span(formats)).max(1);
         let across = spans.div_ceil(spans.div_ceil(32));
@@ -90,6 +94,7 @@ impl Tiling {
             across: across.max(4 * tokens).next_multiple_of(8),
             variant: Matvec {
                 packed_dots: variant.packed_dots && is_quantised,
+                prepared: variant.prepared && variant.packed_dots && may_prepare,
                 ..variant
             },
         }
@@ -116,7 +121,7 @@ impl Tiling {
     /// The form that its input has to be prepared in, if any.
     pub fn form(self) -> Option<Form> {
         match self {
-            Self::Matvec { .. } => None,
+            Self::Matvec { variant, .. } => variant.prepared.then_some(Form::Units),
             Self::Matmul { variant } => Some(variant.form()),
         }
     }
@@ -125,8 +130,19 @@ impl Tiling {
 impl Form {
     /// The room that so many tokens take when they are prepared.
     pub fn bytes(self, tokens: usize, columns: usize) -> u64 {
+        if self == Self::Units {
+            return 4 * columns as u64 * tokens as u64;
+        }
         let entries = 1 + columns.div_ceil(UNIT) as u64 * u64::from(self.entries());
         16 * entries * (tokens as u64).next_multiple_of(TILE_EDGE.into())
+    }
+
+    /// The workgroups that prepare one token.
+    pub fn groups(self, columns: u32) -> u32 {
+        match self {
+            Self::Floats | Self::Halves | Self::Bytes => 1,
+            Self::Units => columns.div_ceil(UNIT as u32 * COPY_LANES),
+        }
     }
 
     /// The 16-byte entries that a unit of one row or token takes.
@@ -134,7 +150,7 @@ impl Form {
         match self {
             Self::Floats => 8,
             Self::Halves => 4,
-            Self::Bytes => 3,
+            Self::Bytes | Self::Units => 3,
         }
     }
 }

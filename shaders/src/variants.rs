@@ -1,6 +1,8 @@
 //! The ways to compute a product, of which a device takes those that it is fastest at.
 
-use crate::Form;
+use tokenrail_quant::Format;
+
+use crate::{Form, Tiling};
 
 /// What a device offers beyond plain WGSL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,6 +43,8 @@ impl MatrixShape {
 pub struct Matvec {
     /// Whether inputs are rounded to bytes, and meet quantised weights in packed dot products.
     pub packed_dots: bool,
+    /// Whether a dispatch of its own rounds them once, where otherwise every workgroup does.
+    pub prepared: bool,
     /// Whether subgroup operations help to add up the lanes.
     pub subgroups: bool,
 }
@@ -51,12 +55,20 @@ impl Matvec {
         let all = [(false, false), (false, true), (true, false), (true, true)];
         let all = all.into_iter().map(|(packed_dots, subgroups)| Self {
             packed_dots,
+            prepared: false,
             subgroups,
         });
-        all.filter(|it| {
-            it.packed_dots <= features.packed_dots && it.subgroups <= features.subgroups
-        })
-        .collect()
+        // Only once, since each costs a compilation and a timing.
+        let prepared = Self {
+            packed_dots: true,
+            prepared: true,
+            subgroups: features.subgroups,
+        };
+        all.chain([prepared])
+            .filter(|it| {
+                it.packed_dots <= features.packed_dots && it.subgroups <= features.subgroups
+            })
+            .collect()
     }
 
     /// For reports, and for remembering a choice.
@@ -64,6 +76,8 @@ impl Matvec {
         match (self.packed_dots, self.subgroups) {
             (false, false) => "floats",
             (false, true) => "floats+subgroups",
+            (true, false) if self.prepared => "prepared",
+            (true, true) if self.prepared => "prepared+subgroups",
             (true, false) => "dots",
             (true, true) => "dots+subgroups",
         }
@@ -133,6 +147,14 @@ impl std::fmt::Display for Variants {
 }
 
 impl Variants {
+    /// The matvec for so many `tokens` at once, or without them the matmul.
+    pub fn tiling(self, tokens: Option<u32>, formats: &[Format], columns: u32) -> Tiling {
+        match tokens {
+            Some(tokens) => Tiling::matvec(tokens, formats, columns, self.matvec),
+            None => Tiling::matmul(formats, self.matmul),
+        }
+    }
+
     /// Whether the inputs of quantised weights are rounded, to bytes or to `f16`.
     pub fn round_inputs(self) -> bool {
         self.matvec.packed_dots || self.matmul.form() != Form::Floats

@@ -59,9 +59,9 @@ await describe("variants", { concurrency: 2 }, () => {
     assertPassed(await throughDawn("matmul f16]"), ["matvec dots, matmul f16"]);
   });
 
-  test("subgroup matrices through Dawn on lavapipe", async () => {
+  test("subgroup matrices and the prepared matvec through Dawn on lavapipe", async () => {
     assertPassed(await throughDawn("matmul matrices]"), [
-      "matvec floats+subgroups, matmul matrices",
+      "matvec prepared+subgroups, matmul matrices",
     ]);
   });
 

@@ -61,6 +61,7 @@ impl Abilities {
             variants: Variants {
                 matvec: Matvec {
                     packed_dots: false,
+                    prepared: false,
                     subgroups: self.has_simd_sums,
                 },
                 matmul: Matmul::Floats,

@@ -13,7 +13,7 @@ use tokenrail_gpu::{Gpu, Matmul, Matvec, STORE_FOLDER, Store, Tuner, Variants};
 /// Kernels that the user names, in place of those that timing would choose.
 #[derive(Args, Default)]
 pub(super) struct KernelArgs {
-    /// The wgpu kernel for decoding: floats or dots, with or without +subgroups [default: the fastest]
+    /// The wgpu kernel for decoding: floats, dots or prepared, with or without +subgroups [default: the fastest]
     #[arg(long, value_name = "NAME")]
     matvec: Option<String>,
     /// The wgpu kernel for prompts: floats, f16 or dots [default: the fastest]

@@ -78,18 +78,28 @@ pub(super) fn product<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut So
 }
 
 pub(super) fn prepare(source: &mut Source, normed: bool, form: Form) -> &mut Source {
-    input(prepared(source, form), normed)
+    input(source, normed)
         .constant("LANES", COPY_LANES)
         .counter("UNIT_QUADS", "$quad", UNIT as u32 / 4)
         .file(wgsl!("vectors"))
         .file(wgsl!("linear/sums"))
-        .file(wgsl!("linear/matmul/prepare"));
+        .file(wgsl!("linear/prepare"));
     match form {
-        Form::Floats | Form::Halves => source.file(wgsl!("linear/matmul/prepare_floats")),
-        Form::Bytes => source
+        Form::Floats | Form::Halves => prepared(source, form)
+            .file(wgsl!("linear/matmul/prepare"))
+            .file(wgsl!("linear/matmul/prepare_floats")),
+        Form::Bytes => prepared(source, form)
             .file(wgsl!("linear/round"))
+            .file(wgsl!("linear/matmul/prepare"))
             .file(wgsl!("linear/matmul/prepare_bytes")),
+        Form::Units => source
+            .file(wgsl!("linear/round"))
+            .file(wgsl!("linear/matvec/prepare")),
     }
+}
+
+fn norm(source: &mut Source, normed: bool) -> &mut Source {
+    source.flag("NORMED", normed).file(wgsl!("linear/norm"))
 }
 
 fn input(source: &mut Source, normed: bool) -> &mut Source {
@@ -97,8 +107,7 @@ fn input(source: &mut Source, normed: bool) -> &mut Source {
         true => "vectors[shape.gains + quad]",
         false => "vec4f(1.0)",
     };
-    source
-        .flag("NORMED", normed)
+    norm(source, normed)
         .line(format_args!(
             "fn gain(quad: u32) -> vec4f {{ return {gain}; }}"
         ))
@@ -120,13 +129,13 @@ fn matvec<'a>(
     variant: Matvec,
 ) -> &'a mut Source {
     let is_quantised = kernel.formats.iter().any(|format| format.is_quantised());
-    let staged = is_quantised && (variant.packed_dots || tokens == 1);
+    let staged = is_quantised && !variant.prepared && (variant.packed_dots || tokens == 1);
     // A unit for every lane to stage, or as many as fit in workgroup memory.
     let chunk = match variant.packed_dots && tokens == 1 {
         true => 4 * across,
         false => 2 * across,
     };
-    input(source, kernel.normed)
+    source
         .constant("ACROSS", across)
         .flag("STAGED", staged)
         .constant("CHUNK", chunk)
@@ -144,11 +153,15 @@ fn matvec<'a>(
             false => source.file_for(part, wgsl!("linear/matvec/sweep_float")),
         };
     }
-    match variant.packed_dots {
-        true => source
-            .file(wgsl!("linear/round"))
+    match (variant.packed_dots, variant.prepared) {
+        (true, true) => norm(source, kernel.normed)
+            .file(wgsl!("linear/matvec/input_prepared"))
             .file(wgsl!("linear/matvec/dots")),
-        false => source.file(wgsl!("linear/matvec/floats")),
+        (true, false) => input(source, kernel.normed)
+            .file(wgsl!("linear/round"))
+            .file(wgsl!("linear/matvec/input_staged"))
+            .file(wgsl!("linear/matvec/dots")),
+        (false, _) => input(source, kernel.normed).file(wgsl!("linear/matvec/floats")),
     }
 }
 
@@ -184,7 +197,7 @@ fn matmul<'a>(source: &'a mut Source, formats: &[Format], variant: Matmul) -> &'
         .file(match form {
             Form::Floats => wgsl!("linear/matmul/fill_floats"),
             Form::Halves => wgsl!("linear/matmul/fill_halves"),
-            Form::Bytes => wgsl!("linear/matmul/fill_bytes"),
+            Form::Bytes | Form::Units => wgsl!("linear/matmul/fill_bytes"),
         })
 }
 

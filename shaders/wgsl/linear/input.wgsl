@@ -17,13 +17,6 @@ fn read_quad(start: u32, quad: u32) -> Quad {
     return Quad(x, gains, gained);
 }
 
-fn norm_factor(squares: f32) -> f32 {
-    if NORMED {
-        return inverse_rms(squares, 4u * shape.quads, shape.epsilon);
-    }
-    return 1.0;
-}
-
 fn add_squares(sum: f32, x: Quad) -> f32 {
     return select(sum, add_dot(sum, x.raw, x.raw), NORMED);
 }

@@ -43,3 +43,9 @@ fn round_unit(start: u32, unit: u32) -> Rounded {
     rounded.sums[$quad / 4] += dot4I8Packed(word_$quad, 0x01010101u);
     return rounded;
 }
+
+// As a matvec takes it: two halves, and the rest.
+fn entries_of(rounded: Rounded) -> array<vec4u, 3> {
+    let rest = vec4u(bitcast<vec2u>(-rounded.sums), bitcast<vec2u>(vec2f(rounded.scale, rounded.squares)));
+    return array(rounded.halves[0], rounded.halves[1], rest);
+}

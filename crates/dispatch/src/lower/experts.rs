@@ -3,7 +3,7 @@
 
 use tokenrail_error::Result;
 use tokenrail_plan::{BufferId, Experts, Op, Plan, Routing, WeightId};
-use tokenrail_shaders::{BAND_ROWS, Ending, Kernel, Linear, TILE_PICKS, Tiling, binding};
+use tokenrail_shaders::{BAND_ROWS, Ending, Kernel, Linear, Matvec, TILE_PICKS, Tiling, binding};
 
 use super::Lowering;
 use super::rowwise::lanes;
@@ -81,7 +81,10 @@ impl Lowering<'_> {
                 self.push(Kernel::Group, &shape(0, 0), &bindings, grid)?;
             }
             let formats: Vec<_> = op.banks().map(|bank| plan[bank[0]].format).collect();
-            let variant = self.tuning.variants.matvec;
+            let variant = Matvec {
+                prepared: false,
+                ..self.tuning.variants.matvec
+            };
             let kernel = Kernel::Experts(Linear {
                 tiling: Tiling::matvec(tokens, &formats, matrix.columns as u32, variant),
                 formats,

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use tokenrail_error::Result;
 use tokenrail_plan::{Affine, BufferId, Input, Op, Plan};
 use tokenrail_shaders::{
-    BAND_ROWS, Ending, Form, Kernel, Linear, Matmul, NO_VECTOR, Tiling, binding,
+    BAND_ROWS, Ending, Form, Kernel, Linear, NO_VECTOR, Tiling, Variants, binding,
 };
 
 use super::Lowering;
@@ -23,16 +23,22 @@ const TILINGS: [(RangeInclusive<u32>, Option<u32>); 3] = [
     (FEW_ROWS + 1..=u32::MAX, None),
 ];
 
-/// The room that the prepared input of any matmul needs.
-pub(super) fn prepared_bytes(plan: &Plan, variant: Matmul) -> u64 {
+/// The room that the prepared input of any product needs.
+pub(super) fn prepared_bytes(plan: &Plan, variants: Variants) -> u64 {
     let bytes = |op: &Op| {
         if let Op::Experts(_) = op {
             return None;
         }
         let input = plan[op.input()?.buffer];
         let formats: Vec<_> = op.matrices().iter().map(|&id| plan[id].format).collect();
-        let form = Tiling::matmul(&formats, variant).form()?;
-        (input.rows > FEW_ROWS as usize).then(|| form.bytes(input.rows, input.width))
+        let room = |(serves, tokens): (RangeInclusive<u32>, _)| {
+            let form = variants
+                .tiling(tokens, &formats, input.width as u32)
+                .form()?;
+            let rows = input.rows.min(*serves.end() as usize);
+            (rows >= *serves.start() as usize).then(|| form.bytes(rows, input.width))
+        };
+        TILINGS.into_iter().filter_map(room).max()
     };
     plan.ops().filter_map(bytes).max().unwrap_or(0)
 }
@@ -72,10 +78,7 @@ impl<'a> Lowering<'a> {
             if *serves.start() as usize > self.max_rows() {
                 break;
             }
-            let tiling = match tokens {
-                Some(tokens) => Tiling::matvec(tokens, &formats, columns, variants.matvec),
-                None => Tiling::matmul(&formats, variants.matmul),
-            };
+            let tiling = variants.tiling(tokens, &formats, columns);
             if let Some(form) = tiling.form() {
                 self.prepare(input, form, serves.clone())?;
             }
@@ -92,9 +95,10 @@ impl<'a> Lowering<'a> {
             Binding::whole(binding::OUTPUT, self.storage.prepared),
         ];
         bindings.extend(input.norm.map(|_| self.vectors()));
+        let groups = form.groups(self.plan[input.buffer].width as u32);
         let grid = Grid {
             serves,
-            ..Grid::per_row(1, Work::PerRow(0))
+            ..Grid::per_row(groups, Work::PerRow(0))
         };
         let normed = input.norm.is_some();
         let shape = self.input_shape(input);
@@ -178,7 +182,7 @@ impl<'a> Lowering<'a> {
         };
         let kernel = Kernel::Linear(Linear {
             formats,
-            normed: input.norm.is_some() && tiling.form().is_none(),
+            normed: input.norm.is_some() && matches!(tiling, Tiling::Matvec { .. }),
             ending,
             tiling,
         });

@@ -27,7 +27,7 @@ pub(crate) struct Storage {
     pub(crate) states: Vec<Memory>,
     /// Where picks wait, grouped by expert.
     tiles: Memory,
-    /// Where a matmul's input waits.
+    /// Where a product's prepared input waits.
     prepared: Memory,
 }
 
@@ -55,7 +55,7 @@ pub(crate) fn lower(
         tiles: memory.buffer("the experts' picks", experts::tile_bytes(plan))?,
         prepared: memory.buffer(
             "a batch of activations",
-            linear::prepared_bytes(plan, tuning.variants.matmul),
+            linear::prepared_bytes(plan, tuning.variants),
         )?,
     };
     let mut lowering = Lowering {

@@ -15,9 +15,9 @@ fn conforms(gpu: &Gpu, wanted: fn(&str) -> bool, tune: impl Fn(&Plan) -> Tuning)
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
-fn other_variants_conform(wanted: fn(&str) -> bool) {
+fn other_variants_conform(among: fn(&Gpu) -> Vec<Variants>, wanted: fn(&str) -> bool) {
     let Some(gpu) = shared() else { return };
-    for variants in each_variant(&gpu) {
+    for variants in among(&gpu) {
         if variants != gpu.tuning().variants {
             conforms(&gpu, wanted, |_| Tuning {
                 variants,
@@ -35,7 +35,7 @@ fn the_usual_kernels_conform() {
 
 #[test]
 fn the_other_variants_conform_in_a_few_cases() {
-    other_variants_conform(|name| {
+    other_variants_conform(most_variants, |name| {
         name.starts_with("linear Q6_K 28x") || name.starts_with("linear_add Q4_0")
     });
 }
@@ -45,25 +45,34 @@ fn the_other_variants_conform_in_a_few_cases() {
 fn the_other_variants_conform_in_every_format() {
     // That task runs all of their cases through browsers' compilers. These are for naga's.
     const KINDS: [&str; 4] = ["small scales", "together", "Q4_0 and Q8_0", "Q8_0 and F16"];
-    other_variants_conform(|name| KINDS.iter().any(|kind| name.contains(kind)));
+    other_variants_conform(each_variant, |name| {
+        KINDS.iter().any(|kind| name.contains(kind))
+    });
 }
 
 /// Shards are as small as the widest weight allows, so formats are cut at different rows.
+fn tiny(gpu: &Gpu, plan: &Plan) -> Tuning {
+    let widest = plan.weights.iter().map(Weight::row_bytes).max().unwrap();
+    Tuning {
+        max_shard: (BAND_ROWS * widest) as u64,
+        budget: 1,
+        ..gpu.tuning()
+    }
+}
+
 #[test]
 fn tiny_shards_and_submissions_conform() {
     let Some(gpu) = shared() else { return };
-    conforms(
-        &gpu,
-        |_| true,
-        |plan| {
-            let widest = plan.weights.iter().map(Weight::row_bytes).max().unwrap();
-            Tuning {
-                max_shard: (BAND_ROWS * widest) as u64,
-                budget: 1,
-                ..gpu.tuning()
-            }
-        },
-    );
+    conforms(&gpu, |_| true, |plan| tiny(&gpu, plan));
+}
+
+#[test]
+#[ignore = "`cargo xtask test --only variants` runs it"]
+fn a_prepared_input_conforms_in_tiny_shards_and_submissions() {
+    let Some(gpu) = shared() else { return };
+    let gpu = gpu.using(prepared(&gpu));
+    let wanted = |name: &str| name.contains("linear") && name.contains("Q8_0");
+    conforms(&gpu, wanted, |plan| tiny(&gpu, plan));
 }
 
 #[test]

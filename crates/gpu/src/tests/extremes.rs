@@ -100,9 +100,10 @@ fn huge_tiny_and_zero_values_stay_right() {
     }
 }
 
-/// The first and the last choice: the plainest kernels, and those that differ from them in every way.
+/// The plainest kernels, and those that stage their input and differ from them in every way.
 fn unlike_tunings(gpu: &Gpu) -> [Tuning; 2] {
-    let all = each_variant(gpu);
+    let mut all = each_variant(gpu);
+    all.retain(|it| !it.matvec.prepared);
     [all[0], all[all.len() - 1]].map(|variants| Tuning {
         variants,
         ..gpu.tuning()
@@ -122,7 +123,11 @@ fn wide() -> Model {
 #[test]
 fn wide_rows_use_the_largest_workgroups() {
     let Some(gpu) = shared() else { return };
-    for tuning in unlike_tunings(&gpu) {
+    wide_rows_are_right(&gpu, &unlike_tunings(&gpu));
+}
+
+fn wide_rows_are_right(gpu: &Gpu, tunings: &[Tuning]) {
+    for &tuning in tunings {
         let tolerance = match tuning.rounding() {
             Rounding::None => 1e-3,
             Rounding::Inputs => 2e-2,
@@ -131,7 +136,7 @@ fn wide_rows_use_the_largest_workgroups() {
             for outlier in [1.0, 1e6] {
                 let width = model.plan.weights[0].columns;
                 model.values[0][18 * width - 9] = outlier;
-                let (mut backend, mut reference) = (model.on(&gpu, tuning), model.reference());
+                let (mut backend, mut reference) = (model.on(gpu, tuning), model.reference());
                 for positions in STEPS {
                     let about = format!("{:?}, {outlier}, {positions:?}", tuning.variants);
                     let expected = run(&mut reference, positions.clone());
@@ -146,15 +151,28 @@ fn wide_rows_use_the_largest_workgroups() {
 #[test]
 fn a_row_gets_the_same_bits_alone_as_among_a_few() {
     let Some(gpu) = shared() else { return };
+    bits_are_the_same(&gpu, &unlike_tunings(&gpu));
+}
+
+#[test]
+#[ignore = "`cargo xtask test --only variants` runs it"]
+fn a_prepared_input_serves_wide_rows_and_gives_the_same_bits_alone() {
+    let Some(gpu) = shared() else { return };
+    let tunings = [gpu.using(prepared(&gpu)).tuning()];
+    wide_rows_are_right(&gpu, &tunings);
+    bits_are_the_same(&gpu, &tunings);
+}
+
+fn bits_are_the_same(gpu: &Gpu, tunings: &[Tuning]) {
     let models = [
         wide(),
         gated(4128, Format::Q8_0),
         gated(32, Format::Q8_0),
         gated(32, Format::F16),
     ];
-    for tuning in unlike_tunings(&gpu) {
+    for &tuning in tunings {
         for (index, model) in models.iter().enumerate() {
-            let mut backend = model.on(&gpu, tuning);
+            let mut backend = model.on(gpu, tuning);
             let alone = (0..16).flat_map(|row| run(&mut backend, row..row + 1));
             let alone: Vec<f32> = alone.collect();
             for rows in [2, 3, 5, 16] {
@@ -173,7 +191,7 @@ fn rounding_passes_on_a_bad_input() {
         let matrix = weight(plan, Format::Q4_0, 12, 128);
         plan.linear(x, [matrix])[0]
     });
-    let rounding = each_variant(&gpu)
+    let rounding = most_variants(&gpu)
         .into_iter()
         .filter(|it| it.round_inputs());
     for variants in rounding {

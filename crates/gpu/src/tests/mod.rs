@@ -30,7 +30,7 @@ fn open() -> Option<Gpu> {
 }
 
 /// One device for the tests that neither harm nor measure it, since compiling is most of their time.
-fn shared() -> Option<Gpu> {
+pub(crate) fn shared() -> Option<Gpu> {
     static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
     let opened = GPU.get_or_init(|| block_on(Gpu::open())).clone();
     opened.map_err(|error| skip(&error.to_string())).ok()
@@ -56,6 +56,18 @@ fn each_variant(gpu: &Gpu) -> Vec<Variants> {
         ..Features::default()
     });
     matvecs.into_iter().map(with_matmul).collect()
+}
+
+/// Without `dots+subgroups`, each of whose parts is in another.
+fn most_variants(gpu: &Gpu) -> Vec<Variants> {
+    let mut all = each_variant(gpu);
+    all.retain(|it| it.matvec.name() != "dots+subgroups");
+    all
+}
+
+pub(crate) fn prepared(gpu: &Gpu) -> Variants {
+    let mut all = each_variant(gpu).into_iter();
+    all.find(|it| it.matvec.prepared).unwrap()
 }
 
 fn skip(cause: &str) {

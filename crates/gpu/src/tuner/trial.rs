@@ -72,3 +72,39 @@ pub(super) async fn on_cpu(sample: &Sample, cpu: &mut dyn Backend, budget: f64) 
     }
     Ok(least)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokenrail_plan::{Limits, PlanBuilder, Weight};
+    use tokenrail_quant::Format;
+
+    use super::*;
+    use crate::tests::{prepared, shared};
+    use crate::tuner::Workload;
+
+    #[test]
+    fn the_dispatch_that_prepares_an_input_is_timed_too() {
+        let Some(gpu) = shared() else { return };
+        let mut plan = PlanBuilder::new(Limits {
+            batch: 1,
+            outputs: 1,
+            slots: 1,
+        });
+        let table = plan.weight(Weight {
+            name: "tied".to_owned(),
+            format: Format::Q8_0,
+            rows: 64,
+            columns: 64,
+        });
+        let x = plan.embed(table);
+        let x = plan.select(x);
+        let [logits] = plan.linear(x, [table]);
+        let plan = plan.finish(logits).unwrap();
+        let sample = Workload::of(&plan, &mut plan.ops())
+            .sample(u64::MAX, 1)
+            .unwrap();
+        let entry = Entry::new(&gpu, &sample, prepared(&gpu)).unwrap();
+        let labels: Vec<_> = entry.shapes().map(|(kernel, _)| kernel.label()).collect();
+        assert_eq!(labels, ["prepare", "matvec Q8_0"]);
+    }
+}

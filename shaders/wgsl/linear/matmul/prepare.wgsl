@@ -1,16 +1,6 @@
 // Makes one token ready for a matmul: applies its gains, and puts it in the form and the order in
 // which the tiles hold it.
 
-struct Shape {
-    // Where the norm's gains start in `vectors`.
-    gains: u32,
-    quads: u32,
-    epsilon: f32,
-}
-
-@group(0) @binding(2) var<uniform> shape: Shape;
-@group(0) @binding(20) var<storage, read_write> prepared: array<vec4u>;
-
 // Each lane's squares and peak.
 var<workgroup> partials: array<vec2u, LANES>;
 

@@ -1,7 +1,4 @@
-// The matvec's arithmetic in packed dot products. The input is rounded as it is staged.
-
-// Two halves, and the rest of a `Rounded`.
-const STAGED_ENTRIES = 3u;
+// The matvec's arithmetic in packed dot products. `rounded_entry` gives the input, as `entries_of` lays it out.
 
 struct Tally {
     halves: array<vec4u, 2>,
@@ -12,18 +9,10 @@ struct Tally {
     squares: f32,
 }
 
-fn stage(token: u32, cursor: Cursor) {
-    let rounded = round_unit(cursor.starts[token], cursor.unit);
-    let rest = vec4u(bitcast<vec2u>(-rounded.sums), bitcast<vec2u>(vec2f(rounded.scale, rounded.squares)));
-    put_staged(0u, token, cursor, rounded.halves[0]);
-    put_staged(1u, token, cursor, rounded.halves[1]);
-    put_staged(2u, token, cursor, rest);
-}
-
 // A dot product starts from minus what the codes' zero will add to it.
 fn open_tally(scheme: Scheme, token: u32, cursor: Cursor) -> Tally {
-    let halves = array(staged(0u, token, cursor), staged(1u, token, cursor));
-    let rest = staged(2u, token, cursor);
+    let halves = array(rounded_entry(0u, token, cursor), rounded_entry(1u, token, cursor));
+    let rest = rounded_entry(2u, token, cursor);
     var negated = bitcast<vec2i>(rest.xy);
     if scheme.groups == 1u {
         negated.x += negated.y;
