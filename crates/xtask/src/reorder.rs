@@ -21,7 +21,7 @@ struct Order {
 }
 
 pub(crate) fn by_name(module: &[u8]) -> Result<Vec<u8>> {
-    let (mut imports, mut names) = (0, Vec::new());
+    let (mut imports, mut names, mut sizes) = (0, Vec::new(), Vec::new());
     for payload in Parser::new(0).parse_all(module) {
         match payload? {
             Payload::ImportSection(section) => {
@@ -30,12 +30,13 @@ pub(crate) fn by_name(module: &[u8]) -> Result<Vec<u8>> {
                 }
             }
             Payload::FunctionSection(own) => names = vec![""; imports + own.count() as usize],
+            Payload::CodeSectionEntry(body) => sizes.push(body.range().len()),
             Payload::CustomSection(section) => read_names(&section, &mut names)?,
             _ => {}
         }
     }
     let mut own = Vec::from_iter(0..names.len() - imports);
-    own.sort_by_key(|index| names[imports + index]);
+    own.sort_by_key(|&index| (names[imports + index], sizes[index]));
     let mut indices = Vec::from_iter(0..names.len() as u32);
     for (new, old) in (imports as u32..).zip(&own) {
         indices[imports + old] = new;
@@ -55,7 +56,9 @@ fn read_names<'a>(section: &CustomSectionReader<'a>, names: &mut [&'a str]) -> R
         if let Name::Function(functions) = list? {
             for function in functions {
                 let function = function?;
-                names[function.index as usize] = function.name;
+                // A hash at the end would shuffle the copies.
+                let unhashed = function.name.rsplit_once("::h");
+                names[function.index as usize] = unhashed.map_or(function.name, |parts| parts.0);
             }
         }
     }

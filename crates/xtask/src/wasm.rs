@@ -47,11 +47,10 @@ pub(crate) fn build() -> Result<PathBuf> {
             .remove_producers_section(true)
             .generate(&out)?;
         let module = out.join("bindings_bg.wasm");
-        fs::write(&module, reorder::by_name(&read(&module)?)?)?;
         if let Err(error) = optimize(optimizer.as_deref(), &module) {
             eprintln!("note: the module works, but could be slightly smaller: {error:#}");
         }
-        Ok(())
+        Ok(fs::write(&module, reorder::by_name(&read(&module)?)?)?)
     })?;
     Ok(out)
 }
@@ -100,7 +99,7 @@ fn optimize(optimizer: Option<&Path>, module: &Path) -> Result<()> {
     );
     step("running wasm-opt");
     let smaller = module.with_extension("opt");
-    command(optimizer, "-O1")
+    command(optimizer, "-O1 --debuginfo")
         .arg(module)
         .arg("-o")
         .arg(&smaller)
