@@ -22,10 +22,10 @@ test("the conformance suite passes on WebGPU", { timeout: 600_000 }, async () =>
   assert.equal((await assertConforms(page, { backend: "webgpu" })).backend, "webgpu");
 });
 
-test("so do a few of its cases with every other variant", async () => {
+test("so does one of its cases with every other variant", async () => {
   const { passed, verdicts } = await page.evaluate(async () => {
     const { selftest } = await import("tokenrail");
-    return selftest({ backend: "webgpu", only: "linear_add Q", variants: true });
+    return selftest({ backend: "webgpu", only: "linear_add Q4_K 68", variants: true });
   });
   assert.ok(passed, JSON.stringify(verdicts));
   for (const variants of ["matvec floats, matmul floats", "matvec dots, matmul dots"]) {

@@ -1,15 +1,13 @@
 /** How a browser's GPU is opened, and how its kernels and its place beside the CPU are chosen. */
 
 import assert from "node:assert/strict";
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 
 import type { Page, Worker } from "playwright-core";
 import type { DeviceInfo, LoadOptions } from "tokenrail";
 
 import { editingShaders, HARDWARE, SLOW_ANSWERS } from "./adapters.js";
-import { beforeWorker, chat, launch, load, NEVER_END, project, serve, TINY } from "./harness.js";
+import { beforeWorker, chat, launch, load, NEVER_END, serve } from "./harness.js";
 
 const open = await launch("software");
 /** It needs no kernels for many rows. */
@@ -85,49 +83,4 @@ test("`auto` takes the CPU where waits make the GPU slower, before it reads any 
   const { backend, text, fallbackReason, worker } = await run(page, "/tiny", { context: 8 });
   assert.deepEqual([backend, text, await worker?.evaluate("weights")], ["cpu", expected, 0]);
   assert.match(fallbackReason ?? "", /the CPU is faster.*takes \d{3,} ms to answer/);
-});
-
-/** The tiny model with its feed-forward weights repeated, until it is large enough to be timed. */
-function widened(): string {
-  const [folder, HIDDEN] = [join(project, "wide"), 12_288];
-  cpSync(TINY, folder, { recursive: true });
-  const file = readFileSync(join(folder, "model.safetensors"));
-  const data = 8 + file.readUInt32LE();
-  const tensors = JSON.parse(file.toString("utf8", 8, data)) as Record<
-    string,
-    { shape?: [number, number]; data_offsets: [number, number] }
-  >;
-  const parts: Buffer[] = [];
-  let end = 0;
-  for (const [name, tensor] of Object.entries(tensors)) {
-    if (!tensor.shape) continue;
-    let bytes = file.subarray(...tensor.data_offsets.map((offset) => data + offset));
-    if (name.includes(".mlp.")) {
-      tensor.shape[name.includes("down") ? 1 : 0] = HIDDEN;
-      bytes = Buffer.alloc(2 * tensor.shape[0] * tensor.shape[1], bytes);
-    }
-    tensor.data_offsets = [end, (end += bytes.length)];
-    parts.push(bytes);
-  }
-  const [length, header] = [Buffer.alloc(8), Buffer.from(JSON.stringify(tensors))];
-  length.writeUInt32LE(header.length);
-  writeFileSync(join(folder, "model.safetensors"), Buffer.concat([length, header, ...parts]));
-  const config = JSON.parse(readFileSync(join(folder, "config.json"), "utf8")) as object;
-  const wide = JSON.stringify({ ...config, intermediate_size: HIDDEN });
-  writeFileSync(join(folder, "config.json"), wide);
-  return "/wide/";
-}
-
-test("variants are timed at the first load, and their order is remembered", async () => {
-  const count = `globalThis.timings = 0;
-    const { resolveQuerySet } = GPUCommandEncoder.prototype;
-    GPUCommandEncoder.prototype.resolveQuerySet = function (...args) {
-      timings++;
-      return resolveQuerySet.apply(this, args);
-    }`;
-  const [page, url] = [await open(await serve(beforeWorker(count))), widened()];
-  const first = await run(page, url, SHORT);
-  assert.ok(Number(await first.worker?.evaluate("timings")) >= 8);
-  const second = await run(page, url, SHORT);
-  assert.deepEqual([second.kernels, await second.worker?.evaluate("timings")], [first.kernels, 0]);
 });

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
@@ -10,7 +11,7 @@ import { promisify } from "node:util";
 import type { Verdict } from "tokenrail";
 
 import { NO_FEATURES } from "./adapters.js";
-import { beforeWorker, DIST, launch, project, provided, serve } from "./harness.js";
+import { beforeWorker, DIST, launch, load, project, provided, serve, TINY } from "./harness.js";
 
 const open = await launch("software");
 const run = promisify(execFile);
@@ -46,6 +47,37 @@ async function perplexity(flags: string): Promise<number> {
   return (JSON.parse(stdout) as { perplexity: number }).perplexity;
 }
 
+/** The tiny model with its feed-forward weights repeated, until it is large enough to be timed. */
+function widened(): string {
+  const [folder, HIDDEN] = [join(project, "wide"), 12_288];
+  cpSync(TINY, folder, { recursive: true });
+  const file = readFileSync(join(folder, "model.safetensors"));
+  const data = 8 + file.readUInt32LE();
+  const tensors = JSON.parse(file.toString("utf8", 8, data)) as Record<
+    string,
+    { shape?: [number, number]; data_offsets: [number, number] }
+  >;
+  const parts: Buffer[] = [];
+  let end = 0;
+  for (const [name, tensor] of Object.entries(tensors)) {
+    if (!tensor.shape) continue;
+    let bytes = file.subarray(...tensor.data_offsets.map((offset) => data + offset));
+    if (name.includes(".mlp.")) {
+      tensor.shape[name.includes("down") ? 1 : 0] = HIDDEN;
+      bytes = Buffer.alloc(2 * tensor.shape[0] * tensor.shape[1], bytes);
+    }
+    tensor.data_offsets = [end, (end += bytes.length)];
+    parts.push(bytes);
+  }
+  const [length, header] = [Buffer.alloc(8), Buffer.from(JSON.stringify(tensors))];
+  length.writeUInt32LE(header.length);
+  writeFileSync(join(folder, "model.safetensors"), Buffer.concat([length, header, ...parts]));
+  const config = JSON.parse(readFileSync(join(folder, "config.json"), "utf8")) as object;
+  const wide = JSON.stringify({ ...config, intermediate_size: HIDDEN });
+  writeFileSync(join(folder, "config.json"), wide);
+  return "/wide/";
+}
+
 // The usual kernels, in floats with subgroups, are in `agreement.test.ts`.
 await describe("variants", { concurrency: 2 }, () => {
   test("packed dots in Chromium, with subgroups and without", async () => {
@@ -72,6 +104,24 @@ await describe("variants", { concurrency: 2 }, () => {
       t.diagnostic(`${flags}: ${actual.toFixed(3)}, and ${expected.toFixed(3)} on the CPU`);
       assert.ok(Math.abs(actual / expected - 1) < 0.01, `${flags}: ${actual}, not ${expected}`);
     }
+  });
+
+  test("they are timed at a model's first load, and their order is remembered", async () => {
+    const count = `globalThis.timings = 0;
+      const { resolveQuerySet } = GPUCommandEncoder.prototype;
+      GPUCommandEncoder.prototype.resolveQuerySet = function (...args) {
+        timings++;
+        return resolveQuerySet.apply(this, args);
+      }`;
+    const [page, url] = [await open(await serve(beforeWorker(count))), widened()];
+    const loaded = async (): Promise<unknown[]> => {
+      const model = await load(page, url, { backend: "webgpu", context: 8 });
+      const kernels = await model.evaluate((model) => model.kernels);
+      return [kernels, await page.workers().at(-1)?.evaluate("timings")];
+    };
+    const [kernels, timings] = await loaded();
+    assert.ok(Number(timings) >= 8);
+    assert.deepEqual(await loaded(), [kernels, 0]);
   });
 
   test("a profile in Chromium names the variants, and times each kernel", async (t) => {
