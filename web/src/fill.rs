@@ -37,13 +37,21 @@ impl Load<'_> {
         Ok((backend, Device::Cpu(cpu)))
     }
 
-    /// Hardware gets larger steps. If it fails, the model is left as it was.
+    /// Hardware gets larger steps, if it has the memory. If it fails, the model is left as it was.
     pub(crate) async fn on_gpu(&mut self, gpu: &Gpu) -> Result<(Box<dyn Backend>, Device)> {
-        let batch = self.model.plan().limits.batch;
-        if !gpu.is_software() {
-            self.model.set_batch(gpu_batch(self.model.plan()));
+        let (usual, plan) = (self.model.plan().limits.batch, self.model.plan());
+        let mut batch = if gpu.is_software() {
+            usual
+        } else {
+            gpu_batch(plan)
+        };
+        loop {
+            self.model.set_batch(batch);
+            match self.tuned(gpu).await {
+                Err(error) if error.code() == Code::OutOfMemory && batch > usual => batch = usual,
+                outcome => return outcome.inspect_err(|_| self.model.set_batch(usual)),
+            }
         }
-        (self.tuned(gpu).await).inspect_err(|_| self.model.set_batch(batch))
     }
 
     /// Kernels are chosen, and `auto` decides, before any weight is read. Then they compile and take
@@ -55,7 +63,7 @@ impl Load<'_> {
             if settings.is_auto() {
                 let cpu = settings.cpu(plan.weight_bytes());
                 let create = async |plan| Ok(Box::new(Client::new(cpu.await?, plan)?) as _);
-                tuner.race(create).await?;
+                tuner.race(is_split(model), create).await?;
             }
             let gpu = tuner.gpu();
             let (mut backend, compiled) = placed(&gpu, model).await?;
@@ -78,6 +86,11 @@ impl Load<'_> {
     }
 }
 
+/// Whether the CPU keeps the layers' embeddings. They can be half of a model, and a token reads one row.
+fn is_split(model: &Model) -> bool {
+    matches!(model.layer_embedding_bytes(), Some(..=LARGEST_CPU_WEIGHT))
+}
+
 /// A back end that takes weights, and the wait for its kernels.
 async fn placed(gpu: &Gpu, model: &Model) -> Result<(Box<dyn Backend>, Pending<()>)> {
     let plan = Arc::clone(model.plan());
@@ -87,16 +100,15 @@ async fn placed(gpu: &Gpu, model: &Model) -> Result<(Box<dyn Backend>, Pending<(
         (backend, compiled) = gpu.early(plan).await?;
         Ok(Box::new(backend) as Box<dyn Backend>)
     };
-    let backend = match model.layer_embedding_bytes() {
-        // They can be half of a model, and a token reads one row of them.
-        Some(..=LARGEST_CPU_WEIGHT) => {
+    let backend = match is_split(model) {
+        true => {
             let cpu = Cpu::start(Some(1.0), 0).await?;
             let on_cpu = |plan| Ok(Box::new(Client::new(cpu, plan)?) as _);
             let all = Some(plan.layer_starts.len());
             let placed = tokenrail_split::place(plan, all, on_cpu, on_gpu).await?;
             placed.backend
         }
-        _ => on_gpu(plan).await?,
+        false => on_gpu(plan).await?,
     };
     Ok((backend, compiled))
 }

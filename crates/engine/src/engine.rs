@@ -79,7 +79,8 @@ impl Engine {
     }
 
     /// Runs one step: a batch of the prompt, or one or more new tokens. Call it until it gives
-    /// [`Event::Result`] or an error. Neither an error nor dropping the future harms the engine.
+    /// [`Event::Result`] or an error. Neither an error nor dropping the future harms the engine, but
+    /// a dropped future takes its events with it.
     ///
     /// If another generation has taken its place in the cache, it goes on to its next token, or two
     /// long prompts that take turns would undo each other's work for ever.

@@ -108,6 +108,8 @@ impl Engine {
             for part in &pass.parts {
                 generations[part.generation].failure = Some(error.clone());
             }
+            // The fault may be that of earlier work, such as a copy to another lane.
+            (self.lanes.all.iter_mut()).for_each(|lane| lane.cached.clear());
         }
         for part in &pass.parts {
             let failure = &mut generations[part.generation].failure;
@@ -128,8 +130,12 @@ impl Engine {
     /// Whether a step that ran ahead can serve as the first row of the generation's draft. The rest
     /// of the draft then waits for the next pass, so the tokens are those of a run with none ahead.
     fn can_use(&self, ahead: &Ahead, generation: &Generation) -> bool {
-        // A longer draft would be checked by other kernels, which round differently.
-        let most = self.model.limits_of_one_sequence().outputs;
+        // A longer draft would be checked by other kernels, which round differently. With recurrent
+        // state so may any, since what holds of one that fails runs again with the next.
+        let most = match self.model.plan().cells {
+            0 => self.model.limits_of_one_sequence().outputs,
+            _ => 1,
+        };
         let is_short = |draft: &Draft| draft.wanted.last().is_some_and(|&last| last < most);
         generation.is_running()
             && generation.draft.as_ref().is_some_and(is_short)

@@ -82,6 +82,13 @@ pub async fn place(
     })
 }
 
+/// Whether the CPU keeps a table even when the GPU has every layer.
+pub fn leaves_a_table(plan: &Arc<Plan>) -> bool {
+    Cut::new(plan, plan.layer_starts.len())
+        .on_cpu
+        .contains(&true)
+}
+
 /// The last of some ascending choices if there is memory for it, and otherwise nearly the last that
 /// there is memory for. Not every API says what is free, so it finds out by trying.
 async fn fit<T>(

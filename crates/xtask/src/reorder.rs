@@ -58,7 +58,8 @@ fn read_names<'a>(section: &CustomSectionReader<'a>, names: &mut [&'a str]) -> R
                 let function = function?;
                 // A hash at the end would shuffle the copies.
                 let unhashed = function.name.rsplit_once("::h");
-                names[function.index as usize] = unhashed.map_or(function.name, |parts| parts.0);
+                let name = unhashed.map_or(function.name, |parts| parts.0);
+                names[function.index as usize] = name.trim_start_matches(['<', '&']);
             }
         }
     }

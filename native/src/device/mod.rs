@@ -104,6 +104,7 @@ impl DeviceArgs {
         mut attempt: impl AsyncFnMut(&Device) -> Result<Created>,
         mut warn: impl FnMut(String),
     ) -> Result<Created> {
+        let mut tried = Vec::new();
         loop {
             let was_our_choice = self.backend == Choice::Auto && device.is_gpu();
             device.races = was_our_choice && self.gpu_layers.is_none();
@@ -112,7 +113,9 @@ impl DeviceArgs {
                 outcome => return outcome,
             };
             let failed = device.gpu.take().map_or(Choice::Cpu, |gpu| gpu.choice());
-            if let Some(next) = successor(failed, error.code(), cfg!(target_os = "macos")) {
+            tried.push(failed);
+            let next = successor(failed, error.code(), cfg!(target_os = "macos"));
+            if let Some(next) = next.filter(|next| !tried.contains(next)) {
                 device = self.device(open_hardware(next).await.ok())?;
             }
             warn(match &device.gpu {
@@ -153,6 +156,8 @@ fn successor(failed: Choice, code: Code, is_mac: bool) -> Option<Choice> {
         (Choice::Cuda, _) => Some(Choice::Wgpu),
         // wgpu has Metal compile with fast maths, which may lose a NaN. Our own back end doesn't.
         (Choice::Wgpu, Code::BackendFailed) if is_mac => Some(Choice::Metal),
+        // It may have been passed over, for lack of tensor cores.
+        (Choice::Wgpu, _) if !is_mac => Some(Choice::Cuda),
         _ => None,
     }
 }
@@ -180,6 +185,8 @@ async fn best_gpu() -> Option<Gpu> {
                 causes.push("cuda: the GPU has no tensor cores".to_owned());
                 found = Some(gpu);
             }
+            // wgpu has found another maker's GPU, which is likely to be the weaker.
+            Ok(gpu) if found.is_some() && !gpu.describe().contains("NVIDIA") => causes.clear(),
             Ok(gpu) => {
                 found = Some(gpu);
                 break;
@@ -281,7 +288,9 @@ impl Device {
         (notes.iter()).for_each(|note| output::note(format_args!("warning: {note}")));
         if self.races {
             let cpu = async |plan| Ok(Box::new(CpuBackend::new(plan, self.threads)?) as _);
-            tuner.race(cpu).await?;
+            tuner
+                .race(tokenrail_split::leaves_a_table(plan), cpu)
+                .await?;
         }
         Ok(Some(Gpu::Wgpu(Box::new(tuner.gpu()))))
     }
@@ -447,7 +456,7 @@ mod tests {
     fn only_a_mac_whose_wgpu_is_wrong_goes_on_to_metal() {
         let next = |code, is_mac| successor(Choice::Wgpu, code, is_mac).map(Choice::name);
         assert_eq!(next(Code::BackendFailed, true), Some("metal"));
-        assert_eq!(next(Code::BackendFailed, false), None);
+        assert_eq!(next(Code::BackendFailed, false), Some("cuda"));
         // That is how losing the race with the CPU is told.
         assert_eq!(next(Code::BackendUnavailable, true), None);
     }

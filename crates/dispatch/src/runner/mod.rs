@@ -81,6 +81,11 @@ impl<E: Executor> Runner<E> {
         self.awaited = None;
         self.output.clear();
         self.steps.advance();
+        self.recover()
+    }
+
+    /// Comes before any new work, so that forgiving a failure can't hide one in that work.
+    fn recover(&mut self) -> Result<()> {
         if self.device.recover()? {
             self.steps.forget();
         }
@@ -183,9 +188,10 @@ impl<E: Executor> Backend for Runner<E> {
             dispatch,
             groups: [(count as u32).div_ceil(COPY_LANES), cache.heads as u32, 1],
         });
+        let launches = launches.collect();
         let orders = [from, to.start, count].map(|number| number as u32);
         // A fault of the device's shows again in the next step.
-        count == 0 || self.device.order(launches.collect(), &orders).is_ok()
+        count == 0 || (self.recover()).is_ok_and(|()| self.device.order(launches, &orders).is_ok())
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

@@ -11,9 +11,7 @@ use crate::{Executor, Region};
 impl<E: Executor> Runner<E> {
     /// Waits, and gives these regions end to end.
     pub(super) async fn read(&mut self, regions: Vec<Region>) -> Result<Vec<f32>> {
-        if self.device.recover()? {
-            self.steps.forget();
-        }
+        self.recover()?;
         let bytes = self.device.fetch(Vec::new(), &[], regions)?.await?;
         Ok(floats(&bytes))
     }

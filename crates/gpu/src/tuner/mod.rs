@@ -110,9 +110,11 @@ impl<S: Store> Tuner<S> {
     }
 
     /// Times decoding here and on a CPU back end that `cpu` makes, if there is any doubt. Where the
-    /// CPU is clearly faster, the error is `BackendUnavailable` and has both speeds.
+    /// CPU is clearly faster, the error is `BackendUnavailable` and has both speeds. A plan that
+    /// `is_split` with the CPU has one step in flight.
     pub async fn race(
         &mut self,
+        is_split: bool,
         cpu: impl AsyncFnOnce(Arc<Plan>) -> Result<Box<dyn Backend>>,
     ) -> Result<()> {
         let decodes = self.plan[self.plan.output].width == self.plan.tokens;
@@ -127,7 +129,7 @@ impl<S: Store> Tuner<S> {
         let Some((work, wait)) = timed.filter(|(work, _)| work.is_normal()) else {
             return Ok(());
         };
-        let on_gpu = seconds_per_token(scale * work, wait, DEPTH);
+        let on_gpu = seconds_per_token(scale * work, wait, if is_split { 1 } else { DEPTH });
         let on_cpu = async {
             let mut cpu = cpu(Arc::clone(&sample.plan)).await?;
             trial::on_cpu(&sample, cpu.as_mut(), BUDGETS[1]).await
