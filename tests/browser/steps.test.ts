@@ -131,7 +131,8 @@ test("a submission that vanishes is an error, and the next request is unharmed",
         else submit.apply(this, args);
       };
     }; null`);
-    const run = (model: Model, json: string) => model.chat(JSON.parse(json) as ChatRequest);
+    const run = (model: Model, json: string): Promise<unknown> =>
+      model.chat(JSON.parse(json) as ChatRequest);
     const failure = await failureOf(model, run, JSON.stringify(FREE));
     assertFailure(failure, "backend_failed", /did not run a step/);
     assert.equal((await chat(model, FREE)).text, text);

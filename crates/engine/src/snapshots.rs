@@ -84,7 +84,7 @@ impl Snapshots {
         }
         let mut done = 0;
         for len in start + 1..=end {
-            let is_snapshot = self.marks.contains(&len);
+            let is_snapshot = len <= known && self.marks.contains(&len);
             if is_snapshot || len == known || len == end {
                 let index = self.vacate(before as usize - self.first_cell, is_snapshot, len);
                 self.cells[index] = Cell { len, is_snapshot };
