@@ -8,7 +8,7 @@ import type { JSHandle } from "playwright-core";
 
 import type * as Bindings from "../../web/ts/bindings.js";
 import type * as Remote from "../../web/ts/files/remote.js";
-import { assertConforms, DIST, launch, provided, tokenrail } from "./harness.js";
+import { DIST, launch, provided, tokenrail } from "./harness.js";
 
 const page = await (await launch("software"))();
 // The package's `exports` hide these modules, but a page can reach them by URL.
@@ -18,8 +18,15 @@ const inner: JSHandle<typeof Bindings & typeof Remote> = await page.evaluateHand
   return { ...bindings, ...((await import(`${dist}/files/remote.js`)) as typeof Remote) };
 }, DIST);
 
-test("the conformance suite passes on WebGPU", { timeout: 600_000 }, async () => {
-  assert.equal((await assertConforms(page, { backend: "webgpu" })).backend, "webgpu");
+// The whole suite compiles for minutes here, so it is in `variants.slow.ts`. Natively all of it runs.
+test("a share of the conformance suite passes on WebGPU", { timeout: 600_000 }, async () => {
+  for (const only of ["NaN", "Q6_K", "shortlists", "ready rows", "copied slots"]) {
+    const { passed, backend, verdicts } = await page.evaluate(
+      async (only) => (await import("tokenrail")).selftest({ backend: "webgpu", only }),
+      only,
+    );
+    assert.ok(passed && backend === "webgpu", JSON.stringify(verdicts));
+  }
 });
 
 test("so does one of its cases with every other variant", async () => {

@@ -11,7 +11,17 @@ import { promisify } from "node:util";
 import type { Verdict } from "tokenrail";
 
 import { NO_FEATURES } from "./adapters.js";
-import { beforeWorker, DIST, launch, load, project, provided, serve, TINY } from "./harness.js";
+import {
+  assertConforms,
+  beforeWorker,
+  DIST,
+  launch,
+  load,
+  project,
+  provided,
+  serve,
+  TINY,
+} from "./harness.js";
 
 const open = await launch("software");
 const run = promisify(execFile);
@@ -78,13 +88,22 @@ function widened(): string {
   return "/wide/";
 }
 
-// The usual kernels, in floats with subgroups, are in `agreement.test.ts`.
 await describe("variants", { concurrency: 2 }, () => {
   test("packed dots in Chromium, with subgroups and without", async () => {
     assertPassed(await inChromium("", "[matvec dots"), [
       "matvec dots, matmul dots",
       "matvec dots+subgroups, matmul floats",
     ]);
+  });
+
+  test("the prepared matvec in Chromium", async () => {
+    assertPassed(await inChromium("", "[matvec prepared"), [
+      "matvec prepared+subgroups, matmul floats",
+    ]);
+  });
+
+  test("the usual kernels in Chromium, in floats with subgroups", async () => {
+    await assertConforms(await open(), { backend: "webgpu" });
   });
 
   test("f16 through Dawn on lavapipe", async () => {
@@ -99,7 +118,8 @@ await describe("variants", { concurrency: 2 }, () => {
 
   test("perplexity is within 1% of the CPU's", async (t) => {
     const expected = await perplexity("--backend cpu");
-    for (const flags of ["--matvec dots+subgroups --matmul dots", "--matmul f16"]) {
+    const dots = ["dots", "prepared"].map((name) => `--matvec ${name}+subgroups --matmul dots`);
+    for (const flags of [...dots, "--matmul f16"]) {
       const actual = await perplexity(`--backend wgpu ${flags}`);
       t.diagnostic(`${flags}: ${actual.toFixed(3)}, and ${expected.toFixed(3)} on the CPU`);
       assert.ok(Math.abs(actual / expected - 1) < 0.01, `${flags}: ${actual}, not ${expected}`);

@@ -33,8 +33,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return browser(variables, packed()?, &format!("{slow}.slow.js"));
     }
     if only == Some("variants") {
-        let variables = for_variants(variables)?;
-        let native = "test --package tokenrail-gpu -- --ignored";
+        let variables = for_variants(with_oracles(variables)?)?;
+        let native = "test --workspace --lib --test cli -- --ignored";
         command("cargo", native).envs(variables.clone()).run()?;
         return browser(variables, packed()?, "variants.slow.js");
     }

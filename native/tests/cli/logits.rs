@@ -231,6 +231,7 @@ fn the_real_model_on_the_cpu() {
 }
 
 #[test]
+#[ignore = "takes a minute on a software adapter; `cargo xtask test --only variants` runs it"]
 fn the_real_model_on_wgpu() {
     let Some(model) = provided("MODEL") else {
         return;

@@ -155,10 +155,10 @@ fn tool_calls_on_the_cpu_are_valid() {
 }
 
 #[test]
+#[ignore = "takes a minute on a software adapter; `cargo xtask test --only variants` runs it"]
 fn tool_calls_on_wgpu_are_valid() {
     if gpu().is_some() {
-        // Each takes a minute on a software adapter. The Q4_0 file has Q8_0 in it too, and the
-        // safetensors' logits have a test of their own.
+        // The Q4_0 file has Q8_0 in it too, and the safetensors' logits have a test of their own.
         check_tool_calls("wgpu", 1);
     }
 }
