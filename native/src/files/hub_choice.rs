@@ -9,14 +9,18 @@ pub(super) const LATEST: &str = "latest";
 /// Without a tag, the first of these that there is, or else the first file.
 const PREFERRED: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// In the names of GGUFs that go with a model, and are none.
-const COMPANIONS: [&str; 6] = ["MMPROJ", "IMATRIX", "MTP-", "DFLASH-", "EAGLE3-", "DSPARK-"];
+const COMPANIONS: [&str; 2] = ["MMPROJ", "IMATRIX"];
+/// A draft head's name starts with its kind. Further on, that may mean a whole model with such a head.
+const DRAFTS: [&str; 4] = ["MTP-", "DFLASH-", "EAGLE3-", "DSPARK-"];
 /// What comes before the first digit in the name of a quantisation.
 const TYPES: [&str; 6] = ["Q", "IQ", "TQ", "F", "BF", "MXFP"];
 
 /// The file that a tag means, or else the tags that there are.
 pub(super) fn choose<'a>(paths: &'a [String], tag: &str) -> Result<&'a str, Vec<String>> {
     let models = paths.iter().filter_map(|path| Some((&**path, stem(path)?)));
-    let models: Vec<(&str, String)> = models.collect();
+    let mut models: Vec<(&str, String)> = models.collect();
+    // Some draft heads are named so too, and those lie beside a model that is not.
+    models.sort_by_key(|(_, stem)| DRAFTS.iter().any(|word| name_of(stem).contains(word)));
     let find = |tag: &str| {
         let tag = tag.to_ascii_uppercase();
         let in_path = models.iter().find(|(_, stem)| has_word(stem, &tag));
@@ -39,8 +43,10 @@ pub(super) fn choose<'a>(paths: &'a [String], tag: &str) -> Result<&'a str, Vec<
 fn stem(path: &str) -> Option<String> {
     let upper = path.to_ascii_uppercase();
     let stem = upper.strip_suffix(".GGUF").filter(|_| is_safe_name(path))?;
-    let name = stem.rsplit('/').next()?;
-    if COMPANIONS.iter().any(|word| name.contains(word)) {
+    let name = name_of(stem);
+    if COMPANIONS.iter().any(|word| name.contains(word))
+        || DRAFTS.iter().any(|word| name.starts_with(word))
+    {
         return None;
     }
     let is_number = |text: &str| text.len() == 5 && text.bytes().all(|b| b.is_ascii_digit());
@@ -50,6 +56,10 @@ fn stem(path: &str) -> Option<String> {
         }
         _ => Some(stem.to_owned()),
     }
+}
+
+fn name_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Whether the tag stands by itself, so that `F16` is not found in `BF16`, nor `Q4_K` in `Q4_K_M`.

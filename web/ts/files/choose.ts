@@ -6,7 +6,9 @@
 /** How the name of a split model's part ends. */
 export const PART = /-(\d{5})(-of-\d{5}\.gguf)$/i;
 /** In the names of GGUFs that go with a model, and are none. */
-const COMPANION = /(mmproj|imatrix|mtp-|dflash-|eagle3-|dspark-)[^/]*$/i;
+const COMPANION = /(mmproj|imatrix|(^|\/)(mtp|dflash|eagle3|dspark)-)[^/]*$/i;
+/** Past a name's start this means a whole model with a draft head, unless a plainer one is there. */
+const DRAFT = /(mtp|dflash|eagle3|dspark)-[^/]*$/i;
 const UNSAFE = /(^|\/)\.{0,2}(\/|$)|[\\:\p{Cc}]/u;
 
 /** The name of the first part of the model that a file is, or is a part of. */
@@ -27,8 +29,9 @@ export function chooseGguf(paths: string[], tag: string): string | string[] {
     path === firstPart(path) &&
     !COMPANION.test(path) &&
     !UNSAFE.test(path);
-  const models = paths.filter(isModel);
   const stemOf = (path: string): string => path.replace(PART, ".gguf").slice(0, -5).toUpperCase();
+  const rank = (path: string): number => Number(DRAFT.test(stemOf(path)));
+  const models = paths.filter(isModel).sort((a, b) => rank(a) - rank(b));
   const find = (tag: string): string | undefined => {
     // It must stand by itself, so that `F16` is not found in `BF16`, nor `Q4_K` in `Q4_K_M`.
     const word = new RegExp(`(^|[-./])${tag.replace(/\W/g, "\\$&")}([-.]|$)`);
