@@ -106,6 +106,49 @@ test("a file that was missing once is fetched when it appears", async () => {
   assert.deepEqual(await use(page, "/tiny"), ["stored", hello]);
 });
 
+test("a hub's mistake in a small file is neither run nor kept", async () => {
+  const config = readFileSync(join(TINY, "config.json"), "utf8");
+  const wrong = config.replace(/("rope_theta": )\d/, (_, key: string) => `${key}7`);
+  const oid = createHash("sha1").update(`blob ${config.length}\0${config}`).digest("hex");
+  const listing = [{ path: "config.json", oid }, { path: "tokenizer_config.json" }];
+  let [body, etag, hidden] = [wrong, `"${oid}"`, "none"];
+  mounts["/hub/owner/fickle/resolve/main"] = TINY;
+  const page = await open(
+    await serve(({ url = "" }, response) => {
+      if (!url.includes("/owner/fickle/")) return false;
+      if (url.includes(hidden)) return !!response.writeHead(404).end();
+      if (url.includes("/api/")) return !!response.end(JSON.stringify(listing));
+      return url.endsWith("/config.json") && !!response.writeHead(200, { etag }).end(body);
+    }),
+  );
+  const [id, hub] = ["owner/fickle", { hub: "/hub" }];
+  // The hash is in the listing and in the tag, and either will do.
+  for ([etag, hidden] of [
+    ['"1"', "none"],
+    [`"${oid}"`, "/api/"],
+  ] as const) {
+    assertFailure(await loadFailure(page, id, hub), "download_failed", /config\.json.*hash/);
+  }
+  [body, hidden] = [config, "tokenizer_config.json"];
+  assertFailure(await loadFailure(page, id, hub), "download_failed", /tokenizer_config.*lists/);
+  hidden = "none";
+  assert.deepEqual(await use(page, id, hub), ["stored", hello]);
+  assert.deepEqual(await use(page, id, hub), ["hit", hello]);
+
+  // The configuration is an entry's first file.
+  await page.evaluate(async (wrong) => {
+    let root = await navigator.storage.getDirectory();
+    for (const name of ["tokenrail", "v1"]) root = await root.getDirectoryHandle(name);
+    for await (const entry of root.keys()) {
+      const file = await (await root.getDirectoryHandle(entry)).getFileHandle("0");
+      const writable = await file.createWritable();
+      await writable.write(wrong);
+      await writable.close();
+    }
+  }, wrong);
+  assert.deepEqual(await use(page, id, hub), ["stored", hello]);
+});
+
 /** Writes an entry by hand, as the first release laid it out. */
 async function plant(page: Page, url: string, bytes: Buffer, signature: string): Promise<void> {
   const files = [{ name: "tiny.gguf", size: gguf.length, signature }];

@@ -2,7 +2,7 @@
 
 use tokenrail_engine::{Code, LoadOptions};
 
-use crate::files::ModelFiles;
+use crate::files::{ModelFiles, Purpose};
 use crate::load::open_model;
 use crate::output::{self, CommandResult};
 
@@ -13,7 +13,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let mut files = ModelFiles::locate(&args.model)?;
+    let mut files = ModelFiles::locate_for(&args.model, Purpose::Mend)?;
     let Some(path) = files.local_entry() else {
         let message = "only Hugging Face models are cached; download this one and give its path";
         return Err(Code::InvalidRequest.error(message).into());

@@ -23,7 +23,7 @@ pub(super) enum Address {
 }
 
 /// A repository on the Hub. Its fields are safe in paths and URLs.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Repo {
     pub(super) id: String,
     pub(super) revision: String,

@@ -2,22 +2,27 @@
 //!
 //! The first request pins the revision to a commit, so all files are of one version, and a model
 //! that is wholly cached needs no other. Without the Hub, the last commit seen is used.
+//!
+//! Other programs share the cache and trust it, so only what the Hub vouches for goes in: bytes that
+//! have the hash in their tag, and a mark for a file that the Hub itself says a commit lacks.
 
-use std::collections::BTreeMap;
-use std::fs::File;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use ring::digest::{Context, SHA256};
 use tokenrail_engine::{Code, Error, Result};
 
 use super::address::Repo;
 use super::disk::Disk;
+use super::etag::Etag;
 use super::http::{Client, Response, encode_path, failed, header_number, header_text, refused};
-use super::hub_cache::{Commit, Etag, RepoCache};
+use super::hub_cache::{Commit, RepoCache};
+use super::hub_listing::list;
 use super::hub_settings::Settings;
 use super::web::Web;
-use super::{CONFIG, Store};
+use super::{CONFIG, Purpose, Store};
 use crate::output::{self, io_error};
 use crate::progress;
 
@@ -32,6 +37,13 @@ pub(super) struct Hub {
     server: Option<Server>,
     /// Files that exist on the Hub and not yet in the snapshot.
     pending: BTreeMap<String, Blob>,
+    /// Files that neither has.
+    missing: BTreeSet<String>,
+    purpose: Purpose,
+    /// The files whose copies in the snapshot have had all the checks that the purpose calls for.
+    checked: BTreeSet<String>,
+    /// The wrong copies that an inspection has found.
+    faults: Vec<Error>,
 }
 
 struct Server {
@@ -39,6 +51,10 @@ struct Server {
     /// The URL of the commit's files.
     folder: String,
     files: Web,
+    repo: Repo,
+    settings: Settings,
+    /// The repository's files, or none if the server gives no list.
+    listed: OnceCell<Vec<String>>,
 }
 
 #[derive(Clone)]
@@ -48,7 +64,12 @@ struct Blob {
 }
 
 impl Hub {
-    pub(super) fn open(repo: Repo, first_file: &str, settings: &Settings) -> Result<Self> {
+    pub(super) fn open(
+        repo: Repo,
+        first_file: &str,
+        settings: &Settings,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let cache = RepoCache::new(&settings.cache_folder()?, &repo);
         let has_model = |commit: &Commit| cache.snapshot(commit).join(first_file).is_file();
         let cached = cache.last_commit().filter(has_model);
@@ -73,25 +94,36 @@ impl Hub {
             cache,
             server,
             pending: BTreeMap::new(),
+            missing: BTreeSet::new(),
+            purpose,
+            checked: BTreeSet::new(),
+            faults: Vec::new(),
         })
     }
 
-    /// Asks the Hub about a file that the snapshot lacks.
+    /// Asks the Hub about a file.
     fn look_up(&self, name: &str) -> Result<Option<Blob>> {
         let Some(server) = &self.server else {
             return Ok(None);
         };
-        if self.cache.is_known_missing(&self.commit, name) {
+        if self.purpose == Purpose::Load && self.cache.is_known_missing(&self.commit, name) {
             return Ok(None);
         }
         let response = head(&server.client, &server.folder, name)?;
         if response.status() == 404 {
-            self.cache.mark_missing(&self.commit, name);
+            // Any proxy can answer 404, and a model without one of its lesser files runs wrongly.
+            if is_hubs_own(&response, &self.commit) {
+                self.cache.mark_missing(&self.commit, name);
+            } else if server.lists(name) {
+                let fault = "the server answered 404, though it lists this file; try again";
+                return Err(failed(fault));
+            }
             return Ok(None);
         }
         if !has_file(&response) {
             return Err(refused(&response));
         }
+        self.cache.unmark_missing(&self.commit, name);
         let etag = header_text(&response, "x-linked-etag").or(header_text(&response, "etag"));
         let size = header_number(&response, "x-linked-size");
         match (
@@ -103,9 +135,58 @@ impl Hub {
         }
     }
 
+    /// Whether a cached file is hashed. Weights take long, and an inspection hashes them as it reads.
+    fn hashes(&self, name: &str) -> bool {
+        !is_weights(name) || self.purpose == Purpose::Mend
+    }
+
+    /// Holds the snapshot's copy of a file to its hash. A wrong one is removed, to be fetched again.
+    fn check_copy(&mut self, name: &str) -> Result<()> {
+        let path = self.cache.snapshot(&self.commit).join(name);
+        if !(self.checked.insert(name.to_owned()) && self.hashes(name) && path.is_file()) {
+            return Ok(());
+        }
+        // The link names the hash, unless it is a plain copy or leads to another version's blob.
+        let linked = self.cache.etag_of(&self.commit, name);
+        let stated = match self.purpose {
+            Purpose::Load => None,
+            Purpose::Inspect | Purpose::Mend => self.look_up(name)?,
+        };
+        let Some(etag) = stated.map(|blob| blob.etag).or(linked.clone()) else {
+            return Ok(());
+        };
+        if fits(&etag, &path, name)? {
+            return Ok(());
+        }
+        let (place, fault) = (
+            self.describe(name),
+            "the cached copy does not match the hub's hash",
+        );
+        let error = failed(format!(
+            "{fault}; `tokenrail pull` fetches it again, when online"
+        ));
+        if self.purpose == Purpose::Inspect {
+            self.faults.push(error.at(place));
+            return Ok(());
+        }
+        if self.server.is_none() {
+            return Err(error);
+        }
+        output::note(format_args!(
+            "warning: {place}: {fault}, so it is fetched again"
+        ));
+        // Another version's blob is not at fault. Its own is, and other snapshots may link to it.
+        if linked.as_ref() == Some(&etag) {
+            let _ = fs::remove_file(self.cache.blob(&etag));
+        }
+        fs::remove_file(&path).map_err(|error| io_error(path.display(), "remove", &error))
+    }
+
     /// Puts a file in the snapshot.
     fn fetch(&mut self, name: &str, blob: &Blob) -> Result<()> {
-        if !self.cache.has_blob(&blob.etag, blob.size) {
+        let is_cached = self.cache.has_blob(&blob.etag, blob.size)
+            && (!self.hashes(name) || fits(&blob.etag, &self.cache.blob(&blob.etag), name)?);
+        if !is_cached {
             self.download(name, blob)?;
         }
         self.cache.link(&self.commit, name, &blob.etag)?;
@@ -125,7 +206,7 @@ impl Hub {
             let mut staged = self.cache.stage_blob(&blob.etag)?;
             return match self.complete(name, blob, staged.file())? {
                 true => staged.commit(),
-                false => Err(damaged("SHA-256").at(place)),
+                false => Err(damaged("hash").at(place)),
             };
         };
         if !self.complete(name, blob, partial.file())? {
@@ -142,7 +223,7 @@ impl Hub {
         let unusable = |error| io_error(&place, "cache", &error);
         let held = file.metadata().map_err(unusable)?.len();
         let (files, mut bar) = (self.remote_files()?, progress::bar(name));
-        let mut hash = Context::new(&SHA256);
+        let mut hashing = blob.etag.hashing(blob.size);
         let (mut done, mut chunk) = (0, Vec::new());
         while done < blob.size {
             let end = if done < held { held } else { blob.size };
@@ -153,14 +234,11 @@ impl Hub {
                 files.read(name, done, &mut chunk)?;
                 file.write_all(&chunk).map_err(unusable)?;
             }
-            hash.update(&chunk);
+            hashing.add(&chunk);
             done += chunk.len() as u64;
             bar(done, blob.size);
         }
-        let hash = hash.finish();
-        let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
-        let (hash, wanted) = (digits.collect::<String>(), blob.etag.sha256());
-        Ok(wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(&hash)))
+        Ok(hashing.fits())
     }
 
     fn remote_files(&mut self) -> Result<&mut Web> {
@@ -180,12 +258,16 @@ impl Store for Hub {
     }
 
     fn size(&mut self, name: &str) -> Result<Option<u64>> {
+        let checked = self.check_copy(name);
+        checked.map_err(|error| error.at(self.describe(name)))?;
         let pending = self.pending.get(name).map(|blob| blob.size);
-        if let Some(size) = self.snapshot.size(name)?.or(pending) {
-            return Ok(Some(size));
+        let size = self.snapshot.size(name)?.or(pending);
+        if size.is_some() || self.missing.contains(name) {
+            return Ok(size);
         }
         let found = self.look_up(name);
         let Some(blob) = found.map_err(|error| error.at(self.describe(name)))? else {
+            self.missing.insert(name.to_owned());
             return Ok(None);
         };
         let size = blob.size;
@@ -196,9 +278,7 @@ impl Store for Hub {
     fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
         self.size(name)?;
         if let Some(blob) = self.pending.get(name).cloned() {
-            let lower = name.to_ascii_lowercase();
-            let is_weights = lower.ends_with(".gguf") || lower.ends_with(".safetensors");
-            if is_weights && !self.cache.has_blob(&blob.etag, blob.size) {
+            if is_weights(name) && !self.cache.has_blob(&blob.etag, blob.size) {
                 return self.remote_files()?.read(name, offset, into);
             }
             self.fetch(name, &blob)?;
@@ -221,7 +301,22 @@ impl Store for Hub {
         while let Some((name, blob)) = self.pending.pop_first() {
             self.fetch(&name, &blob)?;
         }
+        self.cache.remove_useless_downloads();
         self.cache.set_last_commit(&self.commit)
+    }
+
+    fn faults(&self) -> &[Error] {
+        &self.faults
+    }
+}
+
+impl Server {
+    fn lists(&self, name: &str) -> bool {
+        let fetch = || list(&self.repo, &self.settings).unwrap_or_default();
+        self.listed
+            .get_or_init(fetch)
+            .iter()
+            .any(|path| path == name)
     }
 }
 
@@ -260,6 +355,9 @@ fn connect(repo: &Repo, first_file: &str, settings: &Settings) -> Result<(Commit
             client,
             folder,
             files,
+            repo: repo.clone(),
+            settings: settings.clone(),
+            listed: OnceCell::new(),
         },
     ))
 }
@@ -273,6 +371,22 @@ fn has_file(response: &Response) -> bool {
     let status = response.status();
     status.is_success()
         || status.is_redirection() && response.headers().contains_key("x-linked-size")
+}
+
+/// Whether a 404 is the Hub's word that the commit lacks the file, as its own client wants it.
+fn is_hubs_own(response: &Response, commit: &Commit) -> bool {
+    header_text(response, "x-error-code") == Some("EntryNotFound")
+        && header_text(response, "x-repo-commit") == Some(commit.as_str())
+}
+
+fn is_weights(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    lower.ends_with(".gguf") || lower.ends_with(".safetensors")
+}
+
+fn fits(etag: &Etag, path: &Path, name: &str) -> Result<bool> {
+    let fits = etag.fits(path, progress::bar(name));
+    fits.map_err(|error| io_error(path.display(), "read", &error))
 }
 
 fn damaged(what: &str) -> Error {

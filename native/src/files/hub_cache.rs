@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use tokenrail_engine::Result;
 
 use super::address::Repo;
+use super::etag::Etag;
 use super::resumable::Resumable;
 use crate::output::io_error;
 use crate::staged::StagedFile;
@@ -33,25 +34,6 @@ impl Commit {
 
     pub(super) fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-/// An entity tag without its quotes, checked because it becomes a file's name.
-#[derive(Clone)]
-pub(super) struct Etag(String);
-
-impl Etag {
-    pub(super) fn parse(header: &str) -> Option<Self> {
-        let tag = header.trim_start_matches("W/").trim_matches('"');
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        let is_safe = (1..=128).contains(&tag.len()) && tag.bytes().all(is_plain);
-        is_safe.then(|| Self(tag.to_owned()))
-    }
-
-    /// The Hub tags each large file with its SHA-256.
-    pub(super) fn sha256(&self) -> Option<&str> {
-        let is_hash = self.0.len() == 64 && self.0.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_hash.then_some(&self.0)
     }
 }
 
@@ -123,6 +105,10 @@ impl RepoCache {
         let _ = stage(&self.missing_mark(commit, name)).and_then(StagedFile::commit);
     }
 
+    pub(super) fn unmark_missing(&self, commit: &Commit, name: &str) {
+        let _ = fs::remove_file(self.missing_mark(commit, name));
+    }
+
     pub(super) fn has_blob(&self, etag: &Etag, size: u64) -> bool {
         let metadata = self.blob(etag).metadata();
         metadata.is_ok_and(|metadata| metadata.len() == size)
@@ -145,12 +131,16 @@ impl RepoCache {
         Resumable::open(&path, size)
     }
 
+    pub(super) fn remove_useless_downloads(&self) {
+        Resumable::remove_useless(&self.folder.join("blobs"));
+    }
+
     /// Gives a blob its name in a snapshot.
     pub(super) fn link(&self, commit: &Commit, name: &str, etag: &Etag) -> Result<()> {
         let link = self.snapshot(commit).join(name);
         create_parent(&link)?;
         let climb = "../".repeat(2 + name.matches('/').count());
-        let linked = symlink(&format!("{climb}blobs/{}", etag.0), &link);
+        let linked = symlink(&format!("{climb}blobs/{}", etag.as_str()), &link);
         // Windows and some file systems allow no symbolic links.
         let linked = linked.or_else(|_| fs::hard_link(self.blob(etag), &link));
         if linked.is_ok() || link.is_file() {
@@ -164,8 +154,8 @@ impl RepoCache {
         self.folder.join("refs").join(&self.revision)
     }
 
-    fn blob(&self, etag: &Etag) -> PathBuf {
-        self.folder.join("blobs").join(&etag.0)
+    pub(super) fn blob(&self, etag: &Etag) -> PathBuf {
+        self.folder.join("blobs").join(etag.as_str())
     }
 
     fn missing_mark(&self, commit: &Commit, name: &str) -> PathBuf {

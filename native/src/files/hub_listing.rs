@@ -53,7 +53,7 @@ pub(super) fn find_gguf(repo: &Repo, settings: &Settings) -> Result<Option<Strin
 }
 
 /// The paths of the repository's files, in the Hub's order.
-fn list(repo: &Repo, settings: &Settings) -> Result<Vec<String>> {
+pub(super) fn list(repo: &Repo, settings: &Settings) -> Result<Vec<String>> {
     settings.require_online()?;
     let (endpoint, Repo { id, revision, .. }) = (&settings.endpoint, repo);
     let client = settings.client();

@@ -10,6 +10,7 @@ use super::http::Client;
 
 pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
+#[derive(Clone)]
 pub(super) struct Settings {
     /// With no final slash.
     pub(super) endpoint: String,

@@ -5,6 +5,7 @@
 
 mod address;
 mod disk;
+mod etag;
 mod http;
 mod hub;
 mod hub_cache;
@@ -26,6 +27,17 @@ use address::{Address, Entry};
 const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+/// What a model is opened for, which decides how far a hub's cache is trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// Small files are hashed, and fetched again if they are wrong.
+    Load,
+    /// The hub is asked about every file, and wrong copies are [reported](ModelFiles::faults).
+    Inspect,
+    /// The hub is asked about every file, all are hashed, and wrong ones are fetched again.
+    Mend,
+}
 
 /// The files under one folder. Names are relative to it, and stay inside it.
 trait Store {
@@ -50,6 +62,10 @@ trait Store {
     fn download_weights(&mut self) -> Result<()> {
         Ok(())
     }
+
+    fn faults(&self) -> &[Error] {
+        &[]
+    }
 }
 
 /// The files of the model that a `MODEL` argument names.
@@ -63,6 +79,10 @@ pub(crate) struct ModelFiles {
 
 impl ModelFiles {
     pub(crate) fn locate(model: &str) -> Result<Self> {
+        Self::locate_for(model, Purpose::Load)
+    }
+
+    pub(crate) fn locate_for(model: &str, purpose: Purpose) -> Result<Self> {
         let settings = hub_settings::Settings::from_environment();
         let (address, mut entry) = Address::parse(model, &settings.endpoint)?;
         let store: Box<dyn Store> = match address {
@@ -75,7 +95,7 @@ impl ModelFiles {
                         .map_err(|error| error.at(model))?
                         .map_or(entry, Entry::Gguf);
                 }
-                let hub = hub::Hub::open(repo, entry.first_file(), &settings);
+                let hub = hub::Hub::open(repo, entry.first_file(), &settings, purpose);
                 Box::new(hub.map_err(|error| error.at(model))?)
             }
         };
@@ -109,6 +129,11 @@ impl ModelFiles {
         self.store.download_weights()
     }
 
+    /// The cached files that an inspection has found to differ from the hub's.
+    pub(crate) fn faults(&self) -> &[Error] {
+        self.store.faults()
+    }
+
     /// Has files held to the hub's checksums from now on, though they are in the cache.
     pub(crate) fn distrust_cache(&mut self) {
         self.trusts_cache = false;
@@ -138,7 +163,8 @@ impl ModelFiles {
                 "This copy matches the hub's SHA-256, though, so the file was published like this",
             ),
             (Ok(Some(Err(_))), Some(path)) => error.followed_by(format_args!(
-                "This copy does not match the hub's SHA-256: delete {}, and it will be fetched again",
+                "This copy does not match the hub's SHA-256: run `tokenrail pull`, or delete {}, \
+                 and it will be fetched again",
                 path.display()
             )),
             _ => error,

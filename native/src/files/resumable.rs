@@ -3,6 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::staged::remove_abandoned;
+
+/// Hugging Face's client has `.incomplete` to itself, under a lock of another kind.
+const EXTENSION: &str = "tokenrail.incomplete";
+/// A download that has stood still for longer is likely of a version that the Hub no longer offers.
+const PATIENCE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// A locked file beside its target.
 pub(super) struct Resumable {
@@ -14,8 +22,7 @@ pub(super) struct Resumable {
 impl Resumable {
     /// `None` if another process is at work on it, or the file system has no locks.
     pub(super) fn open(target: &Path, size: u64) -> Option<Self> {
-        // Hugging Face's client has `.incomplete` to itself, under a lock of another kind.
-        let path = target.with_extension("tokenrail.incomplete");
+        let path = target.with_extension(EXTENSION);
         let mut options = File::options();
         let file = options
             .read(true)
@@ -33,6 +40,16 @@ impl Resumable {
         }
         let target = target.to_owned();
         Some(Self { file, path, target })
+    }
+
+    /// Removes a folder's downloads that were finished in another way, or given up long ago.
+    pub(super) fn remove_useless(folder: &Path) {
+        remove_abandoned(folder, |name, metadata| {
+            let age = metadata.modified().ok().and_then(|at| at.elapsed().ok());
+            name.split_once('.').is_some_and(|(target, extension)| {
+                extension == EXTENSION && (age > Some(PATIENCE) || folder.join(target).exists())
+            })
+        });
     }
 
     pub(super) fn file(&mut self) -> &mut File {

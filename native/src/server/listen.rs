@@ -60,14 +60,14 @@ fn on_signal() -> io::Result<Arc<Notify>> {
         let stop = Arc::clone(&stop);
         move || stop.notify_one()
     };
-    interrupt::on_first(notify.clone()).map_err(io::Error::other)?;
+    interrupt::on_first(notify).map_err(io::Error::other)?;
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};
         let mut terminations = signal(SignalKind::terminate())?;
         tokio::spawn(async move {
             while terminations.recv().await.is_some() {
-                interrupt::raise(&notify);
+                interrupt::raise();
             }
         });
     }

@@ -81,3 +81,33 @@ fn the_input_is_never_overwritten() {
     convert(&gguf, &model.join("sub"), "Q4_0").fails("invalid_request", &["not a regular file"]);
     convert(&gguf, &model.join("no/such.gguf"), "Q4_0").fails("io", &["such.gguf"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn an_older_outputs_permissions_are_kept() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let scratch = Scratch::new();
+    let mode_of = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let usual = mode_of(scratch.write("other", ""));
+    let out = scratch.convert(&fixture(TINY), "F16");
+    assert_eq!(mode_of(out.clone()), usual);
+    for mode in [0o600, 0o664] {
+        fs::set_permissions(&out, fs::Permissions::from_mode(mode)).unwrap();
+        assert_eq!(mode_of(scratch.convert(&fixture(TINY), "F16")), mode);
+    }
+}
+
+#[test]
+fn what_a_killed_run_left_is_removed_but_not_what_another_is_writing() {
+    let scratch = Scratch::new();
+    let names = [
+        ".tokenrail-a.incomplete",
+        ".tokenrail-b.incomplete",
+        "mine.incomplete",
+    ];
+    let [_, busy, _] = names.map(|name| fs::File::open(scratch.write(name, "GGUF")).unwrap());
+    busy.lock().unwrap();
+    scratch.convert(&fixture(TINY), "F16");
+    assert_eq!(file_names(scratch.path()), [names[1], "F16.gguf", names[2]]);
+}

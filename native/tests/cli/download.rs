@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::json;
 
 use crate::damage::{patch, safetensors_offset};
@@ -12,12 +13,12 @@ use crate::records::Case;
 use crate::split::{PARTS, SPLIT, overwrite, whole_reply};
 use crate::support::{Program, SHARDED, Scratch, TINY, file_names, fixture, run, tokenrail};
 
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-const NEWER_COMMIT: &str = "fedcba9876543210fedcba9876543210fedcba98";
-const WEIGHTS: &str = "model.safetensors";
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+pub const NEWER_COMMIT: &str = "fedcba9876543210fedcba9876543210fedcba98";
+pub const WEIGHTS: &str = "model.safetensors";
 
 /// Changes the reply that a server would have given.
-type Alter = fn(&Request, Reply) -> Reply;
+pub type Alter = fn(&Request, Reply) -> Reply;
 
 fn check_reply(model: &str) {
     Case::tiny().check(tokenrail("run --backend cpu").arg(model));
@@ -99,15 +100,15 @@ fn a_failing_server_gives_an_error_without_the_urls_secrets() {
 }
 
 /// A Hub that holds `owner/repo`, and redirects weights to another server as the real one does.
-struct Hub {
-    server: Server,
-    storage: Server,
+pub struct Hub {
+    pub server: Server,
+    pub storage: Server,
     home: Scratch,
     alter: Arc<Mutex<Alter>>,
 }
 
 impl Hub {
-    fn start(folder: &Path) -> Self {
+    pub fn start(folder: &Path) -> Self {
         let storage = serve(folder, |_, reply| reply);
         let alter = Arc::new(Mutex::new((|_, reply| reply) as Alter));
         let (folder, storage_url, current) =
@@ -124,22 +125,22 @@ impl Hub {
         }
     }
 
-    fn alter(&self, alter: Alter) {
+    pub fn alter(&self, alter: Alter) {
         *self.alter.lock().unwrap() = alter;
     }
 
-    fn connect(&self, program: Program) -> Program {
+    pub fn connect(&self, program: Program) -> Program {
         let program = program
             .env("HF_HOME", self.home.path())
             .env("HF_HUB_OFFLINE", "0");
         program.env("HF_ENDPOINT", &self.server.url)
     }
 
-    fn run(&self, model: &str) -> Program {
+    pub fn run(&self, model: &str) -> Program {
         self.connect(tokenrail("run --backend cpu").arg(model))
     }
 
-    fn cached(&self, path: &str) -> PathBuf {
+    pub fn cached(&self, path: &str) -> PathBuf {
         self.home.join("hub/models--owner--repo").join(path)
     }
 
@@ -151,8 +152,22 @@ impl Hub {
     }
 }
 
-fn sha256(file: &Path) -> String {
-    let hash = ring::digest::digest(&ring::digest::SHA256, &fs::read(file).unwrap());
+pub fn sha256(file: &Path) -> String {
+    hex(&SHA256, &fs::read(file).unwrap())
+}
+
+pub fn sha1(bytes: &[u8]) -> String {
+    hex(&SHA1_FOR_LEGACY_USE_ONLY, bytes)
+}
+
+/// What `git hash-object` prints.
+pub fn git_hash(file: &Path) -> String {
+    let bytes = fs::read(file).unwrap();
+    sha1(&[format!("blob {}\0", bytes.len()).as_bytes(), &bytes].concat())
+}
+
+fn hex(algorithm: &'static Algorithm, bytes: &[u8]) -> String {
+    let hash = digest(algorithm, bytes);
     hash.as_ref()
         .iter()
         .map(|byte| format!("{byte:02x}"))
@@ -197,14 +212,14 @@ fn hub_reply(folder: &Path, storage_url: &str, request: &Request) -> Reply {
     } else if !path.starts_with("/owner/repo/resolve/") {
         return Reply::status(401);
     } else if !file.is_file() {
-        Reply::status(404)
+        Reply::status(404).header("X-Error-Code", "EntryNotFound")
     } else if name.ends_with(".safetensors") || name.ends_with(".gguf") {
         Reply::status(302)
             .header("Location", format!("{storage_url}/{name}"))
             .header("X-Linked-Etag", format!("\"{}\"", sha256(&file)))
             .header("X-Linked-Size", file.metadata().unwrap().len())
     } else {
-        Reply::ranged(&file, request).header("ETag", format!("W/\"{}\"", &sha256(&file)[..40]))
+        Reply::ranged(&file, request).header("ETag", format!("W/\"{}\"", git_hash(&file)))
     };
     reply.header("X-Repo-Commit", COMMIT)
 }

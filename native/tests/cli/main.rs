@@ -28,6 +28,7 @@ mod families;
 mod inspect;
 mod logits;
 mod measuring;
+mod mending;
 mod mock_server;
 mod other_commands;
 mod outliers;

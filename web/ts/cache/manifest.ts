@@ -8,6 +8,7 @@
  * A model has two such folders to choose from, so that a new version never goes over the old one.
  */
 
+import { digest } from "../files/hub.js";
 import type { RemoteLocation } from "../files/locate.js";
 import type { Store } from "./store.js";
 
@@ -34,9 +35,8 @@ export type Stage = "partial" | "complete";
 
 /** The query counts, since it may choose the model, but it may be secret, so it is not stored. */
 export async function entryOf({ url, quant }: RemoteLocation): Promise<string> {
-  const text = new TextEncoder().encode(quant ? `${url}#${quant.toUpperCase()}` : url);
-  const hash = new Uint8Array(await crypto.subtle.digest("SHA-256", text), 0, 16);
-  return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  const text = quant ? `${url}#${quant.toUpperCase()}` : url;
+  return (await digest("SHA-256", new Blob([text]))).slice(0, 32);
 }
 
 /** A model's two folders. The first one's name is that of their lock. */

@@ -47,7 +47,7 @@ function isDamage(thrown: unknown): boolean {
 interface Copy {
   folder: string;
   savedAt: number;
-  /** Nothing, if they are not whole. */
+  /** Nothing, if they are not whole, or one has the wrong hash. */
   files?: Files | undefined;
   /** Whether the server says that it has others now. */
   isStale?: boolean;
@@ -67,6 +67,10 @@ async function findCopy(
   const found = await readComplete(store, copy.folder).catch(() => undefined);
   if (!found) return copy;
   const remote = new RemoteFiles({ ...at, url: at.url + path, gguf });
+  for (const { name, signature } of files) {
+    const blob = found.blobs.get(name);
+    if (blob && !(await remote.fits(name, blob, signature).catch(() => false))) return copy;
+  }
   const changes = files.map(({ name, size, signature }) =>
     Download.differs(remote.url(name), at.token, size, signature, remote.startOf(name)),
   );

@@ -10,14 +10,15 @@ import { chooseGguf } from "./choose.js";
 import { displayUrl, Download, downloadError, refusal } from "./download.js";
 import { encodePath, type RemoteLocation } from "./locate.js";
 
-const SHA_256 = /^[0-9a-f]{64}$/i;
 const MAX_LISTING_BYTES = 16 << 20;
 /** A page has 1,000 files. */
 const MAX_PAGES = 32;
 const MAX_PATH_LENGTH = 1024;
 
-interface Entry {
+export interface Entry {
   path: string;
+  /** The hash by which Git knows the file, or its pointer if it is large. */
+  oid?: unknown;
   lfs?: { oid?: unknown };
 }
 
@@ -37,25 +38,18 @@ async function list(first: URL, token: string | undefined): Promise<Entry[]> {
   throw downloadError("the list of files is too long, or goes on at another server");
 }
 
-/** Each file's SHA-256 by its name in the folder. A mirror need not offer a listing. */
-export async function fetchChecksums(
-  listing: string,
-  token?: string,
-): Promise<Map<string, string>> {
-  const checksums = new Map<string, string>();
+/** The files of a folder, each with its name there as its path. A mirror need not offer a listing. */
+export async function listFolder(listing: string, token?: string): Promise<Entry[]> {
   try {
-    for (const { path, lfs } of await list(new URL(listing), token)) {
-      if (typeof lfs?.oid === "string" && SHA_256.test(lfs.oid)) {
-        checksums.set(path.slice(path.lastIndexOf("/") + 1), lfs.oid);
-      }
-    }
+    const entries = await list(new URL(listing), token);
+    return entries.map((entry) => ({ ...entry, path: entry.path.split("/").at(-1) ?? "" }));
   } catch (thrown) {
     const place = displayUrl(new URL(listing));
     console.warn(
       `tokenrail: no checksums are verified, since ${place} gave none (${messageOf(thrown)})`,
     );
+    return [];
   }
-  return checksums;
 }
 
 /**
@@ -89,4 +83,24 @@ export async function resolveQuant(location: RemoteLocation): Promise<RemoteLoca
     listing: slash < 0 ? listing : `${listing}/${encodePath(path.slice(0, slash))}`,
     quant: undefined,
   };
+}
+
+/**
+ * Whether a small file has the hash that a hub tags it with: its name in Git, or on some mirrors the
+ * SHA-1 of its bytes alone. A tag that is no such hash fits any file.
+ */
+export async function fitsTag(file: Blob, tag: string): Promise<boolean> {
+  const expected = /^"?([0-9a-f]{40})"?$/.exec(tag)?.[1];
+  // A page without HTTPS can't hash, and has no cache to spoil either.
+  if (!expected || !("subtle" in crypto)) return true;
+  for (const start of [`blob ${file.size}\0`, ""]) {
+    if ((await digest("SHA-1", new Blob([start, file]))) === expected) return true;
+  }
+  return false;
+}
+
+/** In hexadecimal. */
+export async function digest(algorithm: string, data: Blob): Promise<string> {
+  const hash = new Uint8Array(await crypto.subtle.digest(algorithm, await data.arrayBuffer()));
+  return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

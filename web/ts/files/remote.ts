@@ -11,10 +11,11 @@ import { TokenrailError } from "../error.js";
 import { displayUrl, Download, downloadError, Interruption, pause } from "./download.js";
 import { PAUSES_MS, refusal } from "./download.js";
 import type { Files } from "./files.js";
-import { fetchChecksums } from "./hub.js";
+import { type Entry, fitsTag, listFolder } from "./hub.js";
 import { encodePath, type RemoteLocation } from "./locate.js";
 
 const TEXT_FILE = /\.(json|jinja)$/;
+const SHA_256 = /^[0-9a-f]{64}$/i;
 const WEIGHTS = "model.safetensors";
 const HTML_PAGE = "the server sent an HTML page in place of the file";
 const MAX_TEXT_BYTES = 64 << 20;
@@ -29,7 +30,7 @@ export class RemoteFiles implements Files {
   readonly #texts = new Map<string, Blob>();
   /** The files for which the server sent an HTML page. */
   readonly #pages = new Set<string>();
-  #checksums: Promise<Map<string, string>> | undefined;
+  #listing: Promise<Entry[]> | undefined;
   #open: { name: string; download: Download } | undefined;
   #buffer = new Uint8Array();
 
@@ -71,13 +72,8 @@ export class RemoteFiles implements Files {
   }
 
   async checksum(name: string): Promise<string | undefined> {
-    const { listing, token } = this.#location;
-    if (listing === undefined) return undefined;
-    this.#checksums ??= fetchChecksums(listing, token);
-    // A GGUF's name is spelt as in its URL.
-    const isIt = (listed: string): boolean =>
-      listed === name || encodePath(listed) === name || encodeURI(listed.toWellFormed()) === name;
-    return [...(await this.#checksums)].find(([listed]) => isIt(listed))?.[1];
+    const oid = (await this.#listed(name))?.lfs?.oid;
+    return typeof oid === "string" && SHA_256.test(oid) ? oid : undefined;
   }
 
   close(): void {
@@ -101,6 +97,22 @@ export class RemoteFiles implements Files {
     // Another part of a split GGUF, whose name is spelt as in a URL too.
     else if (name && name !== this.gguf) url.pathname = url.pathname.replace(/[^/]*$/, () => name);
     return url;
+  }
+
+  /** What a hub's listing says of a file. */
+  async #listed(name: string): Promise<Entry | undefined> {
+    const { listing, token } = this.#location;
+    if (listing === undefined) return undefined;
+    this.#listing ??= listFolder(listing, token);
+    // A GGUF's name is spelt as in its URL.
+    return (await this.#listing).find(({ path }) =>
+      [path, encodePath(path), encodeURI(path.toWellFormed())].includes(name),
+    );
+  }
+
+  /** Whether a text file has a hub's hash. The engine holds the large ones to their checksums. */
+  async fits(name: string, file: Blob, tag: string): Promise<boolean> {
+    return this.#location.listing === undefined || !TEXT_FILE.test(name) || fitsTag(file, tag);
   }
 
   async #start(name: string, from?: number): Promise<Download> {
@@ -141,23 +153,35 @@ export class RemoteFiles implements Files {
       const revision =
         download.hubError === "RevisionNotFound" ? " (there is no such revision)" : "";
       this.#requireOptional(name, `the server answered ${status}${revision}`);
-      return undefined;
+      return this.#requireUnlisted(name);
     }
     this.#requireSuccess(download);
     if (await download.isWebPage()) {
       this.#pages.add(name);
       this.#requireOptional(name, HTML_PAGE);
-      return undefined;
+      return this.#requireUnlisted(name);
     }
     this.#signatures.set(name, download.signature);
     if (isText) {
-      this.#texts.set(name, await download.rest(MAX_TEXT_BYTES));
+      const [text, listed] = [await download.rest(MAX_TEXT_BYTES), await this.#listed(name)];
+      // Another origin may hide its ETags.
+      const tag = typeof listed?.oid === "string" && !listed.lfs ? listed.oid : download.signature;
+      if (!(await this.fits(name, text, tag))) {
+        throw downloadError("the download has the wrong hash: try again");
+      }
+      this.#texts.set(name, text);
       return download.position;
     }
     if (download.total !== undefined) return download.total;
     // With no length in the headers, the only way to learn it without holding the file is to count.
     while ((await download.next()).length > 0);
     return download.position;
+  }
+
+  /** A model without one of its lesser files would load, and run wrongly. */
+  async #requireUnlisted(name: string): Promise<undefined> {
+    if (!TEXT_FILE.test(name) || !(await this.#listed(name))) return undefined;
+    throw downloadError("the server did not send this file, though it lists it: try again");
   }
 
   /** The engine reports missing files, but for those that show a wrong name more can be said. */

@@ -204,7 +204,8 @@ impl Inspector {
         }
     }
 
-    fn add_damage(&mut self, error: Error) {
+    /// Reports damage, which the caller may know of from outside the files.
+    pub fn add_damage(&mut self, error: Error) {
         self.report.health = State::Damaged;
         self.report.problems.push(error);
     }

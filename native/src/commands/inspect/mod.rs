@@ -6,7 +6,7 @@ use tokenrail_engine::{
     CacheFormat, Format, Inspection, Inspector, LoadOptions, Result, conversion_type,
 };
 
-use crate::files::ModelFiles;
+use crate::files::{ModelFiles, Purpose};
 use crate::load::MODEL_HELP;
 use crate::output::{self, CommandResult, Failure};
 use crate::progress;
@@ -55,9 +55,12 @@ async fn inspect(args: &Args) -> Result<Inspection> {
         context: args.context,
         ..LoadOptions::default()
     };
-    let mut files = ModelFiles::locate(&args.model)?;
+    let mut files = ModelFiles::locate_for(&args.model, Purpose::Inspect)?;
     let source = files.source();
     let mut inspector = Inspector::open(&mut files, &source, &options).await?;
+    for fault in files.faults() {
+        inspector.add_damage(fault.clone());
+    }
     if !args.headers_only {
         // A model that can't run would only take up room in the cache.
         if inspector.report().problems.is_empty() {
