@@ -140,6 +140,28 @@ MODELS = {
         SIZES | {"model_type": "mistral", "sliding_window": 20},
         lost_in_gguf={"sliding_window": None},
     ),
+    "ministral3": Tiny(
+        "Ministral3ForCausalLM",
+        "tekken",
+        SIZES
+        | {
+            "model_type": "ministral3",
+            "head_dim": 8,
+            "tie_word_embeddings": True,
+            "max_position_embeddings": 768,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 1000.0,
+                "factor": 16.0,
+                "original_max_position_embeddings": ORIGINAL_CONTEXT,
+                "beta_fast": 4.0,
+                "beta_slow": 1.0,
+                "mscale": 1.0,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.1,
+            },
+        },
+    ),
     "qwen2": Tiny(
         "Qwen2ForCausalLM",
         "qwen2",

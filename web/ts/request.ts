@@ -69,7 +69,7 @@ export function serialize(request: ChatRequest<Schema>): string {
     ...request,
     schema: toJsonSchema(request.schema, "schema"),
     tools: Array.isArray(request.tools) ? request.tools.map(describeTool) : request.tools,
-    seed: request.seed ?? randomSeed(),
+    entropy: randomSeed(),
     signal: undefined,
   };
   try {

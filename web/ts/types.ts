@@ -167,12 +167,12 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   drafting: boolean;
   /** Asks for a `token` event for each token, with up to 20 of the likeliest. It turns drafting off. */
   topTokens: number;
-  /** By default 0, which always takes the likeliest token. */
+  /** 0 always takes the likeliest token. By default the answer does, and reasoning has the model's own. */
   temperature: number;
   topK: number;
   topP: number;
   minP: number;
-  /** A whole number from 0 that makes sampling repeat. By default random. */
+  /** A whole number from 0 that makes sampling repeat. With a `temperature`, random by default. */
   seed: number;
   repeatPenalty: number;
   presencePenalty: number;

@@ -10,6 +10,7 @@ use tokenrail_plan::{Chooser, Pending, Question, Row, Shortlist, Ticket, Wanted}
 
 use crate::generation::Generation;
 use crate::lanes::{Lane, Lanes, Standing};
+use crate::reasoning::Stage;
 
 /// A step that has been started, and whose shortlists are on their way.
 pub(crate) struct Flight {
@@ -69,6 +70,10 @@ pub(crate) fn run_ahead(
     generation: &mut Generation,
     (lane, long_after): (&mut Lane, usize),
 ) -> Result<()> {
+    // The lists would be asked for greedily, and of no use if the next token opens reasoning.
+    if generation.answers_greedily && matches!(generation.reasoning.stage, Stage::MayOpen(_)) {
+        return Ok(());
+    }
     let known = generation.tokens.len();
     let most = [
         chooser.depth() - 1,

@@ -52,6 +52,8 @@ pub struct Generation {
     pub(crate) trust: Trust,
     pub(crate) notes: Option<Notes>,
     pub(crate) sampler: Sampler,
+    /// Whether the sampler draws only for reasoning.
+    pub(crate) answers_greedily: bool,
     pub(crate) reasoning: Reasoning,
     pub(crate) reply: Reply,
     /// Follows the constrained part of the reply.
@@ -144,8 +146,11 @@ impl Generation {
         self.guards.budget - self.usage.completion_tokens
     }
 
-    /// Works out the next mask.
+    /// Works out the next mask, and whether the next token is drawn.
     pub(crate) fn prepare(&mut self) {
+        let is_answering = self.reasoning.stage != Stage::Inside;
+        self.sampler
+            .hold_greedy(self.answers_greedily && is_answering);
         let (lexicon, mut mask) = (Rc::clone(&self.lexicon), std::mem::take(&mut self.mask));
         mask.clear();
         if let Some(matcher) = self.constraint() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_models::Sampling;
 use tokenrail_sampler::Settings;
 
 /// One reply's input and settings. In JSON the names are camelCase, and an unknown one is an
@@ -51,7 +52,7 @@ pub struct Request {
     /// Asks for an event about each token, with this many of the model's likeliest. Every token then
     /// needs its logits, so there is no drafting.
     pub top_tokens: Option<u32>,
-    /// Zero, the default, is greedy.
+    /// Zero is greedy. By default the answer is, and reasoning is sampled as the model's files say.
     pub temperature: Option<f32>,
     /// Keeps the likeliest `top_k` tokens.
     pub top_k: Option<u32>,
@@ -59,8 +60,10 @@ pub struct Request {
     pub top_p: Option<f32>,
     /// Keeps tokens with at least this share of the likeliest one's probability.
     pub min_p: Option<f32>,
-    /// The engine has no entropy, so `None` is 0. Front ends fill in a random one.
+    /// Makes sampling and the ids of calls repeat.
     pub seed: Option<u64>,
+    /// A random number from the front end, since the engine has none. It stands in for a seed.
+    pub entropy: u64,
     /// Scales down the logits of tokens already generated.
     pub repeat_penalty: Option<f32>,
     /// Taken once from the logit of each token already generated.
@@ -125,14 +128,17 @@ impl Request {
         Ok(request)
     }
 
-    pub(crate) fn sampling(&self) -> Settings {
+    /// The settings, with the model's `own` for those that the request leaves out. Without a
+    /// temperature they are for reasoning alone, and the reply repeats.
+    pub(crate) fn sampling(&self, own: Sampling) -> Settings {
         let default = Settings::default();
+        let unseeded = self.temperature.map_or(default.seed, |_| self.entropy);
         Settings {
-            temperature: self.temperature.unwrap_or(default.temperature),
-            top_k: self.top_k.unwrap_or(default.top_k),
-            top_p: self.top_p.unwrap_or(default.top_p),
-            min_p: self.min_p.unwrap_or(default.min_p),
-            seed: self.seed.unwrap_or(default.seed),
+            temperature: self.temperature.unwrap_or(own.temperature),
+            top_k: self.top_k.or(own.top_k).unwrap_or(default.top_k),
+            top_p: self.top_p.or(own.top_p).unwrap_or(default.top_p),
+            min_p: self.min_p.or(own.min_p).unwrap_or(default.min_p),
+            seed: self.seed.unwrap_or(unseeded),
             repeat_penalty: self.repeat_penalty.unwrap_or(default.repeat_penalty),
             presence_penalty: self.presence_penalty.unwrap_or(default.presence_penalty),
             frequency_penalty: self.frequency_penalty.unwrap_or(default.frequency_penalty),

@@ -57,8 +57,10 @@ impl Engine {
         if request.top_tokens > Some(MAX_TOP_TOKENS) {
             return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
         }
-        let settings = request.sampling();
-        let seed = [settings.seed as u32, (settings.seed >> 32) as u32];
+        let settings = request.sampling(self.model.text().sampling);
+        let answers_greedily = request.temperature.is_none() && settings.temperature > 0.0;
+        let seed = request.seed.unwrap_or(request.entropy);
+        let seed = [seed as u32, (seed >> 32) as u32];
         let sampler = Sampler::new(settings, self.model.plan().tokens)?;
         let (json, recent) = (json_options(request.any_order), &mut self.compiled);
         let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
@@ -91,6 +93,7 @@ impl Engine {
             recall: drafts.then(Recall::default),
             notes: request.top_tokens.map(Notes::new),
             sampler,
+            answers_greedily,
             reasoning,
             reply,
             compiled,

@@ -76,6 +76,8 @@ pub(crate) struct Attention {
     pub(crate) cached_heads: usize,
     pub(crate) head_size: usize,
     pub(crate) rotation: Option<Arc<Rotation>>,
+    /// Of the queries.
+    pub(crate) growth: Option<Growth>,
     pub(crate) scoring: Scoring,
     /// Whether each head's query and key pass through an RMS norm.
     pub(crate) normed_heads: bool,
@@ -111,8 +113,6 @@ pub(crate) struct Latent {
     pub(crate) pairing: Pairing,
     /// How much of YaRN's magnitude is in the scale of scores.
     pub(crate) yarn_weight: f32,
-    /// Of the queries.
-    pub(crate) growth: Option<Growth>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -167,9 +167,10 @@ impl FeedForward {
         let Some(experts) = self.experts else {
             return Ok(());
         };
-        check_up_to("the number of experts", experts.count, Routing::MAX_EXPERTS)?;
-        let most = experts.count.min(Routing::MAX_PICKS);
-        check_up_to("the number of experts for a token", experts.picks, most)?;
+        check_supported("the number of experts", experts.count, Routing::MAX_EXPERTS)?;
+        let picks = "the number of experts for a token";
+        check_up_to(picks, experts.picks, experts.count)?;
+        check_supported(picks, experts.picks, Routing::MAX_PICKS)?;
         check_size(
             "the experts' width",
             experts.width.saturating_mul(experts.picks),
@@ -186,6 +187,7 @@ impl Attention {
             cached_heads,
             head_size,
             rotation: None,
+            growth: None,
             scoring: Scoring::causal(scale_for(head_size as f32)),
             normed_heads: false,
             input_biases: false,
@@ -209,12 +211,16 @@ impl Attention {
             return Err(Code::ModelInvalid.error(message));
         }
         if let Values::Latent(latent) = self.values {
-            check_up_to("the number of heads", heads, Routing::MAX_EXPERTS)?;
+            check_supported("the number of heads", heads, Routing::MAX_EXPERTS)?;
             check_size("the latent heads' width", heads.saturating_mul(latent.rank))?;
             check_size("the values' width", heads.saturating_mul(latent.value_size))?;
             check_size("the queries' rank", latent.query_rank.max(1))?;
             check_up_to("a head's rotated part", self.rotated(), self.head_size - 1)?;
         }
+        check_positive(
+            "the queries' growth",
+            self.growth.map_or(1.0, |growth| growth.rate),
+        )?;
         check_positive("the scale of scores", self.scoring.scale)?;
         check_positive("the cap on scores", self.scoring.cap.unwrap_or(1.0))
     }
@@ -243,7 +249,7 @@ impl Layer {
                 )?;
                 let values = heads.values.saturating_mul(heads.value_size);
                 check_size("the linear values' width", values)?;
-                check_up_to("the convolution's length", *taps, TAPS)?;
+                check_supported("the convolution's length", *taps, TAPS)?;
             }
         }
         self.feed_forward.check()
@@ -277,6 +283,13 @@ impl Architecture {
         }
     }
 
+    /// Takes the rotation from the layers that `rotates` doesn't pick.
+    pub(crate) fn rotate_only(&mut self, rotates: impl Fn(usize) -> bool) {
+        for (index, attention) in self.attentions() {
+            attention.rotation.take_if(|_| !rotates(index));
+        }
+    }
+
     pub(crate) fn is_tied(&self) -> bool {
         matches!(self.ending, Ending::Logits { tied: true, .. })
     }
@@ -302,6 +315,17 @@ impl Architecture {
 
 fn check_size(what: &str, size: usize) -> Result<()> {
     check_up_to(what, size, MAX_SIZE)
+}
+
+/// For a limit that a sound model may pass.
+fn check_supported(what: &str, size: usize, most: usize) -> Result<()> {
+    check_size(what, size)?;
+    if size <= most {
+        return Ok(());
+    }
+    Err(Code::ModelUnsupported.error(format!(
+        "{what} is {size}, and over {most} is not supported"
+    )))
 }
 
 fn check_up_to(what: &str, size: usize, most: usize) -> Result<()> {

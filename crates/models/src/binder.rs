@@ -239,6 +239,7 @@ impl<'a> Binder<'a> {
     fn take(&mut self, role: Role, shape: &[usize]) -> Result<&'a Tensor> {
         // Files differ in whether they keep a dimension of one.
         let sizes = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&n| n != 1));
+        let mut code = Code::ModelInvalid;
         let fault = match self.unused.remove(&self.key(role)) {
             Some(tensor)
                 if sizes(&tensor.shape) == sizes(shape)
@@ -249,10 +250,33 @@ impl<'a> Binder<'a> {
             Some(Tensor { shape: found, .. }) => {
                 format!("has the shape {found:?}, but the configuration calls for {shape:?}")
             }
+            None if self.lacks_by_design(role) => {
+                let family = self.checkpoint.family.gguf_name;
+                code = Code::ModelUnsupported;
+                format!("is missing, so this is not plain {family}, and is not supported")
+            }
             None => "is missing".to_owned(),
         };
         let name = role.name(self.checkpoint.naming());
-        Err(Code::ModelInvalid.error(format!("the tensor `{name}` {fault}")))
+        Err(code.error(format!("the tensor `{name}` {fault}")))
+    }
+
+    /// Whether a missing tensor shows another kind of model, and no damage: one with other names, one
+    /// that makes no text, or one whose layers all lack it.
+    fn lacks_by_design(&self, role: Role) -> bool {
+        let in_layer = |index| Role {
+            layer: Some(index),
+            ..role
+        };
+        let is_alike = |bound: &Binding| bound.role.layer.map(in_layer) == Some(bound.role);
+        let mut layers = 0..self.checkpoint.architecture.layers.len();
+        match role.layer {
+            Some(_) => {
+                !self.bindings.tensors.iter().any(is_alike)
+                    && !layers.any(|index| self.has(in_layer(index)))
+            }
+            None => matches!(role.part, Part::Embedding | Part::Output),
+        }
     }
 
     /// Declares weights of these shapes, which follow one another in the tensor.

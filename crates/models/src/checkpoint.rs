@@ -28,7 +28,7 @@ pub enum Source {
 /// Where a model's tokenizer and template are described.
 pub(crate) enum Description {
     Gguf(Metadata),
-    Folder(TextFiles),
+    Folder(Box<TextFiles>),
 }
 
 pub(crate) struct Checkpoint {
@@ -52,7 +52,7 @@ impl Checkpoint {
                 let divisors = read_divisors(files, &tensors).await?;
                 let header = Header::new(family.gguf_name, &metadata, &tensors, &divisors);
                 let architecture = match tensors.is_empty() {
-                    true => Err(Code::ModelInvalid.error("the file holds no weights")),
+                    true => Err(Code::ModelUnsupported.error("the file holds no weights")),
                     false => family.read_gguf(&header),
                 };
                 Ok(Self {
@@ -84,7 +84,7 @@ impl Checkpoint {
                 Ok(Self {
                     family,
                     architecture,
-                    description: Description::Folder(text_files),
+                    description: Description::Folder(Box::new(text_files)),
                     tensors,
                     place: files.describe(""),
                 })

@@ -93,6 +93,24 @@ pub(crate) fn missing(files: &impl Files, name: &str) -> Error {
     Code::ModelNotFound.error(message).at(files.describe(""))
 }
 
+/// The same, unless the folder has it in one of these forms that are not read.
+pub(crate) async fn missing_or_foreign(
+    files: &mut impl Files,
+    name: &str,
+    forms: &[&str],
+) -> Error {
+    for form in forms {
+        if let Ok(Some(_)) = files.size(form).await {
+            let message =
+                format!("this format is not supported. Use a copy with {name}, or a GGUF");
+            return Code::ModelUnsupported
+                .error(message)
+                .at(files.describe(form));
+        }
+    }
+    missing(files, name)
+}
+
 /// The error for a JSON text, if it ends too soon.
 pub(crate) fn find_truncation(json: &str) -> Option<Error> {
     let error = serde_json::from_str::<IgnoredAny>(json).err();

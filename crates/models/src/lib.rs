@@ -35,4 +35,4 @@ pub use mixture::conversion_type;
 pub use model::{LoadOptions, Model};
 pub use pooling::{Pooled, Pooling};
 pub use synthetic::{Shape, write_random_weights};
-pub use text::Text;
+pub use text::{Sampling, Text};

@@ -6,10 +6,11 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_weights::gguf::{Gguf, Metadata, Split};
 use tokenrail_weights::{Files, Table, Tensor, Verifying, safetensors};
 
-use crate::json::{Json, missing};
+use crate::json::{Json, missing_or_foreign};
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const PICKLES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
 /// The largest real models have about 200.
 const MAX_SHARDS: usize = 1024;
 
@@ -172,8 +173,10 @@ pub(crate) async fn weight_files(files: &mut impl Files) -> Result<BTreeSet<Stri
     if files.size(WEIGHTS).await?.is_some() {
         return Ok([WEIGHTS.to_owned()].into());
     }
-    let index = Json::open(files, INDEX).await?;
-    let index = index.ok_or_else(|| missing(files, &format!("{WEIGHTS} or {INDEX}")))?;
+    let Some(index) = Json::open(files, INDEX).await? else {
+        let wanted = format!("{WEIGHTS} or {INDEX}");
+        return Err(missing_or_foreign(files, &wanted, &PICKLES).await);
+    };
     shard_names(&index).map_err(|error| error.at(files.describe(INDEX)))
 }
 

@@ -280,6 +280,8 @@ pub(crate) fn is_bystander(name: &str) -> bool {
         "embed_vision.",
         "audio_tower.",
         "embed_audio.",
+        "v.",
+        "mm.",
         "mtp.",
         "pooler.",
         "cls.predictions.",

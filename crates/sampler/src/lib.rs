@@ -50,6 +50,8 @@ type Scored = (u32, f32);
 #[derive(Clone, Debug)]
 pub struct Sampler {
     settings: Settings,
+    /// Whether it takes the best token for now, whatever the temperature.
+    is_held: bool,
     vocabulary_size: usize,
     adjustments: Adjustments,
     candidates: Candidates,
@@ -65,8 +67,19 @@ impl Sampler {
             candidates: Candidates::default(),
             random: SplitMix64::new(settings.seed),
             settings,
+            is_held: false,
             vocabulary_size,
         })
+    }
+
+    /// Has it take the best token whatever the temperature, or draw again. A list that was asked for
+    /// while it was held does not serve a draw.
+    pub fn hold_greedy(&mut self, is_held: bool) {
+        self.is_held = is_held;
+    }
+
+    fn is_greedy(&self) -> bool {
+        self.is_held || self.settings.temperature == 0.0
     }
 
     /// Picks a token that `mask` allows: one whose bit `id % 32` is set in word `id / 32`. Ids past
@@ -76,9 +89,10 @@ impl Sampler {
     /// row can't be trusted.
     pub fn sample(&mut self, logits: &[f32], mask: Option<&[u32]>) -> Result<u32> {
         self.check_len(logits)?;
+        let is_greedy = self.is_greedy();
         let logits = self.adjustments.apply(logits, &self.settings);
         let best = scan::best_allowed(logits, mask)?;
-        if self.settings.temperature == 0.0 {
+        if is_greedy {
             return Ok(best);
         }
         self.candidates.gather(logits, mask, best, &self.settings);
@@ -95,7 +109,7 @@ impl Sampler {
     /// token from outside any list could be raised to the top.
     pub fn ask(&self, skipped: usize) -> Option<Ask> {
         let settings = &self.settings;
-        let is_greedy = settings.temperature == 0.0;
+        let is_greedy = self.is_greedy();
         if settings.can_raise() || !is_greedy && settings.temperature < LEAST_LISTED_TEMPERATURE {
             return None;
         }
@@ -130,7 +144,7 @@ impl Sampler {
     /// list leaves that open, it gives none and changes nothing. The list answers [`Self::ask`].
     pub fn sample_listed(&mut self, list: &Shortlist) -> Option<u32> {
         let (tokens, (best, best_logit)) = self.adjusted(list)?;
-        if self.settings.temperature == 0.0 {
+        if self.is_greedy() {
             return Some(best);
         }
         // A penalty may have taken any of the unlisted weight away.

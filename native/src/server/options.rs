@@ -35,6 +35,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     let default = settings.on_limit.map(OnLimit::from);
     let on_limit = fields.take("on_limit")?.or(default);
     let seed = fields.take::<i128>("seed")?.filter(|&seed| seed != -1);
+    let top_k = fields.take::<i64>("top_k")?;
     let mut request = Request {
         max_tokens: count(
             fields,
@@ -53,10 +54,12 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         reasoning_budget: count(fields, &["reasoning_budget", "thinking_budget_tokens"])?,
         drafting: fields.take("drafting")?,
         temperature: fields.take("temperature")?,
-        top_k: count(fields, &["top_k"])?,
+        // A negative one means none, which is not the same as leaving it to the model.
+        top_k: top_k.map(|k| k.clamp(0, u32::MAX.into()) as u32),
         top_p: fields.take("top_p")?,
         min_p: fields.take("min_p")?,
-        seed: Some(seed.map_or_else(random_seed, |seed| seed as u64)),
+        seed: seed.map(|seed| seed as u64),
+        entropy: random_seed(),
         repeat_penalty: fields.take_any(&["repeat_penalty", "repetition_penalty"])?,
         presence_penalty: fields.take("presence_penalty")?,
         frequency_penalty: fields.take("frequency_penalty")?,

@@ -13,7 +13,7 @@ use crate::commands::random_seed;
 
 pub(super) async fn generate(State(server): Shared, Text(json): Text) -> Result<Response, Failure> {
     let mut request = Request::from_json(&json)?;
-    request.seed.get_or_insert_with(random_seed);
+    request.entropy = random_seed();
     let order = Order {
         request,
         takes_forced_calls: true,

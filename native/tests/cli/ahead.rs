@@ -15,7 +15,7 @@ use tokenrail_plan::{
 
 use crate::engines::{digits, load, reply, start, uncached};
 use crate::logits::on_gpu;
-use crate::support::{TINY, fixture, gpu};
+use crate::support::{Scratch, TINY, fixture, gpu};
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -222,6 +222,47 @@ fn free_text_runs_wholly_ahead_whether_greedy_or_sampled() {
         ];
         assert_eq!(all, [1, 39, 39, 0], "{request}");
     }
+}
+
+#[test]
+fn sampled_reasoning_and_its_greedy_answer_are_those_of_whole_logits() {
+    let Some(gpu) = gpu() else { return };
+    let model = Scratch::with_copy_of(TINY);
+    model.write(
+        "chat_template.jinja",
+        "{# <think> #}{{ messages[0].content }}",
+    );
+    model.write(
+        "generation_config.json",
+        r#"{"temperature": 3, "top_p": 0.9}"#,
+    );
+    let folder = model.path().to_str().unwrap();
+    let request = json!({
+        "messages": [{ "role": "user", "content": "The tide" }],
+        "maxTokens": 60, "reasoningBudget": 25, "loopLimit": 0, "drafting": false,
+    });
+    model.edit_json("tokenizer.json", |tokenizer| {
+        tokenizer["model"]["merges"] = json!([])
+    });
+    // The token that the model starts with becomes the one that opens reasoning.
+    let mut first = request.clone();
+    first["maxTokens"] = 1.into();
+    let first = reply(&mut engine(&gpu, folder, 0, None).0, &first).unwrap();
+    let first = first["text"].as_str().unwrap().replace(' ', "Ġ");
+    model.edit_json("tokenizer.json", |tokenizer| {
+        let vocabulary = tokenizer["model"]["vocab"].as_object_mut().unwrap();
+        let id = vocabulary.remove(&first).unwrap();
+        vocabulary.insert("<think>".into(), id);
+    });
+
+    let expected = reply(&mut engine(&gpu, folder, 0, None).0, &request).unwrap();
+    assert!(
+        expected["reasoning"] != "" && expected["text"] != "",
+        "{expected}"
+    );
+    let (mut engine, counts) = engine(&gpu, folder, 4, None);
+    assert_eq!(reply(&mut engine, &request).unwrap(), expected);
+    assert!(counts.borrow().used > 20, "{counts:?}");
 }
 
 #[test]

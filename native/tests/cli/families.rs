@@ -20,7 +20,7 @@ use crate::support::{Scratch, fixture, gpu, isolated, provided, tokenrail};
 /// The reference differs from transformers only in the order of its sums.
 const EXACT: f32 = 3e-4;
 /// The fast back ends also round keys and values to 16 bits.
-const FAST: f32 = 5e-3;
+pub const FAST: f32 = 5e-3;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,6 +116,12 @@ fn backends(gpu: Option<&tokenrail_gpu::Gpu>) -> Vec<(&'static str, Made<'_>, f3
     all
 }
 
+/// How far a model is from a family's record, on the CPU.
+pub fn distance_from_record(name: &str, file: &Path) -> f32 {
+    let (record, (model, mut backend)) = (record(name), load(file, CacheFormat::Q16, &on_cpu));
+    error(&model, backend.as_mut(), &record.tokens, &record.runs)
+}
+
 fn check_files(name: &str) {
     let (record, scratch, gpu) = (record(name), Scratch::new(), gpu());
     let theirs = record.gguf_runs.as_ref().unwrap_or(&record.runs);
@@ -188,14 +194,12 @@ fn check_reply(name: &str) {
 
 /// Each of these settings, as a JSON pointer and a wrong value, takes the model far from its record.
 fn check_details(name: &str, details: &[(&str, Value)]) {
-    let record = record(name);
     for (pointer, wrong) in details {
         let copy = Scratch::with_copy_of(&format!("families/{name}"));
         copy.edit_json("config.json", |c| {
             *c.pointer_mut(pointer).unwrap() = wrong.clone()
         });
-        let (model, mut backend) = load(copy.path(), CacheFormat::Q16, &on_cpu);
-        let error = error(&model, backend.as_mut(), &record.tokens, &record.runs);
+        let error = distance_from_record(name, copy.path());
         assert!(error > 2.0 * FAST, "`{pointer}` changes only {error}");
     }
 }
@@ -218,6 +222,9 @@ families! {
     llama2: { "/rope_scaling/factor": 2.1, "/rms_norm_eps": 1e-5 }
     llama3: { "/rope_scaling/factor": 7, "/rope_scaling/high_freq_factor": 3 }
     mistral: { "/sliding_window": 21 }
+    ministral3: {
+        "/rope_parameters/llama_4_scaling_beta": 0.08, "/rope_parameters/mscale_all_dim": 0.8
+    }
     qwen2: { "/rope_scaling/original_max_position_embeddings": 512, "/max_window_layers": 0 }
     qwen3: { "/rope_scaling/beta_fast": 2, "/rope_scaling/attention_factor": 1.2 }
     smollm3: { "/no_rope_layers/3": 1 }
@@ -336,11 +343,7 @@ fn gemma4_and_mistral_load_under_their_other_names() {
         ("llama3", &renamed),
     ];
     for (name, file) in files {
-        let (record, (model, mut backend)) = (record(name), load(file, CacheFormat::Q16, &on_cpu));
-        assert!(
-            error(&model, backend.as_mut(), &record.tokens, &record.runs) <= FAST,
-            "{file:?}"
-        );
+        assert!(distance_from_record(name, file) <= FAST, "{file:?}");
     }
 }
 

@@ -42,4 +42,6 @@ mod soak;
 mod split;
 mod stale_state;
 mod support;
+mod tekken;
+mod variants;
 mod vocabularies;

@@ -11,6 +11,8 @@ import { firstPart, PART } from "../files/choose.js";
 import type { LocalLocation } from "../files/locate.js";
 
 const FOLDER_MEMBER = /\.(json|safetensors|jinja)$/i;
+/** The engine reads none of these, but looks for them to say why it can't load a folder. */
+const FOREIGN = /^(tokenizer\.model|vocab\.txt|pytorch_model\.bin)$/;
 /** A lock is a file that its holder keeps touching, since an ended worker can't remove it. */
 const [HEARTBEAT_MS, STALE_MS] = [500, 5000];
 
@@ -27,7 +29,9 @@ export async function openPath(path: string): Promise<LocalLocation> {
     const gguf = isFolder || FOLDER_MEMBER.test(path) ? undefined : basename(path);
     const folder = isFolder ? path : dirname(path);
     const belongs = (name: string): boolean =>
-      gguf === undefined ? FOLDER_MEMBER.test(name) : firstPart(name) === firstPart(gguf);
+      gguf === undefined
+        ? FOLDER_MEMBER.test(name) || FOREIGN.test(name)
+        : firstPart(name) === firstPart(gguf);
     // A single file may be in a folder that can't be listed.
     const names = gguf === undefined || PART.test(gguf) ? fs.readdirSync(folder) : [gguf];
     const blobs = new Map<string, Blob>();

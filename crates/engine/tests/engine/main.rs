@@ -10,6 +10,7 @@ mod endings;
 mod guards;
 mod reasoning;
 mod requests;
+mod sampling;
 mod script;
 mod syntaxes;
 mod turns;

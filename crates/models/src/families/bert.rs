@@ -78,6 +78,9 @@ fn from_config(config: &Json) -> Result<Architecture> {
 }
 
 fn from_gguf(header: &Header<'_>) -> Result<Architecture> {
+    if header.get(key::CAUSAL)? == Some(true) {
+        return Err(header.unsupported(key::CAUSAL, true));
+    }
     let kind = header
         .get(key::POOLING)?
         .filter(|&kind| kind != 0)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::Activation;
+use tokenrail_plan::{Activation, Growth};
 
 use super::unsupported;
 use crate::architecture::{
@@ -28,6 +28,9 @@ pub(super) fn decoder_with(config: &Json, rope: &Json, share: f64) -> Result<Arc
         {
             return Err(unsupported(key, value));
         }
+    }
+    if config.get("is_causal")? == Some(false) {
+        return Err(unsupported("is_causal", false));
     }
     check_share(share)?;
     let width: usize = config.require("hidden_size")?;
@@ -166,6 +169,12 @@ pub(super) fn rope_settings(config: &Json) -> Result<Json> {
         "original_max_position_embeddings",
     ];
     Ok(old?.over(&new?).over(&config.only(&top)))
+}
+
+/// How the queries grow with their position.
+pub(super) fn growth(rope: &Json) -> Result<Option<Growth>> {
+    let period = rope.get("original_max_position_embeddings")?;
+    Ok(super::growth(rope.get("llama_4_scaling_beta")?, period))
 }
 
 /// The rotation of `size` values, in a model whose context is stated to be `context`.

@@ -61,12 +61,7 @@ pub(super) const GEMMA3: Family = Family {
         "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6
     }"#,
     from_config: gemma3_from_config,
-    from_gguf: |header| {
-        let model = from_gguf(header, 6, 62, [0.0; 2])?;
-        let base = header.get(key::WINDOW_ROPE_BASE)?.unwrap_or(WINDOW_BASE);
-        let rotation = Rotation::plain(base, head_size(&model))?;
-        Ok(gemma3(model, &rotation.stretched(Stretch::None)?))
-    },
+    from_gguf: gemma3_from_gguf,
     ..GEMMA2
 };
 
@@ -95,6 +90,25 @@ fn gemma3_from_config(config: &Json) -> Result<Architecture> {
     let sliding = by_type.object("sliding_attention")?.over(&base);
     let rotation = config::rotation(&sliding, head_size(&model), model.context)?;
     Ok(gemma3(model, &rotation))
+}
+
+fn gemma3_from_gguf(header: &Header<'_>) -> Result<Architecture> {
+    // Ollama's files leave out what all sizes share, and those that read images their scaling too.
+    header.assume(key::RMS_EPSILON, 1e-6_f32);
+    header.assume(key::ROPE_BASE, 1e6_f32);
+    if header.has("vision.block_count") {
+        header.assume(key::FACTOR, 8.0_f32);
+    }
+    header.pass_over("vision.");
+    header.pass_over("mm.");
+    let mut model = from_gguf(header, 6, 62, [0.0; 2])?;
+    // Its first converter wrote Gemma 2's cap into every file, and Ollama itself ignores that.
+    if let Ending::Logits { cap, .. } = &mut model.ending {
+        cap.take_if(|_| header.has(key::GLOBAL_ROPE_BASE));
+    }
+    let base = header.get(key::WINDOW_ROPE_BASE)?.unwrap_or(WINDOW_BASE);
+    let rotation = Rotation::plain(base, head_size(&model))?;
+    Ok(gemma3(model, &rotation.stretched(Stretch::None)?))
 }
 
 /// Every layer has a window but each `period`th.

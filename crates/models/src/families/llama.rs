@@ -2,9 +2,9 @@
 //! experts.
 
 use tokenrail_error::Result;
-use tokenrail_plan::Pairing;
+use tokenrail_plan::{Growth, Pairing};
 
-use super::gguf::{Header, key};
+use super::gguf::key;
 use super::{Family, config, is_within_run};
 use crate::architecture::{Architecture, Beside};
 use crate::json::Json;
@@ -35,15 +35,30 @@ pub(super) const MISTRAL: Family = Family {
     ..LLAMA
 };
 
-/// What llama.cpp calls Mistral Small 3.1 and 3.2, whose text model is a Mistral.
+/// What llama.cpp calls Ministral 3, and Mistral Small 3.1 and 3.2, whose text model is a Mistral.
 pub(super) const MISTRAL3: Family = Family {
     model_type: "mistral3",
     gguf_name: "mistral3",
-    from_gguf: |header| match header.nonzero(key::GROWTH_RATE)? {
-        Some(rate) => Err(header.unsupported(key::GROWTH_RATE, rate)),
-        None => header.decoder(0),
-    },
+    from_gguf: |header| Ok(with_growth(header.decoder(0)?, header.growth(0.0)?)),
     ..MISTRAL
+};
+
+/// Its queries grow with their position.
+pub(super) const MINISTRAL3: Family = Family {
+    model_type: "ministral3",
+    defaults: r#"{
+        "max_position_embeddings": 262144, "num_key_value_heads": 8, "head_dim": 128,
+        "rms_norm_eps": 1e-5,
+        "rope_parameters": {
+            "type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
+            "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1
+        }
+    }"#,
+    from_config: |config| {
+        let growth = config::growth(&config::rope_settings(config)?)?;
+        Ok(with_growth((MISTRAL.from_config)(config)?, growth))
+    },
+    ..MISTRAL3
 };
 
 pub(super) const MIXTRAL: Family = Family {
@@ -73,7 +88,10 @@ pub(super) const SMOLLM3: Family = Family {
         "no_rope_layer_interval": 4, "use_sliding_window": false, "tie_word_embeddings": true
     }"#,
     from_config: smollm3_from_config,
-    from_gguf: smollm3_from_gguf,
+    from_gguf: |header| {
+        header.assume(key::ROPE_PATTERN, 4_u32);
+        header.decoder(1)
+    },
     ..LLAMA
 };
 
@@ -84,18 +102,11 @@ fn smollm3_from_config(config: &Json) -> Result<Architecture> {
     let by_period = is_within_run(config.require("no_rope_layer_interval")?);
     let rotates = |index: usize| listed.as_ref().map_or(by_period(index), |l| l[index] != 0);
     config::set_windows(&mut model, config, |index| !rotates(index))?;
-    Ok(rotating_only(model, rotates))
+    model.rotate_only(rotates);
+    Ok(model)
 }
 
-fn smollm3_from_gguf(header: &Header<'_>) -> Result<Architecture> {
-    let model = header.decoder(1)?;
-    let rotates = header.pattern(key::ROPE_PATTERN, 4, &model)?;
-    Ok(rotating_only(model, |index| rotates[index]))
-}
-
-fn rotating_only(mut model: Architecture, rotates: impl Fn(usize) -> bool) -> Architecture {
-    for (index, attention) in model.attentions() {
-        attention.rotation.take_if(|_| !rotates(index));
-    }
+pub(super) fn with_growth(mut model: Architecture, growth: Option<Growth>) -> Architecture {
+    model.attentions().for_each(|(_, a)| a.growth = growth);
     model
 }

@@ -1,13 +1,11 @@
 //! Mistral Small 4: latent attention whose queries grow with their position, and experts of which
 //! one is shared.
 
-use std::num::NonZeroU32;
-
 use tokenrail_error::Result;
-use tokenrail_plan::{Growth, Pairing};
+use tokenrail_plan::Pairing;
 
 use super::gguf::{Header, key};
-use super::llama::LLAMA;
+use super::llama::{LLAMA, with_growth};
 use super::{Family, config, unsupported};
 use crate::architecture::{Architecture, Beside, Latent, Values, scale_for};
 use crate::json::Json;
@@ -64,12 +62,11 @@ fn from_config(config: &Json) -> Result<Architecture> {
             _ => Pairing::Halves,
         },
         yarn_weight: rope.get("mscale_all_dim")?.unwrap_or(0.0),
-        growth: growth(
-            rope.get("llama_4_scaling_beta")?,
-            rope.get("original_max_position_embeddings")?,
-        ),
     };
-    Ok(with_latent(model, size, latent))
+    Ok(with_growth(
+        with_latent(model, size, latent),
+        config::growth(&rope)?,
+    ))
 }
 
 fn from_gguf(header: &Header<'_>) -> Result<Architecture> {
@@ -89,25 +86,9 @@ fn from_gguf(header: &Header<'_>) -> Result<Architecture> {
         value_size: header.size(key::LATENT_VALUE_SIZE)?,
         pairing: Pairing::Adjacent,
         yarn_weight: header.yarn_weight()?,
-        growth: growth(
-            header.get(key::GROWTH_RATE)?.or(Some(GROWTH_RATE)),
-            header
-                .get(key::GROWTH_PERIOD)?
-                .or(header.get(key::ORIGINAL)?),
-        ),
     };
-    Ok(with_latent(
-        model,
-        header.size(key::LATENT_KEY_SIZE)?,
-        latent,
-    ))
-}
-
-fn growth(rate: Option<f32>, period: Option<u32>) -> Option<Growth> {
-    Some(Growth {
-        rate: rate.filter(|&rate| rate != 0.0)?,
-        period: NonZeroU32::new(period?)?,
-    })
+    let model = with_latent(model, header.size(key::LATENT_KEY_SIZE)?, latent);
+    Ok(with_growth(model, header.growth(GROWTH_RATE)?))
 }
 
 fn with_latent(mut model: Architecture, head_size: usize, latent: Latent) -> Architecture {

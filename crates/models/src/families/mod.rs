@@ -14,8 +14,10 @@ mod phi;
 mod qwen;
 mod qwen35;
 
+use std::num::NonZeroU32;
+
 use tokenrail_error::{Code, Error, Result};
-use tokenrail_plan::Pairing;
+use tokenrail_plan::{Growth, Pairing};
 use tokenrail_weights::gguf::Metadata;
 
 use crate::architecture::Architecture;
@@ -28,6 +30,7 @@ const FAMILIES: &[Family] = &[
     llama::MISTRAL,
     llama::MIXTRAL,
     llama::MISTRAL3,
+    llama::MINISTRAL3,
     mistral4::MISTRAL4,
     llama::SMOLLM3,
     qwen::QWEN2,
@@ -43,7 +46,11 @@ const FAMILIES: &[Family] = &[
     bert::BERT,
 ];
 
+/// Beside the families' own, the models of images or sound that leave their text model as it is.
+const WRAPPERS: [&str; 5] = ["llava", "vipllava", "internvl", "qwen2_audio", "voxtral"];
+
 pub(crate) const ARCHITECTURE_KEY: &str = "general.architecture";
+const TYPE_KEY: &str = "general.type";
 
 /// How one family describes itself in each kind of file.
 #[derive(Debug)]
@@ -71,7 +78,12 @@ impl Family {
     /// The family of a `config.json`, and the architecture of its text model.
     pub(crate) fn read_config(config: &Json) -> Result<(&'static Self, Architecture)> {
         check_unquantised(config)?;
-        let outer: String = config.require("model_type")?;
+        let outer: String = config
+            .get("model_type")?
+            .ok_or_else(|| unnamed("model_type"))?;
+        if !WRAPPERS.contains(&outer.as_str()) {
+            Self::find(outer.trim_end_matches("_text"), |f| f.model_type)?;
+        }
         let inner = config.object("text_config")?;
         let name = inner.get("model_type")?.unwrap_or(outer.clone());
         let family = Self::find(name.trim_end_matches("_text"), |f| f.model_type)?;
@@ -92,12 +104,23 @@ impl Family {
     }
 
     pub(crate) fn of_gguf(metadata: &Metadata) -> Result<&'static Self> {
-        let name: String = metadata.require(ARCHITECTURE_KEY)?;
+        // Such as a LoRA adapter or an importance matrix.
+        if let Some(kind) = metadata
+            .get::<String>(TYPE_KEY)?
+            .filter(|kind| kind != "model")
+        {
+            return Err(unsupported(TYPE_KEY, kind));
+        }
+        let name: String = metadata
+            .get(ARCHITECTURE_KEY)?
+            .ok_or_else(|| unnamed(ARCHITECTURE_KEY))?;
         Self::find(&name, |family| family.gguf_name)
     }
 
     pub(crate) fn read_gguf(&self, header: &Header<'_>) -> Result<Architecture> {
-        (self.from_gguf)(header)?.checked()
+        let model = (self.from_gguf)(header)?;
+        header.check_unread()?;
+        model.checked()
     }
 
     fn find(name: &str, name_of: fn(&Self) -> &'static str) -> Result<&'static Self> {
@@ -137,6 +160,19 @@ fn check_unquantised(config: &Json) -> Result<()> {
 /// The error for a setting that would change the model's results if it were ignored.
 fn unsupported(setting: &str, value: impl std::fmt::Display) -> Error {
     Code::ModelUnsupported.error(format!("`{setting}` is {value}, which is not supported"))
+}
+
+fn unnamed(key: &str) -> Error {
+    Code::ModelUnsupported.error(format!(
+        "it has no `{key}`, so it is no supported kind of model"
+    ))
+}
+
+fn growth(rate: Option<f32>, period: Option<u32>) -> Option<Growth> {
+    Some(Growth {
+        rate: rate.filter(|&rate| rate != 0.0)?,
+        period: NonZeroU32::new(period?)?,
+    })
 }
 
 /// Whether a layer is other than the last of each run of `period`.

@@ -43,6 +43,7 @@ impl Lowering<'_> {
             query = self.binder.plan.splice(heads, &[(query, 0..size)]);
             gates
         });
+        self.grow(query, attention);
         if let Values::Normed { .. } = attention.values {
             let norm = Norm {
                 weight: self.binder.ones(size),
@@ -153,12 +154,7 @@ impl Lowering<'_> {
                 ]
             }
         };
-        if latent.growth.is_some() {
-            let mut unturned = Rope::new(Pairing::Adjacent, vec![0.0; size / 2]);
-            unturned.growth = latent.growth;
-            let rope = self.rope(unturned);
-            self.binder.plan.rotate(query, size, rope);
-        }
+        self.grow(query, attention);
         let norm = self.latent_norm(role(Part::LatentNorm), rank)?;
         let [key_ups, value_ups] =
             self.binder
@@ -179,6 +175,16 @@ impl Lowering<'_> {
         let mixed = plan.attention([query, key, value], None, rope, cache, attention.scoring);
         let mixed = plan.splice(heads, &[(mixed, rotated..rotated + rank)]);
         Ok(plan.experts(mixed, None, value_ups, None))
+    }
+
+    /// Scales queries by their position, with a rotation that turns nothing.
+    fn grow(&mut self, query: BufferId, attention: &Attention) {
+        if attention.growth.is_some() {
+            let mut unturned = Rope::new(Pairing::Adjacent, vec![0.0; attention.head_size / 2]);
+            unturned.growth = attention.growth;
+            let rope = self.rope(unturned);
+            self.binder.plan.rotate(query, attention.head_size, rope);
+        }
     }
 
     fn latent_norm(&mut self, role: Role, width: usize) -> Result<Norm> {

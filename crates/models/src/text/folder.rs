@@ -6,11 +6,14 @@ use tokenrail_text::{GgufVocabulary, SpecialTokens, Tokenizer};
 use tokenrail_weights::Files;
 use tokenrail_weights::gguf::Metadata;
 
-use super::{Text, known_tokens, named_ends};
+use super::{Sampling, Text, known_tokens, named_ends, tekken};
 use crate::checkpoint::CONFIG;
-use crate::json::{Json, find_truncation, missing, read_text};
+use crate::json::{Json, find_truncation, missing_or_foreign, read_text};
 
 const TOKENIZER: &str = "tokenizer.json";
+/// Mistral's own form of a tokenizer.
+const TEKKEN: &str = "tekken.json";
+const FOREIGN_TOKENIZERS: [&str; 3] = ["tokenizer.model", "vocab.json", "vocab.txt"];
 const SETTINGS: &str = "tokenizer_config.json";
 const GENERATION: &str = "generation_config.json";
 const SPECIAL: &str = "special_tokens_map.json";
@@ -24,11 +27,13 @@ const DEFAULT: &str = "default";
 pub(crate) struct TextFiles {
     tokenizer: String,
     tokenizer_place: String,
+    is_tekken: bool,
     template: Option<String>,
     tool_template: Option<String>,
     special: SpecialTokens,
     end_ids: Vec<u32>,
     suppressed: Vec<u32>,
+    sampling: Sampling,
 }
 
 #[derive(Deserialize)]
@@ -60,8 +65,11 @@ struct NamedTemplate {
 
 impl TextFiles {
     pub(crate) async fn open(files: &mut impl Files, config: &Json) -> Result<Self> {
-        let tokenizer = read_text(files, TOKENIZER).await?;
-        let tokenizer = tokenizer.ok_or_else(|| missing(files, TOKENIZER))?;
+        let is_tekken = files.size(TOKENIZER).await?.is_none();
+        let name = if is_tekken { TEKKEN } else { TOKENIZER };
+        let Some(tokenizer) = read_text(files, name).await? else {
+            return Err(missing_or_foreign(files, TOKENIZER, &FOREIGN_TOKENIZERS).await);
+        };
         let settings = Json::open(files, SETTINGS).await?.unwrap_or_default();
         let generation = Json::open(files, GENERATION).await?.unwrap_or_default();
         let template_file = read_text(files, TEMPLATE).await?;
@@ -76,7 +84,8 @@ impl TextFiles {
         let suppressed = generation.get("suppress_tokens");
         let mut this = Self {
             tokenizer,
-            tokenizer_place: files.describe(TOKENIZER),
+            tokenizer_place: files.describe(name),
+            is_tekken,
             template: template_file.or(template(&settings, DEFAULT).map_err(in_settings)?),
             tool_template: template(&settings, "tool_use").map_err(in_settings)?,
             special: special_tokens(&settings).map_err(in_settings)?,
@@ -84,6 +93,7 @@ impl TextFiles {
             suppressed: suppressed
                 .map_err(|e| e.at(files.describe(GENERATION)))?
                 .unwrap_or_default(),
+            sampling: Sampling::from_json(&generation),
         };
         // Each further file costs a request, so it is looked for only if something is lacking.
         if this.template.is_none()
@@ -93,6 +103,9 @@ impl TextFiles {
             this.template = found.map_err(|error| error.at(files.describe(TEMPLATE_JSON)))?;
         }
         let special = &mut this.special;
+        if is_tekken {
+            (special.bos, special.eos) = (Some("<s>".into()), Some("</s>".into()));
+        }
         if (special.bos.is_none() || special.eos.is_none())
             && let Some(json) = Json::open(files, SPECIAL).await?
         {
@@ -104,9 +117,10 @@ impl TextFiles {
     }
 
     pub(crate) fn text(&self) -> Result<Text> {
-        let tokenizer = Tokenizer::from_json_with(&self.tokenizer, &self.special);
-        let tokenizer = tokenizer.map_err(|e| find_truncation(&self.tokenizer).unwrap_or(e));
-        let tokenizer = tokenizer.map_err(|error| error.at(&self.tokenizer_place))?;
+        let built = self
+            .tokenizer()
+            .map_err(|e| find_truncation(&self.tokenizer).unwrap_or(e));
+        let (tokenizer, implied) = built.map_err(|error| error.at(&self.tokenizer_place))?;
         let mut ends = self.end_ids.clone();
         let eos = self.special.eos.as_deref();
         ends.extend(eos.and_then(|token| tokenizer.token_id(token)));
@@ -115,19 +129,37 @@ impl TextFiles {
         let in_template = named_ends(&tokenizer).filter(|(name, _)| template.contains(name));
         ends.extend(in_template.map(|(_, id)| id));
         Ok(Text {
-            template: self.template.clone(),
+            template: self.template.clone().or(implied),
             tool_template: self.tool_template.clone(),
             bos_token: self.special.bos.clone(),
             eos_token: self.special.eos.clone(),
             end_tokens: known_tokens(&tokenizer, ends),
             suppressed_tokens: known_tokens(&tokenizer, self.suppressed.iter().copied()),
+            sampling: self.sampling,
             tokenizer,
         })
     }
 
+    /// With it comes the template that it implies, if it does.
+    fn tokenizer(&self) -> Result<(Tokenizer, Option<String>)> {
+        if !self.is_tekken {
+            return Ok((
+                Tokenizer::from_json_with(&self.tokenizer, &self.special)?,
+                None,
+            ));
+        }
+        let (vocabulary, version) = GgufVocabulary::from_tekken(&self.tokenizer, 0)?;
+        let tokenizer = Tokenizer::from_gguf(vocabulary)?;
+        let template = tekken::template(&version, tokenizer.token_id("[THINK]").is_some());
+        Ok((tokenizer, template))
+    }
+
     /// Describes the same text in GGUF's keys, for a model with `size` rows of embeddings.
     pub(crate) fn write(&self, size: usize, metadata: &mut Metadata) -> Result<()> {
-        let vocabulary = GgufVocabulary::from_tokenizer_json(&self.tokenizer, size);
+        let vocabulary = match self.is_tekken {
+            true => GgufVocabulary::from_tekken(&self.tokenizer, size).map(|(it, _)| it),
+            false => GgufVocabulary::from_tokenizer_json(&self.tokenizer, size),
+        };
         let vocabulary = vocabulary.map_err(|error| error.at(&self.tokenizer_place))?;
         self.text()?.write(vocabulary, metadata);
         Ok(())

@@ -4,7 +4,8 @@ use tokenrail_error::Result;
 use tokenrail_text::{GgufVocabulary, Tokenizer};
 use tokenrail_weights::gguf::{Metadata, Value};
 
-use super::{Text, known_tokens, named_ends};
+use super::{Sampling, Text, known_tokens, named_ends};
+use crate::families::ARCHITECTURE_KEY;
 
 const MODEL: &str = "tokenizer.ggml.model";
 const PRE: &str = "tokenizer.ggml.pre";
@@ -46,6 +47,9 @@ impl Text {
         for key in OTHER_ENDS {
             ends.extend(metadata.get::<u32>(key)?);
         }
+        // Ollama's files don't say that Gemma, unlike Llama, puts no space before a text.
+        let family: Option<String> = metadata.get(ARCHITECTURE_KEY)?;
+        let is_gemma = family.is_some_and(|name| name.starts_with("gemma"));
         let tokenizer = Tokenizer::from_gguf(GgufVocabulary {
             model: metadata.require(MODEL)?,
             pre: metadata.get(PRE)?,
@@ -57,7 +61,9 @@ impl Text {
             eos,
             unknown: metadata.get(UNKNOWN)?,
             add_bos: metadata.get(ADD_BOS)?,
-            add_space_prefix: metadata.get(ADD_SPACE_PREFIX)?,
+            add_space_prefix: metadata
+                .get(ADD_SPACE_PREFIX)?
+                .or(is_gemma.then_some(false)),
             add_eos: metadata.get(ADD_EOS)?,
             separator: metadata.get(SEPARATOR)?,
             nfc: metadata.get(NFC)?,
@@ -79,6 +85,7 @@ impl Text {
             eos_token: eos.and_then(|id| tokenizer.token_text(id)),
             end_tokens: known_tokens(&tokenizer, ends),
             suppressed_tokens: known_tokens(&tokenizer, suppressed),
+            sampling: Sampling::from_gguf(metadata),
             tokenizer,
         })
     }
@@ -127,6 +134,7 @@ impl Text {
                 metadata.set(key, value);
             }
         }
+        self.sampling.write(metadata);
         let other_ends = self.end_tokens.iter().filter(|&&id| Some(id) != eos);
         for (key, &id) in OTHER_ENDS.iter().zip(other_ends) {
             metadata.set(key, id);

@@ -2,6 +2,8 @@
 
 mod folder;
 mod gguf;
+mod sampling;
+mod tekken;
 
 use tokenrail_error::Result;
 use tokenrail_text::Tokenizer;
@@ -11,6 +13,7 @@ use crate::checkpoint::{CONFIG, Source};
 use crate::json::Json;
 use crate::parts::GgufParts;
 pub(crate) use folder::TextFiles;
+pub use sampling::Sampling;
 
 /// The tokens that end a turn in the families that have them.
 const ENDS_BY_NAME: [&str; 12] = [
@@ -45,6 +48,8 @@ pub struct Text {
     pub end_tokens: Vec<u32>,
     /// Tokens that the model's makers say it must not write, such as those that stand for sound.
     pub suppressed_tokens: Vec<u32>,
+    /// How they say that it should be sampled.
+    pub sampling: Sampling,
 }
 
 impl Text {

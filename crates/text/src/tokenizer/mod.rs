@@ -16,6 +16,7 @@ mod json;
 mod merger;
 mod normalize;
 mod pattern;
+mod tekken;
 mod to_gguf;
 mod unicode;
 mod vocabulary;

@@ -62,6 +62,11 @@ impl Metadata {
         self.get(key)?.ok_or_else(missing)
     }
 
+    /// Whether a key is there, with a value of any type.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     /// Every key, in alphabetical order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)

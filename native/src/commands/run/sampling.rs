@@ -8,7 +8,7 @@ use tokenrail_engine::{Code, Request, Result};
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 #[group(skip)]
 pub(super) struct Args {
-    /// Higher is more random [default: 0, always the likeliest token]
+    /// Higher is more random [default: 0, the likeliest token; for reasoning, the model's own]
     #[arg(long, value_name = "T")]
     temperature: Option<f32>,
     /// Sample from the N likeliest tokens
@@ -20,7 +20,7 @@ pub(super) struct Args {
     /// Sample from tokens at least P times as likely as the best
     #[arg(long, value_name = "P")]
     min_p: Option<f32>,
-    /// Makes sampling repeatable [default: random]
+    /// Makes sampling repeatable [default: random, with a temperature]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Scale down the logits of tokens already generated [default: 1, off]
@@ -46,7 +46,7 @@ impl Args {
         request.top_k = self.top_k;
         request.top_p = self.top_p;
         request.min_p = self.min_p;
-        request.seed = Some(self.seed.unwrap_or_else(random_seed));
+        (request.seed, request.entropy) = (self.seed, random_seed());
         request.repeat_penalty = self.repeat_penalty;
         request.presence_penalty = self.presence_penalty;
         request.frequency_penalty = self.frequency_penalty;

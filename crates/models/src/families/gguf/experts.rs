@@ -21,11 +21,8 @@ impl Header<'_> {
         if find(Part::Router).is_none() {
             return Ok(dense);
         }
-        let groups = self.size_or("expert_group_used_count", 1)?.max(1);
-        for (key, most) in [
-            ("expert_gating_func", SOFTMAX),
-            ("expert_group_count", groups),
-        ] {
+        let groups = self.size_or(key::PICKED_GROUPS, 1)?.max(1);
+        for (key, most) in [(key::GATING, SOFTMAX), (key::GROUPS, groups)] {
             match self.size_or(key, most)? {
                 value if value > most => return Err(self.unsupported(key, value)),
                 _ => {}

@@ -46,6 +46,9 @@ pub(crate) const SHARED_WIDTH: &str = "expert_shared_feed_forward_length";
 pub(crate) const SHARED_EXPERTS: &str = "expert_shared_count";
 pub(crate) const AMONG_PICKS: &str = "expert_weights_norm";
 pub(crate) const EXPERT_SCALE: &str = "expert_weights_scale";
+pub(crate) const GATING: &str = "expert_gating_func";
+pub(crate) const GROUPS: &str = "expert_group_count";
+pub(crate) const PICKED_GROUPS: &str = "expert_group_used_count";
 pub(crate) const DENSE_LAYERS: &str = "leading_dense_block_count";
 
 pub(crate) const RECURRENT_LAYERS: &str = "attention.recurrent_layers";
@@ -62,6 +65,18 @@ pub(crate) const LATENT_KEY_SIZE: &str = "attention.key_length_mla";
 pub(crate) const LATENT_VALUE_SIZE: &str = "attention.value_length_mla";
 pub(crate) const GROWTH_RATE: &str = "attention.temperature_scale";
 pub(crate) const GROWTH_PERIOD: &str = "attention.temperature_length";
+
+/// What Ollama's first files of Gemma 3 call [`ROPE_BASE`].
+pub(crate) const GLOBAL_ROPE_BASE: &str = "rope.global.freq_base";
+/// Keys, and the names that llama.cpp's oldest files and Ollama's have for them.
+pub(crate) const OTHER_NAMES: [(&str, &str); 6] = [
+    (AMONG_PICKS, "norm_top_k_prob"),
+    (FACTOR, "rope.scale_linear"),
+    (ROPE_BASE, GLOBAL_ROPE_BASE),
+    (WINDOW_ROPE_BASE, "rope.local.freq_base"),
+    (YARN_TURNS[0], "rope.scaling.beta_fast"),
+    (YARN_TURNS[1], "rope.scaling.beta_slow"),
+];
 
 /// These two don't start with the family's name, and the second is our own.
 pub(crate) const TOKEN_TYPES: &str = "tokenizer.ggml.token_type_count";

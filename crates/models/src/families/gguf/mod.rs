@@ -2,17 +2,20 @@
 
 mod experts;
 pub(super) mod key;
+mod unread;
 mod write;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_plan::Growth;
 use tokenrail_quant::Format;
-use tokenrail_weights::gguf::{FromValue, Metadata};
+use tokenrail_weights::gguf::{FromValue, Metadata, Value};
 use tokenrail_weights::{Files, RowReader, Tensor};
 
-use super::{is_within_run, unsupported};
+use super::{growth, is_within_run, unsupported};
 use crate::architecture::{Architecture, Attention, Ending, FeedForward, Layer, Mixer, Norms};
 use crate::roles::{Naming, Part, Role};
 use crate::rotation::{Rotation, Stretch, Yarn};
@@ -56,6 +59,10 @@ pub(crate) struct Header<'a> {
     pub(super) metadata: &'a Metadata,
     tensors: BTreeMap<&'a str, &'a Tensor>,
     divisors: &'a Divisors,
+    /// What the family takes for keys that the file lacks.
+    assumed: RefCell<Metadata>,
+    /// The keys that have been asked for.
+    read: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Header<'a> {
@@ -73,27 +80,60 @@ impl<'a> Header<'a> {
                 .map(|tensor| (tensor.name.as_str(), tensor))
                 .collect(),
             divisors,
+            assumed: RefCell::default(),
+            read: RefCell::default(),
         }
     }
 
-    pub(super) fn get<T: FromValue>(&self, key: &str) -> Result<Option<T>> {
-        self.metadata.get(&format!("{}.{key}", self.prefix))
+    fn full_name(&self, key: &str) -> String {
+        format!("{}.{key}", self.prefix)
     }
 
-    pub(super) fn require<T: FromValue>(&self, key: &str) -> Result<T> {
-        self.metadata.require(&format!("{}.{key}", self.prefix))
+    /// The name under which the file has a key, or else its usual one.
+    fn name_in_file(&self, key: &'static str) -> String {
+        self.pass_over(key);
+        let name = self.full_name(key);
+        let Some(&(_, other)) = key::OTHER_NAMES.iter().find(|(usual, _)| *usual == key) else {
+            return name;
+        };
+        self.pass_over(other);
+        match self.metadata.has(&name) {
+            true => name,
+            false => self.full_name(other),
+        }
     }
 
-    pub(super) fn size(&self, key: &str) -> Result<usize> {
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.metadata.has(&self.full_name(key))
+    }
+
+    /// Gives a key a value for when the file lacks it.
+    pub(super) fn assume(&self, key: &str, value: impl Into<Value>) {
+        self.assumed.borrow_mut().set(key, value);
+    }
+
+    pub(super) fn get<T: FromValue>(&self, key: &'static str) -> Result<Option<T>> {
+        match self.metadata.get(&self.name_in_file(key))? {
+            None => self.assumed.borrow().get(key),
+            stated => Ok(stated),
+        }
+    }
+
+    pub(super) fn require<T: FromValue>(&self, key: &'static str) -> Result<T> {
+        self.get(key)?
+            .map_or_else(|| self.metadata.require(&self.full_name(key)), Ok)
+    }
+
+    pub(super) fn size(&self, key: &'static str) -> Result<usize> {
         Ok(self.require::<u32>(key)? as usize)
     }
 
-    pub(super) fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+    pub(super) fn size_or(&self, key: &'static str, default: usize) -> Result<usize> {
         Ok(self.get::<u32>(key)?.map_or(default, |size| size as usize))
     }
 
     /// A size for each of so many layers, from a list of them or from one for all.
-    fn sizes(&self, key: &str, layers: usize, default: usize) -> Result<Vec<usize>> {
+    fn sizes(&self, key: &'static str, layers: usize, default: usize) -> Result<Vec<usize>> {
         match self.get::<Vec<u32>>(key) {
             Ok(Some(sizes)) if layers <= sizes.len() => {
                 Ok(sizes[..layers].iter().map(|&size| size as usize).collect())
@@ -103,12 +143,12 @@ impl<'a> Header<'a> {
     }
 
     /// A number for which zero means none.
-    pub(super) fn nonzero(&self, key: &str) -> Result<Option<f32>> {
+    pub(super) fn nonzero(&self, key: &'static str) -> Result<Option<f32>> {
         Ok(self.get(key)?.filter(|&number| number != 0.0))
     }
 
     pub(super) fn unsupported(&self, key: &str, value: impl std::fmt::Display) -> Error {
-        unsupported(&format!("{}.{key}", self.prefix), value)
+        unsupported(&self.full_name(key), value)
     }
 
     pub(super) fn find(&self, role: Role) -> Option<&Tensor> {
@@ -189,13 +229,15 @@ impl<'a> Header<'a> {
         };
         let slides = self.pattern(key::WINDOW_PATTERN, period, &model)?;
         model.set_windows(self.get(key::WINDOW)?, |index| slides[index]);
+        let rotates = self.pattern(key::ROPE_PATTERN, 0, &model)?;
+        model.rotate_only(|index| rotates[index]);
         Ok(model)
     }
 
     /// A flag for each layer, from a list of them or from the period of those without it.
     pub(super) fn pattern(
         &self,
-        key: &str,
+        key: &'static str,
         period: usize,
         model: &Architecture,
     ) -> Result<Vec<bool>> {
@@ -210,10 +252,7 @@ impl<'a> Header<'a> {
 
     fn rotation(&self, size: usize) -> Result<Arc<Rotation>> {
         let rotation = Rotation::plain(self.get(key::ROPE_BASE)?.unwrap_or(10_000.0), size)?;
-        let factor = self
-            .nonzero(key::FACTOR)?
-            .or(self.nonzero("rope.scale_linear")?);
-        let factor = factor.unwrap_or(1.0);
+        let factor = self.nonzero(key::FACTOR)?.unwrap_or(1.0);
         let original = self
             .get(key::ORIGINAL)?
             .unwrap_or(self.require(key::CONTEXT)?);
@@ -241,17 +280,25 @@ impl<'a> Header<'a> {
         rotation.stretched(stretch)
     }
 
-    /// How much of YaRN's magnitude a model has in its scale of scores. Files hold a tenth of it.
+    /// How much of YaRN's magnitude is left out of the rotation. Latent attention has that in its
+    /// scale of scores, and its files hold a tenth of the number.
     pub(super) fn yarn_weight(&self) -> Result<f32> {
-        let tenth: f32 = self.get(key::YARN_WEIGHT)?.unwrap_or(0.0);
-        Ok(((f64::from(tenth) * 1e7).round() / 1e6) as f32)
+        let stated: f32 = self.get(key::YARN_WEIGHT)?.unwrap_or(0.0);
+        Ok(match self.get::<u32>(key::LATENT_RANK)? {
+            Some(_) => ((f64::from(stated) * 1e7).round() / 1e6) as f32,
+            None => stated,
+        })
+    }
+
+    /// How the queries grow with their position, at this rate unless the file states one.
+    pub(super) fn growth(&self, rate: f32) -> Result<Option<Growth>> {
+        let original = self.get(key::ORIGINAL)?.or(self.get(key::CONTEXT)?);
+        let period = self.get(key::GROWTH_PERIOD)?.or(original);
+        Ok(growth(self.get(key::GROWTH_RATE)?.or(Some(rate)), period))
     }
 
     fn yarn(&self, factor: f32, original: u32, magnitude: f32) -> Result<Yarn> {
         let weight = self.yarn_weight()?;
-        if weight != 0.0 && self.get::<u32>(key::LATENT_RANK)?.is_none() {
-            return Err(self.unsupported(key::YARN_WEIGHT, weight / 10.0));
-        }
         let [fast, slow] = key::YARN_TURNS.map(|key| self.nonzero(key));
         let stated = self.nonzero(key::YARN_MAGNITUDE)?;
         Ok(Yarn {

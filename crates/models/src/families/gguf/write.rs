@@ -127,6 +127,10 @@ impl Writer {
             }
         }
         self.set_any(key::SCORE_CAP, attention.scoring.cap);
+        if let Some(growth) = attention.growth {
+            self.set(key::GROWTH_RATE, growth.rate);
+            self.set(key::GROWTH_PERIOD, growth.period.get());
+        }
 
         let attentions = || model.layers.iter().filter_map(Layer::attention);
         self.set_any(key::WINDOW, attentions().find_map(window));
@@ -135,8 +139,13 @@ impl Writer {
             chosen.find_map(|attention| attention.rotation.as_deref())
         });
         if let Some(rotation) = full.or(sliding) {
-            let weight = match attention.values {
-                Values::Latent(latent) => latent.yarn_weight,
+            let weight = match (attention.values, &rotation.stretch) {
+                (Values::Latent(latent), _) => latent.yarn_weight,
+                // The only way to tell llama.cpp that Ministral 3's rotation has no magnitude.
+                (_, Stretch::Yarn(yarn)) if yarn.magnitude == 1.0 => {
+                    self.set(key::YARN_WEIGHT, 1.0_f32);
+                    1.0
+                }
                 _ => 0.0,
             };
             self.rotation(rotation, weight);
@@ -239,13 +248,10 @@ impl Writer {
             (key::LATENT_VALUE_SIZE, latent.value_size),
         ]);
         self.set(key::YARN_WEIGHT, latent.yarn_weight / 10.0);
+        // Without it, a reader would take the published model's.
         self.set(
             key::GROWTH_RATE,
-            latent.growth.map_or(0.0, |growth| growth.rate),
-        );
-        self.set_any(
-            key::GROWTH_PERIOD,
-            latent.growth.map(|growth| growth.period.get()),
+            attention.growth.map_or(0.0, |growth| growth.rate),
         );
     }
 
