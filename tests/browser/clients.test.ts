@@ -133,7 +133,7 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
     assert.deepEqual([stopped.stop_reason, stopped.stop_sequence], ["stop_sequence", "2"]);
   });
 
-  test(`a call that a guard had to complete is cut off unless the client opts in, ${way}`, async () => {
+  test(`a call that a guard had to complete is left out unless the client opts in, ${way}`, async () => {
     const params = {
       model,
       messages: [PARIS],
@@ -143,14 +143,14 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
     const limit = { max_completion_tokens: 60 };
     const cut = await chat({ ...params, ...limit });
     const closed = await chat({ ...params, ...limit, ...{ on_limit: "close" } });
-    const [start, whole] = [cut, closed].map((reply) => callOf(reply).function.arguments);
+    const whole = callOf(closed).function.arguments;
     assert.deepEqual(
       [cut, closed].map(({ choices }) => choices[0]?.finish_reason),
       ["length", "length"],
     );
-    assert.throws(() => JSON.parse(start ?? ""));
-    assert.ok(whole?.startsWith(start ?? ""));
-    assert.deepEqual(Object.keys(JSON.parse(whole ?? "") as object), ["path", "text"]);
+    assert.equal(cut.choices[0]?.message.tool_calls, undefined);
+    assert.match(JSON.stringify(cut), /"forced_calls":\[\{"id":"\w+","name":"get_weather"/);
+    assert.deepEqual(Object.keys(JSON.parse(whole) as object), ["path", "text"]);
     assert.match(JSON.stringify(closed), /"forced":\["\/0\/arguments/);
 
     const asked = {
@@ -163,8 +163,7 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
       tool_choice: { type: "any" },
       max_tokens: 60,
     });
-    assert.equal(content[0]?.type, "tool_use");
-    assert.deepEqual([stop_reason, "text" in (content[0].input as object)], ["max_tokens", false]);
+    assert.deepEqual([stop_reason, content], ["max_tokens", []]);
   });
 
   test(`structured content is closed in time, with log-probabilities, ${way}`, async () => {

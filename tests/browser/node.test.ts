@@ -15,7 +15,8 @@ import type * as Masks from "tokenrail/masks";
 import type * as Openai from "tokenrail/openai";
 import { z } from "zod";
 
-import { PartialJson } from "../../web/ts/partial.js";
+import { parseExactly, PartialJson } from "../../web/ts/partial.js";
+import { serialize } from "../../web/ts/request.js";
 import { DIST, HELLO, NEVER_END, project, provided, TINY, tokenrail } from "./harness.js";
 import { Network } from "./network.js";
 
@@ -156,7 +157,7 @@ test("an agent runs no forced call unless told to, and survives a tool that thro
   } as const;
   const refused = await model.agent(request);
   assert.deepEqual(
-    [refused.stopReason, refused.toolCalls.length, refused.messages.length, runs],
+    [refused.stopReason, refused.forcedCalls.length, refused.messages.length, runs],
     ["forced", 1, 1, 0],
   );
   const ran = await model.agent({ ...request, runForced: true });
@@ -357,7 +358,59 @@ test("through the AI SDK: text, objects and tools", async () => {
   });
   const types = [];
   for await (const part of cut.fullStream) types.push(part.type);
-  assert.ok(types.includes("tool-input-delta") && !types.includes("tool-call"), types.join());
+  assert.ok(types.includes("finish") && !types.join().includes("tool-"), types.join());
+});
+
+/** Makes the tiny model write this text wherever it may. */
+function liking(text: string): Record<number, number> {
+  const [id = assert.fail()] = JSON.parse(tokenrail(["tokenize", TINY], text)) as number[];
+  return { [id]: 99 };
+}
+
+test("a model that repeats a call has it run once, and the AI SDK can go on", async () => {
+  let runs = 0;
+  const tools = { ping: sdk.tool({ inputSchema: z.object({}), execute: () => ++runs }) };
+  const { response, rawFinishReason } = await sdk.generateText({
+    ...{ model: provider.tokenrail(tiny), messages: PARIS, tools, toolChoice: "required" },
+    providerOptions: { tokenrail: { logitBias: liking(",") } },
+  });
+  assert.deepEqual([runs, rawFinishReason], [1, "loop"]);
+  await sdk.generateText({
+    ...{ model: provider.tokenrail(tiny), maxOutputTokens: 1 },
+    messages: [...PARIS, ...response.messages, ...asking("And?")],
+  });
+});
+
+test("an integer that a number would round stays exact, or is refused with its place", async () => {
+  const id = { type: "integer", minimum: 7e17, maximum: 8e17 } as const;
+  const schema = { type: "object" as const, properties: { id }, required: ["id"] };
+  const [logitBias, digits] = [liking("7"), "7".repeat(18)];
+  const exact = { id: BigInt(digits) };
+  const closed = { ...schema, additionalProperties: false };
+  assert.deepEqual((await tiny.chat({ ...HELLO, maxTokens: 99, schema: closed, logitBias })).value, exact);
+
+  const inputs: unknown[] = [];
+  const tools = [tool({ name: "f", parameters: schema, execute: (input) => inputs.push(input) })];
+  const toolChoice = { type: "function", function: { name: "f" } } as const;
+  const { messages } = await tiny.agent({ messages: PARIS, tools, toolChoice, logitBias, maxSteps: 1 });
+  assert.deepEqual(inputs, [exact]);
+  assert.ok(serialize({ messages }).includes(`"arguments":{"id":${digits}}`));
+
+  const { choices } = await openAI(tiny).chat.completions.create({
+    ...{ messages: PARIS, tools, tool_choice: toolChoice, logit_bias: logitBias },
+  });
+  assert.equal(choices[0].message.tool_calls?.[0]?.function.arguments, `{"id":${digits}}`);
+  const output = sdk.Output.object({ schema: sdk.jsonSchema(closed) });
+  const providerOptions = { tokenrail: { logitBias } };
+  await assert.rejects(
+    sdk.generateText({ model: provider.tokenrail(tiny), messages: PARIS, output, providerOptions }),
+    { code: "validation_failed", place: "value/id" },
+  );
+  assert.deepEqual(parseExactly("[9007199254740991, -9007199254740993.0, 5972000000000000000000]"), [
+    2 ** 53 - 1,
+    -9007199254740993n,
+    5.972e21,
+  ]);
 });
 
 test("the mask engine keeps another sampler's output valid", async () => {

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 
 import { crowd } from "./crowd.js";
-import { project, provided, TINY } from "./harness.js";
+import { project, provided, TINY, tokenrail } from "./harness.js";
 import { until } from "./network.js";
 import { type Serving, startServer } from "./serving.js";
 
@@ -221,7 +221,7 @@ test("several conversations stay cached", async () => {
   }
 });
 
-test("at any limit a cut call has arguments that don't parse, and can be sent back", async () => {
+test("at any limit a truncated call has arguments that don't parse, and can be sent back", async () => {
   const parameters = {
     properties: { a: { type: "string", pattern: "^[0-9]{20,}$" } },
     required: ["a"],
@@ -244,6 +244,35 @@ test("at any limit a cut call has arguments that don't parse, and can be sent ba
   assert.ok(cut);
   const messages = [{ role: "user", content: "Hi" }, cut, { role: "tool", content: "Bad JSON" }];
   await chat({ ...HI, messages });
+});
+
+test("a whole call before a cut one is given, with the reason that has clients run it", async () => {
+  const [comma = assert.fail()] = JSON.parse(tokenrail(["tokenize", TINY], ",")) as number[];
+  const input_schema = { type: "object", properties: {} };
+  const reasons = new Set();
+  for (let max_tokens = 45; max_tokens < 100; max_tokens += 6) {
+    const response = await post(`${server.url}/v1/messages`, {
+      ...{ ...HI, max_tokens, logit_bias: { [comma]: 99 } },
+      ...{ tools: [{ name: "f", input_schema }], tool_choice: { type: "any" } },
+    });
+    const { content, stop_reason } = (await response.json()) as Record<string, unknown[]>;
+    assert.deepEqual([content?.length], [String(stop_reason) === "tool_use" ? 1 : 0]);
+    reasons.add(stop_reason);
+  }
+  assert.ok(reasons.has("tool_use"));
+});
+
+test("a request that takes long to compile holds up no other's stream", async () => {
+  const properties = Object.fromEntries(
+    Array.from({ length: 3000 }, (_, i) => [`p${i}`, { pattern: `^[a-z]{${i % 50}}${i}$` }]),
+  );
+  const large = { isDone: false };
+  const slow = post(`${server.url}/chat/completions`, { ...HI, json_schema: { properties } });
+  void slow.then(() => (large.isDone = true));
+  let answered = 0;
+  for (; !large.isDone; answered++) await chat({ ...HI, max_tokens: 1 });
+  // Two may slip in, before it has arrived and after it has ended.
+  assert.ok(answered > 4, `${answered} were answered meanwhile`);
 });
 
 test("a request with slow masks sits out most passes", async () => {

@@ -114,7 +114,7 @@ async function execute(
   }
 }
 
-function replyMessage({ text, reasoning, toolCalls }: ChatResult): Message {
+function replyMessage({ text, reasoning }: ChatResult, toolCalls: ToolCall[]): Message {
   const calls = toolCalls.map(({ id, name, arguments: input }) => ({
     id,
     type: "function" as const,
@@ -175,10 +175,10 @@ async function takeSteps(
     });
     steps.push({ reply, toolResults });
     if (reply.finishReason === "abort") return stop("abort");
-    const calls = reply.toolCalls;
+    const calls = [...reply.toolCalls, ...reply.forcedCalls];
     // It stays out of the conversation, which would otherwise hold a call with no answer.
     if (!runForced && calls.some((_, index) => isForced(reply, index))) return stop("forced");
-    if (reply.text || calls.length > 0) messages.push(replyMessage(reply));
+    if (reply.text || calls.length > 0) messages.push(replyMessage(reply, calls));
     if (calls.length === 0) return stop(reply.finishReason === "stop" ? "answer" : "length");
     if (calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
     for (const call of calls) {

@@ -4,8 +4,8 @@ import type * as Sdk from "@ai-sdk/provider";
 
 import { toRequest } from "./ai-request.js";
 import { TokenrailError } from "./error.js";
-import { isForced } from "./replies.js";
-import type { ChatResult, ChatModel } from "./types.js";
+import { placeOfBigInt } from "./exact.js";
+import type { ChatModel, ChatResult, ToolCall } from "./types.js";
 
 type Part = Sdk.LanguageModelV3StreamPart;
 
@@ -17,11 +17,12 @@ const REASONS = {
   abort: "other",
 } as const;
 
-function finish({ finishReason: raw, usage, forced }: ChatResult): Part {
+function finish({ finishReason: raw, usage, forced, toolCalls }: ChatResult): Part {
   const { promptTokens: total, cachedTokens: cacheRead, completionTokens } = usage;
   return {
     type: "finish",
-    finishReason: { unified: REASONS[raw], raw },
+    // Under any other reason the SDK leaves calls unanswered, and fails at the next message.
+    finishReason: { unified: toolCalls.length > 0 ? "tool-calls" : REASONS[raw], raw },
     usage: {
       inputTokens: { total, noCache: total - cacheRead, cacheRead, cacheWrite: undefined },
       outputTokens: { total: completionTokens, text: undefined, reasoning: undefined },
@@ -30,13 +31,30 @@ function finish({ finishReason: raw, usage, forced }: ChatResult): Part {
   };
 }
 
+/** The SDK parses the model's JSON itself, into numbers. */
+function refuseRounding(value: unknown, name: string): void {
+  const place = placeOfBigInt(value, name);
+  if (place === undefined) return;
+  const problem = "the AI SDK would round this integer. Make it a string in the schema";
+  throw new TokenrailError("validation_failed", `${place}: ${problem}`, place);
+}
+
+/** A call is announced only with the result, since the SDK has no way to take one back. */
+function* callParts({ id, name: toolName, arguments: parsed }: ToolCall): Generator<Part> {
+  const input = JSON.stringify(parsed);
+  yield { type: "tool-input-start", id, toolName };
+  yield { type: "tool-input-delta", id, delta: input };
+  yield { type: "tool-input-end", id };
+  yield { type: "tool-call", toolCallId: id, toolName, input };
+}
+
 async function* parts(
   model: ChatModel,
   call: Sdk.LanguageModelV3CallOptions,
 ): AsyncGenerator<Part> {
   const request = toRequest(call);
   let warnings: Sdk.SharedV3Warning[] | undefined = [];
-  let open: { kind: "text" | "reasoning" | "tool-input"; id: string } | undefined;
+  let open: { kind: "text" | "reasoning"; id: string } | undefined;
   let blocks = 0;
   for await (const event of model.stream(request)) {
     if (event.type === "warning") {
@@ -46,8 +64,7 @@ async function* parts(
     if (warnings) yield { type: "stream-start", warnings };
     warnings = undefined;
     const isText = event.type === "text" || event.type === "reasoning";
-    const startsCall = event.type === "toolCall" && event.id !== undefined;
-    if (open && (event.type === "result" || startsCall || (isText && open.kind !== event.type))) {
+    if (open && (event.type === "result" || event.type === "toolCall" || (isText && open.kind !== event.type))) {
       yield { type: `${open.kind}-end`, id: open.id };
       open = undefined;
     }
@@ -57,19 +74,12 @@ async function* parts(
         yield { type: `${event.type}-start`, id: open.id };
       }
       yield { type: `${event.type}-delta`, id: open.id, delta: event.text };
-    } else if (event.type === "toolCall") {
-      if (!open) {
-        open = { kind: "tool-input", id: event.id ?? "" };
-        yield { type: "tool-input-start", id: open.id, toolName: event.name ?? "" };
-      }
-      yield { type: "tool-input-delta", id: open.id, delta: event.arguments };
     } else if (event.type === "result") {
       call.abortSignal?.throwIfAborted();
-      for (const [index, { id, name, arguments: input }] of event.result.toolCalls.entries()) {
-        // The SDK runs whatever call it gets, and a shortened path is still a valid one.
-        if (request.onLimit !== "close" && isForced(event.result, index)) continue;
-        yield { type: "tool-call", toolCallId: id, toolName: name, input: JSON.stringify(input) };
-      }
+      const { value, toolCalls } = event.result;
+      refuseRounding(value, "value");
+      for (const each of toolCalls) refuseRounding(each.arguments, each.name);
+      for (const each of toolCalls) yield* callParts(each);
       yield finish(event.result);
     }
   }

@@ -2,6 +2,7 @@
 
 import { type Failure, isFailure, messageOf, TokenrailError } from "./error.js";
 import { repliesOf } from "./model.js";
+import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
 import { refuseOthers, requireObject, requireSignal } from "./request.js";
 import type { ChatModel, StreamEvent, Usage } from "./types.js";
@@ -63,7 +64,7 @@ async function* eventsOf({ body }: Response): AsyncGenerator<Sent> {
     const rest = pieces.pop() ?? "";
     for (const piece of pieces) {
       line += piece;
-      if (line.startsWith("data:")) yield JSON.parse(line.slice("data:".length)) as Sent;
+      if (line.startsWith("data:")) yield parseExactly(line.slice("data:".length)) as Sent;
       line = "";
     }
     line += rest;

@@ -5,6 +5,7 @@ import { Connection } from "./connection.js";
 import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
 import { locate } from "./files/locate.js";
+import { parseExactly } from "./partial.js";
 import type { ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
@@ -28,7 +29,7 @@ function handle(connection: Connection, info: ModelInfo): Model {
 
   async function* generate(request: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
     for await (const events of connection.run("generate", request, signal)) {
-      yield* JSON.parse(events) as StreamEvent[];
+      yield* parseExactly(events) as StreamEvent[];
     }
   }
 

@@ -1,6 +1,7 @@
 /** A model behind the shape of OpenAI's `chat.completions.create`. */
 
 import { TokenrailError } from "./error.js";
+import { stringify } from "./exact.js";
 import type * as OpenAI from "./openai-types.js";
 import { isForced } from "./replies.js";
 import { refuseOthers, requireObject } from "./request.js";
@@ -131,22 +132,18 @@ async function* chunks(
       const result = event.result as ChatResult;
       request.signal?.throwIfAborted();
       // Clients run whatever call they get, so one is sent only once it is known to be the model's own.
-      const calls = result.toolCalls.filter(
-        (_, i) => request.onLimit === "close" || !isForced(result, i),
-      );
+      const calls = result.toolCalls;
       for (const [index, { id, name, arguments: input }] of calls.entries()) {
         const call = {
           id,
           type: "function",
-          function: { name, arguments: JSON.stringify(input) },
+          function: { name, arguments: stringify(input) },
         } as const;
         yield chunk({ tool_calls: [{ index, ...call }] });
       }
-      const reason = result.finishReason;
-      yield chunk(
-        {},
-        { finish_reason: reason === "stop" || reason === "tool_calls" ? reason : "length" },
-      );
+      const awaitsResults = calls.length > 0 && !calls.some((_, index) => isForced(result, index));
+      const otherwise = result.finishReason === "stop" ? "stop" : "length";
+      yield chunk({}, { finish_reason: awaitsResults ? "tool_calls" : otherwise });
       if (withUsage) yield { ...head, choices: [], usage: usageOf(result) };
     }
   }

@@ -1,5 +1,6 @@
 /** The value of JSON text that is still arriving. The mask engine has seen to it that it is valid. */
 
+import { parseWord } from "./exact.js";
 import type { Json } from "./types.js";
 
 interface Frame {
@@ -64,7 +65,7 @@ export class PartialJson {
       return;
     }
     if (this.#word) {
-      this.#end(JSON.parse(this.#word) as Json);
+      this.#end(parseWord(this.#word));
       [this.#word, this.#changed] = ["", true];
     }
     if (character === '"') {
@@ -111,4 +112,9 @@ export class PartialJson {
       top.key = undefined;
     }
   }
+}
+
+/** The value of a whole array or object from the engine. Only one with a long number is slow. */
+export function parseExactly(json: string): unknown {
+  return /\d{16}/.test(json) ? new PartialJson().push(json) : JSON.parse(json);
 }

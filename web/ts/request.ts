@@ -1,6 +1,7 @@
 /** Turns a request into the JSON text that the engine validates. */
 
 import { messageOf, TokenrailError } from "./error.js";
+import { stringify } from "./exact.js";
 import { isStandard, toJsonSchema } from "./schema.js";
 import type { ChatRequest, Schema, Tool } from "./types.js";
 
@@ -71,9 +72,12 @@ export function serialize(request: ChatRequest<Schema>): string {
     tools: Array.isArray(request.tools) ? request.tools.map(describeTool) : request.tools,
     entropy: randomSeed(),
     signal: undefined,
+    messages: undefined,
   };
   try {
-    return JSON.stringify(fields, onlyJson);
+    // A past call's arguments may have a `bigint`. In a constraint the engine might round one.
+    const parts = [stringify({ messages: request.messages }, onlyJson), JSON.stringify(fields, onlyJson)];
+    return `{${parts.map((part) => part.slice(1, -1)).filter(Boolean).join()}}`;
   } catch (thrown) {
     const message = `the request must be plain JSON data: ${messageOf(thrown)}`;
     throw new TokenrailError("invalid_request", message);

@@ -4,8 +4,8 @@ import type { Trace } from "./trace.js";
 /** An object type whose optional fields may also be given as `undefined`. */
 export type Options<T> = { [K in keyof T]?: T[K] | undefined };
 
-/** Any JSON value. */
-export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+/** Any JSON value. An integer that a number would round is a `bigint`. */
+export type Json = null | boolean | number | bigint | string | Json[] | { [key: string]: Json };
 
 /** A JSON Schema, as plain data. */
 export type JsonSchema = boolean | object;
@@ -153,7 +153,10 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   stop: readonly string[];
   /** By default, the rest of the context. */
   maxTokens: number;
-  /** At the limit, constrained output is closed validly (the default), cut off, or an error. */
+  /**
+   * At the limit, constrained output is closed validly, cut off, or an error. By default it is
+   * closed, but a call that had to be completed is in `forcedCalls`; `close` puts it in `toolCalls`.
+   */
   onLimit: "close" | "truncate" | "error";
   /** Tokens of exact repetition that make a loop. By default 320; 0 turns the guard off. */
   loopLimit: number;
@@ -210,9 +213,12 @@ export interface ChatResult<Value = Json> {
   reasoning: string;
   /** The parsed reply, under a `schema`. There is none if the reply was cut off, or is calls. */
   value?: Value;
+  /** The calls to run. */
   toolCalls: ToolCall[];
+  /** A call that a guard cut short or filled in, and any after it. It is not what the model meant. */
+  forcedCalls: ToolCall[];
   finishReason: FinishReason;
-  /** JSON pointers of the values that a guard cut short or filled in. */
+  /** JSON pointers to what a guard cut short or filled in: in `value`, or in both lists of calls as one. */
   forced: string[];
   usage: Usage;
 }
@@ -239,7 +245,7 @@ export interface TokenNote extends Candidate {
 export type StreamEvent<S extends Schema = JsonSchema> =
   | { type: "text"; text: string }
   | { type: "reasoning"; text: string }
-  /** More of the JSON text of call number `index`. Its first event has `id` and `name`. */
+  /** More of the JSON text of call number `index`, to show. Its first event has `id` and `name`. */
   | { type: "toolCall"; index: number; id?: string; name?: string; arguments: string }
   /** The value so far, under a `schema`. Later events share its finished parts: don't change it. */
   | { type: "partial"; value: PartialOf<S> }

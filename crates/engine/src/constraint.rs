@@ -1,7 +1,6 @@
 //! What a request allows the reply to be, and compiling that.
 
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use tokenrail_error::Result;
@@ -73,22 +72,42 @@ pub(crate) struct Compiled {
     source: String,
     pub(crate) grammar: Arc<Grammar>,
     pub(crate) matcher: Matcher,
-    pub(crate) readers: Rc<Readers>,
+    pub(crate) readers: Arc<Readers>,
+}
+
+/// The constraints of the last requests that had one, oldest first, with their warm caches: an
+/// agent sends the same tools every turn.
+#[derive(Default)]
+pub(crate) struct Recent(Mutex<Vec<Compiled>>);
+
+impl Recent {
+    fn take(&self, source: &str) -> Option<Compiled> {
+        let mut all = self.0.lock().ok()?;
+        let index = all.iter().position(|other| other.source == source)?;
+        Some(all.remove(index))
+    }
+
+    /// Adds one, and forgets the oldest if there are then more than `most`.
+    pub(crate) fn keep(&self, compiled: Option<Compiled>, most: usize) {
+        let Ok(mut all) = self.0.lock() else { return };
+        all.extend(compiled);
+        if all.len() > most {
+            all.remove(0);
+        }
+    }
 }
 
 impl Compiled {
-    /// Takes one of `recent`, with its warm caches, if it is the same constraint: an agent sends
-    /// the same tools every turn.
+    /// Takes one of `recent` if it is the same constraint.
     pub(crate) fn new(
         answer: Option<&Answer>,
         calls: Option<&Calls>,
         json: &JsonOptions,
         lexicon: &Lexicon,
-        recent: &mut Vec<Self>,
+        recent: &Recent,
     ) -> Result<Option<Self>> {
         let source = format!("{answer:?}{calls:?}{json:?}");
-        if let Some(index) = recent.iter().position(|other| other.source == source) {
-            let mut compiled = recent.remove(index);
+        if let Some(mut compiled) = recent.take(&source) {
             compiled.matcher.reset();
             return Ok(Some(compiled));
         }
@@ -104,7 +123,7 @@ impl Compiled {
             source,
             matcher: Matcher::new(Arc::clone(&grammar), vocabulary),
             grammar,
-            readers: Rc::new(readers),
+            readers: Arc::new(readers),
         }))
     }
 }

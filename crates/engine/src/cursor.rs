@@ -60,6 +60,10 @@ impl Cursor {
         self.frames.len() + usize::from(self.lexeme != Lexeme::None)
     }
 
+    pub(crate) fn is_in_string(&self) -> bool {
+        matches!(self.lexeme, Lexeme::String { .. })
+    }
+
     pub(crate) fn open_value(&self, notation: Notation) -> Option<OpenValue> {
         let (len, closing) = match self.lexeme {
             Lexeme::Number => (self.lexeme_len + 1, None),

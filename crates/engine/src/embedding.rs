@@ -98,17 +98,6 @@ impl Engine {
         embedding.vectors.extend(vectors);
         Ok(())
     }
-
-    /// Refuses to generate with an encoder.
-    pub(crate) fn check_generates(&self) -> Result<()> {
-        match self.model.pooling() {
-            None => Ok(()),
-            Some(_) => Err(Code::InvalidRequest.error(
-                "this model is an encoder: it makes embeddings, not text. Use `embed`, or a \
-                 language model",
-            )),
-        }
-    }
 }
 
 fn unit_mean<'a>(rows: impl Iterator<Item = &'a [f32]>, width: usize) -> Result<Vec<f32>> {

@@ -1,29 +1,24 @@
 //! A loaded model, which steps generations through its back end.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tokenrail_error::Result;
 use tokenrail_models::Model;
 use tokenrail_plan::Backend;
 
 use crate::ahead::Ahead;
-use crate::constraint::Compiled;
-use crate::conversation::Chat;
 use crate::generation::Generation;
 use crate::lanes::Lanes;
-use crate::lexicon::Lexicon;
 use crate::outcome::Event;
+use crate::request::Request;
+use crate::start::{RenderedPrompt, Starter};
 use crate::trace::KeptFiles;
 
 /// A model on a back end.
 pub struct Engine {
     pub(crate) model: Model,
     pub(crate) backend: Box<dyn Backend>,
-    /// A missing or broken template only matters to requests that have messages.
-    pub(crate) chat: Result<Chat>,
-    pub(crate) lexicon: Rc<Lexicon>,
-    /// The constraints of the last requests that had one, oldest first: one for each lane.
-    pub(crate) compiled: Vec<Compiled>,
+    starter: Arc<Starter>,
     pub(crate) lanes: Lanes,
     pub(crate) ahead: Option<Ahead>,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
@@ -35,20 +30,31 @@ pub struct Engine {
 impl Engine {
     /// Takes a back end into which the model's weights have been written.
     pub fn new(model: Model, backend: Box<dyn Backend>) -> Result<Self> {
-        let chat = Chat::new(model.text());
-        let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
         Ok(Self {
-            lexicon: Rc::new(Lexicon::new(model.text(), model.plan().tokens, &markup)),
+            starter: Arc::new(Starter::new(&model)),
             lanes: Lanes::new(&model, backend.traits().rewind),
             ahead: None,
-            chat,
             model,
             backend,
-            compiled: Vec::new(),
             files: None,
             passes: 0,
             stride: usize::MAX,
         })
+    }
+
+    /// What turns requests into generations. Another thread may use it while this one steps.
+    pub fn starter(&self) -> Arc<Starter> {
+        Arc::clone(&self.starter)
+    }
+
+    /// See [`Starter::start`].
+    pub fn start(&self, request: Request) -> Result<Generation> {
+        self.starter.start(request)
+    }
+
+    /// See [`Starter::render`].
+    pub fn render(&self, request: Request) -> Result<RenderedPrompt> {
+        self.starter.render(request)
     }
 
     /// Has each step read at most so many tokens of a prompt, so that on a slow device the caller
@@ -120,10 +126,7 @@ impl Engine {
         if let Some(reason) = generation.ended {
             let result = generation.finish(reason, &mut events);
             events.push(Event::Result { result });
-            self.compiled.extend(generation.compiled.take());
-            if self.compiled.len() > self.lanes.all.len() {
-                self.compiled.remove(0);
-            }
+            (self.starter.recent).keep(generation.compiled.take(), self.lanes.all.len());
         }
         Ok(events)
     }

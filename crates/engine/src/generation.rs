@@ -5,7 +5,6 @@
 //! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,7 +35,7 @@ pub(crate) const MAX_OWED_BYTES: usize = 1 << 16;
 /// A request that has been started. It borrows nothing from the engine, so it may be dropped at any
 /// point, and several may be advanced in turn.
 pub struct Generation {
-    pub(crate) lexicon: Rc<Lexicon>,
+    pub(crate) lexicon: Arc<Lexicon>,
     pub(crate) prompt_text: String,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
@@ -47,6 +46,8 @@ pub struct Generation {
     pub(crate) standing: Option<Standing>,
     /// What follows the tokens, until a step has checked it.
     pub(crate) draft: Option<Draft>,
+    /// How many of the tokens are to stay, if the rest spell a stray tag.
+    pub(crate) withdraw_to: Option<usize>,
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
     pub(crate) trust: Trust,
@@ -151,7 +152,7 @@ impl Generation {
         let is_answering = self.reasoning.stage != Stage::Inside;
         self.sampler
             .hold_greedy(self.answers_greedily && is_answering);
-        let (lexicon, mut mask) = (Rc::clone(&self.lexicon), std::mem::take(&mut self.mask));
+        let (lexicon, mut mask) = (Arc::clone(&self.lexicon), std::mem::take(&mut self.mask));
         mask.clear();
         if let Some(matcher) = self.constraint() {
             mask.extend(matcher.mask());
@@ -164,6 +165,9 @@ impl Generation {
             // Reasoning may not end a reply that owes an answer.
             let forbidden = lexicon.ends.iter().filter(|_| self.reply.is_constrained());
             forbidden.for_each(|&id| set(&mut mask, id, false));
+            if self.reply.strayed.is_some() {
+                self.demand_words(&mut mask);
+            }
         }
         if let Stage::MayOpen(token) = self.reasoning.stage {
             set(&mut mask, token, self.reasoning.limit > 0);
@@ -200,7 +204,7 @@ impl Generation {
     }
 
     pub(crate) fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
-        let lexicon = Rc::clone(&self.lexicon);
+        let lexicon = Arc::clone(&self.lexicon);
         let bytes = lexicon.bytes(token);
         match self.reasoning.stage {
             Stage::MayOpen(open) if open == token => self.reasoning.stage = Stage::Inside,
@@ -220,6 +224,7 @@ impl Generation {
             }
         }
         self.record(token);
+        self.mark_stray_tokens();
         Ok(Verdict::Taken)
     }
 
@@ -283,6 +288,8 @@ impl Generation {
             if self.reply.is_constrained() {
                 self.record_what_fits(gap);
             }
+        } else if self.reply.repeats_a_call() {
+            return self.close(FinishReason::Loop, events);
         } else if let Some(depth) = looping {
             self.guards.loops_met += 1;
             if !self.leave_value(depth, events) {
@@ -314,7 +321,7 @@ impl Generation {
 
     /// Spares the forward pass whose only possible result is the end token.
     fn only_the_end_is_possible(&mut self) -> bool {
-        let lexicon = Rc::clone(&self.lexicon);
+        let lexicon = Arc::clone(&self.lexicon);
         self.guards.escape.is_empty()
             && self.constraint().is_some_and(|matcher| {
                 let allowed = matcher.mask().iter().map(|word| word.count_ones() as usize);
@@ -353,7 +360,7 @@ impl Generation {
 
     /// Writes tokens that spell the front of the escape.
     fn force(&mut self, tokens: &[u32], events: &mut Vec<Event>) {
-        let lexicon = Rc::clone(&self.lexicon);
+        let lexicon = Arc::clone(&self.lexicon);
         let mut written = 0;
         for &token in tokens {
             let bytes = lexicon.bytes(token);

@@ -1,7 +1,6 @@
 //! A model's tokens as the engine sees them: their bytes, and how to spell bytes in them.
 
-use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokenrail_error::{Code, Result};
 use tokenrail_grammar::Vocabulary;
@@ -19,8 +18,8 @@ pub(crate) struct Lexicon {
     /// Allows every token that the tokenizer has and the model does not suppress. A model may have spare logits beyond them.
     pub(crate) free_mask: Vec<u32>,
     /// Built when a constraint first needs them.
-    vocabulary: OnceCell<Result<Arc<Vocabulary>>>,
-    in_byte_order: OnceCell<Vec<u32>>,
+    vocabulary: OnceLock<Result<Arc<Vocabulary>>>,
+    in_byte_order: OnceLock<Vec<u32>>,
     /// Whether each byte is a token by itself.
     singles: [bool; 256],
 }
@@ -35,8 +34,8 @@ impl Lexicon {
             ends: text.end_tokens.iter().copied().filter(known).collect(),
             markers: Vec::new(),
             free_mask: vec![0; size.div_ceil(32)],
-            vocabulary: OnceCell::new(),
-            in_byte_order: OnceCell::new(),
+            vocabulary: OnceLock::new(),
+            in_byte_order: OnceLock::new(),
             singles: [false; 256],
         };
         for id in 0..size as u32 {
@@ -79,7 +78,7 @@ impl Lexicon {
         }
     }
 
-    fn tokens(&self) -> impl Iterator<Item = u32> + use<> {
+    pub(crate) fn tokens(&self) -> impl Iterator<Item = u32> + use<> {
         0..self.starts.len() as u32 - 1
     }
 

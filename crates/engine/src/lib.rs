@@ -42,6 +42,7 @@ mod tools;
 mod trace;
 mod turns;
 mod verify;
+mod withdraw;
 
 pub use checker::Checker;
 pub use embedding::Embedding;
@@ -52,7 +53,7 @@ pub use masks::Masks;
 pub use notes::{Candidate, Origin, TokenNote};
 pub use outcome::{Event, FinishReason, Outcome, ToolCall, Usage};
 pub use request::{OnLimit, Request, ToolChoice};
-pub use start::RenderedPrompt;
+pub use start::{RenderedPrompt, Starter};
 pub use tokenrail_conformance::{Blame, Fault, OpTrace, Trace};
 pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_models::inspect::Inspector;

@@ -19,7 +19,8 @@ pub enum Event {
         /// What is new.
         text: String,
     },
-    /// More of a tool call.
+    /// More of a tool call. Only the result says whether it may be run. What a guard writes of one
+    /// is left out, with all after it, unless the request asks for [`crate::OnLimit::Close`].
     ToolCall {
         /// Which of the reply's calls.
         index: usize,
@@ -31,9 +32,6 @@ pub enum Event {
         name: Option<String>,
         /// The next piece of the arguments' JSON.
         arguments: String,
-        /// Whether a guard wrote it, rather than the model.
-        #[serde(skip)]
-        forced: bool,
     },
     /// A token, if the request has `topTokens`.
     Token(TokenNote),
@@ -59,16 +57,37 @@ pub struct Outcome {
     pub value: Option<Box<RawValue>>,
     /// The whole calls. Each has a tool's name and arguments that its schema accepts.
     pub tool_calls: Vec<ToolCall>,
+    /// The first call that a guard cut short or filled in, and those after it, which may count on
+    /// it. They are valid, and not what the model meant.
+    pub forced_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish_reason: FinishReason,
-    /// JSON pointers of what a guard cut short or filled in: into `value`, or into `tool_calls` if
-    /// the reply is calls. The empty pointer is the whole of that, or of a constrained text.
+    /// JSON pointers of what a guard cut short or filled in: into `value`, or if the reply is calls,
+    /// into `tool_calls` followed by `forced_calls`. The empty pointer says that the whole was ended
+    /// for the model.
     pub forced: Vec<String>,
     /// Token counts.
     pub usage: Usage,
     /// The stop string that ended it, if one did.
     #[serde(skip)]
     pub stop: Option<String>,
+}
+
+impl Outcome {
+    /// What is forced in a call, as pointers into it.
+    pub fn forced_in(&self, call: usize) -> Vec<&str> {
+        let prefix = format!("/{call}");
+        let rests = self.forced.iter().filter_map(|p| p.strip_prefix(&prefix));
+        rests
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            .collect()
+    }
+
+    /// Whether it has calls to run, all the model's own, however it ended.
+    pub fn awaits_results(&self) -> bool {
+        let mut calls = 0..self.tool_calls.len();
+        !calls.is_empty() && calls.all(|call| self.forced_in(call).is_empty())
+    }
 }
 
 /// A call that the model made.

@@ -40,6 +40,9 @@ pub(crate) struct Reply {
     pub(crate) trim_start: bool,
     /// The least JSON nesting since the last push began.
     pub(crate) least_depth: usize,
+    /// If the last push ended a stray tag, how many bytes there have been since the tag's start.
+    /// They are left out of the text.
+    pub(crate) strayed: Option<usize>,
 }
 
 impl Reply {
@@ -47,6 +50,7 @@ impl Reply {
         answer: Option<&Answer>,
         calls: Option<&Calls>,
         stops: &[String],
+        stray: &[(String, bool)],
         parser: CallParser,
     ) -> Self {
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
@@ -57,7 +61,7 @@ impl Reply {
                 Some(_) => Phase::Answer,
                 None => Phase::Free,
             },
-            search: Search::new(trigger, stops.iter().map(String::as_str)),
+            search: Search::new(trigger, stops.iter().map(String::as_str)).with_stray(stray),
             trigger: syntax.trigger,
             stop: None,
             parser,
@@ -67,11 +71,20 @@ impl Reply {
             text: String::new(),
             trim_start: false,
             least_depth: 0,
+            strayed: None,
         }
     }
 
     pub(crate) fn is_constrained(&self) -> bool {
         matches!(self.phase, Phase::Answer | Phase::Calls)
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text.trim_ascii().is_empty()
+    }
+
+    pub(crate) fn repeats_a_call(&self) -> bool {
+        self.parser.is_looping
     }
 
     /// Whether this text would be a tag of the call syntax here, and not part of a value.
@@ -127,7 +140,7 @@ impl Reply {
 
     /// Adds bytes that the constraint has accepted. `forced` ones come from a guard.
     pub(crate) fn push(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
-        self.least_depth = self.depth();
+        (self.least_depth, self.strayed) = (self.depth(), None);
         if self.phase == Phase::Calls {
             return self.add_calls(bytes, forced, events);
         }
@@ -138,6 +151,9 @@ impl Reply {
                 self.phase = Phase::Calls;
                 self.add_calls(self.trigger.as_bytes(), forced, events);
                 self.add_calls(&bytes[found.end..], forced, events);
+            }
+            Some(found) if found.is_stray => {
+                self.strayed = Some(self.search.text_of(found).len() + bytes.len() - found.end);
             }
             Some(found) => {
                 (self.phase, self.stop) = (Phase::Stopped, Some(self.search.text_of(found)))
@@ -199,7 +215,8 @@ impl Reply {
         let rest = self.characters.finish();
         self.emit(rest, events);
 
-        let (tool_calls, mut forced) = self.parser.whole_calls();
+        let calls = self.parser.whole_calls(reason == FinishReason::Stop);
+        let (tool_calls, mut forced) = (calls.given, calls.pointers);
         let mut value = None;
         if let Some(cursor) = self
             .cursor
@@ -222,6 +239,7 @@ impl Reply {
                 reason => reason,
             },
             tool_calls,
+            forced_calls: calls.withheld,
             forced,
             usage,
             stop: self.stop.clone(),

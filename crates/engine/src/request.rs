@@ -37,8 +37,9 @@ pub struct Request {
     pub stop: Vec<String>,
     /// The most tokens to generate. By default, all the room in the context.
     pub max_tokens: Option<u32>,
-    /// What happens to a reply that reaches `max_tokens` or the end of the context.
-    pub on_limit: OnLimit,
+    /// What happens to a reply that reaches `max_tokens` or the end of the context. By default it
+    /// is closed, but a call that a guard had a hand in is kept apart from the others.
+    pub on_limit: Option<OnLimit>,
     /// How many tokens a repeating cycle may last: 320 by default, and 0 for no limit.
     pub loop_limit: Option<u32>,
     /// Whether complete constrained text ends when the model would rather leave the constraint. It
@@ -75,11 +76,11 @@ pub struct Request {
 }
 
 /// What happens when a reply runs out of tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnLimit {
-    /// Constrained output is completed in time, and says which values were forced.
-    #[default]
+    /// Constrained output is completed in time, and says which values were forced. A call that was
+    /// completed so is among the others.
     Close,
     /// It stops where it is. An unfinished value or call is left out of the result.
     Truncate,

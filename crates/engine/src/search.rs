@@ -53,6 +53,7 @@ impl Pattern {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Found {
     pub(crate) is_trigger: bool,
+    pub(crate) is_stray: bool,
     pattern: usize,
     /// How many of the bytes it takes to complete it.
     pub(crate) end: usize,
@@ -64,6 +65,8 @@ pub(crate) struct Search {
     /// The trigger is first, if there is one.
     patterns: Vec<Pattern>,
     pub(crate) has_trigger: bool,
+    /// The patterns from this one on are stray tags.
+    first_stray: usize,
     held: Vec<u8>,
 }
 
@@ -76,11 +79,22 @@ impl Search {
     ) -> Self {
         let trigger = trigger.map(|(text, anchored)| Pattern::new(text, anchored));
         let stops = stops.into_iter().map(|stop| Pattern::new(stop, false));
+        let has_trigger = trigger.is_some();
+        let patterns: Vec<_> = trigger.into_iter().chain(stops).collect();
         Self {
-            has_trigger: trigger.is_some(),
-            patterns: trigger.into_iter().chain(stops).collect(),
+            has_trigger,
+            first_stray: patterns.len(),
+            patterns,
             held: Vec::new(),
         }
+    }
+
+    /// Looks for these too, each with whether it only counts at the very start.
+    pub(crate) fn with_stray(mut self, tags: &[(String, bool)]) -> Self {
+        for (tag, anchored) in tags {
+            self.patterns.push(Pattern::new(tag, *anchored));
+        }
+        self
     }
 
     /// How many bytes of the trigger the text ends with.
@@ -104,6 +118,7 @@ impl Search {
         });
         matches.min().map(|(end, _, index)| Found {
             is_trigger: self.has_trigger && index == 0,
+            is_stray: index >= self.first_stray,
             pattern: index,
             end,
         })

@@ -1,18 +1,19 @@
 //! Turns a request into a generation, or refuses it.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_models::{Model, Text};
 use tokenrail_sampler::Sampler;
 
 use crate::ahead::Trust;
-use crate::constraint::{Answer, Compiled, json_options};
+use crate::constraint::{Answer, Compiled, Recent, json_options};
 use crate::conversation::Chat;
-use crate::engine::Engine;
 use crate::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::hash::Hash;
+use crate::lexicon::Lexicon;
 use crate::loops::{self, LoopDetector};
 use crate::notes::{MAX_TOP_TOKENS, Notes};
 use crate::outcome::Usage;
@@ -20,7 +21,7 @@ use crate::reasoning::{Reasoning, Stage, Tags};
 use crate::recall::Recall;
 use crate::reply::Reply;
 use crate::request::{OnLimit, Request, invalid};
-use crate::tools::{CallParser, Calls, Syntax};
+use crate::tools::{CallParser, Calls, Syntax, stray_tags};
 
 /// OpenAI's limit is 4.
 const MAX_STOPS: usize = 256;
@@ -45,10 +46,40 @@ struct Prompt {
     thinking: bool,
 }
 
-impl Engine {
+/// All that a request needs before it meets the back end. A large schema or prompt keeps it busy for
+/// seconds, so it is apart from the engine, and threads may share it.
+pub struct Starter {
+    text: Arc<Text>,
+    /// A missing or broken template only matters to requests that have messages.
+    chat: Result<Chat>,
+    lexicon: Arc<Lexicon>,
+    pub(crate) recent: Recent,
+    is_encoder: bool,
+    logits: usize,
+    context: usize,
+    trained_context: usize,
+}
+
+impl Starter {
+    pub(crate) fn new(model: &Model) -> Self {
+        let (text, logits) = (model.text(), model.plan().tokens);
+        let chat = Chat::new(text);
+        let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
+        Self {
+            text: Arc::clone(text),
+            chat,
+            lexicon: Arc::new(Lexicon::new(text, logits, &markup)),
+            recent: Recent::default(),
+            is_encoder: model.pooling().is_some(),
+            logits,
+            context: model.context(),
+            trained_context: model.trained_context(),
+        }
+    }
+
     /// Checks a request, compiles its constraint and renders its prompt. Whatever is wrong with a
     /// request is refused here, before any work on the back end.
-    pub fn start(&mut self, mut request: Request) -> Result<Generation> {
+    pub fn start(&self, mut request: Request) -> Result<Generation> {
         self.check_generates()?;
         let answer = Answer::take(&mut request)?;
         let calls = self.calls(&request, answer.as_ref())?;
@@ -57,20 +88,25 @@ impl Engine {
         if request.top_tokens > Some(MAX_TOP_TOKENS) {
             return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
         }
-        let settings = request.sampling(self.model.text().sampling);
+        let settings = request.sampling(self.text.sampling);
         let answers_greedily = request.temperature.is_none() && settings.temperature > 0.0;
         let seed = request.seed.unwrap_or(request.entropy);
         let seed = [seed as u32, (seed >> 32) as u32];
-        let sampler = Sampler::new(settings, self.model.plan().tokens)?;
-        let (json, recent) = (json_options(request.any_order), &mut self.compiled);
+        let sampler = Sampler::new(settings, self.logits)?;
+        let (json, recent) = (json_options(request.any_order), &self.recent);
         let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
+        let free_text = self.chat.as_ref().ok().filter(|_| answer.is_none());
+        let stray = free_text.map(|chat| stray_tags(&request, chat.syntax, calls.is_some()));
+        let stray = stray.transpose()?.unwrap_or_default();
         let prompt = self.prompt(&mut request, calls)?;
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
-        let readers = compiled.as_ref().map(|c| Rc::clone(&c.readers));
+        let readers = compiled.as_ref().map(|c| Arc::clone(&c.readers));
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
-        let parser = CallParser::new(syntax, readers.unwrap_or_default(), call_ids);
-        let reply = Reply::new(answer, calls, &request.stop, parser);
+        let mut parser = CallParser::new(syntax, readers.unwrap_or_default(), call_ids);
+        parser.gives_forced = request.on_limit == Some(OnLimit::Close);
+        parser.minds_repeats = request.loop_limit != Some(0);
+        let reply = Reply::new(answer, calls, &request.stop, &stray, parser);
         let owed = compiled.as_mut().filter(|_| reply.is_constrained());
         let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
         let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
@@ -79,7 +115,7 @@ impl Engine {
             .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
         let drafts = request.drafting != Some(false) && request.top_tokens.is_none();
         let mut generation = Generation {
-            lexicon: Rc::clone(&self.lexicon),
+            lexicon: Arc::clone(&self.lexicon),
             usage: Usage {
                 prompt_tokens: prompt.tokens.len(),
                 ..Usage::default()
@@ -90,6 +126,7 @@ impl Engine {
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
             standing: None,
             draft: None,
+            withdraw_to: None,
             recall: drafts.then(Recall::default),
             notes: request.top_tokens.map(Notes::new),
             sampler,
@@ -99,7 +136,7 @@ impl Engine {
             compiled,
             guards: Guards {
                 budget,
-                on_limit: request.on_limit,
+                on_limit: request.on_limit.unwrap_or(OnLimit::Close),
                 stop_when_done: request.stop_when_done.unwrap_or(true),
                 escape,
                 loops: LoopDetector::new(loop_limit),
@@ -127,6 +164,16 @@ impl Engine {
         Ok(RenderedPrompt { text, tokens })
     }
 
+    fn check_generates(&self) -> Result<()> {
+        match self.is_encoder {
+            false => Ok(()),
+            true => Err(invalid(
+                "this model is an encoder: it makes embeddings, not text. Use `embed`, or a \
+                 language model",
+            )),
+        }
+    }
+
     fn calls(&self, request: &Request, answer: Option<&Answer>) -> Result<Option<Calls>> {
         let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
         // A bare call could not be told from an answer that is JSON too.
@@ -135,7 +182,7 @@ impl Engine {
     }
 
     fn prompt(&self, request: &mut Request, calls: Option<&Calls>) -> Result<Prompt> {
-        let text = self.model.text();
+        let text = &*self.text;
         let messages = std::mem::take(&mut request.messages);
         let (written, mut tokens, tags, thinking) =
             match (request.prompt.take(), messages.is_empty()) {
@@ -155,7 +202,7 @@ impl Engine {
                 (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
             };
         text.tokenizer.ensure_bos(&mut tokens);
-        let size = self.model.plan().tokens;
+        let size = self.logits;
         match tokens.iter().max() {
             None => Err(invalid("the prompt is empty")),
             Some(&token) if token as usize >= size => Err(Code::ModelInvalid.error(format!(
@@ -196,7 +243,7 @@ impl Engine {
         }
         let ending = closing.len() + gap.len();
         let answer = match request.on_limit {
-            OnLimit::Truncate if shortest.len() <= MAX_OWED_BYTES => 1,
+            Some(OnLimit::Truncate) if shortest.len() <= MAX_OWED_BYTES => 1,
             _ => spell(shortest)?.len().max(1),
         };
         let needed = answer + if prompt.thinking { ending } else { 0 };
@@ -207,7 +254,7 @@ impl Engine {
             .reasoning_budget
             .map_or(room, |n| room.min(heading.saturating_add(n as usize)));
         let open = prompt.tags.map(|tags| tags.open);
-        let stage = match open.and_then(|tag| self.model.text().tokenizer.token_id(tag)) {
+        let stage = match open.and_then(|tag| self.text.tokenizer.token_id(tag)) {
             _ if prompt.thinking => Stage::Inside,
             Some(token) => Stage::MayOpen(token),
             None => Stage::Over,
@@ -219,7 +266,7 @@ impl Engine {
     }
 
     fn budget(&self, prompt: usize, needed: usize, max_tokens: Option<u32>) -> Result<usize> {
-        let (context, longest) = (self.model.context(), self.model.trained_context());
+        let (context, longest) = (self.context, self.trained_context);
         if prompt + needed > context {
             let or_else = match prompt + needed <= longest {
                 true => format!(", or load the model with a larger context (up to {longest})"),

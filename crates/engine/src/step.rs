@@ -62,6 +62,7 @@ impl Engine {
     pub(crate) async fn step(&mut self, generations: &mut [&mut Generation]) -> Vec<Vec<Event>> {
         let mut events = vec![Vec::new(); generations.len()];
         let mut ahead = self.ahead.take();
+        generations.iter_mut().for_each(|g| g.withdraw());
         self.lanes.assign(generations, self.backend.as_mut());
         // Replies take turns, ahead of the prompts, which go in order.
         let turn = |(index, generation): (usize, &&mut Generation)| {

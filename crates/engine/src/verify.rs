@@ -1,6 +1,6 @@
 //! Moves a generation along a draft, for as far as the model agrees with it.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tokenrail_error::Result;
 use tokenrail_plan::Wanted;
@@ -78,7 +78,7 @@ impl Generation {
 
     fn masks_along(&mut self, draft: &Draft, learns_of_others: bool) -> Vec<Wanted> {
         let applies = self.recall.is_some() && self.reasoning.stage == Stage::Over;
-        let lexicon = Rc::clone(&self.lexicon);
+        let lexicon = Arc::clone(&self.lexicon);
         let Some(matcher) = self.constraint().filter(|_| applies) else {
             return Vec::new();
         };
@@ -120,7 +120,8 @@ impl Generation {
     /// to `len` tokens.
     fn advance_draft(&mut self, draft: &mut Draft, len: usize) -> bool {
         let guess = draft.guesses.first();
-        let holds = self.ended.is_none() && guess.is_some_and(|g| self.tokens[len..] == [g.token]);
+        let goes_on = self.ended.is_none() && self.withdraw_to.is_none();
+        let holds = goes_on && guess.is_some_and(|g| self.tokens[len..] == [g.token]);
         if holds {
             draft.advance();
             self.prepare();

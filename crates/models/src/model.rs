@@ -87,7 +87,7 @@ impl Default for LoadOptions {
 pub struct Model {
     plan: Arc<Plan>,
     pub(crate) bindings: Bindings,
-    text: Text,
+    text: Arc<Text>,
     context: usize,
     trained_context: usize,
     pooling: Option<Pooling>,
@@ -136,7 +136,7 @@ impl Model {
         Ok(Self {
             plan: Arc::new(plan),
             bindings,
-            text: checkpoint.text()?,
+            text: Arc::new(checkpoint.text()?),
             context,
             trained_context,
             pooling,
@@ -157,7 +157,7 @@ impl Model {
     }
 
     /// The tokenizer, the chat template and the end tokens.
-    pub fn text(&self) -> &Text {
+    pub fn text(&self) -> &Arc<Text> {
         &self.text
     }
 

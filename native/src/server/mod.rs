@@ -8,6 +8,7 @@ mod anthropic;
 mod failure;
 mod fields;
 mod gate;
+mod held;
 mod listen;
 mod metrics;
 mod openai;
@@ -38,6 +39,9 @@ pub(crate) use settings::Settings;
 /// Bodies that are read at once, which bounds the memory of those that have no place in the queue.
 const READERS: usize = 128;
 
+/// As much as a main thread has, where the other commands compile their constraints.
+const PREPARING_STACK: usize = 8 << 20;
+
 struct Server {
     settings: Settings,
     model: String,
@@ -66,7 +70,7 @@ pub(crate) fn run(
     ready: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     let metrics = Arc::new(Metrics::default());
-    let (queue, jobs) = Queue::new(usize::from(settings.parallel) + usize::from(settings.queue));
+    let (queue, jobs) = Queue::new(engine.starter(), &settings);
     let (context, output_width) = (engine.context(), engine.output_width());
     let scheduler = scheduler::Scheduler::new(engine, &settings, Arc::clone(&metrics));
     let server = Server {
@@ -80,8 +84,14 @@ pub(crate) fn run(
     };
     let http = std::thread::spawn(move || {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build()?;
-        runtime.block_on(listen::listen(listener, routes(Arc::new(server)), ready))
+        let runtime = runtime
+            .thread_stack_size(PREPARING_STACK)
+            .enable_all()
+            .build()?;
+        let served = runtime.block_on(listen::listen(listener, routes(Arc::new(server)), ready));
+        // A request that is still being prepared has no client left.
+        runtime.shutdown_background();
+        served
     });
     scheduler.run(&jobs);
     let served = http.join();

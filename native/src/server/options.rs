@@ -8,7 +8,6 @@ use tokenrail_engine::{OnLimit, Request, Result};
 
 use super::Settings;
 use super::fields::{Fields, invalid};
-use super::queue::Order;
 use crate::commands::random_seed;
 
 /// Constraints in other servers' spellings. Ignoring them as unknown would drop them in silence.
@@ -29,11 +28,10 @@ pub(super) fn count(fields: &mut Fields, names: &[&str]) -> Result<Option<u32>> 
     Ok(count.map(|count| u32::try_from(count).unwrap_or(u32::MAX)))
 }
 
-pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
+pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> {
     let advice = "use `response_format`, `regex`, `lark` or `grammar`";
     fields.refuse(&FOREIGN_CONSTRAINTS, &Value::Bool(false), advice)?;
     let default = settings.on_limit.map(OnLimit::from);
-    let on_limit = fields.take("on_limit")?.or(default);
     let seed = fields.take::<i128>("seed")?.filter(|&seed| seed != -1);
     let top_k = fields.take::<i64>("top_k")?;
     let mut request = Request {
@@ -41,7 +39,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
             fields,
             &["max_completion_tokens", "max_tokens", "n_predict"],
         )?,
-        on_limit: on_limit.unwrap_or_default(),
+        on_limit: fields.take("on_limit")?.or(default),
         schema: fields.take("json_schema")?,
         gbnf: fields
             .take("grammar")?
@@ -69,10 +67,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     if let Some(format) = fields.take("response_format")? {
         set_format(&mut request, format).map_err(|error| error.at("response_format"))?;
     }
-    Ok(Order {
-        request,
-        takes_forced_calls: on_limit == Some(OnLimit::Close),
-    })
+    Ok(request)
 }
 
 /// OpenAI's map, or llama.cpp's list of pairs, in which `false` bans a token.

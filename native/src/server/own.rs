@@ -6,7 +6,7 @@ use serde_json::json;
 use tokenrail_engine::{Event, Outcome, Request};
 
 use super::fields::Text;
-use super::queue::{Order, Start};
+use super::queue::Start;
 use super::respond::{Frames, Streamer, streamed};
 use super::{Failure, Shared};
 use crate::commands::random_seed;
@@ -14,11 +14,7 @@ use crate::commands::random_seed;
 pub(super) async fn generate(State(server): Shared, Text(json): Text) -> Result<Response, Failure> {
     let mut request = Request::from_json(&json)?;
     request.entropy = random_seed();
-    let order = Order {
-        request,
-        takes_forced_calls: true,
-    };
-    let (start, updates) = server.queue.start(order).await?;
+    let (start, updates) = server.queue.start(request).await?;
     Ok(streamed(Events, start, updates))
 }
 

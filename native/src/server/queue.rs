@@ -1,22 +1,18 @@
-//! How work gets from the HTTP thread to the engine's, and back.
+//! How work gets from the HTTP thread to the engine's, and back. On the way a request is compiled
+//! and tokenised on a third, so that a large one holds up nobody's reply.
 
 use std::sync::{Arc, mpsc};
 
 use axum::http::StatusCode;
 use tokenrail_engine::{
-    Code, Embedding, Error, Event, Outcome, RenderedPrompt, Request, Result, Usage,
+    Code, Embedding, Error, Event, Generation, OnLimit, Outcome, RenderedPrompt, Request, Result,
+    Starter, Usage,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::Failure;
-
-/// A reply that a client wants.
-pub(super) struct Order {
-    pub(super) request: Request,
-    /// Whether it knows not to run a call that a guard completed. If not, it never sees the guard's part.
-    pub(super) takes_forced_calls: bool,
-}
+use super::held::HeldCalls;
+use super::{Failure, Settings};
 
 /// What a client is told: `Started`, any events, and then one of the last two.
 pub(super) enum Update {
@@ -33,8 +29,7 @@ pub(super) struct Start {
 
 pub(super) enum Work {
     /// Its updates need no bound of their own, since the context bounds them.
-    Generate(Order, UnboundedSender<Update>),
-    Render(Request, oneshot::Sender<Result<RenderedPrompt>>),
+    Generate(Box<Generation>, UnboundedSender<Update>),
     /// The texts, and whether they may be truncated.
     Embed(Vec<String>, bool, oneshot::Sender<Result<Embedding>>),
 }
@@ -45,18 +40,34 @@ pub(super) struct Job {
 }
 
 /// A reply under way. Dropping it cancels the work.
-pub(super) struct Updates(UnboundedReceiver<Update>);
+pub(super) struct Updates {
+    receiver: UnboundedReceiver<Update>,
+    held: Option<HeldCalls>,
+}
 
 impl Updates {
+    /// Dropping the future loses no update.
     pub(super) async fn next(&mut self) -> Update {
-        let update = self.0.recv().await;
-        update.unwrap_or_else(|| Update::Failed(engine_gone()))
+        loop {
+            if let Some(update) = self.held.as_mut().and_then(HeldCalls::release) {
+                return update;
+            }
+            let update = self.receiver.recv().await;
+            let update = update.unwrap_or_else(|| Update::Failed(engine_gone()));
+            match &mut self.held {
+                Some(held) => held.take(update),
+                None => return update,
+            }
+        }
     }
 }
 
 pub(super) struct Queue {
     jobs: mpsc::Sender<Job>,
     places: Arc<Semaphore>,
+    starter: Arc<Starter>,
+    /// Bounds the threads, and so the memory, of the requests that are being prepared.
+    preparers: Arc<Semaphore>,
 }
 
 fn engine_gone() -> Error {
@@ -64,34 +75,70 @@ fn engine_gone() -> Error {
 }
 
 impl Queue {
-    /// A queue that holds so many jobs, running or waiting.
-    pub(super) fn new(places: usize) -> (Self, mpsc::Receiver<Job>) {
+    pub(super) fn new(starter: Arc<Starter>, settings: &Settings) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
-        let places = Arc::new(Semaphore::new(places));
-        (Self { jobs, places }, receiver)
+        let parallel = usize::from(settings.parallel);
+        let queue = Self {
+            jobs,
+            places: Arc::new(Semaphore::new(parallel + usize::from(settings.queue))),
+            starter,
+            preparers: Arc::new(Semaphore::new(parallel)),
+        };
+        (queue, receiver)
     }
 
-    fn send(&self, work: Work) -> std::result::Result<(), Failure> {
+    fn place(&self) -> std::result::Result<OwnedSemaphorePermit, Failure> {
         let full = "the server's queue is full: try again shortly";
         let place = Arc::clone(&self.places).try_acquire_owned();
-        let place = place.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, full))?;
+        place.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, full))
+    }
+
+    fn send(&self, work: Work, place: OwnedSemaphorePermit) -> Result<()> {
         let sent = self.jobs.send(Job { work, place });
-        Ok(sent.map_err(|_| engine_gone())?)
+        sent.map_err(|_| engine_gone())
+    }
+
+    async fn prepare<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Starter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.preparers).acquire_owned().await;
+        let starter = Arc::clone(&self.starter);
+        // The work can't be stopped, so it keeps its turn even if the client leaves.
+        let prepared = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&starter)
+        });
+        prepared.await.map_err(|_| engine_gone())?
     }
 
     /// Waits until the engine has taken the request, so that a refusal can still have its status.
     pub(super) async fn start(
         &self,
-        order: Order,
+        request: Request,
     ) -> std::result::Result<(Start, Updates), Failure> {
-        let (sender, receiver) = unbounded_channel();
-        self.send(Work::Generate(order, sender))?;
-        let mut updates = Updates(receiver);
-        match updates.next().await {
-            Update::Started(start) => Ok((start, updates)),
-            Update::Failed(error) => Err(error.into()),
-            Update::Event(_) | Update::Ended(_) => Err(engine_gone().into()),
+        let place = self.place()?;
+        let generation = self.prepare(|starter| starter.start(request)).await?;
+        let (sender, mut receiver) = unbounded_channel();
+        self.send(Work::Generate(Box::new(generation), sender), place)?;
+        match receiver.recv().await {
+            Some(Update::Started(start)) => {
+                let held = None;
+                Ok((start, Updates { receiver, held }))
+            }
+            _ => Err(engine_gone().into()),
         }
+    }
+
+    /// The same for a client that runs any call that it can make out.
+    pub(super) async fn start_for_vendor(
+        &self,
+        request: Request,
+    ) -> std::result::Result<(Start, Updates), Failure> {
+        let wants_all = matches!(request.on_limit, Some(OnLimit::Close | OnLimit::Truncate));
+        let (start, mut updates) = self.start(request).await?;
+        updates.held = (!wants_all).then(HeldCalls::default);
+        Ok((start, updates))
     }
 
     pub(super) async fn embed(
@@ -100,7 +147,7 @@ impl Queue {
         truncate: bool,
     ) -> std::result::Result<Embedding, Failure> {
         let (sender, receiver) = oneshot::channel();
-        self.send(Work::Embed(texts, truncate, sender))?;
+        self.send(Work::Embed(texts, truncate, sender), self.place()?)?;
         Ok(receiver.await.map_err(|_| engine_gone())??)
     }
 
@@ -108,8 +155,7 @@ impl Queue {
         &self,
         request: Request,
     ) -> std::result::Result<RenderedPrompt, Failure> {
-        let (sender, receiver) = oneshot::channel();
-        self.send(Work::Render(request, sender))?;
-        Ok(receiver.await.map_err(|_| engine_gone())??)
+        let _place = self.place()?;
+        Ok(self.prepare(|starter| starter.render(request)).await?)
     }
 }

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokenrail_engine::{Event, Outcome, TokenNote};
+use tokenrail_engine::{Event, Outcome, TokenNote, ToolCall};
 
 use super::Failure;
 use super::queue::{Start, Update, Updates};
@@ -122,11 +122,17 @@ pub(super) async fn gather(mut updates: Updates) -> Result<Whole, Failure> {
 
 /// What no vendor has a field for. Each is left out when it is empty.
 pub(super) fn extras(outcome: &Outcome, warnings: &[String]) -> Map<String, Value> {
-    let lists = [("forced", &outcome.forced[..]), ("warnings", warnings)];
-    let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-    lists
-        .map(|(name, list)| (name.to_owned(), json!(list)))
-        .collect()
+    let call = |c: &ToolCall| json!({ "id": c.id, "name": c.name, "arguments": c.arguments.get() });
+    let lists = [
+        ("forced", json!(outcome.forced)),
+        (
+            "forced_calls",
+            outcome.forced_calls.iter().map(call).collect(),
+        ),
+        ("warnings", json!(warnings)),
+    ];
+    let lists = lists.into_iter().filter(|(_, list)| *list != json!([]));
+    lists.map(|(name, list)| (name.to_owned(), list)).collect()
 }
 
 /// An object with more fields.

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::Settings;
 use super::metrics::Metrics;
-use super::queue::{Job, Order, Start, Update, Work};
+use super::queue::{Job, Start, Update, Work};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A request that holds up a pass for longer than this by itself, as a very ambiguous grammar can,
@@ -31,9 +31,6 @@ struct Client {
 struct Running {
     client: Client,
     generation: Generation,
-    takes_forced_calls: bool,
-    /// The start of a call, kept back until it has arguments: clients read none at all as `{}`.
-    call_start: Option<Event>,
     rests_until: Instant,
     started: Instant,
     /// When the reply's first tokens came.
@@ -46,7 +43,7 @@ pub(super) struct Scheduler {
     parallel: usize,
     log_text: bool,
     metrics: Arc<Metrics>,
-    waiting: VecDeque<(Order, Client)>,
+    waiting: VecDeque<(Generation, Client)>,
     running: Vec<Running>,
     requests: u64,
 }
@@ -100,9 +97,9 @@ impl Scheduler {
             }
             self.drop_the_departed();
             while self.running.len() < self.parallel
-                && let Some((order, client)) = self.waiting.pop_front()
+                && let Some((generation, client)) = self.waiting.pop_front()
             {
-                self.start(order, client);
+                self.start(generation, client);
             }
             self.metrics
                 .set_load(self.running.len(), self.waiting.len());
@@ -112,11 +109,6 @@ impl Scheduler {
 
     fn accept(&mut self, Job { work, place }: Job) {
         match work {
-            Work::Render(request, answer) => {
-                let rendered = contained(|| self.engine.render(request));
-                drop(place);
-                let _ = answer.send(rendered);
-            }
             // An encoder has no replies under way for this to hold up.
             Work::Embed(texts, truncate, answer) => {
                 let started = Instant::now();
@@ -136,14 +128,14 @@ impl Scheduler {
                 drop(place);
                 let _ = answer.send(embedded);
             }
-            Work::Generate(order, updates) => {
+            Work::Generate(generation, updates) => {
                 self.requests += 1;
                 let client = Client {
                     number: self.requests,
                     updates,
                     place,
                 };
-                self.waiting.push_back((order, client));
+                self.waiting.push_back((*generation, client));
             }
         }
     }
@@ -161,12 +153,8 @@ impl Scheduler {
         self.running.retain(|running| is_there(&running.client));
     }
 
-    fn start(&mut self, order: Order, client: Client) {
+    fn start(&mut self, generation: Generation, client: Client) {
         let (request, started) = (client.number, Instant::now());
-        let generation = match contained(|| self.engine.start(order.request)) {
-            Ok(generation) => generation,
-            Err(error) => return client.tell_last(Update::Failed(error)),
-        };
         if self.log_text {
             info!(request, text = generation.prompt_text(), "prompt");
         }
@@ -176,8 +164,6 @@ impl Scheduler {
         self.running.push(Running {
             client,
             generation,
-            takes_forced_calls: order.takes_forced_calls,
-            call_start: None,
             rests_until: started,
             started,
             writing_since: None,
@@ -233,18 +219,7 @@ impl Scheduler {
         }
         for event in events {
             match event {
-                Event::ToolCall { forced: true, .. } if !running.takes_forced_calls => {
-                    return self.end(running, None);
-                }
-                Event::ToolCall { id: Some(_), .. } if !running.takes_forced_calls => {
-                    running.call_start = Some(event);
-                }
-                Event::ToolCall { .. } => {
-                    for event in running.call_start.take().into_iter().chain([event]) {
-                        running.client.tell(Update::Event(event));
-                    }
-                }
-                Event::Result { result } => return self.end(running, Some(result)),
+                Event::Result { result } => return self.end(running, result),
                 event => running.client.tell(Update::Event(event)),
             }
         }
@@ -256,21 +231,8 @@ impl Scheduler {
         self.running.push(running);
     }
 
-    /// With no outcome, a call is cut off where the guard took over.
-    fn end(&self, running: Running, outcome: Option<Outcome>) {
+    fn end(&self, running: Running, outcome: Outcome) {
         let request = running.client.number;
-        let outcome = outcome.unwrap_or_else(|| {
-            warn!(
-                request,
-                "a call was cut off; `on_limit: close` would have completed it"
-            );
-            let mut outcome = running.generation.abort();
-            outcome.forced.clear();
-            if outcome.finish_reason != FinishReason::Length {
-                outcome.finish_reason = FinishReason::Loop;
-            }
-            outcome
-        });
         let ending = match outcome.finish_reason {
             FinishReason::Stop => "stop",
             FinishReason::ToolCalls => "tool_calls",

@@ -200,8 +200,8 @@ fn a_runaway_argument_gives_a_whole_flagged_call() {
     let mut longer = request.clone();
     longer["tools"][0]["parameters"]["properties"]["value"]["minLength"] = json!(128);
     let results = setup.results([request, longer].into_iter());
-    for result in &results {
-        let arguments = &result["toolCalls"][0]["arguments"];
+    for (result, list) in results.iter().zip(["toolCalls", "forcedCalls"]) {
+        let arguments = &result[list][0]["arguments"];
         assert!(
             arguments["name"].is_string() && arguments["value"].is_string(),
             "{result}"

@@ -140,13 +140,19 @@ fn a_tool_call_prints_as_a_line_of_json() {
 }
 
 #[test]
-fn a_call_that_the_limit_cut_short_says_so_on_its_own_line() {
+fn a_call_that_the_limit_cut_short_is_printed_only_if_asked_for() {
     // The bias makes the model write exclamation marks for ever.
     let endless = |flags| {
         let run = tiny("--logit-bias 3=99 --max-tokens 90 --tool-choice get_weather --tools");
         run.arg(fixture("tools.json")).words(flags)
     };
-    let closed = endless("").succeeds();
+    let default = endless("").succeeds();
+    assert!(default.stdout.is_empty() && default.stderr.contains("\"get_weather\" was left out"));
+    let result = endless("--json").succeeds().json();
+    assert_eq!(result["toolCalls"], json!([]));
+    assert_eq!(result["forcedCalls"][0]["name"], "get_weather");
+
+    let closed = endless("--on-limit close").succeeds();
     let call = closed.json();
     assert!(
         call["arguments"]["city"].as_str().unwrap().ends_with("!!"),

@@ -3,6 +3,7 @@
 mod definition;
 mod explain;
 mod parser;
+mod stray;
 mod syntax;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use crate::request::{Request, ToolChoice, invalid};
 pub(crate) use definition::Tool;
 pub(crate) use explain::explain;
 pub(crate) use parser::CallParser;
+pub(crate) use stray::stray_tags;
 pub(crate) use syntax::{Syntax, is_plain_id, plain_id};
 
 /// What turns arguments into JSON, by the name of their tool.

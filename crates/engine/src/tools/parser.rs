@@ -3,7 +3,7 @@
 //! The text has been through the masks, so it is known to follow the syntax. The parser only has to
 //! find where names and arguments begin and end.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokenrail_grammar::Reader;
@@ -15,6 +15,9 @@ use super::syntax::{ID, Syntax, plain_id};
 use crate::cursor::Cursor;
 use crate::hash::Hash;
 use crate::outcome::{Event, ToolCall};
+
+/// A model may mean to make one call twice, as for two dice. So many are a loop.
+const SAME_CALLS_IN_A_LOOP: usize = 3;
 
 #[derive(Clone, Debug)]
 enum State {
@@ -33,15 +36,40 @@ struct Call {
     /// Whether a guard had a hand in the name.
     made_up: bool,
     arguments: String,
+    /// The arguments without the whitespace between their parts.
+    compact: Vec<u8>,
+    /// Whether it is whole, and an earlier call is the same.
+    is_repeat: bool,
     reader: Reader,
     cursor: Cursor,
 }
 
+impl Call {
+    fn is_forced(&self) -> bool {
+        self.made_up || !self.cursor.forced.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct WholeCalls {
+    pub(crate) given: Vec<ToolCall>,
+    pub(crate) withheld: Vec<ToolCall>,
+    /// To what was forced, in both lists as one.
+    pub(crate) pointers: Vec<String>,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct CallParser {
+    /// Whether a call that a guard had a hand in is given out like any other.
+    pub(crate) gives_forced: bool,
+    pub(crate) minds_repeats: bool,
+    /// Whether the model is making one call again and again.
+    pub(crate) is_looping: bool,
+    /// Whether the rest is kept from the stream.
+    is_silent: bool,
     before_name: Vec<u8>,
     after_name: Vec<u8>,
-    readers: Rc<Readers>,
+    readers: Arc<Readers>,
     ids: Hash,
     state: State,
     calls: Vec<Call>,
@@ -52,12 +80,16 @@ pub(crate) struct CallParser {
 
 impl CallParser {
     /// The calls' ids are derived from `ids`.
-    pub(crate) fn new(syntax: &Syntax, readers: Rc<Readers>, ids: Hash) -> Self {
+    pub(crate) fn new(syntax: &Syntax, readers: Arc<Readers>, ids: Hash) -> Self {
         let visible = |piece: &str| {
             let piece = piece.replace(ID.0, &"0".repeat(ID.1));
             piece.bytes().filter(|b| !b.is_ascii_whitespace()).collect()
         };
         Self {
+            gives_forced: false,
+            minds_repeats: false,
+            is_looping: false,
+            is_silent: false,
             before_name: visible(syntax.before_name),
             after_name: visible(syntax.after_name),
             readers,
@@ -93,65 +125,88 @@ impl CallParser {
             State::Name(name) if is_in_name(byte) => name.push(byte),
             State::Name(name) => {
                 let name = String::from_utf8_lossy(name).into_owned();
-                self.begin_call(name, forced, events);
+                self.begin_call(name, forced);
                 self.skip(self.after_name.len());
                 self.push(byte, forced, events);
             }
             &mut State::AfterName(left) => self.skip(left - 1),
             State::Arguments => {
-                if let Some(Call { reader, cursor, .. }) = self.calls.last_mut() {
+                if let Some(call) = self.calls.last_mut() {
                     let start = self.pending.len();
-                    let ends_value = reader.push(byte, &mut self.pending);
+                    let ends_value = call.reader.push(byte, &mut self.pending);
                     // A space ends a number, so that what is forced later isn't laid at its door.
                     let json = self.pending[start..].iter().copied();
                     for byte in json.chain(ends_value.then_some(b' ')) {
-                        cursor.push(byte, forced);
+                        call.cursor.push(byte, forced);
+                        if call.cursor.is_in_string() || !byte.is_ascii_whitespace() {
+                            call.compact.push(byte);
+                        }
                     }
                 }
                 if self.depth() == 0 {
                     self.flush(forced, events);
+                    self.count_repeats();
                     self.state = State::BeforeName(Vec::new());
                 }
             }
         }
     }
 
-    /// Gives out the arguments read since the last time.
+    /// Gives out the arguments read since the last time. A call's name waits for the first of them,
+    /// since clients read none at all as `{}`.
     pub(crate) fn flush(&mut self, forced: bool, events: &mut Vec<Event>) {
         let (text, count) = (self.characters.push(&self.pending), self.calls.len());
         self.pending.clear();
-        if let Some(call) = self.calls.last_mut().filter(|_| !text.is_empty()) {
-            call.arguments.push_str(&text);
+        let Some(call) = self.calls.last_mut().filter(|_| !text.is_empty()) else {
+            return;
+        };
+        let is_first = call.arguments.is_empty();
+        call.arguments.push_str(&text);
+        self.is_silent |= !self.gives_forced && (forced || call.is_forced());
+        if !self.is_silent {
             events.push(Event::ToolCall {
                 index: count - 1,
-                id: None,
-                name: None,
+                id: is_first.then(|| call.id.clone()),
+                name: is_first.then(|| call.name.clone()),
                 arguments: text,
-                forced,
             });
         }
     }
 
-    /// The calls whose arguments are complete, and pointers to what was forced in them.
-    pub(crate) fn whole_calls(&self) -> (Vec<ToolCall>, Vec<String>) {
-        let (mut calls, mut forced) = (Vec::new(), Vec::new());
-        for (index, call) in self.calls.iter().enumerate() {
+    fn count_repeats(&mut self) {
+        if let Some((last, earlier)) = self.calls.split_last_mut().filter(|_| self.minds_repeats) {
+            let is_same = |call: &&Call| call.name == last.name && call.compact == last.compact;
+            let count = 1 + earlier.iter().filter(is_same).count();
+            last.is_repeat = count > 1;
+            self.is_looping |= count >= SAME_CALLS_IN_A_LOOP;
+        }
+    }
+
+    /// The calls whose arguments are complete. Repeats count only if the model `ended_itself`.
+    pub(crate) fn whole_calls(&self, ended_itself: bool) -> WholeCalls {
+        let mut whole = WholeCalls::default();
+        let counted = self.calls.iter().filter(|c| ended_itself || !c.is_repeat);
+        for (index, call) in counted.enumerate() {
             let Ok(arguments) = RawValue::from_string(call.arguments.clone()) else {
                 break;
             };
-            calls.push(ToolCall {
+            if call.made_up {
+                whole.pointers.push(format!("/{index}"));
+            } else {
+                let pointers = call.cursor.forced.iter();
+                (whole.pointers).extend(pointers.map(|rest| format!("/{index}/arguments{rest}")));
+            }
+            let list = match self.gives_forced || whole.pointers.is_empty() {
+                true => &mut whole.given,
+                false => &mut whole.withheld,
+            };
+            list.push(ToolCall {
                 id: call.id.clone(),
                 name: call.name.clone(),
                 arguments,
             });
-            if call.made_up {
-                forced.push(format!("/{index}"));
-            } else {
-                let pointers = call.cursor.forced.iter();
-                forced.extend(pointers.map(|pointer| format!("/{index}/arguments{pointer}")));
-            }
         }
-        (calls, forced)
+        whole
     }
 
     fn skip(&mut self, left: usize) {
@@ -161,24 +216,19 @@ impl CallParser {
         };
     }
 
-    fn begin_call(&mut self, name: String, made_up: bool, events: &mut Vec<Event>) {
+    fn begin_call(&mut self, name: String, made_up: bool) {
         let Some(reader) = self.readers.get(&name).cloned() else {
             return;
         };
         let index = self.calls.len();
         let id = plain_id(self.ids.add(&[index as u32, 0]));
-        events.push(Event::ToolCall {
-            index,
-            id: Some(id.clone()),
-            name: Some(name.clone()),
-            arguments: String::new(),
-            forced: made_up,
-        });
         self.calls.push(Call {
             id,
             name,
             made_up,
             arguments: String::new(),
+            compact: Vec::new(),
+            is_repeat: false,
             reader,
             cursor: Cursor::default(),
         });

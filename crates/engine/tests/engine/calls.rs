@@ -101,9 +101,9 @@ fn with_the_choice_none_the_tools_are_neither_shown_nor_called() {
     let mut rig = Rig::new();
     let result = rig.run(
         json!({ "tools": tools(), "toolChoice": "none" }),
-        "<tool_call>[",
+        "No <tool> here",
     );
-    assert_eq!(result["text"], "<tool_call>[");
+    assert_eq!(result["text"], "No <tool> here");
     assert!(!rig.prompt().contains("weather"));
 }
 
@@ -122,7 +122,7 @@ fn with_tools_and_a_schema_the_reply_is_either() {
 
 #[test]
 fn with_a_schema_an_empty_list_of_calls_is_no_reply() {
-    let request = json!({ "tools": tools(), "schema": { "type": "boolean" }, "maxTokens": 90 });
+    let request = json!({ "tools": tools(), "schema": { "type": "boolean" }, "maxTokens": 90, "onLimit": "close" });
     let result = Rig::new().run(request, "<tool_call>[]</tool_call>");
     assert_ne!(calls(&result), json!([]));
 }

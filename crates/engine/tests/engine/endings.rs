@@ -11,7 +11,7 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 use tokenrail_engine::{Checker, Code, Result};
 
-use crate::script::{END, Pieces, Rig, calls, data_folder, json_lines};
+use crate::script::{END, Pieces, Rig, calls, data_folder, forced_calls, json_lines};
 use crate::syntaxes::{FAMILIES, family_rig};
 
 /// Tokens beyond the least that a request is allowed.
@@ -187,7 +187,7 @@ fn every_syntax_ends_in_valid_calls() {
     for (index, (evidence, markers, _)) in FAMILIES.into_iter().enumerate() {
         let mut trial = Trial::new(&format!("syntax-{index}"), family_rig(evidence, markers));
         for (choice, seeds) in [("required", 0..24), ("save", 24..48)] {
-            let request = json!({ "tools": tools, "toolChoice": choice });
+            let request = json!({ "tools": tools, "toolChoice": choice, "onLimit": "close" });
             trial.for_each_ending(request, seeds, |result| {
                 assert_ne!(calls(result), json!([]), "{result}");
                 for call in result["toolCalls"].as_array().unwrap() {
@@ -214,7 +214,7 @@ fn a_runaway_argument_gives_a_whole_flagged_call() {
         .run(request, likes)
         .unwrap();
     assert_eq!(
-        calls(&result),
+        forced_calls(&result),
         json!([["Certificate.format", { "value": "A".repeat(320) }]])
     );
     assert_eq!(result["forced"], json!(["/0/arguments/value"]));

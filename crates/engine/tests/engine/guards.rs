@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use tokenrail_engine::Code;
 
-use crate::script::{END, Pieces, Rig, assert_contains, calls, saying, tools};
+use crate::script::{END, Pieces, Rig, assert_contains, forced_calls, saying, tools};
 
 fn note_schema() -> Value {
     json!({
@@ -86,7 +86,7 @@ fn a_runaway_argument_is_left_and_the_model_finishes_the_call() {
     let result = Rig::new()
         .try_run(json!({ "tools": tools() }), model)
         .unwrap();
-    assert_eq!(calls(&result)[0][1]["unit"], "F");
+    assert_eq!(forced_calls(&result)[0][1]["unit"], "F");
     assert_eq!(result["forced"], json!(["/0/arguments/city"]));
     assert_eq!(result["finishReason"], "loop");
     assert!(result["usage"]["completionTokens"].as_u64().unwrap() < 600);

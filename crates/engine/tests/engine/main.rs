@@ -10,6 +10,7 @@ mod endings;
 mod guards;
 mod reasoning;
 mod requests;
+mod runnable;
 mod sampling;
 mod script;
 mod syntaxes;

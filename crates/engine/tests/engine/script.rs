@@ -240,7 +240,6 @@ impl Rig {
                         id,
                         name,
                         arguments: more,
-                        ..
                     } => {
                         arguments.extend(id.zip(name).map(|(id, name)| (id, name, String::new())));
                         arguments[index].2 += &more;
@@ -248,9 +247,17 @@ impl Rig {
                     Event::Token(note) => self.notes.push(note),
                     Event::Result { result } => {
                         assert_eq!([&text, &reasoning], [&result.text, &result.reasoning]);
-                        for (call, streamed) in result.tool_calls.iter().zip(arguments) {
+                        for call in &result.tool_calls {
                             let json = call.arguments.get().to_owned();
-                            assert_eq!((call.id.clone(), call.name.clone(), json), streamed);
+                            assert!(arguments.contains(&(
+                                call.id.clone(),
+                                call.name.clone(),
+                                json
+                            )));
+                        }
+                        for (id, _, json) in &arguments {
+                            let is_withheld = result.forced_calls.iter().any(|c| c.id == *id);
+                            assert!(!is_withheld || serde_json::from_str::<Value>(json).is_err());
                         }
                         return Ok(result);
                     }
@@ -352,7 +359,16 @@ pub fn tools() -> Value {
 
 /// A result's calls as `[name, arguments]` pairs.
 pub fn calls(result: &Value) -> Value {
-    let calls = result["toolCalls"].as_array().unwrap().iter();
+    pairs(&result["toolCalls"])
+}
+
+/// The same for those that are kept apart.
+pub fn forced_calls(result: &Value) -> Value {
+    pairs(&result["forcedCalls"])
+}
+
+fn pairs(calls: &Value) -> Value {
+    let calls = calls.as_array().unwrap().iter();
     calls
         .map(|call| json!([call["name"], call["arguments"]]))
         .collect()

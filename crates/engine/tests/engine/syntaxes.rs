@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::guards::looping;
-use crate::script::{Rig, calls, data_folder, saying, tools};
+use crate::script::{Rig, calls, data_folder, forced_calls, saying, tools};
 
 /// What a template of each family holds, its control tokens, and a reply with two calls.
 pub const FAMILIES: [(&str, &[&str], &str); 8] = [
@@ -98,7 +98,7 @@ fn a_runaway_string_is_left_in_every_notation() {
         let model = looping(start, "QUJD", rest);
         let result = family_rig(evidence, markers).try_run(json!({ "tools": tools() }), model);
         let result = result.unwrap();
-        assert_eq!(calls(&result)[0][1]["unit"], "F", "{result}");
+        assert_eq!(forced_calls(&result)[0][1]["unit"], "F", "{result}");
         assert_eq!(result["forced"], json!(["/0/arguments/city"]));
     }
 }

@@ -61,12 +61,7 @@ struct CallLine<'a> {
 
 pub(super) fn print_calls(outcome: &Outcome) -> CommandResult {
     for (index, call) in outcome.tool_calls.iter().enumerate() {
-        let prefix = format!("/{index}");
-        let pointers = outcome.forced.iter();
-        let rests = pointers.filter_map(|pointer| pointer.strip_prefix(&prefix));
-        let forced = rests
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-            .collect();
+        let forced = outcome.forced_in(index);
         output::print_json(&CallLine { call, forced })?;
     }
     Ok(())
@@ -85,6 +80,12 @@ pub(super) fn warn_if_cut_short(outcome: &Outcome) {
             );
         }
         _ => {}
+    }
+    for call in &outcome.forced_calls {
+        output::note(format_args!(
+            "warning: a call of {} was left out, as the model did not finish it or one before it",
+            json!(call.name)
+        ));
     }
     if outcome.forced.iter().any(|pointer| !pointer.is_empty()) {
         let places = json!(outcome.forced);

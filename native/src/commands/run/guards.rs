@@ -5,7 +5,7 @@ use tokenrail_engine::{OnLimit, Request};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LimitAction {
-    /// Complete constrained output in time, and say which values were forced
+    /// Complete constrained output in time, tool calls too, and say which values were forced
     Close,
     /// Stop where it is
     Truncate,
@@ -30,9 +30,10 @@ pub(super) struct Args {
     /// The most tokens to generate [default: all the room in the context]
     #[arg(long, value_name = "N")]
     max_tokens: Option<u32>,
-    /// What happens to a reply that reaches the token limit
-    #[arg(long, value_enum, value_name = "ACTION", default_value = "close")]
-    on_limit: LimitAction,
+    /// What happens to a reply that reaches the token limit [default: close, but leave out a tool
+    /// call that had to be completed]
+    #[arg(long, value_enum, value_name = "ACTION")]
+    on_limit: Option<LimitAction>,
     /// End free text before this text; may be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
@@ -50,7 +51,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) fn apply(&self, request: &mut Request) {
         request.max_tokens = self.max_tokens;
-        request.on_limit = self.on_limit.into();
+        request.on_limit = self.on_limit.map(OnLimit::from);
         request.stop.clone_from(&self.stop);
         request.loop_limit = self.loop_limit;
         request.stop_when_done = Some(!self.no_stop_when_done);

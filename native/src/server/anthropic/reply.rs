@@ -67,7 +67,7 @@ fn ending(outcome: &Outcome) -> Value {
     let reason = match outcome.finish_reason {
         FinishReason::Stop if outcome.stop.is_some() => "stop_sequence",
         FinishReason::Stop => "end_turn",
-        FinishReason::ToolCalls => "tool_use",
+        _ if outcome.awaits_results() => "tool_use",
         _ => "max_tokens",
     };
     json!({ "stop_reason": reason, "stop_sequence": outcome.stop })
@@ -99,10 +99,10 @@ impl Writer {
             signature,
         }));
         content.extend((!text.is_empty()).then_some(Block::Text { text }));
-        content.extend(whole.calls.iter().map(|call| Block::ToolUse {
+        content.extend(outcome.tool_calls.iter().map(|call| Block::ToolUse {
             id: &call.id,
             name: &call.name,
-            input: serde_json::from_str(&call.arguments).map_or(Input::Unfinished {}, Input::Whole),
+            input: Input::Whole(&call.arguments),
         }));
         let head = with(
             self.head(ending(outcome), outcome.usage),

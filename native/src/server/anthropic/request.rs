@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
 use crate::server::fields::{Fields, invalid};
-use crate::server::queue::Order;
 use crate::server::{Settings, options};
 
 #[derive(Deserialize)]
@@ -48,9 +47,8 @@ enum Format {
     JsonSchema { schema: Value },
 }
 
-pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
-    let mut order = options::read(fields, settings)?;
-    let request = &mut order.request;
+pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> {
+    let mut request = options::read(fields, settings)?;
     let system = text_of(fields.take("system")?.unwrap_or_default());
     let system = system.map_err(|error| error.at("system"))?;
     if !system.is_empty() {
@@ -80,7 +78,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         request.tools.push(tool?);
     }
     if let Some(choice) = fields.take("tool_choice")? {
-        set_choice(request, choice).map_err(|error| error.at("tool_choice"))?;
+        set_choice(&mut request, choice).map_err(|error| error.at("tool_choice"))?;
     }
     request.stop = fields.take("stop_sequences")?.unwrap_or_default();
     request.reasoning_budget = request.reasoning_budget.or(match fields.take("thinking")? {
@@ -93,9 +91,9 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         .take("format")
         .map_err(|error| error.at("output_config"))?;
     for Format::JsonSchema { schema } in format.into_iter().chain(fields.take("output_format")?) {
-        options::set_schema(request, schema).map_err(|error| error.at("output_config"))?;
+        options::set_schema(&mut request, schema).map_err(|error| error.at("output_config"))?;
     }
-    Ok(order)
+    Ok(request)
 }
 
 fn blocks(content: Value) -> Result<Vec<Block>> {

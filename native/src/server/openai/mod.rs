@@ -8,40 +8,40 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+use tokenrail_engine::Request;
 
 use super::fields::Fields;
-use super::queue::Order;
 use super::respond::{gather, streamed};
 use super::{Failure, Server, Shared};
 pub(super) use embeddings::embeddings;
 use reply::{Kind, Writer};
 
 pub(super) async fn chat(State(server): Shared, mut fields: Fields) -> Result<Response, Failure> {
-    let order = request::chat(&mut fields, &server.settings)?;
-    answer(&server, fields, order, Kind::Chat).await
+    let request = request::chat(&mut fields, &server.settings)?;
+    answer(&server, fields, request, Kind::Chat).await
 }
 
 pub(super) async fn complete(
     State(server): Shared,
     mut fields: Fields,
 ) -> Result<Response, Failure> {
-    let order = request::completion(&mut fields, &server.settings)?;
-    answer(&server, fields, order, Kind::Text).await
+    let request = request::completion(&mut fields, &server.settings)?;
+    answer(&server, fields, request, Kind::Text).await
 }
 
 async fn answer(
     server: &Server,
     mut fields: Fields,
-    order: Order,
+    request: Request,
     kind: Kind,
 ) -> Result<Response, Failure> {
     let model = server.model_named(&mut fields)?;
     let streams = fields.take("stream")?.unwrap_or(false);
     let mut options: Fields = fields.take("stream_options")?.unwrap_or_default();
     let streams_usage = options.take("include_usage")?.unwrap_or(false);
-    let has_logprobs = order.request.top_tokens.is_some();
+    let has_logprobs = request.top_tokens.is_some();
     let writer = Writer::new(kind, model, streams_usage, has_logprobs);
-    let (start, updates) = server.queue.start(order).await?;
+    let (start, updates) = server.queue.start_for_vendor(request).await?;
     Ok(match streams {
         true => streamed(writer, start, updates),
         false => Json(writer.whole(&gather(updates).await?, &start.warnings)).into_response(),
@@ -53,8 +53,8 @@ pub(super) async fn apply_template(
     State(server): Shared,
     mut fields: Fields,
 ) -> Result<Json<Value>, Failure> {
-    let order = request::chat(&mut fields, &server.settings)?;
-    let prompt = server.queue.render(order.request).await?;
+    let request = request::chat(&mut fields, &server.settings)?;
+    let prompt = server.queue.render(request).await?;
     Ok(Json(json!({ "prompt": prompt.text })))
 }
 

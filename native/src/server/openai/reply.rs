@@ -34,7 +34,8 @@ pub(super) struct Writer {
 fn finish_reason(outcome: &Outcome) -> &'static str {
     match outcome.finish_reason {
         FinishReason::Stop => "stop",
-        FinishReason::ToolCalls => "tool_calls",
+        // Under any other reason the AI SDK leaves them unanswered, and then fails.
+        _ if outcome.awaits_results() => "tool_calls",
         _ => "length",
     }
 }

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
 use crate::server::fields::{Fields, invalid};
-use crate::server::queue::Order;
 use crate::server::{Settings, options};
 
 #[derive(Deserialize)]
@@ -38,15 +37,14 @@ enum Effort {
     High,
 }
 
-pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
+pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Request> {
     fields.refuse(&["functions"], &json!([]), "use `tools`")?;
-    let mut order = common(fields, settings)?;
-    let request = &mut order.request;
+    let mut request = common(fields, settings)?;
     request.messages = fields.require("messages")?;
     request.tools = fields.take("tools")?.unwrap_or_default();
     mend_cut_calls(&mut request.messages);
     let choice = fields.take("tool_choice")?.unwrap_or_default();
-    set_choice(request, choice).map_err(|error| error.at("tool_choice"))?;
+    set_choice(&mut request, choice).map_err(|error| error.at("tool_choice"))?;
     request.parallel_tool_calls = fields.take("parallel_tool_calls")?;
     if fields.take("logprobs")? == Some(true) {
         request.top_tokens = fields.take("top_logprobs")?.or(Some(0));
@@ -64,31 +62,31 @@ pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         None => thinks.map(|_| u32::MAX),
     };
     request.reasoning_budget = request.reasoning_budget.or(budget);
-    Ok(order)
+    Ok(request)
 }
 
-pub(super) fn completion(fields: &mut Fields, settings: &Settings) -> Result<Order> {
+pub(super) fn completion(fields: &mut Fields, settings: &Settings) -> Result<Request> {
     fields.refuse(&["echo"], &json!(false), "the reply never holds the prompt")?;
     fields.refuse(&["tools"], &json!([]), "use /v1/chat/completions")?;
     fields.refuse(&["suffix"], &json!(""), "text is only continued")?;
-    let mut order = common(fields, settings)?;
+    let mut request = common(fields, settings)?;
     let prompts = <[String; 1]>::try_from(fields.require::<Texts>("prompt")?.into_vec());
     let [prompt] = prompts.map_err(|_| invalid("send one prompt to a request").at("prompt"))?;
-    order.request.prompt = Some(prompt);
-    order.request.top_tokens = fields.take("logprobs")?;
-    Ok(order)
+    request.prompt = Some(prompt);
+    request.top_tokens = fields.take("logprobs")?;
+    Ok(request)
 }
 
-fn common(fields: &mut Fields, settings: &Settings) -> Result<Order> {
+fn common(fields: &mut Fields, settings: &Settings) -> Result<Request> {
     fields.refuse(
         &["n", "best_of"],
         &json!(1),
         "send a request for each reply",
     )?;
-    let mut order = options::read(fields, settings)?;
-    order.request.stop = fields.take("stop")?.map_or(Vec::new(), Texts::into_vec);
-    order.request.stop.retain(|stop| !stop.is_empty());
-    Ok(order)
+    let mut request = options::read(fields, settings)?;
+    request.stop = fields.take("stop")?.map_or(Vec::new(), Texts::into_vec);
+    request.stop.retain(|stop| !stop.is_empty());
+    Ok(request)
 }
 
 fn set_choice(request: &mut Request, choice: Value) -> Result<()> {
