@@ -18,9 +18,10 @@ const inner: JSHandle<typeof Bindings & typeof Remote> = await page.evaluateHand
   return { ...bindings, ...((await import(`${dist}/files/remote.js`)) as typeof Remote) };
 }, DIST);
 
-// The whole suite compiles for minutes here, so it is in `variants.slow.ts`. Natively all of it runs.
+// The whole suite compiles for minutes here, so it is in `variants.slow.ts`. Natively all of it runs,
+// and every model that a test loads on WebGPU starts with the self-check.
 test("a share of the conformance suite passes on WebGPU", { timeout: 600_000 }, async () => {
-  for (const only of ["NaN", "Q6_K", "shortlists", "ready rows", "copied slots"]) {
+  for (const only of ["shortlists", "ready rows", "copied slots"]) {
     const { passed, backend, verdicts } = await page.evaluate(
       async (only) => (await import("tokenrail")).selftest({ backend: "webgpu", only }),
       only,

@@ -387,12 +387,21 @@ test("an integer that a number would round stays exact, or is refused with its p
   const [logitBias, digits] = [liking("7"), "7".repeat(18)];
   const exact = { id: BigInt(digits) };
   const closed = { ...schema, additionalProperties: false };
-  assert.deepEqual((await tiny.chat({ ...HELLO, maxTokens: 99, schema: closed, logitBias })).value, exact);
+  assert.deepEqual(
+    (await tiny.chat({ ...HELLO, maxTokens: 99, schema: closed, logitBias })).value,
+    exact,
+  );
 
   const inputs: unknown[] = [];
   const tools = [tool({ name: "f", parameters: schema, execute: (input) => inputs.push(input) })];
   const toolChoice = { type: "function", function: { name: "f" } } as const;
-  const { messages } = await tiny.agent({ messages: PARIS, tools, toolChoice, logitBias, maxSteps: 1 });
+  const { messages } = await tiny.agent({
+    messages: PARIS,
+    tools,
+    toolChoice,
+    logitBias,
+    maxSteps: 1,
+  });
   assert.deepEqual(inputs, [exact]);
   assert.ok(serialize({ messages }).includes(`"arguments":{"id":${digits}}`));
 
@@ -406,11 +415,10 @@ test("an integer that a number would round stays exact, or is refused with its p
     sdk.generateText({ model: provider.tokenrail(tiny), messages: PARIS, output, providerOptions }),
     { code: "validation_failed", place: "value/id" },
   );
-  assert.deepEqual(parseExactly("[9007199254740991, -9007199254740993.0, 5972000000000000000000]"), [
-    2 ** 53 - 1,
-    -9007199254740993n,
-    5.972e21,
-  ]);
+  assert.deepEqual(
+    parseExactly("[9007199254740991, -9007199254740993.0, 5972000000000000000000]"),
+    [2 ** 53 - 1, -9007199254740993n, 5.972e21],
+  );
 });
 
 test("the mask engine keeps another sampler's output valid", async () => {

@@ -8,12 +8,13 @@ import { describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
-import type { Verdict } from "tokenrail";
+import type { ChatResult, Verdict } from "tokenrail";
 
-import { NO_FEATURES } from "./adapters.js";
+import { calls, COUNTING, NO_FEATURES } from "./adapters.js";
 import {
   assertConforms,
   beforeWorker,
+  chat,
   DIST,
   launch,
   load,
@@ -21,7 +22,9 @@ import {
   provided,
   serve,
   TINY,
+  tokenrail,
 } from "./harness.js";
+import { assertToolCall } from "./readme-call.js";
 
 const open = await launch("software");
 const run = promisify(execFile);
@@ -89,6 +92,34 @@ function widened(): string {
 }
 
 await describe("variants", { concurrency: 2 }, () => {
+  test("a real model makes the call and little is read", { timeout: 1_800_000 }, async (t) => {
+    tokenrail(["convert", provided("MODEL"), join(project, "real.gguf"), "--type", "Q8_0"]);
+    let requests = 0;
+    const origin = await serve((request, response) => {
+      if (request.url === "/real.gguf") requests++;
+      return beforeWorker(COUNTING)(request, response);
+    });
+    const page = await open(origin);
+    const model = await load(page, "real.gguf", { backend: "webgpu" });
+    assert.ok(requests <= 2, `${requests} requests`);
+    assert.equal(await model.evaluate((model) => model.backend), "webgpu");
+
+    // A row of its logits is 197 kB.
+    const [worker] = page.workers();
+    assert.ok(worker);
+    const assertReads = async (most: number, reply: () => Promise<ChatResult>): Promise<void> => {
+      await calls(worker);
+      const { completionTokens } = (await reply()).usage;
+      const each = ((await calls(worker)).bytes ?? NaN) / completionTokens;
+      t.diagnostic(`${each.toFixed(0)} bytes read for each of ${completionTokens} tokens`);
+      assert.ok(each <= most, `${each} bytes a token`);
+    };
+    await assertReads(8000, () => assertToolCall(model));
+    const free = { prompt: "The", maxTokens: 2 };
+    await assertReads(1000, () => chat(model, free));
+    await assertReads(8000, () => chat(model, { ...free, temperature: 1, topK: 40, seed: 1 }));
+  });
+
   test("packed dots in Chromium, with subgroups and without", async () => {
     assertPassed(await inChromium("", "[matvec dots"), [
       "matvec dots, matmul dots",

@@ -64,7 +64,10 @@ async function* parts(
     if (warnings) yield { type: "stream-start", warnings };
     warnings = undefined;
     const isText = event.type === "text" || event.type === "reasoning";
-    if (open && (event.type === "result" || event.type === "toolCall" || (isText && open.kind !== event.type))) {
+    if (
+      open &&
+      (event.type === "result" || event.type === "toolCall" || (isText && open.kind !== event.type))
+    ) {
       yield { type: `${open.kind}-end`, id: open.id };
       open = undefined;
     }

@@ -28,7 +28,7 @@ export function stringify(
 
 /** The path to a `bigint` in a value, if it has one. */
 export function placeOfBigInt(root: unknown, name: string): string | undefined {
-  for (const pending: [unknown, string][] = [[root, name]]; pending.length > 0; ) {
+  for (const pending: [unknown, string][] = [[root, name]]; pending.length > 0;) {
     const [value, place] = pending.pop() ?? [];
     if (typeof value === "bigint") return place;
     if (typeof value !== "object" || value === null) continue;

@@ -12,7 +12,15 @@ export type Generate = (request: string, signal?: AbortSignal) => AsyncIterable<
 /** The result of a request that was aborted before it started. */
 export function abortedResult(): ChatResult {
   const usage = { promptTokens: 0, cachedTokens: 0, completionTokens: 0 };
-  return { text: "", reasoning: "", toolCalls: [], forcedCalls: [], finishReason: "abort", forced: [], usage };
+  return {
+    text: "",
+    reasoning: "",
+    toolCalls: [],
+    forcedCalls: [],
+    finishReason: "abort",
+    forced: [],
+    usage,
+  };
 }
 
 /** Whether a guard cut short or filled in any part of a reply's call. */

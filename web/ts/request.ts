@@ -76,8 +76,14 @@ export function serialize(request: ChatRequest<Schema>): string {
   };
   try {
     // A past call's arguments may have a `bigint`. In a constraint the engine might round one.
-    const parts = [stringify({ messages: request.messages }, onlyJson), JSON.stringify(fields, onlyJson)];
-    return `{${parts.map((part) => part.slice(1, -1)).filter(Boolean).join()}}`;
+    const parts = [
+      stringify({ messages: request.messages }, onlyJson),
+      JSON.stringify(fields, onlyJson),
+    ];
+    return `{${parts
+      .map((part) => part.slice(1, -1))
+      .filter(Boolean)
+      .join()}}`;
   } catch (thrown) {
     const message = `the request must be plain JSON data: ${messageOf(thrown)}`;
     throw new TokenrailError("invalid_request", message);

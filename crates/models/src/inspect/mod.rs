@@ -60,7 +60,8 @@ impl Inspector {
 
     /// The tokenizer and the chat template, if they could be read.
     pub fn text(&self) -> Option<&Text> {
-        self.model.as_ref().map(Model::text).or(self.text.as_ref())
+        let loaded = self.model.as_ref().map(|model| &**model.text());
+        loaded.or(self.text.as_ref())
     }
 
     /// Reads every value that can be decoded, and holds each file to its checksum if it has one.
