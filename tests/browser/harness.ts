@@ -181,3 +181,12 @@ export function assertFailure(failure: Failure, code: Failure["code"], message: 
   assert.equal(failure.code, code, failure.message);
   assert.match(failure.message, message);
 }
+
+/** A logit bias for each of the tiny model's tokens that holds `text`. */
+export function biasOn(text: string, bias: number): Record<number, number> {
+  const { model } = JSON.parse(readFileSync(join(TINY, "tokenizer.json"), "utf8")) as {
+    model: { vocab: Record<string, number> };
+  };
+  const holding = Object.entries(model.vocab).filter(([piece]) => piece.includes(text));
+  return Object.fromEntries(holding.map(([, id]) => [id, bias]));
+}

@@ -17,7 +17,7 @@ import { z } from "zod";
 
 import { parseExactly, PartialJson } from "../../web/ts/partial.js";
 import { serialize } from "../../web/ts/request.js";
-import { DIST, HELLO, NEVER_END, project, provided, TINY, tokenrail } from "./harness.js";
+import { biasOn, DIST, HELLO, NEVER_END, project, provided, TINY, tokenrail } from "./harness.js";
 import { Network } from "./network.js";
 
 const installed = (name: string): Promise<unknown> =>
@@ -361,18 +361,12 @@ test("through the AI SDK: text, objects and tools", async () => {
   assert.ok(types.includes("finish") && !types.join().includes("tool-"), types.join());
 });
 
-/** Makes the tiny model write this text wherever it may. */
-function liking(text: string): Record<number, number> {
-  const [id = assert.fail()] = JSON.parse(tokenrail(["tokenize", TINY], text)) as number[];
-  return { [id]: 99 };
-}
-
 test("a model that repeats a call has it run once, and the AI SDK can go on", async () => {
   let runs = 0;
   const tools = { ping: sdk.tool({ inputSchema: z.object({}), execute: () => ++runs }) };
   const { response, rawFinishReason } = await sdk.generateText({
     ...{ model: provider.tokenrail(tiny), messages: PARIS, tools, toolChoice: "required" },
-    providerOptions: { tokenrail: { logitBias: liking(",") } },
+    providerOptions: { tokenrail: { logitBias: biasOn("]", -99) } },
   });
   assert.deepEqual([runs, rawFinishReason], [1, "loop"]);
   await sdk.generateText({
@@ -384,7 +378,7 @@ test("a model that repeats a call has it run once, and the AI SDK can go on", as
 test("an integer that a number would round stays exact, or is refused with its place", async () => {
   const id = { type: "integer", minimum: 7e17, maximum: 8e17 } as const;
   const schema = { type: "object" as const, properties: { id }, required: ["id"] };
-  const [logitBias, digits] = [liking("7"), "7".repeat(18)];
+  const [logitBias, digits] = [biasOn("7", 99), "7".repeat(18)];
   const exact = { id: BigInt(digits) };
   const closed = { ...schema, additionalProperties: false };
   assert.deepEqual(

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 
 import { crowd } from "./crowd.js";
-import { project, provided, TINY, tokenrail } from "./harness.js";
+import { biasOn, project, provided, TINY } from "./harness.js";
 import { until } from "./network.js";
 import { type Serving, startServer } from "./serving.js";
 
@@ -247,16 +247,15 @@ test("at any limit a truncated call has arguments that don't parse, and can be s
 });
 
 test("a whole call before a cut one is given, with the reason that has clients run it", async () => {
-  const [comma = assert.fail()] = JSON.parse(tokenrail(["tokenize", TINY], ",")) as number[];
   const input_schema = { type: "object", properties: {} };
   const reasons = new Set();
-  for (let max_tokens = 45; max_tokens < 100; max_tokens += 6) {
+  for (let max_tokens = 45; max_tokens < 140; max_tokens += 9) {
     const response = await post(`${server.url}/v1/messages`, {
-      ...{ ...HI, max_tokens, logit_bias: { [comma]: 99 } },
+      ...{ ...HI, max_tokens, logit_bias: biasOn("]", -99) },
       ...{ tools: [{ name: "f", input_schema }], tool_choice: { type: "any" } },
     });
     const { content, stop_reason } = (await response.json()) as Record<string, unknown[]>;
-    assert.deepEqual([content?.length], [String(stop_reason) === "tool_use" ? 1 : 0]);
+    assert.equal(content?.length, String(stop_reason) === "tool_use" ? 1 : 0);
     reasons.add(stop_reason);
   }
   assert.ok(reasons.has("tool_use"));

@@ -96,7 +96,7 @@ fn for_variants(mut variables: Variables) -> Result<Variables> {
     let driver = driver.ok_or_else(|| anyhow!("lavapipe has no manifest"))?;
     variables.push(("TOKENRAIL_TEST_LAVAPIPE", driver.clone()));
     variables.push(("VK_DRIVER_FILES", driver));
-    command("cargo", "build --package tokenrail").run()?;
+    command("cargo", "test --workspace --no-run").run()?;
     variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
     Ok(variables)
 }
