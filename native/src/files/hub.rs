@@ -172,9 +172,14 @@ impl Hub {
         if self.server.is_none() {
             return Err(error);
         }
-        output::note(format_args!(
-            "warning: {place}: {fault}, so it is fetched again"
-        ));
+        let mut warning = format!("warning: {place}: {fault}, so it is fetched again");
+        // A small file may differ because its owner has edited it.
+        if !is_weights(name) {
+            let kept = self.cache.blob(&etag).with_extension("tokenrail.replaced");
+            fs::copy(&path, &kept).map_err(|error| io_error(kept.display(), "write", &error))?;
+            warning += &format!("; the old one is now {}", kept.display());
+        }
+        output::note(warning);
         // Another version's blob is not at fault. Its own is, and other snapshots may link to it.
         if linked.as_ref() == Some(&etag) {
             let _ = fs::remove_file(self.cache.blob(&etag));

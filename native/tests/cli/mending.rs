@@ -87,7 +87,10 @@ fn a_wrong_small_file_in_the_cache_is_reported_and_never_run() {
     offline.fails("download_failed", &[CONFIG, "hash"]);
 
     hub.storage.take_requests();
-    assert!(hub.pull().succeeds().stderr.contains("fetched again"));
+    let warning = hub.pull().succeeds().stderr;
+    let (_, kept) = warning.split_once("the old one is now ").unwrap();
+    let kept = fs::read(kept.lines().next().unwrap()).unwrap();
+    assert_eq!(kept, Vec::from(wrong_config()));
     assert!(hub.storage.take_requests().is_empty());
     assert_eq!(hub.inspect().succeeds().json()["health"], "sound");
     hub.check_offline();
