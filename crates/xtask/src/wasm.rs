@@ -74,17 +74,17 @@ pub(crate) fn build_cpu(set: &str) -> Result<PathBuf> {
     once(&out, &built, || {
         fs::create_dir_all(&out)?;
         let mut config = walrus::ModuleConfig::new();
-        let mut module = config.generate_producers_section(false).parse(&built)?;
-        let write = |name: String, module: &mut walrus::Module| {
-            Ok(fs::write(out.join(name), reorder::by_name(&module.emit_wasm())?)?)
-        };
-        write(format!("{set}-shared.wasm"), &mut module)?;
+        config
+            .generate_name_section(false)
+            .generate_producers_section(false);
+        let mut module = config.parse(&built)?;
+        module.emit_wasm_file(out.join(format!("{set}-shared.wasm")))?;
         // A module takes only the kind of memory that it declares. Its code suits both.
         module
             .memories
             .iter_mut()
             .for_each(|memory| memory.shared = false);
-        write(format!("{set}.wasm"), &mut module)
+        module.emit_wasm_file(out.join(format!("{set}.wasm")))
     })?;
     Ok(out)
 }
