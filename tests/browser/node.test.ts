@@ -143,6 +143,14 @@ test("an agent runs a tool and reads its result", async () => {
   );
 });
 
+test("an agent's conversation has a continued message once, and whole", async () => {
+  const messages = [...PARIS, { role: "assistant", content: "It is" }] as const;
+  const free = await model.agent({ messages, maxTokens: 3 });
+  assert.deepEqual(free.messages.slice(1), [{ role: "assistant", content: `It is${free.text}` }]);
+  const bound = await model.agent({ messages, regex: "It is cold" });
+  assert.deepEqual(bound.messages.slice(1), [{ role: "assistant", content: "It is cold" }]);
+});
+
 test("an agent runs no forced call unless told to, and survives a tool that throws or hangs", async () => {
   let runs = 0;
   const execute = (): never => assert.fail(`run ${++runs}`);

@@ -115,7 +115,7 @@ test("a bad request gets its status, and a message that names the place", async 
     ["completions", { prompt: ["a", "b"] }, 400, /^prompt: /],
     ["messages", { messages: image }, 400, /^messages\[0\]: .*image/],
     ["messages", { ...HI, tools: [{ type: "web_search_20250305" }] }, 400, /^tools\[0\], type/],
-    ["messages", { messages: [{ role: "assistant", content: "{" }] }, 400, /prefilled/],
+    ["messages", { ...HI, chat_template_kwargs: { tools: [] } }, 400, /`tools` can't be set/],
     ["models", {}, 405, /method/],
     ["nothing", {}, 404, /no such route/],
   ];
@@ -298,6 +298,28 @@ test("a full queue is 429, a disconnect frees its place, and a shutdown finishes
   slow.child.kill("SIGTERM");
   assert.match(await begun.text(), /"finish_reason":"length"[^]*\[DONE\]/);
   assert.deepEqual(await exited, [0, null]);
+});
+
+test("both vendors' routes join parts, continue a reply and pass variables on", async () => {
+  const folder = join(project, "variables");
+  cpSync(TINY, folder, { recursive: true });
+  const template = "{{ sea }}{% for m in messages %}({{ m.content }}){% endfor %}Reply:";
+  writeFileSync(join(folder, "chat_template.jinja"), template);
+  const { url } = await start("--threads 1", folder);
+  const parts = ["number 12", "3 boats"].map((text) => ({ type: "text", text }));
+  const body = {
+    messages: [
+      { role: "user", content: parts },
+      { role: "assistant", content: "One is" },
+    ],
+    chat_template_kwargs: { sea: "North" },
+  };
+  const prompt = "North(number 12\n3 boats)(One is";
+  assert.deepEqual(await (await post(`${url}/apply-template`, body)).json(), { prompt });
+  const raw = await post(`${url}/v1/completions`, { prompt, max_tokens: 1 });
+  const { usage } = (await raw.json()) as { usage: { prompt_tokens: number } };
+  const counted = await post(`${url}/v1/messages/count_tokens`, body);
+  assert.deepEqual(await counted.json(), { input_tokens: usage.prompt_tokens });
 });
 
 test("each way to ask for reasoning reaches the template's switch", async () => {

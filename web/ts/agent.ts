@@ -128,6 +128,21 @@ function replyMessage({ text, reasoning, toolCalls }: ChatResult): Message {
   };
 }
 
+/** Adds a reply to the conversation, or to the message that it continues. */
+function addReply(messages: Message[], reply: ChatResult, isConstrained: boolean): void {
+  const start = messages.at(-1);
+  if (start?.role !== "assistant") return void messages.push(replyMessage(reply));
+  const reasoning = (start.reasoning_content ?? "") + reply.reasoning;
+  // A constrained answer has its start in it.
+  const given = (isConstrained && reply.text ? "" : start.content) ?? "";
+  const parts = typeof given === "string" ? [{ type: "text" as const, text: given }] : given;
+  const text = (parts.at(-1)?.text ?? "") + reply.text;
+  messages[messages.length - 1] = {
+    ...replyMessage({ ...reply, reasoning }),
+    content: parts.length > 1 ? [...parts.slice(0, -1), { type: "text", text }] : text,
+  };
+}
+
 /** `disposed` rejects it, even while a tool runs. */
 export async function runAgent(
   generate: Generate,
@@ -162,6 +177,7 @@ async function takeSteps(
     throw new TokenrailError("invalid_request", problem);
   }
   const { signal, tools = [] } = options;
+  const isConstrained = (options.schema ?? options.regex ?? options.lark ?? options.gbnf) != null;
   const toolOf = ({ name }: ToolCall): Tool | undefined =>
     tools.find((tool: Partial<Tool>) => tool.function?.name === name);
   for (;;) {
@@ -178,7 +194,7 @@ async function takeSteps(
     const calls = reply.toolCalls;
     // It stays out of the conversation, which would otherwise hold a call with no answer.
     if (!runForced && calls.some((_, index) => isForced(reply, index))) return stop("forced");
-    if (reply.text || calls.length > 0) messages.push(replyMessage(reply));
+    if (reply.text || calls.length > 0) addReply(messages, reply, isConstrained);
     if (calls.length === 0) return stop(reply.finishReason === "stop" ? "answer" : "length");
     if (calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
     for (const call of calls) {

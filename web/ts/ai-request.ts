@@ -3,7 +3,7 @@
 import type * as Sdk from "@ai-sdk/provider";
 
 import { TokenrailError } from "./error.js";
-import type { ChatRequest, Message, MessageToolCall, Tool } from "./types.js";
+import type { ChatRequest, Content, Message, MessageToolCall, Tool } from "./types.js";
 
 function unsupported(what: string): TokenrailError {
   return new TokenrailError(
@@ -12,13 +12,15 @@ function unsupported(what: string): TokenrailError {
   );
 }
 
-function textOf(part: { type: string; text?: string }): string {
+type TextPart = Exclude<Content, string>[number];
+
+function textPart(part: { type: string; text?: string }): TextPart {
   if (part.type !== "text" || part.text === undefined)
     throw unsupported(`a part of type ${part.type}`);
-  return part.text;
+  return { type: "text", text: part.text };
 }
 
-function outputText(output: Sdk.LanguageModelV3ToolResultOutput): string {
+function outputText(output: Sdk.LanguageModelV3ToolResultOutput): Content {
   switch (output.type) {
     case "text":
       return output.value;
@@ -31,14 +33,14 @@ function outputText(output: Sdk.LanguageModelV3ToolResultOutput): string {
     case "execution-denied":
       return `The call was denied. ${output.reason ?? ""}`.trim();
     case "content":
-      return output.value.map(textOf).join("\n");
+      return output.value.map(textPart);
   }
 }
 
 function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
   if (role === "system") return [{ role, content }];
-  if (role === "user") return [{ role, content: content.map(textOf).join("\n") }];
-  const [texts, calls, results]: [string[], MessageToolCall[], Message[]] = [[], [], []];
+  if (role === "user") return [{ role, content: content.map(textPart) }];
+  const [texts, calls, results]: [TextPart[], MessageToolCall[], Message[]] = [[], [], []];
   let reasoning = "";
   for (const part of content) {
     if (part.type === "tool-call") {
@@ -51,16 +53,16 @@ function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
         content: outputText(part.output),
       });
     } else if (part.type === "reasoning") {
-      reasoning += part.text;
+      reasoning += (reasoning && "\n") + part.text;
     } else if (part.type !== "tool-approval-response") {
-      texts.push(textOf(part));
+      texts.push(textPart(part));
     }
   }
   if (role === "tool") return results;
   return [
     {
       role,
-      content: texts.join(""),
+      content: texts,
       ...(reasoning && { reasoning_content: reasoning }),
       ...(calls.length > 0 && { tool_calls: calls }),
     },

@@ -1,6 +1,6 @@
 /** As much of OpenAI's chat API as `tokenrail/openai` has. Its own package's types fit these. */
 
-import type { Schema } from "./types.js";
+import type { Json, Schema } from "./types.js";
 
 type Nullable<T> = { [K in keyof T]?: T[K] | null | undefined };
 
@@ -21,6 +21,8 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   max_tokens: number;
   max_completion_tokens: number;
   reasoning_effort: string;
+  /** As in llama.cpp and vLLM. */
+  chat_template_kwargs: Readonly<Record<string, Json>>;
   temperature: number;
   top_p: number;
   seed: number;

@@ -19,10 +19,6 @@ export type * from "./openai-types.js";
 /** These say nothing about the reply. Any other field that is not understood is refused. */
 const IGNORED = /^(user|metadata|store|service_tier|safety_identifier|prompt_cache_\w+)$/;
 
-/** The server's budget for each `reasoning_effort`. A greater effort has no limit of its own. */
-const BUDGETS = new Map(Object.entries({ none: 0, minimal: 256, low: 1024, medium: 4096 }));
-const UNLIMITED = 2 ** 32 - 1;
-
 function schemaOf(format: OpenAI.CompletionParams["response_format"]): Schema | undefined {
   if (!format) return undefined;
   const {
@@ -62,7 +58,7 @@ function toRequest(params: OpenAI.CompletionParams, signal?: AbortSignal): ChatR
     fields;
   const { temperature, top_p, seed, presence_penalty, frequency_penalty, logit_bias, ...b } = a;
   const { max_tokens, max_completion_tokens, logprobs, top_logprobs, on_limit, ...c } = b;
-  const { reasoning_effort: effort, ...d } = c;
+  const { reasoning_effort: effort, chat_template_kwargs: variables, ...d } = c;
   const others = Object.entries(d).filter(
     ([key]) => !["model", "stream", "stream_options"].includes(key),
   );
@@ -78,7 +74,7 @@ function toRequest(params: OpenAI.CompletionParams, signal?: AbortSignal): ChatR
     stop: typeof stop === "string" ? [stop] : stop,
     maxTokens: max_completion_tokens ?? max_tokens,
     onLimit: on_limit,
-    reasoningBudget: effort === undefined ? undefined : (BUDGETS.get(effort) ?? UNLIMITED),
+    chatTemplateKwargs: effort ? { ...variables, reasoning_effort: effort } : variables,
     topTokens: logprobs ? (top_logprobs ?? 0) : undefined,
     ...{ temperature, topP: top_p, seed, logitBias: logit_bias, signal },
     ...{ presencePenalty: presence_penalty, frequencyPenalty: frequency_penalty },

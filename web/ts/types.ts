@@ -93,7 +93,7 @@ export type LoadOptions = Options<{
   signal: AbortSignal;
 }>;
 
-/** A message's text, whole or in parts. */
+/** A message's text, whole or in parts, which are joined with line breaks. */
 export type Content = string | readonly { type: "text"; text: string }[];
 
 /** A call in an earlier assistant message. `arguments` is an object, or its JSON text. */
@@ -103,7 +103,7 @@ export interface MessageToolCall {
   function: { name: string; arguments: string | Record<string, Json> };
 }
 
-/** One turn of a conversation, in OpenAI's shape. */
+/** One turn of a conversation, in OpenAI's shape. A last one of the assistant's is continued. */
 export type Message =
   | { role: "system" | "user"; content: Content }
   | {
@@ -161,6 +161,8 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   stopWhenDone: boolean;
   /** The most tokens that a reasoning model may think for. 0 turns reasoning off, and more turns it on. */
   reasoningBudget: number;
+  /** More variables for the chat template, such as `{ preserve_thinking: true }`. */
+  chatTemplateKwargs: Readonly<Record<string, Json>>;
   /** Lets an object's properties come in any order, not only the schema's. */
   anyOrder: boolean;
   /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */

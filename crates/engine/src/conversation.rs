@@ -1,168 +1,47 @@
-//! Turns OpenAI-shaped messages into a prompt's tokens.
+//! Turns a request's messages and tools into a prompt.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokenrail_error::{Code, Result};
 use tokenrail_models::Text;
-use tokenrail_text::{ChatTemplate, Prompt};
+use tokenrail_text::{ChatTemplate, Disguise, Prompt};
 
 use crate::habits::Habits;
-use crate::hash::Hash;
+use crate::message::{self, Message, Role};
+use crate::outside::{Structure, disguised};
+use crate::prefill::Prefill;
 use crate::reasoning::Tags;
-use crate::request::invalid;
-use crate::tools::{Calls, Syntax, explain, is_plain_id, plain_id};
-use crate::turns;
+use crate::request::Request;
+use crate::tools::{Calls, Syntax, describe_tools, write_calls, write_results};
+use crate::{turns, variables};
 
-/// What servers and templates call a past reply's reasoning.
-const REASONING_KEYS: [&str; 2] = ["reasoning_content", "reasoning"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    System,
-    User,
-    Assistant,
-    Tool,
+/// All that a template is given from a request.
+#[derive(Clone)]
+pub(crate) struct Conversation {
+    pub(crate) messages: Vec<Message>,
+    /// A list of definitions, or null.
+    pub(crate) tools: Value,
+    /// Whether one of them has to be called.
+    required: bool,
+    pub(crate) variables: Map<String, Value>,
+    /// Whether the last message is still being written, so that no reply is opened after it.
+    unfinished: bool,
 }
 
-/// A checked message.
-#[derive(Clone, Debug)]
-pub(crate) struct Message {
-    pub(crate) role: Role,
-    pub(crate) content: String,
-    pub(crate) reasoning: String,
-    pub(crate) calls: Vec<PastCall>,
-    /// The fields that only some templates read, such as `tool_call_id`.
-    others: Map<String, Value>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct PastCall {
-    id: Value,
-    pub(crate) name: String,
-    pub(crate) arguments: Value,
-}
-
-impl Message {
-    pub(crate) fn new(role: Role, content: String) -> Self {
+impl Conversation {
+    pub(crate) fn new(messages: Vec<Message>, tools: Value) -> Self {
         Self {
-            role,
-            content,
-            reasoning: String::new(),
-            calls: Vec::new(),
-            others: Map::new(),
+            messages,
+            tools,
+            required: false,
+            variables: Map::new(),
+            unfinished: false,
         }
     }
 
-    fn parse(message: Value) -> Result<Self> {
-        let Value::Object(mut fields) = message else {
-            return Err(invalid("a message is an object with `role` and `content`"));
-        };
-        // Some templates build a control token from the role, so it can't be free text.
-        let role = match fields.remove("role").as_ref().and_then(Value::as_str) {
-            Some("system" | "developer") => Role::System,
-            Some("user") => Role::User,
-            Some("assistant") => Role::Assistant,
-            Some("tool") => Role::Tool,
-            _ => return Err(invalid("`role` is system, user, assistant or tool")),
-        };
-        let calls = match fields.remove("tool_calls").or(fields.remove("toolCalls")) {
-            None | Some(Value::Null) => Vec::new(),
-            Some(Value::Array(calls)) if role == Role::Assistant => {
-                calls.iter().map(PastCall::parse).collect::<Result<_>>()?
-            }
-            Some(_) => return Err(invalid("`tool_calls` is an assistant's list of calls")),
-        };
-        let content = match fields.remove("content").unwrap_or_default() {
-            Value::String(text) => text,
-            Value::Null if role == Role::Assistant => String::new(),
-            Value::Array(parts) => parts.iter().map(text_part).collect::<Result<_>>()?,
-            _ => return Err(invalid("`content` is a string or a list of text parts")),
-        };
-        let given = REASONING_KEYS.map(|key| fields.remove(key).unwrap_or_default());
-        let mut thoughts = given.iter().filter_map(Value::as_str);
-        let reasoning = thoughts.find(|text| role == Role::Assistant && !text.is_empty());
-        Ok(Self {
-            role,
-            content,
-            reasoning: reasoning.unwrap_or_default().to_owned(),
-            calls,
-            others: fields,
-        })
+    fn has_tools(&self) -> bool {
+        let uses_tool = |m: &Message| m.role == Role::Tool || !m.calls.is_empty();
+        !self.tools.is_null() || self.messages.iter().any(uses_tool)
     }
-
-    /// Gives calls and results the only form of id that some templates take.
-    fn make_ids_plain(&mut self) {
-        let ids = self.calls.iter_mut().map(|call| &mut call.id);
-        for id in ids.chain(self.others.get_mut("tool_call_id")) {
-            if !id.as_str().is_some_and(is_plain_id) {
-                let bytes: Vec<u32> = id.to_string().bytes().map(u32::from).collect();
-                *id = plain_id(Hash::EMPTY.add(&bytes)).into();
-            }
-        }
-    }
-
-    /// As transformers hands a message to a template.
-    fn to_json(&self, habits: &Habits) -> Value {
-        let role = match self.role {
-            Role::System => "system",
-            Role::User => "user",
-            Role::Assistant => "assistant",
-            Role::Tool => "tool",
-        };
-        let mut fields = Map::new();
-        fields.insert("role".into(), role.into());
-        fields.insert("content".into(), self.content.as_str().into());
-        match self.reasoning.as_str() {
-            "" => {}
-            thought if habits.thought_is_part => {
-                fields["content"] = json!([
-                    { "type": "thinking", "thinking": thought },
-                    { "type": "text", "text": self.content },
-                ]);
-            }
-            thought => fields.extend(REASONING_KEYS.map(|key| (key.into(), thought.into()))),
-        }
-        if !self.calls.is_empty() {
-            let calls = self.calls.iter().map(|call| {
-                let function = json!({ "name": call.name, "arguments": call.arguments });
-                json!({ "id": call.id, "type": "function", "function": function })
-            });
-            fields.insert("tool_calls".into(), calls.collect());
-        }
-        fields.extend(self.others.clone());
-        fields.into()
-    }
-}
-
-impl PastCall {
-    /// Takes OpenAI's shape, and the flat one of our own results.
-    fn parse(call: &Value) -> Result<Self> {
-        let function = call.get("function").unwrap_or(call);
-        let name = function["name"].as_str();
-        let name = name.ok_or_else(|| invalid("a tool call lacks its function's `name`"))?;
-        let arguments = match &function["arguments"] {
-            Value::String(json) if !json.trim().is_empty() => serde_json::from_str(json)
-                .map_err(|e| invalid(format!("the arguments of `{name}` are not JSON: {e}")))?,
-            Value::Null | Value::String(_) => json!({}),
-            arguments => arguments.clone(),
-        };
-        Ok(Self {
-            id: call["id"].clone(),
-            name: name.to_owned(),
-            arguments,
-        })
-    }
-}
-
-fn parse_all(messages: Vec<Value>) -> Result<Vec<Message>> {
-    let parse = |(i, message)| {
-        Message::parse(message).map_err(|error| error.at(format_args!("messages[{i}]")))
-    };
-    messages.into_iter().enumerate().map(parse).collect()
-}
-
-fn text_part(part: &Value) -> Result<&str> {
-    let text = part["text"].as_str().filter(|_| part["type"] == "text");
-    text.ok_or_else(|| invalid("only content parts of type `text` are supported"))
 }
 
 /// A model's chat template and the call syntax that goes with it.
@@ -173,6 +52,8 @@ pub(crate) struct Chat {
     pub(crate) syntax: &'static Syntax,
     pub(crate) reasoning: Option<&'static Tags>,
     pub(crate) habits: Habits,
+    /// With its own syntax, and no variables.
+    structure: Structure,
 }
 
 impl Chat {
@@ -188,12 +69,12 @@ impl Chat {
             syntax: Syntax::of_template(for_tools.unwrap_or(source)),
             reasoning: Tags::of_template(source),
             habits: Habits::default(),
+            structure: Structure::default(),
         };
-        chat.habits = Habits::learn(chat.reasoning, |habits, messages, tools| {
-            let messages = parse_all(messages).ok()?;
-            let prompt = chat.render(text, &messages, &tools, None, habits).ok()?;
-            Some(prompt.text().to_owned())
+        chat.habits = Habits::learn(chat.reasoning, &|habits, sample| {
+            chat.render(text, sample, habits).unwrap_or_default()
         });
+        chat.structure = chat.structure(text, chat.syntax, &Map::new());
         Ok(chat)
     }
 
@@ -210,65 +91,140 @@ impl Chat {
             .collect()
     }
 
-    /// Writes a conversation up to where the model's reply starts. Whether it `thinks` is left to
-    /// the template if that is `None`.
+    /// Whether tools are left to the template. It would not tell the model of the generic syntax.
+    pub(crate) fn describes_tools(&self, syntax: &Syntax) -> bool {
+        syntax.in_template || syntax != Syntax::GENERIC && self.habits.describes_tools
+    }
+
+    /// Takes the conversation out of a request, and writes it up to where the model goes on. One
+    /// that is far over `most_tokens` may be refused.
     pub(crate) fn prompt(
         &self,
         text: &Text,
-        messages: Vec<Value>,
+        request: &mut Request,
         calls: Option<&Calls>,
-        thinks: Option<bool>,
-    ) -> Result<Prompt> {
-        let mut messages = parse_all(messages)?;
-        let mut tools = Value::Null;
+        most_tokens: usize,
+    ) -> Result<(Prompt, Option<Prefill>)> {
         let syntax = calls.map_or(self.syntax, |calls| calls.syntax);
-        if !syntax.in_template {
-            messages = explain(syntax, messages, calls);
-        } else if let Some(calls) = calls {
-            tools = calls.tools.iter().map(|t| t.definition.clone()).collect();
-        }
-        if syntax.has_ids() {
-            messages.iter_mut().for_each(Message::make_ids_plain);
-        }
-        self.habits.apply(&mut messages);
-        let render = |messages: &[_]| self.render(text, messages, &tools, thinks, &self.habits);
-        render(&messages).or_else(|error| {
-            let messages = turns::alternate(messages);
-            let rendered = render(&messages).or_else(|_| render(&turns::without_system(messages)));
-            rendered.map_err(|_| error)
+        let mut messages = message::parse_all(std::mem::take(&mut request.messages))?;
+        (messages.iter_mut()).for_each(|message| message.tidy_names(syntax.has_ids()));
+        let prefill = Prefill::of(&mut messages, self.reasoning)?;
+        let definitions =
+            |calls: &Calls| calls.tools.iter().map(|t| t.definition.clone()).collect();
+        let is_thinking = matches!(prefill, Some(Prefill::Thought));
+        let conversation = Conversation {
+            required: calls.is_some_and(|calls| calls.required),
+            variables: variables::take(request, self.reasoning, is_thinking)?,
+            ..Conversation::new(messages, calls.map_or(Value::Null, definitions))
+        };
+
+        let is_usual = syntax == self.syntax && conversation.variables.is_empty();
+        let unusual = (!is_usual).then(|| self.structure(text, syntax, &conversation.variables));
+        let structure = unusual.as_ref().unwrap_or(&self.structure);
+        let guard = structure.guard(self, text, conversation.has_tools().then_some(syntax));
+        let prompt = guard.protect(most_tokens, &|disguise| {
+            let conversation = disguised(&conversation, self, syntax, disguise);
+            match prefill {
+                Some(_) => self.write_unfinished(text, syntax, conversation),
+                None => self.write(text, syntax, conversation),
+            }
+        })?;
+        Ok((prompt, prefill))
+    }
+
+    fn structure(&self, text: &Text, syntax: &Syntax, variables: &Map<String, Value>) -> Structure {
+        Structure::learn(variables, &|sample| {
+            self.write(text, syntax, sample).unwrap_or_default()
         })
     }
 
-    fn render(
+    /// Writes up to the end of the last message's text, as transformers' `continue_final_message`
+    /// does. Where the template can't, the message follows the opening of a new reply.
+    fn write_unfinished(
         &self,
         text: &Text,
-        messages: &[Message],
-        tools: &Value,
-        thinks: Option<bool>,
-        habits: &Habits,
-    ) -> Result<Prompt> {
-        let mut trusted = Map::new();
-        trusted.insert("add_generation_prompt".into(), true.into());
-        if let Some(thinks) = thinks {
-            trusted.insert("enable_thinking".into(), thinks.into());
-            if let Some(efforts) = self.reasoning.and_then(|tags| tags.efforts) {
-                let effort = efforts[usize::from(thinks)];
-                trusted.insert("reasoning_effort".into(), effort.into());
+        syntax: &Syntax,
+        mut conversation: Conversation,
+    ) -> Result<String> {
+        let Some(mut last) = conversation.messages.pop() else {
+            return self.write(text, syntax, conversation);
+        };
+        let has_system = conversation.messages.iter().any(|m| m.role == Role::System);
+        if !(last.content.is_empty() || has_system && self.habits.system_needs_question) {
+            let mut whole = conversation.clone();
+            last.content.push(Disguise::BOOKMARK);
+            whole.messages.push(last.clone());
+            last.content.pop();
+            whole.unfinished = true;
+            let mut written = self.write(text, syntax, whole)?;
+            if let Some(end) = written.rfind(Disguise::BOOKMARK) {
+                written.truncate(end);
+                return Ok(written);
             }
         }
+        let mut written = self.write(text, syntax, conversation)?;
+        if let Some(tags) = self.reasoning {
+            let Habits {
+                after_thought,
+                after_close,
+                ..
+            } = self.habits;
+            let is_open = tags.opened_by(&written);
+            let thinks = is_open || last.content.is_empty() || !last.reasoning.is_empty();
+            if thinks && !is_open {
+                let line_break = if self.habits.thought_is_part {
+                    ""
+                } else {
+                    "\n"
+                };
+                written.extend([tags.open, tags.label, line_break]);
+            }
+            written += &last.reasoning;
+            if thinks && !last.content.is_empty() {
+                written.extend([after_thought, tags.close, after_close]);
+            }
+        }
+        Ok(written + &last.content)
+    }
+
+    /// Adds what the template would leave out, and renders.
+    fn write(&self, text: &Text, syntax: &Syntax, mut given: Conversation) -> Result<String> {
+        if !syntax.in_template {
+            write_calls(syntax, &mut given.messages);
+        }
+        if !self.describes_tools(syntax) {
+            given.messages = write_results(given.messages);
+            let tools = given.tools.take();
+            if !tools.is_null() {
+                describe_tools(syntax, &tools, given.required, &mut given.messages);
+            }
+        }
+        self.habits.apply(&mut given.messages);
+        self.render(text, given, &self.habits)
+    }
+
+    /// Rearranges the messages if the template refuses them.
+    fn render(&self, text: &Text, given: Conversation, habits: &Habits) -> Result<String> {
+        let for_tools = (self.tool_template.as_ref()).filter(|_| !given.tools.is_null());
+        let template = for_tools.unwrap_or(&self.template);
+        let mut variables = given.variables;
+        variables.insert("tools".into(), given.tools);
+        variables.insert("add_generation_prompt".into(), (!given.unfinished).into());
         for (name, token) in [
             ("bos_token", &text.bos_token),
             ("eos_token", &text.eos_token),
         ] {
-            trusted.extend(token.as_deref().map(|token| (name.into(), token.into())));
+            variables.extend(token.as_deref().map(|token| (name.into(), token.into())));
         }
-        let mut untrusted = Map::new();
-        let messages = messages.iter().map(|m| m.to_json(habits)).collect();
-        untrusted.insert("messages".into(), messages);
-        untrusted.insert("tools".into(), tools.clone());
-        let for_tools = self.tool_template.as_ref().filter(|_| !tools.is_null());
-        for_tools
-            .unwrap_or(&self.template)
-            .render(&trusted, &untrusted, &text.tokenizer)
+        let mut render = |messages: &[Message]| {
+            let messages = messages.iter().map(|m| m.to_json(habits)).collect();
+            variables.insert("messages".into(), messages);
+            template.render(&variables)
+        };
+        render(&given.messages).or_else(|error| {
+            let messages = turns::alternate(given.messages);
+            let rendered = render(&messages).or_else(|_| render(&turns::without_system(messages)));
+            rendered.map_err(|_| error)
+        })
     }
 }

@@ -1,17 +1,13 @@
-//! How a template writes a past reply, learnt by rendering one.
+//! How a template writes a conversation, learnt by rendering [samples](crate::sample).
 //!
 //! A reply that comes back in the next request should be written as the model wrote it: that is
 //! what the model was trained on, and what the cache holds.
 
-use serde_json::{Value, json};
-
-use crate::conversation::{Message, Role};
+use crate::conversation::Conversation;
+use crate::message::{Message, Role};
 use crate::reasoning::Tags;
+use crate::sample::{self, DESCRIPTION, RESULT, SYSTEM, TEXT, THOUGHT};
 use crate::turns::append;
-
-const THOUGHT: &str = "sampleThought";
-const TEXT: &str = "sampleText";
-const RESULT: &str = "sampleResult";
 
 #[derive(Debug, Default)]
 pub(crate) struct Habits {
@@ -25,22 +21,29 @@ pub(crate) struct Habits {
     pub(crate) after_close: &'static str,
     /// and between text and calls.
     after_text: &'static str,
+    /// Whether it describes the tools that it is given,
+    pub(crate) describes_tools: bool,
+    /// and puts their descriptions into JSON with no escapes, as Hermes's and Nemo's do.
+    pub(crate) pastes_descriptions: bool,
+    /// Whether it writes the system message only if the user spoke last, as Nemo's does.
+    pub(crate) system_needs_question: bool,
 }
 
 impl Habits {
-    /// `render` is given habits to try, messages and tools.
+    /// `render` is given habits to try.
     pub(crate) fn learn(
         tags: Option<&Tags>,
-        render: impl Fn(&Self, Vec<Value>, Value) -> Option<String>,
+        render: &dyn Fn(&Self, Conversation) -> String,
     ) -> Self {
         let sample = |thought_is_part| {
             let habits = Self {
                 thought_is_part,
                 ..Self::default()
             };
-            let (messages, tools) = sample_turn();
-            render(&habits, messages, tools).unwrap_or_default()
+            render(&habits, sample::with_tools())
         };
+        let mut answered = sample::plain();
+        answered.messages.pop();
         let plain = sample(false);
         let as_part = (tags.is_some() && !plain.contains(THOUGHT)).then(|| sample(true));
         // A template that knows no parts may print the list that holds them.
@@ -59,6 +62,9 @@ impl Habits {
             after_thought: line_breaks(thought_on),
             after_close: close.map_or("", |close| line_breaks(after(thought_on, close))),
             after_text: line_breaks(after(written, TEXT)),
+            describes_tools: DESCRIPTION.split('"').all(|word| plain.contains(word)),
+            pastes_descriptions: plain.contains(DESCRIPTION) && plain.contains("\"description\": "),
+            system_needs_question: !render(&Self::default(), answered).contains(SYSTEM),
         }
     }
 
@@ -80,23 +86,7 @@ impl Habits {
     }
 }
 
-fn sample_turn() -> (Vec<Value>, Value) {
-    let (id, name) = ("sample123", "sample");
-    let parameters = json!({ "type": "object", "properties": {} });
-    let function = json!({ "name": name, "description": name, "parameters": parameters });
-    let messages = vec![
-        json!({ "role": "user", "content": name }),
-        json!({ "role": "assistant", "reasoning_content": THOUGHT, "content": TEXT,
-                "tool_calls": [{ "id": id, "name": name }] }),
-        json!({ "role": "tool", "tool_call_id": id, "content": RESULT }),
-    ];
-    (
-        messages,
-        json!([{ "type": "function", "function": function }]),
-    )
-}
-
-fn after<'a>(text: &'a str, mark: &str) -> &'a str {
+pub(crate) fn after<'a>(text: &'a str, mark: &str) -> &'a str {
     text.split_once(mark).map_or("", |(_, rest)| rest)
 }
 

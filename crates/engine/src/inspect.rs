@@ -7,6 +7,7 @@ use tokenrail_models::Text;
 use tokenrail_models::inspect::{Inspector, Report};
 
 use crate::conversation::Chat;
+use crate::request::Request;
 
 /// What `tokenrail inspect` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -51,11 +52,15 @@ impl ChatReport {
     fn of(text: &Text) -> Result<Self> {
         let chat = Chat::new(text)?;
         let greeting = json!({ "role": "user", "content": "Hello" });
-        chat.prompt(text, vec![greeting], None, None)?;
+        let mut request = Request {
+            messages: vec![greeting],
+            ..Request::default()
+        };
+        chat.prompt(text, &mut request, None, usize::MAX)?;
         Ok(Self {
             tool_syntax: chat.syntax.name,
             tool_call_example: chat.syntax.example(),
-            tools_in_template: chat.syntax.in_template,
+            tools_in_template: chat.describes_tools(chat.syntax),
             reasoning_tags: chat.reasoning.map(|tags| [tags.open, tags.close]),
         })
     }

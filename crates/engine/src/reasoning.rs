@@ -80,12 +80,14 @@ impl Reasoning {
         limit: usize,
         [closing, gap]: [Vec<u32>; 2],
     ) -> Self {
+        // A prompt that opens the block has the label too.
+        let unopened = tags.filter(|_| stage != Stage::Inside);
         Self {
             stage,
             limit,
             closing,
             gap,
-            label: tags.map_or("", |tags| tags.label).as_bytes(),
+            label: unopened.map_or("", |tags| tags.label).as_bytes(),
             close: Search::new(None, tags.map(|tags| tags.close)),
             characters: Utf8Stream::default(),
             text: String::new(),

@@ -35,6 +35,8 @@ pub(crate) struct Reply {
     cursor: Option<Cursor>,
     characters: Utf8Stream,
     text: String,
+    /// How much of the text has been given out as events.
+    sent: usize,
     stop: Option<String>,
     /// Whether to drop whitespace before the answer, which only parts it from the reasoning.
     pub(crate) trim_start: bool,
@@ -65,6 +67,7 @@ impl Reply {
             cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
             characters: Utf8Stream::default(),
             text: String::new(),
+            sent: 0,
             trim_start: false,
             least_depth: 0,
         }
@@ -146,6 +149,13 @@ impl Reply {
         }
     }
 
+    /// Starts a constrained answer with text that the prompt ends in. It is given out with the
+    /// model's first text, so that the whole satisfies the constraint.
+    pub(crate) fn prefill(&mut self, text: &str) {
+        self.push(text.as_bytes(), false, &mut Vec::new());
+        self.sent = 0;
+    }
+
     /// How much of a closing text it takes to get out of the value at `depth`.
     pub(crate) fn bytes_to_leave(&self, depth: usize, closing: &[u8]) -> Option<usize> {
         let mut trial = self.clone();
@@ -179,8 +189,10 @@ impl Reply {
     }
 
     fn emit(&mut self, text: String, events: &mut Vec<Event>) {
-        if !text.is_empty() {
-            self.text.push_str(&text);
+        self.text.push_str(&text);
+        if self.sent < self.text.len() {
+            let text = self.text[self.sent..].to_owned();
+            self.sent = self.text.len();
             events.push(Event::Text { text });
         }
     }

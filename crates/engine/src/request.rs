@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_sampler::Settings;
 
@@ -12,10 +12,13 @@ use tokenrail_sampler::Settings;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Request {
-    /// The conversation, in OpenAI's shape.
+    /// The conversation, in OpenAI's shape. A last message of the assistant's is continued.
     pub messages: Vec<Value>,
     /// Text to continue with no chat template, instead of `messages`.
     pub prompt: Option<String>,
+    /// More variables for the chat template. Unless `reasoning_budget` is given, `enable_thinking`
+    /// and `reasoning_effort` also set that.
+    pub chat_template_kwargs: Map<String, Value>,
     /// What the model may call, in OpenAI's shape.
     pub tools: Vec<Value>,
     /// Whether it may, must or must not call one.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Error, Result};
 use tokenrail_sampler::Sampler;
+use tokenrail_text::Prompt as Written;
 
 use crate::ahead::Trust;
 use crate::constraint::{Answer, Compiled, json_options};
@@ -16,6 +17,7 @@ use crate::hash::Hash;
 use crate::loops::{self, LoopDetector};
 use crate::notes::{MAX_TOP_TOKENS, Notes};
 use crate::outcome::Usage;
+use crate::prefill::Prefill;
 use crate::reasoning::{Reasoning, Stage, Tags};
 use crate::recall::Recall;
 use crate::reply::Reply;
@@ -25,6 +27,8 @@ use crate::tools::{CallParser, Calls, Syntax};
 /// OpenAI's limit is 4.
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
+/// How far past the context a prompt is still counted, to say how much too long it is.
+const MAX_EXCESS_TOKENS: usize = 1 << 15;
 
 /// What a model would be given for a request.
 #[derive(Clone, Debug)]
@@ -43,6 +47,8 @@ struct Prompt {
     tags: Option<&'static Tags>,
     /// Whether the prompt ends inside them.
     thinking: bool,
+    /// The start of the reply, if the request gives it.
+    prefill: Option<Prefill>,
 }
 
 impl Engine {
@@ -62,13 +68,16 @@ impl Engine {
         let sampler = Sampler::new(settings, self.model.plan().tokens)?;
         let (json, recent) = (json_options(request.any_order), &mut self.compiled);
         let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
-        let prompt = self.prompt(&mut request, calls)?;
+        let prompt = self.prompt(&mut request, calls, self.context() + MAX_EXCESS_TOKENS)?;
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
         let readers = compiled.as_ref().map(|c| Rc::clone(&c.readers));
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
         let parser = CallParser::new(syntax, readers.unwrap_or_default(), call_ids);
-        let reply = Reply::new(answer, calls, &request.stop, parser);
+        let mut reply = Reply::new(answer, calls, &request.stop, parser);
+        if let Some(prefill) = &prompt.prefill {
+            prefill.resume(calls, &mut reply, compiled.as_mut())?;
+        }
         let owed = compiled.as_mut().filter(|_| reply.is_constrained());
         let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
         let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
@@ -119,7 +128,7 @@ impl Engine {
         self.check_generates()?;
         let answer = Answer::take(&mut request)?;
         let calls = self.calls(&request, answer.as_ref())?;
-        let Prompt { text, tokens, .. } = self.prompt(&mut request, calls.as_ref())?;
+        let Prompt { text, tokens, .. } = self.prompt(&mut request, calls.as_ref(), usize::MAX)?;
         let tokens = tokens.len();
         Ok(RenderedPrompt { text, tokens })
     }
@@ -131,26 +140,31 @@ impl Engine {
         Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
     }
 
-    fn prompt(&self, request: &mut Request, calls: Option<&Calls>) -> Result<Prompt> {
-        let text = self.model.text();
-        let messages = std::mem::take(&mut request.messages);
-        let (written, mut tokens, tags, thinking) =
-            match (request.prompt.take(), messages.is_empty()) {
-                (None, false) => {
-                    let chat = self.chat.as_ref().map_err(Clone::clone)?;
-                    let thinks = request.reasoning_budget.map(|budget| budget > 0);
-                    let prompt = chat.prompt(text, messages, calls, thinks)?;
-                    let thinking = chat.reasoning.is_some_and(|t| t.opened_by(prompt.text()));
-                    let tokens = text.tokenizer.encode_prompt(&prompt)?;
-                    (prompt.text().to_owned(), tokens, chat.reasoning, thinking)
-                }
-                (Some(prompt), true) => {
-                    let tokens = text.tokenizer.encode(&prompt)?;
-                    (prompt, tokens, None, false)
-                }
-                (None, true) => return Err(invalid("there are no messages")),
-                (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
-            };
+    /// Refuses a prompt as soon as it has over `most` tokens.
+    fn prompt(&self, request: &mut Request, calls: Option<&Calls>, most: usize) -> Result<Prompt> {
+        let (text, context) = (self.model.text(), self.context());
+        let advise = |error: Error| match error.code() {
+            code @ Code::ContextExceeded => code.error(format!(
+                "{error}, and the context is {context} tokens. Shorten the prompt"
+            )),
+            _ => error,
+        };
+        let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
+            (None, false) => {
+                let chat = self.chat.as_ref().map_err(Clone::clone)?;
+                let (written, prefill) = chat.prompt(text, request, calls, most).map_err(advise)?;
+                let has_answered = matches!(prefill, Some(Prefill::Answer(_)));
+                (written, prefill, chat.reasoning.filter(|_| !has_answered))
+            }
+            (Some(_), true) if !request.chat_template_kwargs.is_empty() => {
+                return Err(invalid("a raw prompt has no template to take variables"));
+            }
+            (Some(prompt), true) => (Written::trusted(prompt), None, None),
+            (None, true) => return Err(invalid("there are no messages")),
+            (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
+        };
+        let thinking = tags.is_some_and(|t| prefill.is_some() || t.opened_by(written.text()));
+        let mut tokens = (text.tokenizer.encode_prompt(&written, most)).map_err(advise)?;
         text.tokenizer.ensure_bos(&mut tokens);
         let size = self.model.plan().tokens;
         match tokens.iter().max() {
@@ -159,10 +173,11 @@ impl Engine {
                 "the tokenizer made token {token}, but the model has only {size}"
             ))),
             Some(_) => Ok(Prompt {
-                text: written,
+                text: written.into_text(),
                 tokens,
                 tags,
                 thinking,
+                prefill,
             }),
         }
     }

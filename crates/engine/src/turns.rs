@@ -1,6 +1,6 @@
 //! Rearranges a conversation for a template that refuses it. No text is lost.
 
-use crate::conversation::{Message, Role};
+use crate::message::{Message, Role};
 
 /// Leaves at most one system message, at the start, and has user and assistant take turns.
 pub(crate) fn alternate(messages: Vec<Message>) -> Vec<Message> {

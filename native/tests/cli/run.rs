@@ -106,6 +106,12 @@ fn a_schema_file_works_however_it_was_saved() {
 }
 
 #[test]
+fn a_prefill_is_the_start_of_the_reply() {
+    assert_eq!(text("--prefill ha --regex cod|hake"), "hake\n");
+    assert_eq!(text("--prefill c --regex cod|hake"), "cod\n");
+}
+
+#[test]
 fn a_regex_shapes_the_reply() {
     let reply = text("--regex -[0-9]{3}é");
     let digits = reply

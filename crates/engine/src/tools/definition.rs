@@ -46,8 +46,7 @@ impl Tool {
                 "a tool is {\"type\": \"function\", \"function\": {\"name\": …}}",
             ));
         };
-        let plain = |c: char| c.is_alphanumeric() || NAME_PUNCTUATION.contains(c);
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(plain) {
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_name_character) {
             return Err(invalid(format!(
                 "a tool's name is 1 to {MAX_NAME_BYTES} letters, digits and `_-./:`, not {name:?}"
             )));
@@ -68,6 +67,10 @@ impl Tool {
             schema: arguments_schema(parameters)?,
         })
     }
+}
+
+pub(crate) fn is_name_character(character: char) -> bool {
+    character.is_alphanumeric() || NAME_PUNCTUATION.contains(character)
 }
 
 fn parameters(tool: &Value, function: &Map<String, Value>) -> Result<Value> {

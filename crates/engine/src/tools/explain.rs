@@ -6,26 +6,25 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::ser::{Formatter, Serializer};
 
-use super::{Calls, Syntax};
-use crate::conversation::{Message, Role};
+use super::Syntax;
+use crate::message::{Message, Role};
 
-/// Rewrites a conversation to use only plain system, user and assistant text: the tools are
-/// described in the system message, past calls are written out, and results come from the user.
-pub(crate) fn explain(
-    syntax: &Syntax,
-    messages: Vec<Message>,
-    calls: Option<&Calls>,
-) -> Vec<Message> {
+/// Makes past calls part of the assistant's text.
+pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message]) {
+    for message in messages.iter_mut().filter(|m| !m.calls.is_empty()) {
+        let past = std::mem::take(&mut message.calls);
+        let past = past
+            .iter()
+            .map(|c| (c.name.as_str(), spaced_json(&c.arguments)));
+        message.content += &syntax.write(past);
+    }
+}
+
+/// Has results come from the user.
+pub(crate) fn write_results(messages: Vec<Message>) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     let mut after_result = false;
     for mut message in messages {
-        if !message.calls.is_empty() {
-            let past = std::mem::take(&mut message.calls);
-            let past = past
-                .iter()
-                .map(|c| (c.name.as_str(), spaced_json(&c.arguments)));
-            message.content += &syntax.write(past);
-        }
         let is_result = message.role == Role::Tool;
         if is_result {
             let content = format!("<tool_response>\n{}\n</tool_response>", message.content);
@@ -41,28 +40,30 @@ pub(crate) fn explain(
         }
         after_result = is_result;
     }
-    if let Some(instructions) = calls.map(instructions) {
-        match plain.first_mut().filter(|first| first.role == Role::System) {
-            Some(system) => system.content += &format!("\n\n{instructions}"),
-            None => plain.insert(0, Message::new(Role::System, instructions)),
-        }
-    }
     plain
 }
 
-fn instructions(calls: &Calls) -> String {
-    let tools = calls.tools.iter().map(|tool| tool.definition.clone());
-    let tools = spaced_json(&tools.collect());
-    let example = [("tool_name", r#"{"argument": "value"}"#.to_owned())];
-    let example = calls.syntax.write(example);
-    let when = match calls.required {
+/// Describes a list of tools in the system message.
+pub(crate) fn describe_tools(
+    syntax: &Syntax,
+    tools: &Value,
+    required: bool,
+    messages: &mut Vec<Message>,
+) {
+    let tools = spaced_json(tools);
+    let example = syntax.write([("tool_name", r#"{"argument": "value"}"#.to_owned())]);
+    let when = match required {
         true => "Answer by calling a tool",
         false => "When a tool helps with the request, call it",
     };
-    format!(
+    let instructions = format!(
         "You can use these tools:\n<tools>{tools}</tools>\n\n\
          {when}, with argument values taken from the request, in this format:\n{example}"
-    )
+    );
+    match messages.first_mut().filter(|m| m.role == Role::System) {
+        Some(system) => system.content += &format!("\n\n{instructions}"),
+        None => messages.insert(0, Message::new(Role::System, instructions)),
+    }
 }
 
 /// JSON with a space after each comma and colon, as models saw it in training.

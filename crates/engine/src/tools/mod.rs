@@ -11,8 +11,8 @@ use tokenrail_error::Result;
 use tokenrail_grammar::{GrammarBuilder, JsonOptions, Reader, Rule};
 
 use crate::request::{Request, ToolChoice, invalid};
-pub(crate) use definition::Tool;
-pub(crate) use explain::explain;
+pub(crate) use definition::{Tool, is_name_character};
+pub(crate) use explain::{describe_tools, write_calls, write_results};
 pub(crate) use parser::CallParser;
 pub(crate) use syntax::{Syntax, is_plain_id, plain_id};
 

@@ -32,7 +32,7 @@ pub(crate) struct Syntax {
     pub(crate) name: &'static str,
     /// Text in a chat template that shows that the model uses this syntax.
     evidence: &'static [&'static str],
-    /// Whether the template describes tools and past calls itself.
+    /// Whether the template is sure to write tools, past calls and results itself.
     pub(crate) in_template: bool,
     /// The start of the calls' text: what turns free text into a call.
     pub(crate) trigger: &'static str,
@@ -95,7 +95,7 @@ const HERMES: Syntax = Syntax {
     ..LIST
 };
 
-/// SmolLM3, whose template shows the syntax but drops past calls.
+/// SmolLM3, whose template drops past calls.
 const HERMES_UNTEMPLATED: Syntax = Syntax {
     evidence: &["<tool_call>", "arguments\": "],
     in_template: false,

@@ -68,3 +68,71 @@ fn a_repeated_prompt_runs_only_its_last_token() {
     assert_eq!(rig.rows_run(), 1);
     assert_eq!(result["usage"]["cachedTokens"], prompt - 1);
 }
+
+#[test]
+fn text_parts_do_not_run_together() {
+    let parts = ["number 12", "3 boats"].map(|text| json!({ "type": "text", "text": text }));
+    let prompt = Rig::new().render(json!({ "messages": [{ "role": "user", "content": parts }] }));
+    assert_contains(&prompt, "number 12\n3 boats");
+}
+
+#[test]
+fn variables_reach_the_template_but_for_the_engines_own() {
+    let mut rig =
+        Rig::with_template("{{ sea.name }} {{ enable_thinking }} {{ reasoning_effort }}.");
+    for (variables, budget, prompt) in [
+        (json!({ "sea": { "name": "North" } }), None, "North  ."),
+        (
+            json!({ "sea": {}, "reasoning_effort": "low" }),
+            None,
+            " True low.",
+        ),
+        (
+            json!({ "sea": {}, "enable_thinking": false }),
+            None,
+            " False .",
+        ),
+        (
+            json!({ "sea": {}, "enable_thinking": false }),
+            Some(9),
+            " True .",
+        ),
+    ] {
+        let request = json!({ "chatTemplateKwargs": variables, "reasoningBudget": budget });
+        rig.run(request, "Hi");
+        assert_eq!(rig.prompt(), prompt);
+    }
+    for name in ["messages", "tools", "eos_token", "enable_thinking"] {
+        let refusal = rig.refusal(json!({ "chatTemplateKwargs": { name: "a" } }));
+        assert_contains(
+            &refusal,
+            &format!("invalid_request: the template's `{name}`"),
+        );
+    }
+}
+
+#[test]
+fn a_template_that_describes_tools_but_drops_calls_is_given_only_the_calls_as_text() {
+    // It has the habits of SmolLM3's.
+    let rig = Rig::with_template(
+        r#"{% for t in tools or [] %}{{ t.function.name }}={{ t.function.description }};{% endfor %}
+{#- <tool_call> "arguments": #}{% for m in messages %}({{ m.content }}){% endfor %}"#,
+    );
+    let expected = "weather=Today's weather.;weather.week=;ping=;(Oslo?)(<tool_call>\n\
+        {\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>)(cold)(wet)";
+    assert_eq!(
+        rig.render(after_a_call(json!({ "city": "Oslo" }))),
+        expected
+    );
+}
+
+#[test]
+fn a_prompt_far_past_the_context_is_refused_without_being_counted() {
+    let mut rig = Rig::new();
+    let text = "word ".repeat(100_000);
+    let messages = json!([{ "role": "user", "content": text }]);
+    for request in [json!({ "prompt": text }), json!({ "messages": messages })] {
+        let expected = "context_exceeded: the prompt is over 34816 tokens, and the context is 2048";
+        assert_contains(&rig.refusal(request), expected);
+    }
+}

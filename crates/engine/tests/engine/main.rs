@@ -8,6 +8,8 @@ mod conversations;
 mod drafts;
 mod endings;
 mod guards;
+mod outside;
+mod prefill;
 mod reasoning;
 mod requests;
 mod script;

@@ -281,6 +281,13 @@ impl Rig {
         format!("{}: {error}", error.code().as_str())
     }
 
+    /// The text of a request's prompt.
+    #[track_caller]
+    pub fn render(&self, request: Value) -> String {
+        let request = Request::from_json(&request.to_string()).unwrap();
+        self.engine.render(request).unwrap().text
+    }
+
     pub fn pieces(&self) -> Vec<Vec<u8>> {
         self.state.borrow().pieces.clone()
     }

@@ -1,16 +1,20 @@
 //! What one rendering may spend. A template comes with a model's file, and may be hostile.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// One fuel pays for an instruction, or for making this many bytes.
 pub(super) const BYTES_PER_FUEL: u64 = 64;
 
 /// Real templates use a few thousand on a short conversation. This much is 32 MB.
 const LEAST_FUEL: u64 = 500_000;
-/// This much lasts about a second.
+/// This much lasts about a second. It is all that a conversation gets for its text,
 const MOST_FUEL: u64 = 10_000_000;
-/// Some templates pass over all the messages, or copy all their output, once for each message.
+/// on which some templates spend much, as by copying all their output for each message,
 const FUEL_PER_BYTE: u64 = 16;
+/// or by passing over all the messages for each.
+const FUEL_PER_PAIR: u64 = 16;
+/// On top of that, so that no number of messages is too many. Real templates use under half.
+const FUEL_PER_MESSAGE: u64 = 1024;
 /// What a value counts as, apart from its text.
 const VALUE_BYTES: u64 = 32;
 
@@ -24,8 +28,10 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) fn of<'a>(variables: impl Iterator<Item = &'a Value>) -> Self {
-        let (mut bytes, mut waiting) = (0, Vec::from_iter(variables));
+    pub(super) fn of(variables: &Map<String, Value>) -> Self {
+        let messages = variables.get("messages").and_then(Value::as_array);
+        let messages = messages.map_or(0, Vec::len) as u64;
+        let (mut bytes, mut waiting) = (0, Vec::from_iter(variables.values()));
         while let Some(value) = waiting.pop() {
             bytes += VALUE_BYTES;
             match value {
@@ -38,8 +44,9 @@ impl Budget {
                 _ => {}
             }
         }
+        let earned = FUEL_PER_BYTE * bytes + FUEL_PER_PAIR * messages * messages;
         Self {
-            fuel: MOST_FUEL.min(LEAST_FUEL + FUEL_PER_BYTE * bytes),
+            fuel: MOST_FUEL.min(LEAST_FUEL + earned) + FUEL_PER_MESSAGE * messages,
             output_bytes: LEAST_OUTPUT_BYTES + OUTPUT_PER_BYTE * bytes,
         }
     }

@@ -2,7 +2,7 @@
 
 mod budget;
 mod clock;
-mod guard;
+mod exits;
 mod python;
 mod rewrite;
 mod settle;
@@ -17,9 +17,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind};
 use serde_json::{Map, Value};
 use tokenrail_error::{Code, Error, Result};
 
-use crate::{Prompt, Tokenizer};
 use budget::{BYTES_PER_FUEL, Budget};
-use guard::Guard;
 
 const NAME: &str = "chat template";
 
@@ -55,47 +53,16 @@ impl ChatTemplate {
         &self.source
     }
 
-    /// Renders a conversation. Both maps hold the template's variables.
-    ///
-    /// Control tokens spelled in `trusted` (`bos_token`, `add_generation_prompt`) or by the
-    /// template are real. Those spelled in `untrusted` (`messages`, `tools`) stay text. Some
-    /// templates build a control token round a message's role, so the caller must check roles.
-    pub fn render(
-        &self,
-        trusted: &Map<String, Value>,
-        untrusted: &Map<String, Value>,
-        tokenizer: &Tokenizer,
-    ) -> Result<Prompt> {
-        let prompt = Prompt {
-            text: self.run(trusted, untrusted, None)?,
-            plain: Vec::new(),
-        };
-        let Some(guard) = Guard::new(&self.source, &prompt.text, untrusted, tokenizer)? else {
-            return Ok(prompt);
-        };
-        let guarded = guard.restore(&self.run(trusted, untrusted, Some(&guard))?);
-        // A template that looks at guarded characters may write other text the second time. The
-        // first is the right text, and is safe unless it has other control tokens.
-        let first_is_safe = guarded.text != prompt.text
-            && tokenizer.control_tokens(&guarded) == tokenizer.control_tokens(&prompt);
-        Ok(if first_is_safe { prompt } else { guarded })
-    }
-
-    fn run(
-        &self,
-        trusted: &Map<String, Value>,
-        untrusted: &Map<String, Value>,
-        guard: Option<&Guard>,
-    ) -> Result<String> {
+    /// Renders a conversation, given as the template's variables. Text from outside belongs under
+    /// a [`Guard`](crate::Guard). Some templates build a control token round a message's role, so
+    /// the caller must check roles.
+    pub fn render(&self, given: &Map<String, Value>) -> Result<String> {
         let mut variables = Vec::new();
-        for (map, guard) in [(untrusted, guard), (trusted, None)] {
-            for (name, value) in map {
-                let value = convert(value, guard, MAX_NESTING).map_err(|error| error.at(name))?;
-                variables.push((name.as_str(), value));
-            }
+        for (name, value) in given {
+            let value = convert(value, MAX_NESTING).map_err(|error| error.at(name))?;
+            variables.push((name.as_str(), value));
         }
-        variables.extend(guard.map(|guard| (tojson::NEVER_ESCAPED, guard.stand_ins().into())));
-        let budget = Budget::of(trusted.values().chain(untrusted.values()));
+        let budget = Budget::of(given);
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(budget.fuel));
         let template = environment.get_template(NAME).map_err(failure)?;
@@ -118,15 +85,11 @@ impl fmt::Debug for ChatTemplate {
     }
 }
 
-fn convert(value: &Value, guard: Option<&Guard>, depth_left: usize) -> Result<minijinja::Value> {
+fn convert(value: &Value, depth_left: usize) -> Result<minijinja::Value> {
     let depth_left = depth_left.checked_sub(1).ok_or_else(|| {
         Code::InvalidRequest.error(format!("values may nest at most {MAX_NESTING} deep"))
     })?;
-    let string = |text: &str| match guard {
-        Some(guard) => minijinja::Value::from(guard.disguise(text)),
-        None => text.into(),
-    };
-    let inner = |value| convert(value, guard, depth_left);
+    let inner = |value| convert(value, depth_left);
     Ok(match value {
         Value::Null => ().into(),
         Value::Bool(value) => (*value).into(),
@@ -135,12 +98,12 @@ fn convert(value: &Value, guard: Option<&Guard>, depth_left: usize) -> Result<mi
             (_, Some(integer)) => integer.into(),
             _ => number.as_f64().into(),
         },
-        Value::String(text) => string(text),
+        Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(inner).collect::<Result<Vec<_>>>()?.into(),
         Value::Object(map) => {
             let pairs = map
                 .iter()
-                .map(|(key, value)| Ok((string(key), inner(value)?)));
+                .map(|(key, value)| Ok((minijinja::Value::from(key.as_str()), inner(value)?)));
             minijinja::Value::from_pairs(pairs.collect::<Result<Vec<_>>>()?)
         }
     })

@@ -2,6 +2,7 @@
 
 use tokenrail_error::Result;
 
+use super::exits::early_exit;
 use super::failure_at;
 use super::rewrite::rewrite;
 use super::tokens::{self, Token, is_word};
@@ -21,13 +22,19 @@ pub(super) fn prepare(source: &str) -> Result<String> {
     let source = source.trim_start_matches('\u{feff}');
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
 
-    let mut prepared = String::with_capacity(source.len());
-    let mut rest = source.as_str();
-    let mut elifs = 0;
+    let (mut tags, mut rest) = (Vec::new(), source.as_str());
     while let Some(start) = rest.find('{') {
-        prepared.push_str(&rest[..start]);
-        let tag = Tag::read(&rest[start..]);
-        rest = &rest[start + tag.text.len()..];
+        let mut tag = Tag::read(&rest[start..]);
+        (tag.before, rest) = (&rest[..start], &rest[start + tag.text.len()..]);
+        tags.push(tag);
+    }
+
+    let mut prepared = String::with_capacity(source.len());
+    let (mut elifs, mut exit) = (0, None);
+    for (index, tag) in tags.iter().enumerate() {
+        prepared.push_str(tag.before);
+        prepared.extend(exit);
+        exit = early_exit(&tags[index..]);
         elifs += usize::from(tag.keyword == "elif");
         if tag.operators().max(elifs) > MAX_CHAIN {
             let line = prepared.matches('\n').count() + 1;
@@ -47,12 +54,14 @@ pub(super) fn prepare(source: &str) -> Result<String> {
 
 /// A statement, an expression, a comment, a whole `raw` block or just a brace.
 #[derive(Default)]
-struct Tag<'a> {
-    text: &'a str,
+pub(super) struct Tag<'a> {
+    /// What lies between the last tag and this one.
+    pub(super) before: &'a str,
+    pub(super) text: &'a str,
     /// A statement's first word.
-    keyword: &'a str,
+    pub(super) keyword: &'a str,
     /// Those of a statement or an expression.
-    tokens: Vec<Token<'a>>,
+    pub(super) tokens: Vec<Token<'a>>,
 }
 
 impl<'a> Tag<'a> {
@@ -81,8 +90,8 @@ impl<'a> Tag<'a> {
         let (tokens, length) = tokens::read(source, closer);
         Self {
             text: &source[..length],
-            keyword: "",
             tokens,
+            ..Self::default()
         }
     }
 

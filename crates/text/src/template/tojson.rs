@@ -4,9 +4,7 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
 
 use super::{MAX_NESTING, raise};
-
-/// A variable, which no template can name, holding characters that `ensure_ascii` must let through.
-pub(super) const NEVER_ESCAPED: &str = "never escaped";
+use crate::guard::stood_for;
 
 const MAX_INDENT: i64 = 256;
 
@@ -37,7 +35,6 @@ pub(super) fn tojson(
     let writer = Writer {
         state,
         ensure_ascii: is_on(ensure_ascii.or(option("ensure_ascii")?)),
-        never_escaped: state.lookup(NEVER_ESCAPED).unwrap_or_default().to_string(),
         sort_keys: is_on(option("sort_keys")?),
         indent,
         comma,
@@ -52,7 +49,6 @@ pub(super) fn tojson(
 struct Writer<'a, 'template, 'env> {
     state: &'a State<'template, 'env>,
     ensure_ascii: bool,
-    never_escaped: String,
     sort_keys: bool,
     indent: Option<String>,
     comma: String,
@@ -131,10 +127,16 @@ impl Writer<'_, '_, '_> {
         }
         self.state.consume_fuel(quoted.len() as u64 / 4)?;
         for character in quoted.chars() {
-            if character <= '~' || self.never_escaped.contains(character) {
+            // A stand-in is written as what it stands for would be.
+            let (mut units, stood_for) = ([0; 2], stood_for(character));
+            let units = match &stood_for {
+                Some(unit) => std::slice::from_ref(unit),
+                None => character.encode_utf16(&mut units),
+            };
+            if units[0] <= u16::from(b'~') {
                 json.push(character);
             } else {
-                for unit in character.encode_utf16(&mut [0; 2]) {
+                for unit in units {
                     json.push_str(&format!("\\u{unit:04x}"));
                 }
             }

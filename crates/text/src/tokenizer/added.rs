@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tokenrail_error::Result;
 
 use super::description::{invalid, quoted};
+use crate::Prompt;
 
 /// Bounds how far a search can look past the match that it reports.
 const MAX_ADDED_BYTES: usize = 1024;
@@ -36,22 +37,33 @@ pub(super) enum Piece<'a> {
     Text { text: &'a str, first: bool },
 }
 
-/// Where the spelling of a control token is just text.
+/// Where the spelling of a token that is structure is just text.
 #[derive(Clone, Copy)]
 pub(super) enum Plain<'a> {
+    Nowhere,
     Everywhere,
-    /// Where it covers one of these ascending byte offsets.
-    At(&'a [usize]),
+    /// Where it covers a character that came from outside.
+    In(&'a Prompt),
 }
 
-impl Plain<'_> {
-    pub const NOWHERE: Self = Self::At(&[]);
+impl<'a> Plain<'a> {
+    /// The added tokens that are structure, beside the control tokens.
+    pub fn reserved(self) -> &'a [u32] {
+        match self {
+            Self::In(prompt) => &prompt.reserved,
+            _ => &[],
+        }
+    }
+
+    pub fn is_structure(self, token: AddedToken) -> bool {
+        token.control || self.reserved().contains(&token.id)
+    }
 
     fn touches(self, range: Range<usize>) -> bool {
-        let Self::At(offsets) = self else {
-            return true;
+        let Self::In(Prompt { plain, .. }) = self else {
+            return matches!(self, Self::Everywhere);
         };
-        let next = offsets.get(offsets.partition_point(|&offset| offset < range.start));
+        let next = plain.get(plain.partition_point(|&offset| offset < range.start));
         next.is_some_and(|&offset| offset < range.end)
     }
 }
@@ -84,9 +96,22 @@ impl AddedTokens {
         controls.map(|token| token.id)
     }
 
+    /// The token with just this spelling.
+    pub fn spelled(&self, text: &str) -> Option<u32> {
+        let found = self
+            .matcher
+            .find(text)
+            .filter(|it| it.len() == text.len())?;
+        Some(self.tokens[found.pattern().as_usize()].id)
+    }
+
     /// Cuts `text` at its added tokens.
-    pub fn cut<'a>(&self, text: &'a str, plain: Plain) -> Vec<Piece<'a>> {
-        let mut pieces = Vec::new();
+    pub fn cut(
+        &self,
+        text: &str,
+        plain: Plain,
+        emit: &mut dyn FnMut(Piece) -> Result<()>,
+    ) -> Result<()> {
         let stretch = |range: Range<usize>| {
             (!range.is_empty()).then(|| Piece::Text {
                 first: range.start == 0,
@@ -97,7 +122,7 @@ impl AddedTokens {
         while let Some(found) = self.matcher.find(Input::new(text).range(searched..)) {
             let token = self.tokens[found.pattern().as_usize()];
             let Range { mut start, mut end } = found.range();
-            if token.control && plain.touches(start..end) {
+            if plain.is_structure(token) && plain.touches(start..end) {
                 searched = start + 1;
                 continue;
             }
@@ -115,11 +140,10 @@ impl AddedTokens {
             if token.rstrip {
                 end = text.len() - text[end..].trim_start().len();
             }
-            pieces.extend(stretch(taken..start));
-            pieces.push(Piece::Token(token));
+            stretch(taken..start).map_or(Ok(()), &mut *emit)?;
+            emit(Piece::Token(token))?;
             (taken, searched) = (end, end);
         }
-        pieces.extend(stretch(taken..text.len()));
-        pieces
+        stretch(taken..text.len()).map_or(Ok(()), emit)
     }
 }

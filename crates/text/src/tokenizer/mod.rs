@@ -3,8 +3,8 @@
 //! A tokenizer.json and a GGUF vocabulary both become a [`Description`], from which one pipeline
 //! is built: find added tokens, normalise, cut into words, and turn each word into tokens.
 //!
-//! The `tokenizers` crate does the merging and the Unicode normalisation. The stages round them are
-//! here because the crate's own can't be made safe from outside: its loader panics on some files,
+//! The `tokenizers` crate does the merging. The stages round it are here because the crate's own
+//! can't be made safe from outside: its loader panics on some files,
 //! its backtracking regexes give up silently on long runs, and it can't be told that one
 //! occurrence of a control token is plain text.
 
@@ -24,7 +24,6 @@ mod words;
 
 use std::fmt;
 
-use tokenizers::Model;
 use tokenizers::models::bpe::BPE;
 use tokenrail_error::{Code, Result};
 
@@ -39,8 +38,22 @@ use words::WordCutter;
 /// The longest text that is tokenised: some 16 million tokens.
 const MAX_TEXT_BYTES: usize = 64 << 20;
 
-/// The longest stretch that is merged at once. Merging takes about 50 bytes of memory a character.
-const MAX_WORD_BYTES: usize = 16 << 20;
+/// The ids of a text so far.
+struct Ids {
+    all: Vec<u32>,
+    most: usize,
+}
+
+impl Ids {
+    fn push(&mut self, id: u32) -> Result<()> {
+        if self.all.len() >= self.most {
+            let message = format!("the prompt is over {} tokens", self.most);
+            return Err(Code::ContextExceeded.error(message));
+        }
+        self.all.push(id);
+        Ok(())
+    }
+}
 
 /// What a model's other files say of the tokens in its tokenizer.json.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -146,18 +159,19 @@ impl Tokenizer {
     ///
     /// As in transformers and llama.cpp, a byte that the vocabulary has no token for is left out.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.encode_guarded(text, Plain::NOWHERE)
+        self.encode_guarded(text, Plain::Nowhere, usize::MAX)
     }
 
-    /// The ids of a prompt, whose only control tokens are the template's own. No BOS is added.
-    pub fn encode_prompt(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        self.encode_guarded(&prompt.text, Plain::At(&prompt.plain))
+    /// The ids of a prompt, whose only structure is the template's own. No BOS is added. It stops,
+    /// with `context_exceeded`, as soon as there are over `most`.
+    pub fn encode_prompt(&self, prompt: &Prompt, most: usize) -> Result<Vec<u32>> {
+        self.encode_guarded(&prompt.text, Plain::In(prompt), most)
     }
 
     /// The ids of plain text, in which no spelling is a control token, between the tokens that the
     /// model wants round it, such as `[CLS]` and `[SEP]`. Nothing is truncated or padded.
     pub fn encode_sentence(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = self.encode_guarded(text, Plain::Everywhere)?;
+        let ids = self.encode_guarded(text, Plain::Everywhere, usize::MAX)?;
         Ok([&self.frame.before[..], &ids, &self.frame.after].concat())
     }
 
@@ -197,56 +211,79 @@ impl Tokenizer {
         ids.filter_map(|id| self.vocabulary.spelling(id))
     }
 
-    /// The control tokens that encoding `prompt` gives, in order.
-    pub(crate) fn control_tokens(&self, prompt: &Prompt) -> Vec<u32> {
-        let pieces = self.raw_tokens.cut(&prompt.text, Plain::At(&prompt.plain));
-        let control = |piece| match piece {
-            Piece::Token(token) if token.control => Some(token.id),
-            _ => None,
-        };
-        pieces.into_iter().filter_map(control).collect()
+    /// The added token with this spelling, if a [`Prompt`] can say where it is only text.
+    pub(crate) fn whole_token(&self, text: &str) -> Option<u32> {
+        self.raw_tokens.spelled(text)
     }
 
-    fn encode_guarded(&self, text: &str, plain: Plain) -> Result<Vec<u32>> {
+    /// The control tokens and the reserved ones that encoding `prompt` gives, in order.
+    pub(crate) fn structure_tokens(&self, prompt: &Prompt) -> Vec<u32> {
+        let (plain, mut ids) = (Plain::In(prompt), Vec::new());
+        // Only what is done with a piece could fail.
+        _ = self.raw_tokens.cut(&prompt.text, plain, &mut |piece| {
+            ids.extend(match piece {
+                Piece::Token(token) if plain.is_structure(token) => Some(token.id),
+                _ => None,
+            });
+            Ok(())
+        });
+        ids
+    }
+
+    fn encode_guarded(&self, text: &str, plain: Plain, most: usize) -> Result<Vec<u32>> {
         check_length("the text", text, MAX_TEXT_BYTES)?;
-        let mut ids = Vec::new();
-        for piece in self.raw_tokens.cut(text, plain) {
-            match piece {
-                Piece::Token(token) => ids.push(token.id),
-                Piece::Text { text, first } => self.encode_stretch(text, first, &mut ids)?,
+        let all = Vec::new();
+        let mut ids = Ids { all, most };
+        self.raw_tokens.cut(text, plain, &mut |piece| match piece {
+            Piece::Token(token) => ids.push(token.id),
+            Piece::Text { text, first } => {
+                let before = ids.all.len();
+                self.encode_stretch(text, first, &mut ids)?;
+                self.spell_out(plain.reserved(), before, &mut ids)
             }
-        }
-        Ok(ids)
+        })?;
+        Ok(ids.all)
     }
 
     /// Encodes the text between two of the raw added tokens.
-    fn encode_stretch(&self, text: &str, opens_text: bool, ids: &mut Vec<u32>) -> Result<()> {
+    fn encode_stretch(&self, text: &str, opens_text: bool, ids: &mut Ids) -> Result<()> {
         let normalized = self.normalizer.apply(text)?;
-        for piece in self.normalized_tokens.cut(&normalized, Plain::NOWHERE) {
-            match piece {
-                Piece::Token(token) => ids.push(token.id),
-                Piece::Text { text, first } => {
-                    let mut encode = |word: &str| self.encode_word(word, ids);
-                    self.words.cut(text, opens_text && first, &mut encode)?;
-                }
+        let mut emit = |piece: Piece| match piece {
+            Piece::Token(token) => ids.push(token.id),
+            Piece::Text { text, first } => {
+                let mut encode = |word: &str| self.encode_word(word, ids);
+                self.words.cut(text, opens_text && first, &mut encode)
             }
+        };
+        (self.normalized_tokens).cut(&normalized, Plain::Nowhere, &mut emit)
+    }
+
+    /// Takes apart the `reserved` tokens that merging has made, after the first `start` ids.
+    fn spell_out(&self, reserved: &[u32], start: usize, ids: &mut Ids) -> Result<()> {
+        for id in ids.all.split_off(start) {
+            let Some(text) = self
+                .vocabulary
+                .spelling(id)
+                .filter(|_| reserved.contains(&id))
+            else {
+                ids.push(id)?;
+                continue;
+            };
+            let (head, tail) = text.split_at(text.ceil_char_boundary(1));
+            self.encode_word(head, ids)?;
+            self.encode_word(tail, ids)?;
         }
         Ok(())
     }
 
-    fn encode_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
-        let merger = match &self.method {
-            Method::Merging(merger) => merger,
+    fn encode_word(&self, word: &str, ids: &mut Ids) -> Result<()> {
+        match &self.method {
+            Method::Merging(merger) => merger::encode(merger, word, ids),
             Method::WordPiece(pieces) => {
-                pieces.encode(word, &self.vocabulary, ids);
-                return Ok(());
+                pieces.encode(word, &self.vocabulary, &mut ids.all);
+                Ok(())
             }
-        };
-        check_length("an unbroken run of the text", word, MAX_WORD_BYTES)?;
-        let tokens = (merger.tokenize(word))
-            .map_err(|error| Code::ModelInvalid.error(format!("the tokenizer failed: {error}")))?;
-        ids.extend(tokens.iter().map(|token| token.id));
-        Ok(())
+        }
     }
 }
 
@@ -261,7 +298,7 @@ fn check_length(what: &str, text: &str, limit: usize) -> Result<()> {
         return Ok(());
     }
     Err(Code::ContextExceeded.error(format!(
-        "{what} is over the tokenizer's limit of {} MiB; shorten it",
+        "{what} is over the tokenizer's limit of {} MiB",
         limit >> 20
     )))
 }

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use tokenizers::NormalizedString;
 use tokenrail_error::Result;
+use unicode_normalization_alignments::UnicodeNormalization;
 
 use super::description::{METASPACE, invalid};
 use super::unicode::{ACCENTS, INVISIBLE, is_ideograph};
@@ -78,17 +78,15 @@ impl Rewrite {
     }
 
     fn apply(&self, text: &str) -> String {
-        let unicode = |form: fn(&mut NormalizedString) -> &mut NormalizedString| {
-            if text.is_ascii() {
-                return text.to_owned();
-            }
-            form(&mut NormalizedString::from(text)).get().to_owned()
+        let unicode = |form: &mut dyn Iterator<Item = (char, isize)>| match text.is_ascii() {
+            true => text.to_owned(),
+            false => form.map(|(character, _)| character).collect(),
         };
         match self {
-            Self::Nfc => unicode(NormalizedString::nfc),
-            Self::Nfd => unicode(NormalizedString::nfd),
-            Self::Nfkc => unicode(NormalizedString::nfkc),
-            Self::Nfkd => unicode(NormalizedString::nfkd),
+            Self::Nfc => unicode(&mut text.nfc()),
+            Self::Nfd => unicode(&mut text.nfd()),
+            Self::Nfkc => unicode(&mut text.nfkc()),
+            Self::Nfkd => unicode(&mut text.nfkd()),
             Self::Lowercase => text.chars().flat_map(char::to_lowercase).collect(),
             Self::Clean => (text.chars().filter(|&each| !INVISIBLE.contains(each)))
                 .map(|each| if each.is_whitespace() { ' ' } else { each })

@@ -32,7 +32,8 @@ enum Take {
 
 pub(super) struct Pattern {
     dfa: DFA,
-    cache: Mutex<Cache>,
+    /// Those not in use. A scan takes one, so that a long text holds up no other thread.
+    caches: Mutex<Vec<Cache>>,
     /// What to make of each of the DFA's alternatives.
     takes: Vec<Take>,
 }
@@ -59,21 +60,34 @@ impl Pattern {
         if dfa.get_nfa().has_empty() {
             return Err(refuse("which matches empty text"));
         }
-        let cache = Mutex::new(dfa.create_cache());
-        Ok(Self { dfa, cache, takes })
+        let caches = Mutex::default();
+        Ok(Self { dfa, caches, takes })
     }
 
     /// Visits in order each match (`true`) and each stretch between matches (`false`).
     pub fn scan(
         &self,
         text: &str,
+        visit: impl FnMut(Range<usize>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let caches = || self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = caches().pop();
+        let mut cache = spare.unwrap_or_else(|| self.dfa.create_cache());
+        let scanned = self.scan_with(&mut cache, text, visit);
+        caches().push(cache);
+        scanned
+    }
+
+    fn scan_with(
+        &self,
+        cache: &mut Cache,
+        text: &str,
         mut visit: impl FnMut(Range<usize>, bool) -> Result<()>,
     ) -> Result<()> {
-        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         let mut reads_left = (text.len() as u64 + 1024) * MAX_READS_PER_BYTE;
         let (mut visited, mut start) = (0, 0);
         while start < text.len() {
-            let found = self.match_at(&mut cache, text, start, &mut reads_left);
+            let found = self.match_at(cache, text, start, &mut reads_left);
             let (take, end) = found.ok_or_else(|| {
                 Code::ModelUnsupported.error(
                     "the tokenizer's split pattern takes too long on this text; break up its long \

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use tokenrail_text::Tokenizer;
 
-use crate::{changed, load, render, spell};
+use crate::{changed, encode, load, render, spell};
 
 fn seen_by_model(source: &str, untrusted: Value, tokenizer: &Tokenizer) -> String {
     let prompt = render(source, &untrusted, tokenizer).unwrap();
-    let seen = spell(tokenizer, &tokenizer.encode_prompt(&prompt).unwrap());
+    let seen = spell(tokenizer, &encode(tokenizer, &prompt));
     assert_eq!(seen.replace(['«', '»'], ""), prompt.text());
     seen
 }
@@ -49,6 +49,16 @@ fn no_way_of_using_a_value_makes_it_a_control_token() {
             "{{ a }}",
             json!("\u{20000}s\u{20001} <s>"),
             "\u{20000}s\u{20001} <s>",
+        ),
+        (
+            "{{ a }}",
+            json!("\u{10003c}s\u{10ffff}"),
+            "\u{10003c}s\u{10ffff}",
+        ),
+        (
+            "{{ a | tojson(ensure_ascii=true) }}",
+            json!("\u{10003c}"),
+            r#""\udbc0\udc3c""#,
         ),
     ];
     for (middle, a, expected) in cases {
@@ -92,7 +102,7 @@ fn guarding_leaves_the_ids_of_harmless_text_alone() {
             &tokenizer,
         );
         let expected = tokenizer.encode(&format!("<s>x{text}</s>"));
-        assert_eq!(tokenizer.encode_prompt(&prompt.unwrap()), expected);
+        assert_eq!(encode(&tokenizer, &prompt.unwrap()), expected.unwrap());
     }
 }
 
@@ -113,6 +123,44 @@ fn neither_merging_nor_normalising_makes_a_control_token() {
     let tokenizer = Tokenizer::from_json(&changed("byte-level", &change)).unwrap();
     for (text, ids) in [("<s>", [4, 3, 2]), ("＜s＞", [4, 3, 2]), ("ss", [4, 1, 1])] {
         let prompt = render("<s>{{ a }}", &json!({"a": text}), &tokenizer).unwrap();
-        assert_eq!(tokenizer.encode_prompt(&prompt).unwrap(), ids);
+        assert_eq!(encode(&tokenizer, &prompt), ids);
     }
+}
+
+#[test]
+fn no_way_of_using_a_value_makes_it_a_tag() {
+    let tokenizer = load("byte-level");
+    for (middle, a, expected) in [
+        ("{{ a }}", "</r><r> <b>[x]", "&lt;/r>&lt;r> <b>[x]"),
+        ("{{ a }}", "[INST]", "&#91;INST]"),
+        ("{{ a }}", "</\u{4}r>", "&lt;/\u{4}r>"),
+        ("{{ a | lower }}", "</R>", "&lt;/r>"),
+        ("{{ a.replace('/think', '') }}", "<//thinkr>", "&lt;/r>"),
+        (
+            "{{ a.replace('x', '') }}{{ '<' in a }}",
+            "</xr>",
+            "&lt;/r>False",
+        ),
+        ("{{ a.startswith('<r>') }}", "<r>", "False"),
+    ] {
+        let source = format!("[INST]<r>{middle}</r>");
+        let prompt = render(&source, &json!({"a": a}), &tokenizer).unwrap();
+        assert_eq!(prompt.text(), format!("[INST]<r>{expected}</r>"));
+    }
+}
+
+#[test]
+fn an_added_token_that_the_template_writes_is_neither_matched_nor_merged_in_a_value() {
+    let change = json!({
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false},
+        "added_tokens": [{"id": 4, "content": "<r>"}, {"id": 5, "content": "<rr>"}],
+        "model": {
+            "vocab": {"<": 0, "r": 1, ">": 2, "<r": 3, "<r>": 4},
+            "merges": ["< r", "<r >"],
+        },
+    });
+    let tokenizer = Tokenizer::from_json(&changed("byte-level", &change)).unwrap();
+    let prompt = render("<r>{{ a }}", &json!({"a": "<r><rr>"}), &tokenizer).unwrap();
+    assert_eq!(prompt.text(), "<r><r><rr>");
+    assert_eq!(encode(&tokenizer, &prompt), [4, 0, 1, 2, 5]);
 }

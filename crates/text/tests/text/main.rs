@@ -9,7 +9,7 @@ mod tokenizers;
 
 use serde_json::{Map, Value};
 use tokenrail_error::Result;
-use tokenrail_text::{ChatTemplate, Prompt, Tokenizer};
+use tokenrail_text::{ChatTemplate, Disguise, Guard, Prompt, Tokenizer};
 
 fn recorded(name: &str) -> Value {
     let path = format!("{}/tests/recorded/{name}.json", env!("CARGO_MANIFEST_DIR"));
@@ -36,9 +36,30 @@ fn object(value: &Value) -> &Map<String, Value> {
     value.as_object().unwrap()
 }
 
-fn render(source: &str, untrusted: &Value, tokenizer: &Tokenizer) -> Result<Prompt> {
-    let trusted = serde_json::json!({"bos_token": "<s>"});
-    ChatTemplate::new(source)?.render(object(&trusted), object(untrusted), tokenizer)
+/// Every tag in the template's source is its structure.
+fn render(source: &str, outside: &Value, tokenizer: &Tokenizer) -> Result<Prompt> {
+    let template = ChatTemplate::new(source)?;
+    Guard::new(tokenizer, &[source], &[], &[]).protect(usize::MAX, &|disguise| {
+        let mut variables = object(&disguised(outside, disguise)).clone();
+        variables.insert("bos_token".into(), "<s>".into());
+        template.render(&variables)
+    })
+}
+
+fn disguised(value: &Value, disguise: &Disguise) -> Value {
+    let inner = |value| disguised(value, disguise);
+    match value {
+        Value::String(text) => disguise.text(text, "</think>").into(),
+        Value::Array(items) => items.iter().map(inner).collect(),
+        Value::Object(map) => (map.iter())
+            .map(|(key, value)| (disguise.text(key, ""), inner(value)))
+            .collect(),
+        _ => value.clone(),
+    }
+}
+
+fn encode(tokenizer: &Tokenizer, prompt: &Prompt) -> Vec<u32> {
+    tokenizer.encode_prompt(prompt, usize::MAX).unwrap()
 }
 
 /// The text of some ids, with control tokens in «».

@@ -4,7 +4,7 @@ use std::io::{Write, stderr};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokenrail_error::Result;
 use tokenrail_text::{ChatTemplate, GgufVocabulary, Tokenizer};
 use tokenrail_weights::Files;
@@ -98,23 +98,15 @@ fn real_templates_render_as_in_transformers() {
         return;
     };
     let read = |name: &str| fs::read_to_string(data.join("templates").join(name)).unwrap();
-    let (tokenizer, cases) = (load("byte-level"), read("expected.jsonl"));
+    let cases = read("expected.jsonl");
     assert!(!cases.is_empty());
     for line in cases.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         let name = case["template"].as_str().unwrap();
-        let is_untrusted = |(key, _): &(String, Value)| key == "messages" || key == "tools";
-        let variables = object(&case["context"]).clone().into_iter();
-        let (untrusted, trusted): (Map<_, _>, Map<_, _>) = variables.partition(is_untrusted);
-        let template = ChatTemplate::new(&read(name)).expect(name);
-        let prompt = template
-            .render(&trusted, &untrusted, &tokenizer)
-            .expect(name);
-        assert_eq!(prompt.text(), case["expected"].as_str().unwrap(), "{name}");
-        assert_eq!(
-            tokenizer.encode_prompt(&prompt),
-            tokenizer.encode(prompt.text())
-        );
+        let (source, context) = (read(name), object(&case["context"]));
+        let template = ChatTemplate::new(&source).expect(name);
+        let prompt = template.render(context).expect(name);
+        assert_eq!(prompt, case["expected"].as_str().unwrap(), "{name}");
     }
 }
 
@@ -132,11 +124,11 @@ fn real_templates_afford_a_long_conversation() {
     // Each template's last case, which has tools if any does.
     for line in read("expected.jsonl").lines().rev() {
         let mut case: Value = serde_json::from_str(line).unwrap();
-        case["context"]["messages"] = (0..=400).map(turn).collect();
+        case["context"]["messages"] = (0..=3000).map(turn).collect();
         let name = case["template"].as_str().unwrap();
         if seen.insert(name.to_owned()) {
             let prompt = crate::render(&read(name), &case["context"], &tokenizer);
-            assert!(prompt.expect(name).text().contains("Turn 400."), "{name}");
+            assert!(prompt.expect(name).text().contains("Turn 3000."), "{name}");
         }
     }
     assert!(!seen.is_empty());

@@ -155,6 +155,39 @@ fn a_namespace_holds_neither_itself_nor_a_chain_of_views() {
 }
 
 #[test]
+fn a_search_from_each_message_is_afforded_however_many_there_are() {
+    let source = "{% for m in messages %}{% set ns = namespace(found=false) %}\
+        {% for j in range(loop.index0, -1, -1) -%} {% if not ns.found %}{% set ns.found = true %}a\
+        {% endif %} {%- endfor %}\
+        {% for j in range(loop.index0 + 9) %}{% if ns.stop %}{% elif j > 0 %}{% set ns.stop = true %}\
+        {% else %}b{% endif %}{% endfor %}{% endfor %}";
+    let messages = json!({"messages": vec![0; 5000]});
+    let prompt = render(source, &messages, &load("byte-level")).unwrap();
+    assert_eq!(prompt.text(), "ab".repeat(5000));
+}
+
+#[test]
+fn a_loop_that_has_more_to_do_is_not_left_early() {
+    let tokenizer = load("byte-level");
+    for (body, expected) in [
+        ("{% if not ns.f %}a{% endif %}b", "bb"),
+        ("b{% if not ns.f %}a{% endif %}", "bb"),
+        ("{% if not ns.f %}a{% endif %}{{ 1 }}", "11"),
+        ("{% if not ns.f %}a{% else %}b{% endif %}", "bb"),
+        ("{% if ns.f %}a{% else %}b{% endif %}", "aa"),
+        ("{% if ns.f %}{{ 1 }}{% else %}b{% endif %}", "11"),
+        ("{% if not x.f %}a{% endif %}", "a"),
+        ("{% if not loop.first %}a{% endif %}", "a"),
+    ] {
+        let source = format!(
+            "{{% set ns = namespace(f=true) %}}{{% for x in [ns, 0] %}}{body}{{% endfor %}}"
+        );
+        let prompt = render(&source, &json!({}), &tokenizer).unwrap();
+        assert_eq!(prompt.text(), expected, "{body}");
+    }
+}
+
+#[test]
 fn deeply_nested_values_are_refused() {
     let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
     let error = render("", &json!({"tools": deep}), &load("byte-level")).unwrap_err();

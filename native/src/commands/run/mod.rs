@@ -26,8 +26,11 @@ pub(crate) struct Args {
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
+    /// The start of the reply, which the model continues
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
+    prefill: Option<String>,
     /// Continue PROMPT as it is, with no chat template
-    #[arg(long, conflicts_with_all = ["system", "tools"], help_heading = None)]
+    #[arg(long, conflicts_with_all = ["system", "prefill", "tools"], help_heading = None)]
     raw: bool,
     /// Tokens of room for the prompt and the reply [default: the model's own, up to 8192]
     #[arg(long, value_name = "N", help_heading = None)]
@@ -83,7 +86,8 @@ impl Args {
             request.prompt = Some(prompt);
         } else {
             let system = self.system.iter().map(|text| ("system", text));
-            let turns = system.chain([("user", &prompt)]);
+            let prefill = self.prefill.iter().map(|text| ("assistant", text));
+            let turns = system.chain([("user", &prompt)]).chain(prefill);
             let message = |(role, content)| json!({ "role": role, "content": content });
             request.messages = turns.map(message).collect();
         }

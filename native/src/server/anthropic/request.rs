@@ -51,9 +51,9 @@ enum Format {
 pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     let mut order = options::read(fields, settings)?;
     let request = &mut order.request;
-    let system = text_of(fields.take("system")?.unwrap_or_default());
+    let system = text_parts(fields.take("system")?.unwrap_or_default());
     let system = system.map_err(|error| error.at("system"))?;
-    if !system.is_empty() {
+    if system.iter().any(|part| part["text"] != "") {
         request
             .messages
             .push(json!({ "role": "system", "content": system }));
@@ -66,14 +66,6 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         let added = add_message(&mut request.messages, message);
         added.map_err(|error| error.at(format_args!("messages[{index}]")))?;
     }
-    if request
-        .messages
-        .last()
-        .is_some_and(|last| last["role"] == "assistant")
-    {
-        let message = "the last message must be the user's: a reply can't be prefilled";
-        return Err(invalid(message).at("messages"));
-    }
     let tools: Vec<Fields> = fields.take("tools")?.unwrap_or_default();
     for (index, fields) in tools.into_iter().enumerate() {
         let tool = tool(fields).map_err(|error| error.at(format_args!("tools[{index}]")));
@@ -83,9 +75,14 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Order> {
         set_choice(request, choice).map_err(|error| error.at("tool_choice"))?;
     }
     request.stop = fields.take("stop_sequences")?.unwrap_or_default();
+    request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
+    let has_switch = ["enable_thinking", "reasoning_effort"]
+        .iter()
+        .any(|&name| request.chat_template_kwargs.contains_key(name));
     request.reasoning_budget = request.reasoning_budget.or(match fields.take("thinking")? {
         Some(Thinking::Enabled { budget_tokens }) => Some(budget_tokens),
         Some(Thinking::Adaptive) => Some(u32::MAX),
+        None if has_switch => None,
         Some(Thinking::Disabled) | None => Some(0),
     });
     let mut output: Fields = fields.take("output_config")?.unwrap_or_default();
@@ -106,13 +103,16 @@ fn blocks(content: Value) -> Result<Vec<Block>> {
     }
 }
 
-fn text_of(content: Value) -> Result<String> {
-    let text = |block| match block {
-        Block::Text { text } => Ok(text),
+fn text_part(text: String) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+fn text_parts(content: Value) -> Result<Vec<Value>> {
+    let part = |block| match block {
+        Block::Text { text } => Ok(text_part(text)),
         _ => Err(invalid("only text blocks can stand here")),
     };
-    let texts: Result<Vec<_>> = blocks(content)?.into_iter().map(text).collect();
-    Ok(texts?.join("\n"))
+    blocks(content)?.into_iter().map(part).collect()
 }
 
 /// Each result of a tool becomes a message of its own.
@@ -121,11 +121,11 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
     if !["user", "assistant", "system"].contains(&role.as_str()) {
         return Err(invalid("`role` is user or assistant"));
     }
-    let (mut texts, mut reasoning, mut calls) = (Vec::new(), String::new(), Vec::new());
+    let (mut texts, mut reasoning, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     for block in blocks(fields.require("content")?)? {
         match block {
-            Block::Text { text } => texts.push(text),
-            Block::Thinking { thinking } => reasoning += &thinking,
+            Block::Text { text } => texts.push(text_part(text)),
+            Block::Thinking { thinking } => reasoning.push(thinking),
             Block::RedactedThinking => {}
             Block::ToolUse { id, name, input } => {
                 calls.push(json!({ "id": id, "function": { "name": name, "arguments": input } }));
@@ -135,12 +135,12 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
                 content,
                 is_error,
             } => {
-                let mark = if is_error == Some(true) {
-                    "Error: "
-                } else {
-                    ""
-                };
-                let content = format!("{mark}{}", text_of(content)?);
+                let mut content = text_parts(content)?;
+                if is_error == Some(true) {
+                    let first = content.first().and_then(|part| part["text"].as_str());
+                    let marked = text_part(format!("Error: {}", first.unwrap_or_default()));
+                    content.splice(..content.len().min(1), [marked]);
+                }
                 messages.push(
                     json!({ "role": "tool", "tool_call_id": tool_use_id, "content": content }),
                 );
@@ -150,12 +150,12 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
     if texts.is_empty() && calls.is_empty() && messages.len() > before {
         return Ok(());
     }
-    let mut message = json!({ "role": role, "content": texts.join("\n") });
+    let mut message = json!({ "role": role, "content": texts });
     if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }
     if !reasoning.is_empty() {
-        message["reasoning_content"] = reasoning.into();
+        message["reasoning_content"] = reasoning.join("\n").into();
     }
     messages.push(message);
     Ok(())

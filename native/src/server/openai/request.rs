@@ -27,17 +27,6 @@ impl Texts {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Effort {
-    None,
-    Minimal,
-    Low,
-    Medium,
-    #[serde(other)]
-    High,
-}
-
 pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     fields.refuse(&["functions"], &json!([]), "use `tools`")?;
     let mut order = common(fields, settings)?;
@@ -51,19 +40,10 @@ pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Order> {
     if fields.take("logprobs")? == Some(true) {
         request.top_tokens = fields.take("top_logprobs")?.or(Some(0));
     }
-    let mut switches: Fields = fields.take("chat_template_kwargs")?.unwrap_or_default();
-    let thinks = switches.take("enable_thinking")?;
-    let effort = fields.take("reasoning_effort")?;
-    let budget = match effort.or(switches.take("reasoning_effort")?) {
-        _ if thinks == Some(false) => Some(0),
-        Some(Effort::None) => Some(0),
-        Some(Effort::Minimal) => Some(256),
-        Some(Effort::Low) => Some(1024),
-        Some(Effort::Medium) => Some(4096),
-        Some(Effort::High) => Some(u32::MAX),
-        None => thinks.map(|_| u32::MAX),
-    };
-    request.reasoning_budget = request.reasoning_budget.or(budget);
+    request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
+    if let Some(effort) = fields.take::<String>("reasoning_effort")? {
+        (request.chat_template_kwargs).insert("reasoning_effort".into(), effort.into());
+    }
     Ok(order)
 }
 
