@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tokenrail_error::{Code, Result};
 use tokenrail_grammar::Vocabulary;
 use tokenrail_models::Text;
+use tokenrail_order::Order;
 use tokenrail_text::Tokenizer;
 
 pub(crate) struct Lexicon {
@@ -134,7 +135,7 @@ impl Lexicon {
         // byte-fallback tokens have low ids.
         let sorted = self.in_byte_order.get_or_init(|| {
             let mut ids: Vec<u32> = self.tokens().collect();
-            ids.sort_unstable_by_key(|&id| (self.bytes(id), u32::MAX - id));
+            ids.order_by_key(|&id| (self.bytes(id), u32::MAX - id));
             ids
         });
         // For each start: how many tokens the rest takes, and the first of them.

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_order::Order;
 use tokenrail_plan::{Ready, Row, Step, Wanted};
 
 use crate::ahead::{Ahead, Flight};
@@ -79,7 +80,7 @@ impl Engine {
             ..Pass::default()
         };
         let mut steps = VecDeque::new();
-        turns.sort_unstable();
+        turns.order();
         for (_, index, lane) in turns {
             let generation = &mut *generations[index];
             let len = generation.tokens.len();

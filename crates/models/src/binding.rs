@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
+use tokenrail_order::Order;
 use tokenrail_plan::{TAPS, Weight, WeightId};
 use tokenrail_quant::Format;
 use tokenrail_weights::{Files, RowReader, Tensor};
@@ -73,8 +74,10 @@ impl Reading {
 impl Bindings {
     /// Puts the tensors in file order, and indexes their weights.
     pub(crate) fn arrange(&mut self) {
-        let place = |binding: &Binding| (binding.tensor.file.clone(), binding.tensor.offset);
-        self.tensors.sort_by_cached_key(place);
+        self.tensors
+            .order_by(|Binding { tensor: a, .. }, Binding { tensor: b, .. }| {
+                (&a.file, a.offset).cmp(&(&b.file, b.offset))
+            });
         for (tensor, binding) in self.tensors.iter().enumerate() {
             for (index, (id, _)) in binding.weights.iter().enumerate() {
                 self.places.resize(self.places.len().max(id.0 + 1), None);

@@ -1,6 +1,7 @@
 //! What a weight file's header says that it holds, and whether the file bears that out.
 
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_order::Order;
 use tokenrail_quant::Format;
 
 use crate::files::truncated;
@@ -100,7 +101,7 @@ impl Table {
             for tensor in &mut listed {
                 tensor.offset = tensor.offset.saturating_add(layout.data_start);
             }
-            listed.sort_by_key(|tensor| (tensor.offset, tensor.bytes));
+            listed.order_by_key(|tensor| (tensor.offset, tensor.bytes));
             self.listed = listed;
             self.check_offsets(layout)?;
             self.check_size(layout)

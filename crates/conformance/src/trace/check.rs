@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
+use tokenrail_order::Order;
 use tokenrail_plan::{
     CacheFormat, Interpreter, Op, Plan, Probe, Ready, Rounding, Row, Step, WeightId, WeightRows,
 };
@@ -92,7 +93,7 @@ pub(super) async fn prepare(
     }
     if let Op::Attention { cache, .. } = *op {
         let mut rows: Vec<Row> = samples.iter().map(|sample| sample.row).collect();
-        rows.sort_by_key(Row::slot);
+        rows.order_by_key(Row::slot);
         let slots = &mut interpreter.caches[cache.0];
         for row in rows {
             // Slots between sequences may never have been written.

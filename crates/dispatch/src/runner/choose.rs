@@ -2,6 +2,7 @@
 
 use bytemuck::cast_slice;
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_order::Order;
 use tokenrail_plan::{Ask, Chooser, Pending, Question, Row, Shortlist, Step, Ticket};
 use tokenrail_shaders::{COPY_LANES, SURVEY_STRIPES, shortlist_capacity};
 
@@ -189,7 +190,7 @@ fn read(ask: &Ask, words: &mut impl Iterator<Item = u32>) -> Shortlist {
     let entries = (0..shortlist_capacity(ask.count)).map(|_| (next(), f32::from_bits(next())));
     let mut tokens: Vec<_> = entries.collect();
     tokens.truncate(count as usize);
-    tokens.sort_unstable_by_key(|token| token.0);
+    tokens.order_by_key(|token| token.0);
 
     // The mass is that of all allowed tokens, as a multiple of the best one's.
     let share = |logit| ((f64::from(logit) - f64::from(best)) * f64::from(ask.coldness)).exp();

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
 use tokenrail_error::{Code, Result};
+use tokenrail_order::Order;
 use tokenrail_plan::{Backend, Plan};
 use tokenrail_shaders::{Matmul, Matvec, Variants};
 
@@ -257,7 +258,7 @@ fn in_order<T: Copy + Default + PartialEq>(offered: &[T], seconds: &[Option<f64>
     let scores = seconds.iter().zip(handicaps).zip(offered);
     let scores = scores.filter_map(|((seconds, handicap), &it)| Some(((*seconds)? * handicap, it)));
     let mut scores: Vec<_> = scores.collect();
-    scores.sort_by(|a, b| a.0.total_cmp(&b.0));
+    scores.order_by(|a, b| a.0.total_cmp(&b.0));
     let mut order: Vec<T> = scores.into_iter().map(|(_, it)| it).collect();
     if !order.contains(&T::default()) {
         order.push(T::default());

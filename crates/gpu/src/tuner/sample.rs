@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
+use tokenrail_order::Order;
 use tokenrail_plan::{Limits, Op, Plan, PlanBuilder, Row, Weight};
 use tokenrail_quant::Format;
 
@@ -74,7 +75,7 @@ impl Workload {
     pub(super) fn sample(&self, most: u64, batch: usize) -> Result<Sample> {
         let mut formats = Vec::new();
         (self.0.iter()).for_each(|&((format, ..), size)| add(&mut formats, format, size));
-        formats.sort_by_key(|&(_, size)| Reverse(size));
+        formats.order_by_key(|&(_, size)| Reverse(size));
         formats.truncate(FORMATS);
         let total: u64 = formats.iter().map(|(_, size)| size).sum();
         let part = (most as f64 / total as f64).min(1.0);

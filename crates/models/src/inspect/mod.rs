@@ -6,6 +6,7 @@ mod report;
 use std::collections::BTreeMap;
 
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_order::Order;
 use tokenrail_weights::{Files, Health, Table, Tensor, Verifying};
 
 use crate::blank::HoleFinder;
@@ -184,7 +185,7 @@ impl Inspector {
             }
         }
         report.types = types.into_values().collect();
-        (report.types).sort_by_key(|total| std::cmp::Reverse(total.bytes));
+        (report.types).order_by_key(|total| std::cmp::Reverse(total.bytes));
     }
 
     fn add_health(&mut self, index: usize, tensor: &Tensor, health: Health, files: &impl Files) {

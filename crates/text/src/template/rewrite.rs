@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use super::settle::{PASSED, STORED};
 use super::tokens::Token;
+use tokenrail_order::Order;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -102,7 +103,7 @@ pub(super) fn rewrite(text: &str, tokens: &[Token]) -> String {
     }
     rewriter.end_level();
 
-    rewriter.insertions.sort_by_key(|&(offset, _)| offset);
+    rewriter.insertions.order_by_key(|&(offset, _)| offset);
     let (mut rewritten, mut done) = (String::new(), 0);
     for (offset, insertion) in rewriter.insertions {
         rewritten.extend([&text[done..offset], insertion]);

@@ -2,6 +2,7 @@
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
+use tokenrail_order::Order;
 
 use super::{MAX_NESTING, raise};
 use crate::guard::stood_for;
@@ -88,7 +89,7 @@ impl Writer<'_, '_, '_> {
             items.push(item);
         }
         if is_map && self.sort_keys {
-            items.sort();
+            items.order();
         }
         json.push(if is_map { '{' } else { '[' });
         for (index, item) in items.iter().enumerate() {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_order::Order;
 
 use super::added::AddedToken;
 use super::description::{
@@ -311,7 +312,7 @@ pub(super) fn scored_merges(tokens: &[Token], scores: &[f32]) -> Result<Vec<(Str
     }
     // Among equal scores SentencePiece takes the leftmost pair, so the left token keeps growing.
     let lengths = |left: &str, right: &str| Reverse((left.len(), right.len()));
-    merges.sort_by(|a, b| (b.0.total_cmp(&a.0)).then(lengths(a.1, a.2).cmp(&lengths(b.1, b.2))));
+    merges.order_by(|a, b| (b.0.total_cmp(&a.0)).then(lengths(a.1, a.2).cmp(&lengths(b.1, b.2))));
     let owned = |(_, left, right): (f32, &str, &str)| (left.to_owned(), right.to_owned());
     Ok(merges.into_iter().map(owned).collect())
 }

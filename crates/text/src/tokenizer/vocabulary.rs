@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
+use tokenrail_order::Order;
 
 use super::description::{Alphabet, Kind, METASPACE, Token, invalid, quoted};
 use super::wordpiece::CONTINUATION;
@@ -59,7 +60,7 @@ impl Vocabulary {
             }
         }
         let text = |id: u32| tokens[id as usize].text.as_str();
-        this.sorted.sort_by_key(|&id| text(id));
+        this.sorted.order_by_key(|&id| text(id));
         let mut neighbours = this.sorted.array_windows();
         match neighbours.find(|&&[a, b]| text(a) == text(b)) {
             Some(&[a, b]) => Err(invalid(format!(
