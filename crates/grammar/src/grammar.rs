@@ -9,7 +9,6 @@ use tokenrail_error::{Code, Result};
 use crate::ebnf::{gbnf, lark};
 use crate::ir::{IMPOSSIBLE, Ir, RuleId, RuleKind, Symbol};
 use crate::regex::{RegexCompiler, Usage};
-use crate::vocabulary::trie::ROOT;
 use crate::{JsonOptions, Notation, Reader, Vocabulary, schema};
 
 /// A compiled constraint. It never changes, and serves any number of matchers and vocabularies.
@@ -59,11 +58,7 @@ impl Grammar {
     /// Fails if some text could come to need a byte that `vocabulary` has no token for. A few
     /// vocabularies lack the control characters that their training text never had.
     pub fn check_vocabulary(&self, vocabulary: &Vocabulary) -> Result<()> {
-        let trie = &vocabulary.tries[vocabulary.whole_trie()];
-        let has_token = |byte| {
-            trie.child(ROOT, byte)
-                .is_some_and(|node| !trie.tokens_at(node).is_empty())
-        };
+        let has_token = |byte| vocabulary.has_token_for(byte);
         let spelled: Vec<bool> = (0..=u8::MAX).map(has_token).collect();
         for automaton in &self.ir.automata {
             if let Some(byte) = automaton.needed_byte(&spelled) {

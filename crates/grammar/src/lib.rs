@@ -2,7 +2,7 @@
 //!
 //! Masks are *sound*: whatever they let finish is valid. They are *live*: every token that they
 //! allow leaves a way to finish. What can't be enforced in that way is refused when it is compiled,
-//! and nothing can fail afterwards.
+//! and nothing can fail afterwards, but for a grammar of [rare ambiguity](Matcher::check_ambiguity).
 //!
 //! ```
 //! use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Every size limit. All of them apply while a constraint compiles, and none afterwards.
+//! Every size limit. All but that on ambiguity apply while a constraint compiles.
 
 use tokenrail_error::{Code, Error};
 
@@ -18,6 +18,16 @@ pub(crate) const ALTERNATIVES: usize = 20_000;
 pub(crate) const SCHEMA_WORK: usize = 40_000_000;
 /// Bytes in the shortest text of any rule.
 pub(crate) const SHORTEST_TEXT: u64 = 1 << 24;
+/// The least number of items or keys, where they must all differ.
+pub(crate) const DISTINCT_TEXTS: u32 = 50_000;
+/// The parser's steps for one byte under a Lark or GBNF grammar, beyond [`STEPS_PER_SYMBOL`] for
+/// each of its symbols. Only a text with hundreds of readings at once takes so many.
+pub(crate) const STEPS_PER_BYTE: usize = 1 << 15;
+pub(crate) const STEPS_PER_SYMBOL: usize = 64;
+/// How many times as many steps one mask may take, for all the tokens that it tries.
+pub(crate) const BYTES_PER_MASK: usize = 256;
+/// What a reading counts for if it is kept, since it then takes memory and a part in each mask.
+pub(crate) const STEPS_PER_READING: usize = 8;
 
 /// The error for `what` being past a limit.
 pub(crate) fn too_large(what: &str) -> Error {

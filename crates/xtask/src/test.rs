@@ -82,6 +82,8 @@ fn optional<T>(found: Result<T>) -> Result<Option<T>> {
 
 fn with_oracles(mut variables: Variables) -> Result<Variables> {
     variables.push(("TOKENRAIL_TEST_PYTHON", setup::python()?));
+    let node = setup::node_modules().map(|()| PathBuf::from("node"));
+    variables.extend(optional(node)?.map(|node| ("TOKENRAIL_TEST_NODE", node)));
     variables.extend(optional(setup::llama())?.map(|dir| ("TOKENRAIL_TEST_LLAMA", dir)));
     variables.extend(optional(setup::nvrtc())?.map(|file| ("TOKENRAIL_TEST_NVRTC", file)));
     let driver = optional(setup::vulkan())?.flatten();

@@ -97,6 +97,8 @@ pub(crate) fn compile(
             part => {
                 let symbol = lowering.symbol(part).map_err(|error| error.at(place))?;
                 lowering.ir.define(declared[index], vec![vec![symbol]]);
+                let name = definitions.keys()[index].into();
+                lowering.ir.names.push((declared[index], name));
             }
         }
     }

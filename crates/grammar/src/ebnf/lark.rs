@@ -94,6 +94,7 @@ impl<'a> Lowering<'a> {
                 .zip(arguments.iter().copied())
                 .collect();
             self.place = definition.place;
+            self.ir.names.push((rule, (*name).into()));
             let productions = self.productions(&definition.options)?;
             self.ir.define(rule, productions);
         }

@@ -80,6 +80,10 @@ impl Ir {
         for (caller, rule) in self.rules.iter().enumerate().skip(first) {
             let callees = rule.callees();
             sizes.push(1 + callees.len());
+            self.symbols += match rule {
+                RuleKind::Choice(all) => all.iter().map(|symbols| 1 + symbols.len()).sum(),
+                _ => 8 + callees.len(),
+            };
             for callee in callees
                 .into_iter()
                 .filter_map(|callee| (callee as usize).checked_sub(first))

@@ -27,12 +27,10 @@ pub(crate) struct Frame {
     pub slot: u32,
     /// Symbols of the production, members or items so far.
     pub count: u32,
-    /// Optional properties skipped, where a minimum size limits that.
-    pub skipped: u32,
     /// A bit for each of the object's demands that a member has met.
     pub met: u8,
-    /// A bit for each declared property that has been written or skipped.
-    pub passed: Option<Arc<[u32]>>,
+    /// A bit for each declared property that has been written.
+    pub written: Option<Arc<[u32]>>,
     pub seen: Seen,
 }
 

@@ -7,6 +7,7 @@ use tokenrail_error::Result;
 use super::{AutomatonId, Cost, Ir, LexemeId};
 use crate::automaton::{Edge, EdgeKind, INFINITE, Lengths, NO_TAG, Nfa, NfaBuilder, Scratch};
 use crate::collections::{Order, Set};
+use crate::limits::{DISTINCT_TEXTS, too_large};
 
 pub(crate) enum Automaton {
     Built(Arc<Nfa>),
@@ -159,6 +160,11 @@ impl Ir {
         taken: &[&[u8]],
         enough: u32,
     ) -> Result<u32> {
+        if enough > DISTINCT_TEXTS {
+            return Err(too_large(&format!(
+                "more than {DISTINCT_TEXTS} items or keys are required that all differ"
+            )));
+        }
         if enough == 0
             || lexemes
                 .iter()

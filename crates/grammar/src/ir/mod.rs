@@ -22,7 +22,9 @@ pub(crate) use seen::Seen;
 
 use crate::automaton::{EdgeKind, Lengths, Nfa};
 use crate::collections::Map;
-use crate::limits::{GRAMMAR_EDGES, SHORTEST_TEXT, shortest_too_long, too_large};
+use crate::limits::{
+    GRAMMAR_EDGES, SHORTEST_TEXT, STEPS_PER_BYTE, STEPS_PER_SYMBOL, shortest_too_long, too_large,
+};
 use array::ArrayRule;
 use object::ObjectRule;
 
@@ -62,6 +64,10 @@ pub(crate) struct Ir {
     pub rules: Vec<RuleKind>,
     /// Covers the rules up to the last [`Ir::analyse`].
     pub costs: Costs,
+    /// The rules that a Lark or GBNF grammar has named, for saying which is to blame.
+    pub names: Vec<(RuleId, String)>,
+    /// About how many symbols the analysed rules have.
+    symbols: usize,
     word_lists: Map<Arc<[Vec<u8>]>, LexemeId>,
     bounded: Map<(AutomatonId, Bounds), LexemeId>,
     size: usize,
@@ -78,6 +84,15 @@ impl Ir {
 
     pub fn rule(&self, rule: RuleId) -> &RuleKind {
         &self.rules[rule as usize]
+    }
+
+    /// The most steps that the parser may take for one byte. Only Lark and GBNF have a limit: the
+    /// readings of a JSON text can't outgrow its schema.
+    pub fn step_limit(&self) -> usize {
+        match self.names.is_empty() {
+            true => usize::MAX,
+            false => STEPS_PER_BYTE + STEPS_PER_SYMBOL * self.symbols,
+        }
     }
 
     /// Counts `size` edges, symbols or the like against the limit on a grammar.

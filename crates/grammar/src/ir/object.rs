@@ -1,7 +1,8 @@
 //! The machine for a JSON object.
 //!
-//! Declared properties come in *runs*. Within a run they keep their order, so writing one passes
-//! over the optional ones before it. Runs interleave freely, and any order is one run for each.
+//! Declared properties come in *runs*. Within a run the required ones keep their order. Runs
+//! interleave freely, and any order is one run for each. An optional property may come anywhere,
+//! since a model that has passed one would otherwise lose its value.
 //! Undeclared keys fall into disjoint classes, and a [`Seen`] set keeps them from repeating.
 
 use std::sync::OnceLock;
@@ -45,8 +46,6 @@ pub(crate) struct ObjectRule {
     /// the classes that can meet a demand have infinitely many keys.
     pub demands: u8,
     pub size: Bounds,
-    /// How many optional properties may be skipped before the minimum size is out of reach.
-    pub spare: u32,
     pub declared: OnceLock<Seen>,
 }
 
@@ -144,28 +143,14 @@ impl ObjectRule {
                 .retain(|&(_, rule)| costs.of_rule(rule) != IMPOSSIBLE);
             !class.values.is_empty()
         });
-        let undeclared = self
-            .classes
-            .iter()
-            .fold(0u32, |sum, class| sum.saturating_add(class.capacity));
-        let declared = self
-            .properties
-            .iter()
-            .filter(|property| property.value.is_some())
-            .count() as u32;
-        self.spare = if undeclared >= self.size.min {
-            INFINITE
-        } else {
-            (declared + undeclared).saturating_sub(self.size.min)
-        };
     }
 
-    /// The indices of the properties that have been neither written nor skipped.
+    /// The indices of the properties that have not been written.
     pub fn ahead<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = (u32, &'a Property)> {
-        let passed = frame.passed.as_deref().unwrap_or_default();
+        let written = frame.written.as_deref().unwrap_or_default();
         (0..)
             .zip(&self.properties)
-            .filter(|&(index, property)| property.value.is_some() && !bits::get(passed, index))
+            .filter(|&(index, property)| property.value.is_some() && !bits::get(written, index))
     }
 
     /// The frame just inside the opening brace.
@@ -190,19 +175,12 @@ impl ObjectRule {
 
     /// Records that the name of property `index` has been read.
     pub fn named(&self, frame: &mut Frame, index: u32) {
-        let run = self.properties[index as usize].run;
-        let mut passed = match &frame.passed {
-            Some(passed) => passed.to_vec(),
+        let mut written = match &frame.written {
+            Some(written) => written.to_vec(),
             None => vec![0; self.properties.len().div_ceil(32)],
         };
-        if self.spare != INFINITE {
-            frame.skipped += self
-                .ahead(frame)
-                .filter(|(other, _)| (run..index).contains(other))
-                .count() as u32;
-        }
-        (run..=index).for_each(|other| bits::set(&mut passed, other));
-        frame.passed = Some(passed.into());
+        bits::set(&mut written, index);
+        frame.written = Some(written.into());
         frame.slot = index;
     }
 
@@ -303,16 +281,14 @@ impl ObjectRule {
 
     fn next_names(&self, frame: &Frame, has_room: bool) -> Vec<u32> {
         let mut names = Vec::new();
-        let (mut run, mut skipped, mut blocked) = (INFINITE, 0, false);
+        // The run of the last required property that is missing, whose later ones wait for it.
+        let mut waiting = INFINITE;
         for (index, property) in self.ahead(frame) {
-            if property.run != run {
-                (run, skipped, blocked) = (property.run, frame.skipped, false);
-            }
-            if !blocked && skipped <= self.spare && (property.required || has_room) {
-                names.push(index);
-            }
-            blocked |= property.required;
-            skipped += 1;
+            let is_open = match property.required {
+                true => std::mem::replace(&mut waiting, property.run) != property.run,
+                false => has_room,
+            };
+            names.extend(is_open.then_some(index));
         }
         names
     }

@@ -5,11 +5,29 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-#[derive(Clone, Default)]
+use super::LexemeId;
+
+#[derive(Default)]
 struct Node {
     is_member: bool,
+    /// How many members end here or below.
+    members: u32,
+    /// One more than a lexeme that is known to have no other text from here on, or zero.
+    exhausts: AtomicU32,
     children: Vec<(u8, Arc<Node>)>,
+}
+
+impl Clone for Node {
+    fn clone(&self) -> Self {
+        Self {
+            is_member: self.is_member,
+            members: self.members,
+            exhausts: AtomicU32::default(),
+            children: self.children.clone(),
+        }
+    }
 }
 
 impl Drop for Node {
@@ -33,11 +51,12 @@ pub(crate) struct Seen {
 
 impl Seen {
     /// Roughly the memory that one byte of a member takes.
-    pub const BYTES_PER_NODE: usize = 112;
+    pub const BYTES_PER_NODE: usize = 120;
 
     pub fn insert(&mut self, text: &[u8]) {
         let mut node = Arc::make_mut(self.root.get_or_insert_default());
         for &byte in text {
+            node.members += 1;
             let index = node
                 .children
                 .binary_search_by_key(&byte, |child| child.0)
@@ -47,7 +66,31 @@ impl Seen {
                 });
             node = Arc::make_mut(&mut node.children[index].1);
         }
+        node.members += 1;
         node.is_member = true;
+    }
+
+    pub fn contains(&self, text: &[u8]) -> bool {
+        let rest = text
+            .iter()
+            .fold(self.clone(), |rest, &byte| rest.after(byte));
+        rest.has_empty_text()
+    }
+
+    pub fn len(&self) -> u32 {
+        self.root.as_ref().map_or(0, |root| root.members)
+    }
+
+    /// Whether it has been noted to hold every way for `lexeme` to go on from here.
+    pub fn exhausts(&self, lexeme: LexemeId) -> bool {
+        let root = self.root.as_ref();
+        root.is_some_and(|root| root.exhausts.load(Relaxed) == lexeme + 1)
+    }
+
+    pub fn note_that_it_exhausts(&self, lexeme: LexemeId) {
+        if let Some(root) = &self.root {
+            root.exhausts.store(lexeme + 1, Relaxed);
+        }
     }
 
     /// Whether no member is known.

@@ -2,26 +2,62 @@
 //!
 //! Each unfinished rule on the stack has a cheapest way to end, given as [`Piece`]s. Where the text
 //! so far has several readings, Dijkstra's algorithm picks the cheapest path down the stack.
+//!
+//! A thousand items that are still owed are one piece, so the text can be measured after each
+//! token at a cost that doesn't grow with them.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 
 use super::lexer::{Cursor, Lexer};
 use super::parser::{Role, Thread};
 use super::stack::{Item, Tail};
+use crate::Vocabulary;
 use crate::automaton::NO_TAG;
 use crate::collections::{Map, Order, Set};
 use crate::ir::array::{ArrayRule, Items};
 use crate::ir::object::ObjectRule;
-use crate::ir::{Cost, Frame, Ir, LexemeId, Phase, Punctuation, RuleId, RuleKind, Seen, Symbol};
+use crate::ir::{
+    Cost, Frame, IMPOSSIBLE, Ir, LexemeId, Phase, Punctuation, RuleId, RuleKind, Seen, Symbol,
+};
 
 #[derive(Clone)]
-enum Piece {
+pub(super) enum Piece {
     Text(Vec<u8>),
     /// Punctuation, if there is any.
     Literal(Option<LexemeId>),
     /// A shortest text of the symbol.
     Shortest(Symbol),
+    Many(Box<Many>),
+}
+
+/// Items or members that are alike, with commas between them.
+#[derive(Clone)]
+pub(super) struct Many {
+    times: u32,
+    comma: Option<LexemeId>,
+    /// Each starts with the next text of the stock that has not been seen.
+    fresh: Option<(Arc<Stock>, Seen)>,
+    rest: Vec<Piece>,
+}
+
+/// As many different texts as an array or object needs at least. Whichever have been written, the
+/// others are enough for the rest.
+struct Stock {
+    texts: Vec<Vec<u8>>,
+    longest: Cost,
+    /// The most that one of them [measures](Closer::measure).
+    most: Cost,
+}
+
+/// What closing has worked out that holds wherever the text is.
+#[derive(Default)]
+pub(super) struct Memo {
+    /// What each symbol's shortest text measures, or zero. Lexemes and rules alternate.
+    measures: Vec<Cost>,
+    /// By rule and class of key.
+    stocks: Map<(RuleId, usize), Arc<Stock>>,
 }
 
 /// One unfinished item on a path down the stack.
@@ -34,17 +70,20 @@ struct Link {
 pub(super) struct Closer<'a> {
     pub ir: &'a Ir,
     pub lexer: &'a mut Lexer,
+    pub vocabulary: &'a Vocabulary,
+    pub memo: &'a mut Memo,
 }
 
 impl Closer<'_> {
-    /// A text that takes one of `threads` to the end of the rule `start`.
-    pub fn close(&mut self, threads: &[Thread], tail: &Tail, start: RuleId) -> Vec<u8> {
+    /// The pieces, last first, that take one of `threads` to the end of the rule `start`.
+    pub fn plan(&mut self, threads: &[Thread], tail: &Tail, start: RuleId) -> Vec<Piece> {
         let mut links = Vec::new();
         let mut queue = BinaryHeap::new();
         let mut found: Vec<Link> = threads
             .iter()
             .filter_map(|thread| self.end_lexeme(thread, tail))
             .collect();
+        #[expect(clippy::mutable_key_type, reason = "a row hashes by its address")]
         let mut returned = Set::default();
         let mut cost_so_far: Cost = 0;
         loop {
@@ -61,7 +100,7 @@ impl Closer<'_> {
             if frame.rule == start {
                 let path = std::iter::successors(Some(index), |&index| links[index].above);
                 let backwards = path.flat_map(|index| links[index].pieces.iter().rev().cloned());
-                return self.write(backwards.collect());
+                return backwards.collect();
             }
             if let Some(origin) = origin
                 .as_ref()
@@ -82,11 +121,56 @@ impl Closer<'_> {
             Piece::Text(text) => text.len() as Cost,
             Piece::Literal(lexeme) => lexeme.map_or(0, |id| self.ir.lexeme(id).cost),
             &Piece::Shortest(symbol) => self.ir.costs.of(symbol),
+            Piece::Many(many) => {
+                let key = many.fresh.as_ref().map_or(0, |(stock, _)| stock.longest);
+                let rest: Cost = many.rest.iter().map(|piece| self.cost(piece)).sum();
+                (1 + key + rest) * Cost::from(many.times)
+            }
         }
     }
 
+    /// No fewer than the bytes of `pieces`, and [`IMPOSSIBLE`] unless each of those is a token.
+    pub fn measure(&mut self, pieces: &[Piece]) -> Cost {
+        let mut total: Cost = 0;
+        for piece in pieces {
+            total = total.saturating_add(match piece {
+                Piece::Text(text) => self.measure_text(text),
+                Piece::Literal(id) => id.map_or(0, |id| self.measure_text(self.ir.literal(id))),
+                &Piece::Shortest(symbol) => self.measure_symbol(symbol),
+                Piece::Many(many) => {
+                    let key = many.fresh.as_ref().map_or(0, |(stock, _)| stock.most);
+                    let comma = self.measure(&[Piece::Literal(many.comma)]);
+                    let each = self.measure(&many.rest).saturating_add(key);
+                    each.saturating_add(comma).saturating_mul(many.times.into())
+                }
+            });
+        }
+        total
+    }
+
+    fn measure_text(&self, text: &[u8]) -> Cost {
+        match text.iter().all(|&byte| self.vocabulary.has_token_for(byte)) {
+            true => text.len() as Cost,
+            false => IMPOSSIBLE,
+        }
+    }
+
+    fn measure_symbol(&mut self, symbol: Symbol) -> Cost {
+        let index = match symbol {
+            Symbol::Lexeme(lexeme) => 2 * lexeme as usize,
+            Symbol::Rule(rule) => 2 * rule as usize + 1,
+        };
+        let known = self.memo.measures.len();
+        self.memo.measures.resize(known.max(index + 1), 0);
+        if self.memo.measures[index] == 0 {
+            let text = self.write(vec![Piece::Shortest(symbol)]);
+            self.memo.measures[index] = self.measure_text(&text);
+        }
+        self.memo.measures[index]
+    }
+
     /// Spells out `stack`, whose last piece comes first.
-    fn write(&mut self, mut stack: Vec<Piece>) -> Vec<u8> {
+    pub fn write(&mut self, mut stack: Vec<Piece>) -> Vec<u8> {
         let (mut text, mut shortest) = (Vec::new(), Map::default());
         while let Some(piece) = stack.pop() {
             match piece {
@@ -102,6 +186,20 @@ impl Closer<'_> {
                 Piece::Shortest(Symbol::Rule(rule)) => {
                     let first = stack.len();
                     self.end_frame(&Frame::start(rule), &mut stack);
+                    stack[first..].reverse();
+                }
+                Piece::Many(many) => {
+                    let first = stack.len();
+                    let mut fresh = many.fresh.iter().flat_map(|(stock, seen)| {
+                        stock.texts.iter().filter(|text| !seen.contains(text))
+                    });
+                    for index in 0..many.times {
+                        stack.push(Piece::Literal(many.comma.filter(|_| index > 0)));
+                        if let Some(key) = fresh.next() {
+                            stack.push(Piece::Text(key.clone()));
+                        }
+                        stack.extend_from_slice(&many.rest);
+                    }
                     stack[first..].reverse();
                 }
             }
@@ -138,6 +236,16 @@ impl Closer<'_> {
         })
     }
 
+    /// The next byte of the required name that `thread` may be reading.
+    pub fn required_byte(&self, thread: &Thread) -> Option<u8> {
+        let RuleKind::Object(object) = self.ir.rule(thread.item.frame.rule) else {
+            return None;
+        };
+        let (index, rest) = self.end_name(object, thread.cursor)?;
+        let is_required = object.properties[index as usize].required;
+        rest.first().copied().filter(|_| is_required)
+    }
+
     /// Picks among the names still open, a required one if it can, and gives the rest of it.
     fn end_name(&self, object: &ObjectRule, cursor: Cursor) -> Option<(u32, Vec<u8>)> {
         let (automaton, set) = self.lexer.key(cursor.state);
@@ -162,7 +270,7 @@ impl Closer<'_> {
         Some((index, name[name.len() - lacking..].to_vec()))
     }
 
-    /// A shortest way from `cursor` to a text outside `seen`, in plain letters where it can.
+    /// A short way from `cursor` to a text outside `seen`, in letters and digits where it can.
     fn end_text(
         &mut self,
         lexeme: LexemeId,
@@ -172,6 +280,9 @@ impl Closer<'_> {
         let limits = self.lexer.limits(lexeme);
         let mut text = Vec::new();
         while self.lexer.tag(limits, cursor) == NO_TAG || seen.has_empty_text() {
+            if seen.is_empty() {
+                cursor = self.lexer.narrowed(limits, cursor);
+            }
             let least = self.lexer.final_length(limits, cursor) - cursor.length;
             let mut best = None;
             for (rank, byte) in bytes_by_looks().enumerate() {
@@ -182,9 +293,19 @@ impl Closer<'_> {
                     + self.lexer.final_length(limits, next)
                     - next.length;
                 let rest = seen.after(byte);
-                if self.lexer.has_unseen(lexeme, next, &rest) {
-                    let option = (length, !rest.is_empty(), rank, byte, next);
-                    best = Some(best.map_or(option, |best| option.min(best)));
+                // The branch with the fewest texts is the one that keeps them all short.
+                let option = (
+                    length,
+                    !byte.is_ascii_alphanumeric(),
+                    rest.len(),
+                    rank,
+                    byte,
+                    next,
+                );
+                if best.is_none_or(|best| option < best)
+                    && self.lexer.has_unseen(lexeme, next, &rest)
+                {
+                    best = Some(option);
                     // Nothing can beat it, and a long text would otherwise try every byte at each.
                     if length == least && rest.is_empty() {
                         break;
@@ -204,6 +325,35 @@ impl Closer<'_> {
             self.end_text(lexeme, start, seen.clone())
         });
         texts.min_by_key(Vec::len)
+    }
+
+    /// The stock for `key`: `count` texts of `lexemes` outside `taken`.
+    fn stock(
+        &mut self,
+        key: (RuleId, usize),
+        lexemes: &[LexemeId],
+        mut taken: Seen,
+        count: u32,
+    ) -> Arc<Stock> {
+        if let Some(known) = self.memo.stocks.get(&key) {
+            return known.clone();
+        }
+        let (mut texts, mut longest, mut most) = (Vec::new(), 0, 0);
+        while texts.len() < count as usize
+            && let Some(text) = self.unseen_text(lexemes, &taken)
+        {
+            taken.insert(&text);
+            longest = longest.max(text.len() as Cost);
+            most = most.max(self.measure_text(&text));
+            texts.push(text);
+        }
+        let stock = Arc::new(Stock {
+            texts,
+            longest,
+            most,
+        });
+        self.memo.stocks.insert(key, stock.clone());
+        stock
     }
 
     fn end_frame(&mut self, frame: &Frame, pieces: &mut Vec<Piece>) {
@@ -227,7 +377,7 @@ impl Closer<'_> {
                     (frame.phase == Phase::Start).then_some(punctuation.open),
                 ));
                 join(
-                    self.last_items(array, frame).into_iter().map(|item| [item]),
+                    self.last_items(array, frame),
                     punctuation,
                     frame.phase,
                     pieces,
@@ -245,23 +395,21 @@ impl Closer<'_> {
                 .cheapest_ending(frame.slot, frame.count, needs_item, &self.ir.costs)
                 .unwrap_or_default();
             let items = plan.into_iter().map(|(rule, times)| {
-                std::iter::repeat_n(Piece::Shortest(Symbol::Rule(rule)), times as usize)
+                let item = vec![Piece::Shortest(Symbol::Rule(rule))];
+                many(times, &array.punctuation, None, item)
             });
-            return items.flatten().collect();
+            return items.collect();
         };
-        let mut seen = frame.seen.clone();
-        let lacking = array
-            .size
-            .min
-            .saturating_sub(frame.count)
-            .max(needs_item.into());
-        (0..lacking)
-            .filter_map(|_| {
-                self.unseen_text(lexemes, &seen)
-                    .inspect(|text| seen.insert(text))
-            })
-            .map(Piece::Text)
-            .collect()
+        let min = array.size.min;
+        match min.saturating_sub(frame.count).max(needs_item.into()) {
+            0 => Vec::new(),
+            1 => Vec::from_iter(self.unseen_text(lexemes, &frame.seen).map(Piece::Text)),
+            lacking => {
+                let stock = self.stock((frame.rule, 0), lexemes, Seen::default(), min);
+                let fresh = Some((stock, frame.seen.clone()));
+                vec![many(lacking, &array.punctuation, fresh, Vec::new())]
+            }
+        }
     }
 
     fn end_object(&mut self, object: &ObjectRule, frame: &Frame, pieces: &mut Vec<Piece>) {
@@ -284,15 +432,8 @@ impl Closer<'_> {
                 };
             }
         }
-        let members = self.last_members(object, &frame).into_iter();
         join(
-            members.map(|(key, rule)| {
-                [
-                    Piece::Text(key),
-                    Piece::Literal(punctuation.colon),
-                    Piece::Shortest(Symbol::Rule(rule)),
-                ]
-            }),
+            self.last_members(object, &frame),
             punctuation,
             frame.phase,
             pieces,
@@ -302,13 +443,24 @@ impl Closer<'_> {
 
     /// The members still needed. They are the ones that [`ObjectRule::least_cost`] counts, which
     /// is what keeps a recursive schema from being written out for ever.
-    fn last_members(&mut self, object: &ObjectRule, frame: &Frame) -> Vec<(Vec<u8>, RuleId)> {
-        let costs = &self.ir.costs;
+    fn last_members(&mut self, object: &ObjectRule, frame: &Frame) -> Vec<Piece> {
+        let (costs, punctuation) = (&self.ir.costs, &object.punctuation);
+        let value = |rule| {
+            vec![
+                Piece::Literal(punctuation.colon),
+                Piece::Shortest(Symbol::Rule(rule)),
+            ]
+        };
+        let member = |key, rule| {
+            let mut pieces = value(rule);
+            pieces.insert(0, Piece::Text(key));
+            many(1, punctuation, None, pieces)
+        };
         let mut seen = frame.seen.clone();
-        let mut new_member = |class: usize, rule| {
-            let key = self.unseen_text(&object.classes[class].keys, &seen)?;
+        let new_member = |closer: &mut Self, seen: &mut Seen, class: usize, rule| {
+            let key = closer.unseen_text(&object.classes[class].keys, seen)?;
             seen.insert(&key);
-            Some((key, rule))
+            Some(member(key, rule))
         };
         let mut declared: Vec<usize> = object
             .ahead(frame)
@@ -319,15 +471,15 @@ impl Closer<'_> {
             .unmet_demands(frame.met)
             .filter_map(|bit| object.cheapest_undeclared(bit, costs).first().copied());
         let mut undeclared: Vec<_> = demanded
-            .filter_map(|(_, class, rule)| new_member(class, rule))
+            .filter_map(|(_, class, rule)| new_member(self, &mut seen, class, rule))
             .collect();
 
-        let needed = object
-            .size
-            .min
+        let min = object.size.min;
+        let needed = min
             .saturating_sub(frame.count)
-            .max((frame.phase == Phase::AfterComma).into()) as usize;
-        if declared.len() + undeclared.len() < needed {
+            .max((frame.phase == Phase::AfterComma).into());
+        let mut lacking = needed.saturating_sub((declared.len() + undeclared.len()) as u32);
+        if lacking > 0 {
             let optional = object
                 .ahead(frame)
                 .filter(|(_, property)| !property.required);
@@ -342,20 +494,51 @@ impl Closer<'_> {
             );
             fillers.order();
             for (_, index, undeclared_value) in fillers {
-                let lacking = 0..needed - declared.len() - undeclared.len();
                 match undeclared_value {
-                    Some(rule) => undeclared.extend(lacking.map_while(|_| new_member(index, rule))),
-                    None => declared.extend(lacking.map(|_| index).next()),
+                    _ if lacking == 0 => break,
+                    None => {
+                        declared.push(index);
+                        lacking -= 1;
+                    }
+                    Some(rule) if lacking > 1 && object.classes[index].capacity >= min => {
+                        let (keys, names) =
+                            (&object.classes[index].keys, object.opened(frame).seen);
+                        let fresh = Some((self.stock((frame.rule, index), keys, names, min), seen));
+                        undeclared.push(many(lacking, punctuation, fresh, value(rule)));
+                        break;
+                    }
+                    Some(rule) => {
+                        while lacking > 0
+                            && let Some(member) = new_member(self, &mut seen, index, rule)
+                        {
+                            undeclared.push(member);
+                            lacking -= 1;
+                        }
+                    }
                 }
             }
             declared.order();
         }
         let declared = declared.into_iter().map(|index| &object.properties[index]);
         declared
-            .filter_map(|property| Some((property.name.clone(), property.value?)))
+            .filter_map(|property| Some(member(property.name.clone(), property.value?)))
             .chain(undeclared)
             .collect()
     }
+}
+
+fn many(
+    times: u32,
+    punctuation: &Punctuation,
+    fresh: Option<(Arc<Stock>, Seen)>,
+    rest: Vec<Piece>,
+) -> Piece {
+    Piece::Many(Box::new(Many {
+        times,
+        comma: punctuation.comma.filter(|_| times > 1),
+        fresh,
+        rest,
+    }))
 }
 
 /// Every byte once: small letters, other letters and digits, what else can be seen, and the rest.
@@ -371,15 +554,10 @@ fn bytes_by_looks() -> impl Iterator<Item = u8> {
 }
 
 /// Adds items or members, with a comma before each that needs one.
-fn join<const N: usize>(
-    entries: impl Iterator<Item = [Piece; N]>,
-    punctuation: &Punctuation,
-    phase: Phase,
-    pieces: &mut Vec<Piece>,
-) {
-    for (index, entry) in entries.enumerate() {
+fn join(entries: Vec<Piece>, punctuation: &Punctuation, phase: Phase, pieces: &mut Vec<Piece>) {
+    for (index, entry) in entries.into_iter().enumerate() {
         let follows = index > 0 || phase == Phase::AfterValue;
         pieces.push(Piece::Literal(punctuation.comma.filter(|_| follows)));
-        pieces.extend(entry);
+        pieces.push(entry);
     }
 }

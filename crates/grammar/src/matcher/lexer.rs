@@ -17,6 +17,8 @@ pub(super) type StateKey = (AutomatonId, Arc<[u32]>);
 pub(super) const DEAD: StateId = 0;
 /// A transition that hasn't been worked out.
 pub(super) const UNKNOWN: u32 = u32::MAX;
+/// Up to this many of an automaton's states are followed together in search of an ending.
+const FEW_STATES: usize = 16;
 
 /// A row of a transition table. It covers only the bytes between the first and last that lead
 /// anywhere, which for most states is one.
@@ -248,6 +250,22 @@ impl Lexer {
         cursor.length.saturating_add(more)
     }
 
+    /// A cursor that can finish as soon as this one, in fewer ways. Under nested repetitions a
+    /// state stands for thousands, and following them all to the end would take seconds.
+    pub fn narrowed(&mut self, limits: Limits, cursor: Cursor) -> Cursor {
+        let (automaton, set) = self.key(cursor.state);
+        if set.len() <= FEW_STATES {
+            return cursor;
+        }
+        let (nfa, lexeme) = (self.ir.nfa(*automaton), self.ir.lexeme(limits.lexeme));
+        let lacking = limits.bounds.min.saturating_sub(cursor.length);
+        let soonest = set
+            .chunks(1)
+            .min_by_key(|one| lexeme.lengths.least(nfa, one, lacking));
+        let state = self.intern((*automaton, soonest.unwrap_or(set).into()));
+        Cursor { state, ..cursor }
+    }
+
     /// The tag with which the lexeme may end at `cursor`, or [`NO_TAG`].
     #[inline]
     pub fn tag(&self, limits: Limits, cursor: Cursor) -> u32 {
@@ -269,6 +287,9 @@ impl Lexer {
         let limits = self.limits(lexeme);
         let mut unexplored = vec![(cursor, seen.clone())];
         while let Some((cursor, seen)) = unexplored.pop() {
+            if seen.exhausts(lexeme) {
+                continue;
+            }
             if self.tag(limits, cursor) != NO_TAG && !seen.has_empty_text() {
                 return true;
             }
@@ -281,6 +302,8 @@ impl Lexer {
                 }
             }
         }
+        // Or each item of a full range would search all those before it.
+        seen.note_that_it_exhausts(lexeme);
         false
     }
 }

@@ -10,7 +10,8 @@ use super::parser::{Role, Thread};
 use super::positions::{DOUBTFUL, PositionId, STUCK};
 use super::scan::Full;
 use crate::automaton::NO_TAG;
-use crate::ir::Seen;
+use crate::collections::Order;
+use crate::ir::{Seen, Supply};
 use crate::vocabulary::Vocabulary;
 use crate::vocabulary::bits::{self, TokenSet};
 use crate::vocabulary::trie::{ROOT, Trie};
@@ -86,7 +87,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Goes on until done, or until the cache is full. It can be resumed after that.
+    /// Goes on until done, or until the cache is full or the allowance spent. It can be resumed.
     pub fn run(&mut self, cache: &mut Cache, found: &mut Found) -> Result<(), Full> {
         while let Some((nodes, position)) = self.pending.last_mut() {
             let Some(node) = nodes.next() else {
@@ -101,7 +102,7 @@ impl<'a> Walk<'a> {
                     self.descend(cache, node, next);
                 }
             }
-            if cache.is_full() {
+            if cache.is_full() || cache.positions.allowance == 0 {
                 return Err(Full);
             }
         }
@@ -117,7 +118,7 @@ impl Cache {
     ) -> Result<Recipe, Full> {
         self.positions.span(position);
         let threads: Vec<Thread> = self.positions.threads(position).cloned().collect();
-        let mut recipe = Recipe::default();
+        let (mut recipe, mut by_scan) = (Recipe::default(), Vec::new());
         for thread in &threads {
             let lexer = &self.positions.lexer;
             if lexer.state(thread.cursor.state).span.bytes().is_empty() {
@@ -134,45 +135,49 @@ impl Cache {
                 thread.cursor,
                 budget,
             )?;
-            recipe.scans.push(scan);
-            self.leave(vocabulary, thread, scan, &mut recipe.leaving)?;
+            by_scan.push((scan, thread));
             if let Role::Unseen(seen) = &thread.role {
                 self.strike(vocabulary, thread, seen, position, &mut recipe)?;
             }
         }
-        recipe.scans.sort_unstable();
-        recipe.scans.dedup();
+        // Threads at the same place in a lexeme leave it together, in one run of the parser.
+        by_scan.order_by_key(|&(scan, _)| scan);
+        for alike in by_scan.chunk_by(|a, b| a.0 == b.0) {
+            recipe.scans.push(alike[0].0);
+            self.leave(vocabulary, alike, &mut recipe.leaving)?;
+        }
         Ok(recipe)
     }
 
-    /// Walks the tokens that leave the thread's lexeme.
+    /// Walks the tokens that leave the lexeme of threads that all have one scan.
     fn leave(
         &mut self,
         vocabulary: &Vocabulary,
-        thread: &Thread,
-        scan: usize,
+        alike: &[(usize, &Thread)],
         found: &mut Found,
     ) -> Result<(), Full> {
+        let scan = alike[0].0;
         let mut walk = Walk::new(vocabulary, 0);
         let (mut tag, mut after) = (NO_TAG, STUCK);
         for index in 0..self.scans.all[scan].exits.len() {
             let exit = self.scans.all[scan].exits[index];
             if exit.tag != tag {
                 tag = exit.tag;
-                let role = match thread.role {
-                    Role::Unseen(_) => Role::Unseen(Seen::default()),
-                    ref other => other.clone(),
-                };
-                let ended = Thread {
+                let end = |&(_, thread): &(usize, &Thread)| Thread {
                     cursor: Cursor {
                         state: DEAD,
                         length: 0,
                     },
                     ends: tag,
-                    role,
+                    role: match thread.role {
+                        Role::Unseen(_) => Role::Unseen(Seen::default()),
+                        ref other => other.clone(),
+                    },
                     ..thread.clone()
                 };
-                after = self.positions.intern(vec![ended], false);
+                after = self
+                    .positions
+                    .intern(alike.iter().map(end).collect(), false);
             }
             walk.trie = &vocabulary.tries[exit.trie as usize];
             walk.descend(self, exit.node, after);
@@ -192,6 +197,10 @@ impl Cache {
     ) -> Result<(), Full> {
         let mut walk = Walk::new(vocabulary, vocabulary.whole_trie());
         let limits = self.positions.lexer.limits(thread.lexeme);
+        // An endless lexeme is stopped only at its end, which is punctuation. Words that have been
+        // seen then cost nothing, though each may be a token.
+        let is_endless = self.positions.lexer.ir.lexeme(thread.lexeme).supply == Supply::Endless;
+        let may_stop = |&node: &u32| !is_endless || bits::get(&vocabulary.punctuated, node);
         let mut path = Vec::new();
         let mut unexplored = vec![(0, ROOT, thread.cursor, seen.clone())];
         while let Some((depth, parent, cursor, seen)) = unexplored.pop() {
@@ -201,7 +210,7 @@ impl Cache {
             }
             for byte in seen.first_bytes() {
                 let lexer = &mut self.positions.lexer;
-                let Some(node) = walk.trie.child(parent, byte) else {
+                let Some(node) = walk.trie.child(parent, byte).filter(may_stop) else {
                     continue;
                 };
                 let Some(next) = lexer.step(limits, cursor, byte) else {

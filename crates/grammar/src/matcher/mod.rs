@@ -14,11 +14,13 @@ use std::sync::Arc;
 use tokenrail_error::{Code, Result};
 
 use crate::collections::Map;
+use crate::limits::BYTES_PER_MASK;
 use crate::vocabulary::bits;
 use crate::vocabulary::trie::ROOT;
 use crate::{Grammar, Vocabulary};
-use closing::Closer;
+use closing::{Closer, Memo, Piece};
 use mask::{Found, Recipe, Walk};
+use parser::Role;
 use positions::{PositionId, Positions, STUCK, Saved};
 use scan::Scans;
 use stack::Tail;
@@ -66,7 +68,8 @@ pub struct Snapshot {
     tail: Tail,
 }
 
-/// The state of one constrained text. Once made, nothing it does can fail.
+/// The state of one constrained text. Once made, nothing it does can fail, short of the
+/// [limit on ambiguity](Self::check_ambiguity).
 pub struct Matcher {
     grammar: Arc<Grammar>,
     vocabulary: Arc<Vocabulary>,
@@ -77,6 +80,9 @@ pub struct Matcher {
     mask: Vec<u32>,
     /// The position that `mask` is for, if it depends on nothing else.
     masked: Option<PositionId>,
+    memo: Memo,
+    /// The limit on ambiguity has been met, which only a reset undoes.
+    is_overworked: bool,
 }
 
 impl Matcher {
@@ -91,6 +97,8 @@ impl Matcher {
             tail: Tail::default(),
             is_complete: false,
             masked: None,
+            memo: Memo::default(),
+            is_overworked: false,
         };
         matcher.set_cache_limit(DEFAULT_CACHE_BYTES);
         matcher.reset();
@@ -111,6 +119,7 @@ impl Matcher {
 
     /// Goes back to the start, keeping the cache.
     pub fn reset(&mut self) {
+        self.is_overworked = false;
         let start = self.cache.positions.begin();
         self.settle(start, Tail::default());
     }
@@ -130,6 +139,8 @@ impl Matcher {
         }
         let vocabulary = self.vocabulary.clone();
         self.mask.fill(0);
+        let steps = self.grammar.ir.step_limit().saturating_mul(BYTES_PER_MASK);
+        self.cache.positions.allowance = if self.is_overworked { 0 } else { steps };
         let doubtful = match self.prepare_recipe(&vocabulary) {
             true => {
                 self.cache.recipes[&self.position].apply(&self.cache, &vocabulary, &mut self.mask)
@@ -139,16 +150,17 @@ impl Matcher {
         for &token in &doubtful {
             match vocabulary
                 .token(token)
-                .and_then(|bytes| self.try_bytes(bytes))
+                .and_then(|bytes| self.try_bytes(bytes, usize::MAX))
             {
                 Some(_) => bits::set(&mut self.mask, token),
                 None => bits::clear(&mut self.mask, token),
             }
         }
-        if self.is_complete {
+        // A sampler needs some token to pick, even if no more are taken.
+        if self.is_complete || self.is_overworked {
             bits::set_all(&mut self.mask, &vocabulary.end);
         }
-        self.masked = doubtful.is_empty().then_some(self.position);
+        self.masked = (doubtful.is_empty() && !self.is_overworked).then_some(self.position);
         &self.mask
     }
 
@@ -159,7 +171,7 @@ impl Matcher {
         if let Some(bytes) = vocabulary.token(token) {
             return self.advance_bytes(bytes);
         }
-        let ends = self.is_complete && vocabulary.end.contains(&token);
+        let ends = self.is_complete && !self.is_overworked && vocabulary.end.contains(&token);
         if ends {
             let ended = self.cache.positions.intern(Vec::new(), true);
             self.settle(ended, Tail::default());
@@ -169,36 +181,85 @@ impl Matcher {
 
     /// Takes all of `bytes`, or returns false and takes none.
     pub fn advance_bytes(&mut self, bytes: &[u8]) -> bool {
-        self.try_bytes(bytes)
+        self.try_bytes(bytes, self.grammar.ir.step_limit())
             .map(|(position, tail)| self.settle(position, tail))
             .is_some()
+    }
+
+    /// Fails if the text has come to have too many readings to follow, which takes a Lark or GBNF
+    /// grammar such as `x: x x x | "a"`. From then until a [reset](Self::reset), no token is taken
+    /// and masks mean nothing.
+    pub fn check_ambiguity(&self) -> Result<()> {
+        if !self.is_overworked {
+            return Ok(());
+        }
+        let threads = self.cache.positions.threads(self.position);
+        let rows = threads.filter_map(|thread| thread.item.origin.as_ref());
+        let rows = Vec::from_iter(rows);
+        let callers = |rule| -> usize { rows.iter().map(|row| row.callers_of(rule).count()).sum() };
+        let blamed = self
+            .grammar
+            .ir
+            .names
+            .iter()
+            .max_by_key(|name| callers(name.0));
+        Err(Code::ConstraintTooLarge.error(format!(
+            "the text has too many readings to follow under the rule `{}`; rewrite the rule so \
+             that it splits a text in only one way",
+            blamed.map_or("", |name| &name.1)
+        )))
+    }
+
+    /// The next byte of a required property's name, if that name is due here. It is a good guess
+    /// where an optional one could come too.
+    pub fn required_byte(&mut self) -> Option<u8> {
+        self.cache.positions.span(self.position);
+        let threads = self.cache.positions.threads(self.position);
+        let names = Vec::from_iter(threads.filter(|t| t.role == Role::Name).take(2).cloned());
+        match &names[..] {
+            [thread] => self.closer().required_byte(thread),
+            _ => None,
+        }
     }
 
     /// The bytes that may come next, lowest first.
     pub fn next_bytes(&mut self) -> impl Iterator<Item = u8> {
         let span = self.cache.positions.span(self.position).bytes();
         let bytes = span.map(|byte| byte as u8);
-        bytes.filter(|&byte| self.try_bytes(&[byte]).is_some())
+        bytes.filter(|&byte| self.try_bytes(&[byte], usize::MAX).is_some())
     }
 
     /// A short text that [`Self::advance_bytes`] would take, and that would complete the output.
     /// It is empty just when the output is complete. The matcher stays where it is.
     pub fn closing_bytes(&mut self) -> Vec<u8> {
+        let pieces = self.closing_pieces();
+        self.closer().write(pieces)
+    }
+
+    /// A number of tokens that is sure to be enough for [`Self::closing_bytes`], at one for each
+    /// byte, or `usize::MAX`. It takes no longer for thousands of items that are owed than for one.
+    pub fn closing_tokens(&mut self) -> usize {
+        let pieces = self.closing_pieces();
+        usize::try_from(self.closer().measure(&pieces)).unwrap_or(usize::MAX)
+    }
+
+    fn closing_pieces(&mut self) -> Vec<Piece> {
         if self.is_complete {
             return Vec::new();
         }
         self.cache.positions.span(self.position);
-        let threads: Vec<_> = self
-            .cache
-            .positions
-            .threads(self.position)
-            .cloned()
-            .collect();
-        let mut closer = Closer {
+        let threads = Vec::from_iter(self.cache.positions.threads(self.position).cloned());
+        let (tail, start) = (self.tail.clone(), self.grammar.start);
+        self.closer().plan(&threads, &tail, start)
+    }
+
+    fn closer(&mut self) -> Closer<'_> {
+        Closer {
             ir: &self.grammar.ir,
             lexer: &mut self.cache.positions.lexer,
-        };
-        closer.close(&threads, &self.tail, self.grammar.start)
+            vocabulary: &self.vocabulary,
+            memo: &mut self.memo,
+        }
     }
 
     /// Marks the present place, for [`Self::rollback`].
@@ -228,14 +289,19 @@ impl Matcher {
         self.is_complete = self.cache.positions.is_complete(self.position);
     }
 
-    fn try_bytes(&mut self, bytes: &[u8]) -> Option<(PositionId, Tail)> {
+    /// It goes on from no position that took the parser more than `step_limit` steps.
+    fn try_bytes(&mut self, bytes: &[u8], step_limit: usize) -> Option<(PositionId, Tail)> {
         let (mut position, mut tail) = (self.position, self.tail.clone());
         for &byte in bytes {
             if self.cache.is_full() {
                 self.evict(&mut [&mut position]);
             }
+            let steps = self.cache.positions.steps(position);
             position = self.cache.positions.read(position, &mut tail, byte);
             if position == STUCK {
+                return None;
+            } else if steps > step_limit || self.is_overworked {
+                self.is_overworked = true;
                 return None;
             }
         }
@@ -246,6 +312,7 @@ impl Matcher {
     fn evict(&mut self, kept: &mut [&mut PositionId]) {
         let fresh = Cache::new(&self.grammar, self.cache.budget);
         let old = std::mem::replace(&mut self.cache, fresh);
+        self.cache.positions.allowance = old.positions.allowance;
         for position in kept
             .iter_mut()
             .map(|position| &mut **position)
@@ -278,6 +345,10 @@ impl Matcher {
         let mut walk = Walk::new(vocabulary, vocabulary.whole_trie());
         walk.descend(&mut self.cache, ROOT, self.position);
         while walk.run(&mut self.cache, &mut found).is_err() {
+            if self.cache.positions.allowance == 0 {
+                self.is_overworked = true;
+                return Vec::new();
+            }
             self.evict(&mut Vec::from_iter(
                 walk.pending.iter_mut().map(|(_, position)| position),
             ));

@@ -1,6 +1,10 @@
 //! What happens when lexemes end: rules advance, finish and call others, until every one of them
 //! is waiting for a lexeme again. This is Earley's algorithm, so ambiguity and left recursion are
 //! no special cases.
+//!
+//! Ambiguity has a cost, since each place where a rule may have begun is a reading of its own. The
+//! usual kind, as in `sum: sum "+" sum`, costs nothing: those places all have the same future, and
+//! only the latest is kept. For the other kinds the steps are counted, and the matcher has a limit.
 
 use std::sync::Arc;
 
@@ -9,6 +13,7 @@ use super::stack::{Item, Row, RowRef, Tail};
 use crate::automaton::NO_TAG;
 use crate::collections::{IndexSet, Set};
 use crate::ir::{Frame, Ir, LexemeId, Move, Moves, Phase, RuleId, RuleKind, Seen, Supply, Symbol};
+use crate::limits::STEPS_PER_READING;
 
 /// What reading a lexeme does to the frame that waits for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -39,6 +44,8 @@ pub(super) struct Expansion {
     pub is_complete: bool,
     /// The threads depend on a key whose text wasn't known.
     pub is_doubtful: bool,
+    /// The work that it took.
+    pub steps: usize,
 }
 
 pub(super) struct Parser {
@@ -138,8 +145,10 @@ impl Parser {
             if item.frame.phase == Phase::Done {
                 out.is_complete |= rule == self.start;
                 // A rule that began in this row was empty, and its callers have stepped over it.
-                self.items
-                    .extend(origin.iter().flat_map(|origin| origin.callers_of(rule)));
+                for caller in origin.iter().flat_map(|origin| origin.callers_of(rule)) {
+                    self.items.insert(caller);
+                    out.steps += 1;
+                }
                 continue;
             }
             ir.moves(
@@ -162,7 +171,7 @@ impl Parser {
                 }
                 let (lexeme, cursor, role, frame) = match next {
                     Move::Read(Symbol::Rule(callee), frame) => {
-                        self.call(callee, item(frame));
+                        out.steps += self.call(callee, item(frame));
                         continue;
                     }
                     Move::Read(Symbol::Lexeme(lexeme), frame) => {
@@ -198,6 +207,7 @@ impl Parser {
             .any(|thread| thread.item.origin.is_none())
         {
             let row = self.finish_row();
+            out.steps += STEPS_PER_READING * row.0.callers.len();
             for thread in &mut out.threads {
                 thread.item.origin.get_or_insert_with(|| row.clone());
             }
@@ -206,12 +216,13 @@ impl Parser {
         out
     }
 
-    fn call(&mut self, callee: RuleId, caller: Item) {
+    /// Returns the steps that it took.
+    fn call(&mut self, callee: RuleId, caller: Item) -> usize {
         self.items.insert(Item {
             frame: Frame::start(callee),
             origin: None,
         });
-        let mut next = self.callers.len();
+        let (mut next, mut steps) = (self.callers.len(), 0);
         self.callers.insert((callee, caller));
         // A tail call returns straight to the caller's own callers. Without this, each turn of a
         // right recursion would unwind all the turns before it.
@@ -219,10 +230,13 @@ impl Parser {
             next += 1;
             if let Some(origin) = self.passes_through(caller).cloned() {
                 let rule = caller.frame.rule;
-                self.callers
-                    .extend(origin.callers_of(rule).map(|item| (callee, item)));
+                for caller in origin.callers_of(rule) {
+                    self.callers.insert((callee, caller));
+                    steps += 1;
+                }
             }
         }
+        steps
     }
 
     /// The origin of a caller that has nothing left to do but return there.
@@ -233,11 +247,40 @@ impl Parser {
             .filter(|_| caller.frame.phase == Phase::Done && caller.frame.rule != self.start)
     }
 
+    /// Whether this row has `frame` begun in itself, as a caller of `callee`.
+    fn begins_here(&self, callee: RuleId, frame: &Frame) -> bool {
+        let (frame, origin) = (frame.clone(), None);
+        self.callers.contains(&(callee, Item { frame, origin }))
+    }
+
+    /// Whether `caller` adds nothing to its twin that begins in this row, because whatever can
+    /// follow its rule in its own row can follow it in this one.
+    fn is_redundant(&self, callee: RuleId, caller: &Item) -> bool {
+        let has_twin = |_: &&RowRef| self.begins_here(callee, &caller.frame);
+        let Some(row) = caller.origin.as_ref().filter(has_twin) else {
+            return false;
+        };
+        let (mut rules, mut next) = (vec![caller.frame.rule], 0);
+        while let Some(&rule) = rules.get(next) {
+            next += 1;
+            for older in row.callers_of(rule) {
+                let above = older.frame.rule;
+                if self.callers.contains(&(rule, older.clone())) {
+                    continue;
+                } else if older.origin != caller.origin || !self.begins_here(rule, &older.frame) {
+                    return false;
+                } else if !rules.contains(&above) {
+                    rules.push(above);
+                }
+            }
+        }
+        true
+    }
+
     fn finish_row(&mut self) -> RowRef {
-        let kept = self
-            .callers
-            .iter()
-            .filter(|(_, caller)| self.passes_through(caller).is_none());
+        let kept = self.callers.iter().filter(|(callee, caller)| {
+            self.passes_through(caller).is_none() && !self.is_redundant(*callee, caller)
+        });
         let mut row = Row {
             callers: kept.cloned().collect(),
         };

@@ -11,6 +11,7 @@ use super::stack::Tail;
 use crate::automaton::NO_TAG;
 use crate::collections::IndexSet;
 use crate::ir::{Ir, RuleId, Seen, Supply};
+use crate::limits::STEPS_PER_READING;
 
 pub(super) type PositionId = u32;
 
@@ -49,6 +50,8 @@ pub(super) struct Saved {
 
 pub(super) struct Positions {
     pub lexer: Lexer,
+    /// The steps that the parser may yet take for the mask in hand.
+    pub allowance: usize,
     parser: Parser,
     keys: IndexSet<Key>,
     positions: Vec<Position>,
@@ -60,6 +63,7 @@ impl Positions {
     pub fn new(ir: Arc<Ir>, start: RuleId) -> Self {
         let mut positions = Self {
             lexer: Lexer::new(ir),
+            allowance: 0,
             parser: Parser::new(start),
             keys: IndexSet::default(),
             positions: Vec::new(),
@@ -117,7 +121,9 @@ impl Positions {
     #[cold]
     fn expand(&mut self, index: usize) -> Span {
         let threads = &self.keys[index].threads;
-        let expansion = self.parser.expand(&mut self.lexer, threads, None);
+        let mut expansion = self.parser.expand(&mut self.lexer, threads, None);
+        expansion.steps += STEPS_PER_READING * (threads.len() + expansion.threads.len());
+        self.allowance = self.allowance.saturating_sub(expansion.steps);
         let spans = threads
             .iter()
             .chain(&expansion.threads)
@@ -135,6 +141,12 @@ impl Positions {
             .threads
             .iter()
             .chain(&self.positions[position as usize].expansion.threads)
+    }
+
+    /// The parser's work for the byte that led to `position`.
+    pub fn steps(&mut self, position: PositionId) -> usize {
+        self.span(position);
+        self.positions[position as usize].expansion.steps
     }
 
     pub fn is_complete(&mut self, position: PositionId) -> bool {
@@ -265,8 +277,8 @@ impl Positions {
 }
 
 fn thread_bytes(threads: &Vec<Thread>) -> usize {
-    let passed = threads
+    let written = threads
         .first()
-        .and_then(|thread| thread.item.frame.passed.as_ref());
-    16 + threads.capacity() * size_of::<Thread>() + passed.map_or(0, |passed| 4 * passed.len())
+        .and_then(|thread| thread.item.frame.written.as_ref());
+    16 + threads.capacity() * size_of::<Thread>() + written.map_or(0, |bits| 4 * bits.len())
 }

@@ -228,13 +228,18 @@ impl Compiler<'_> {
     fn exactly_one(&mut self, facts: Facts, options: &[Formula], kind: Kind) -> Result<Vec<Facts>> {
         let (options, branches): (Vec<_>, Vec<_>) =
             self.possible(&facts, options, kind)?.into_iter().unzip();
-        let mut all = Vec::new();
+        let labels = self.labels(&branches, kind)?;
+        let (everyone, mut all) = (Vec::from_iter(0..options.len()), Vec::new());
         for (chosen, mut branch) in branches.into_iter().enumerate() {
-            for (_, &other) in options
-                .iter()
-                .enumerate()
-                .filter(|&(other, _)| other != chosen)
-            {
+            let rivals = labels.rivals(chosen);
+            self.charge(rivals.as_ref().map_or(0, Vec::len) / 8)?;
+            for &rival in rivals.as_ref().unwrap_or(&everyone) {
+                if branch.is_empty() {
+                    break;
+                } else if rival == chosen {
+                    continue;
+                }
+                let other = options[rival];
                 let mut narrowed = Vec::new();
                 for facts in branch {
                     match self.rules_out(&facts, other, kind)? {

@@ -222,6 +222,13 @@ impl<'a> Reader<'a> {
             // Draft-03's flag, which `properties` reads.
             "required" if value.is_boolean() => return Ok(TRUE),
             "required" => return self.required(value),
+            // OpenAPI's tag. Pydantic rejects an object without it, even where it has a default.
+            "discriminator" if schema.get("oneOf").or(schema.get("anyOf")).is_some() => {
+                match value["propertyName"].as_str() {
+                    Some(name) => (Atom::Required(name), true),
+                    None => return Ok(TRUE),
+                }
+            }
             "extends" | "disallow" if self.is_draft_03() => {
                 return Err(Code::ConstraintUnsupported.error(format!(
                     "draft-03's `{keyword}` isn't supported; use `allOf` or `not`"

@@ -15,6 +15,7 @@ mod expand;
 mod formats;
 mod intervals;
 mod keywords;
+mod labels;
 mod multiples;
 mod notations;
 mod numbers;
@@ -41,6 +42,7 @@ use crate::limits::{SCHEMA_WORK, too_large};
 use crate::notation::{Enclosure, Notation, Reader, Reading, bare, xml};
 use crate::regex::RegexCompiler;
 use expand::Facts;
+use formats::Reach;
 pub(crate) use terms::Kind;
 use terms::{Fact, Formula, Terms};
 
@@ -48,7 +50,7 @@ use terms::{Fact, Formula, Terms};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct JsonOptions {
-    /// Let properties come in any order. By default they keep the schema's.
+    /// Let properties come in any order. By default the required ones keep the schema's.
     pub any_order: bool,
     /// The most whitespace characters between two JSON tokens: 32 by default.
     pub max_whitespace: u16,
@@ -98,7 +100,7 @@ struct Compiler<'a> {
     alternatives: Map<(Kind, Facts, Place), Vec<Vec<Symbol>>>,
     emptiness: Map<Vec<Formula>, bool>,
     string_alternatives: Map<Formula, Rc<Vec<Facts>>>,
-    languages: Map<(Vec<Fact>, bool), Arc<Nfa>>,
+    languages: Map<(Vec<Fact>, Reach), Arc<Nfa>>,
     quoted: Map<(Vec<Fact>, bool), AutomatonId>,
     enclosed: Map<(Vec<Fact>, Enclosure), AutomatonId>,
     forbidden: Map<String, Arc<Nfa>>,

@@ -343,7 +343,6 @@ impl<'a> Compiler<'a> {
             classes,
             demands,
             size,
-            spare: INFINITE,
             declared: OnceLock::new(),
         };
         Ok(self.ir.add_rule(RuleKind::Object(Box::new(rule))))

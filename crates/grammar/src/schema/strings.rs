@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use tokenrail_error::Result;
 
 use super::expand::Facts;
+use super::formats::Reach;
 use super::terms::{Atom, Fact, Formula, Kind};
 use super::{Compiler, quoting};
 use crate::automaton::Nfa;
@@ -17,11 +18,6 @@ use crate::regex::Usage;
 static ANY_CHARACTERS: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_characters()));
 static ANY_STRING: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_string()));
 static ANY_KEY: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::quote(&ANY_CHARACTERS)));
-
-/// Some formats are known only between two bounds. Output must keep to the inner one, and a proof
-/// that no string fits must hold for the outer.
-const INNER: bool = false;
-const OUTER: bool = true;
 
 impl<'a> Compiler<'a> {
     /// The length bounds, and the other facts with those that hold first.
@@ -39,17 +35,17 @@ impl<'a> Compiler<'a> {
     }
 
     /// The characters of the strings for which an atom holds.
-    fn atom_language(&mut self, fact: Fact, side: bool) -> Result<Arc<Nfa>> {
+    fn atom_language(&mut self, fact: Fact, reach: Reach) -> Result<Arc<Nfa>> {
         let atom = self.terms.atom(fact);
         if let Atom::Format(format) = *atom {
-            return format.language(side == OUTER, self.regexes);
+            return format.language(reach.of(fact.holds), self.regexes);
         }
         let key = (
             vec![Fact {
                 holds: true,
                 ..fact
             }],
-            INNER,
+            Reach::Valid,
         );
         if let Some(known) = self.languages.get(&key) {
             return Ok(known.clone());
@@ -65,18 +61,18 @@ impl<'a> Compiler<'a> {
         self.remember(key, nfa)
     }
 
-    fn remember(&mut self, key: (Vec<Fact>, bool), nfa: Nfa) -> Result<Arc<Nfa>> {
+    fn remember(&mut self, key: (Vec<Fact>, Reach), nfa: Nfa) -> Result<Arc<Nfa>> {
         self.charge(4 * (nfa.states() + nfa.size()))?;
         Ok(self.languages.entry(key).or_insert(Arc::new(nfa)).clone())
     }
 
     /// The characters of the strings that have all of `facts`, none of which is a length.
-    fn language(&mut self, facts: &[Fact], side: bool) -> Result<Arc<Nfa>> {
+    fn language(&mut self, facts: &[Fact], reach: Reach) -> Result<Arc<Nfa>> {
         let mut language = ANY_CHARACTERS.clone();
         for (index, &fact) in facts.iter().enumerate() {
             self.charge(index)?;
-            let atom = self.atom_language(fact, side == fact.holds)?;
-            let key = (facts[..=index].to_vec(), side);
+            let atom = self.atom_language(fact, reach)?;
+            let key = (facts[..=index].to_vec(), reach);
             language = match self.languages.get(&key) {
                 _ if index == 0 && fact.holds => atom,
                 Some(known) => known.clone(),
@@ -87,14 +83,32 @@ impl<'a> Compiler<'a> {
         Ok(language)
     }
 
-    fn has_facts(&mut self, text: &str, facts: &[Fact], side: bool) -> Result<bool> {
+    /// The characters that are written for `facts`. Formats keep to what every validator takes,
+    /// unless the schema plainly asks for more.
+    fn written_language(&mut self, facts: &[Fact]) -> Result<Arc<Nfa>> {
+        let (mut yields, mut has_pattern) = (false, false);
+        for &fact in facts.iter().filter(|fact| fact.holds) {
+            match *self.terms.atom(fact) {
+                Atom::Format(format) => yields |= format.yields_to_pattern(),
+                Atom::Pattern(_) => has_pattern = true,
+                _ => {}
+            }
+        }
+        let portable = self.language(facts, Reach::Portable)?;
+        match portable.is_empty() || yields && has_pattern {
+            true => self.language(facts, Reach::Valid),
+            false => Ok(portable),
+        }
+    }
+
+    fn has_facts(&mut self, text: &str, facts: &[Fact], reach: Reach) -> Result<bool> {
         for &fact in facts {
             self.charge(1 + text.len() / 4)?;
             let holds = match &*self.terms.atom(fact) {
                 &Atom::MinLength(limit) => text.chars().count() >= limit as usize,
                 Atom::Strings(strings) => strings.binary_search(&text).is_ok(),
                 _ => self
-                    .atom_language(fact, side == fact.holds)?
+                    .atom_language(fact, reach)?
                     .matches(text.as_bytes(), &mut self.scratch),
             };
             if holds != fact.holds {
@@ -108,7 +122,7 @@ impl<'a> Compiler<'a> {
     fn listed_strings(
         &mut self,
         facts: &Facts,
-        side: bool,
+        reach: Reach,
         enough: usize,
     ) -> Result<Option<Vec<&'a str>>> {
         for (index, &fact) in facts.iter().enumerate() {
@@ -116,7 +130,7 @@ impl<'a> Compiler<'a> {
                 let others = [&facts[..index], &facts[index + 1..]].concat();
                 let mut kept = Vec::new();
                 for &string in strings {
-                    if kept.len() < enough && self.has_facts(string, &others, side)? {
+                    if kept.len() < enough && self.has_facts(string, &others, reach)? {
                         kept.push(string);
                     }
                 }
@@ -134,7 +148,7 @@ impl<'a> Compiler<'a> {
                 .insert(formula, Rc::new(alternatives));
         }
         for facts in self.string_alternatives[&formula].clone().iter() {
-            if self.has_facts(text, facts, INNER)? {
+            if self.has_facts(text, facts, Reach::Valid)? {
                 return Ok(true);
             }
         }
@@ -142,17 +156,18 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn string_contradicts(&mut self, facts: &Facts) -> Result<bool> {
-        if let Some(strings) = self.listed_strings(facts, OUTER, 1)? {
+        if let Some(strings) = self.listed_strings(facts, Reach::Outer, 1)? {
             return Ok(strings.is_empty());
         }
         let (bounds, others) = self.split_length(facts);
         // With one pattern, or none that holds, a contradiction is too rare to look for.
         let worth_checking = others.len() > 1 && others[0].holds;
-        Ok(bounds.min > bounds.max || worth_checking && self.language(&others, OUTER)?.is_empty())
+        Ok(bounds.min > bounds.max
+            || worth_checking && self.language(&others, Reach::Outer)?.is_empty())
     }
 
     pub(super) fn string(&mut self, facts: &Facts, one_spelling: bool) -> Result<LexemeId> {
-        if let Some(strings) = self.listed_strings(facts, INNER, usize::MAX)? {
+        if let Some(strings) = self.listed_strings(facts, Reach::Valid, usize::MAX)? {
             return Ok(self
                 .ir
                 .add_words(strings.into_iter().map(quoting::spell).collect()));
@@ -164,7 +179,7 @@ impl<'a> Compiler<'a> {
             let nfa = match (is_free, one_spelling) {
                 (true, true) => ANY_KEY.clone(),
                 (true, false) => ANY_STRING.clone(),
-                (false, _) => Arc::new(quoting::quote(&*self.language(&key.0, INNER)?)),
+                (false, _) => Arc::new(quoting::quote(&*self.written_language(&key.0)?)),
             };
             self.quoted.insert(key.clone(), self.ir.add_automaton(nfa)?);
         }
@@ -176,7 +191,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn is_listed(&mut self, facts: &Facts) -> Result<bool> {
-        Ok(self.listed_strings(facts, INNER, 0)?.is_some())
+        Ok(self.listed_strings(facts, Reach::Valid, 0)?.is_some())
     }
 
     /// As [`Self::string`], but written with no escapes. `must_differ` is for texts that may not
@@ -187,7 +202,7 @@ impl<'a> Compiler<'a> {
         enclosure: &Enclosure,
         must_differ: bool,
     ) -> Result<LexemeId> {
-        let lexeme = match self.listed_strings(facts, INNER, usize::MAX)? {
+        let lexeme = match self.listed_strings(facts, Reach::Valid, usize::MAX)? {
             Some(strings) => self.enclosed_words(&strings, enclosure)?,
             None => self.enclosed_language(facts, enclosure, must_differ)?,
         };
@@ -218,7 +233,7 @@ impl<'a> Compiler<'a> {
         let key = (others, enclosure.clone());
         if !self.enclosed.contains_key(&key) {
             let forbidden = self.forbidden_in(enclosure)?;
-            let characters = self.language(&key.0, INNER)?.difference(&forbidden)?;
+            let characters = self.written_language(&key.0)?.difference(&forbidden)?;
             let nfa = Arc::new(quoting::enclose(&characters, enclosure));
             self.enclosed
                 .insert(key.clone(), self.ir.add_automaton(nfa)?);

@@ -23,6 +23,8 @@ pub struct Vocabulary {
     pub(crate) slices: Vec<Slice>,
     /// One for each slice, one for the tokens of no slice, and one for all tokens.
     pub(crate) tries: Vec<Trie>,
+    /// A bit for each node of the whole trie that is on the way to some ASCII punctuation.
+    pub(crate) punctuated: Vec<u32>,
 }
 
 impl Vocabulary {
@@ -80,13 +82,24 @@ impl Vocabulary {
             .collect();
         sorted.sort_unstable();
         let (slices, mut tries) = slices::split(&sorted, tokens.len().div_ceil(32));
-        tries.push(Trie::new(&sorted));
+        let (whole, mut punctuated) = (Trie::new(&sorted), Vec::new());
+        for (bytes, _) in sorted {
+            let last = bytes.iter().rposition(u8::is_ascii_punctuation);
+            let mut node = trie::ROOT;
+            for &byte in &bytes[..last.map_or(0, |last| last + 1)] {
+                node = whole.child(node, byte).unwrap_or(node);
+                punctuated.resize(punctuated.len().max(node as usize / 32 + 1), 0);
+                bits::set(&mut punctuated, node);
+            }
+        }
+        tries.push(whole);
         Self {
             text: tokens.concat(),
             offsets,
             end: end.to_vec(),
             slices,
             tries,
+            punctuated,
         }
     }
 
@@ -106,6 +119,13 @@ impl Vocabulary {
             return None;
         };
         (start < end).then(|| &self.text[start as usize..end as usize])
+    }
+
+    /// Whether `byte` is a token by itself.
+    pub(crate) fn has_token_for(&self, byte: u8) -> bool {
+        let trie = &self.tries[self.whole_trie()];
+        let node = trie.child(trie::ROOT, byte);
+        node.is_some_and(|node| !trie.tokens_at(node).is_empty())
     }
 
     pub(crate) fn words(&self) -> usize {

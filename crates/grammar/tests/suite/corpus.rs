@@ -70,7 +70,7 @@ fn nearly_all_real_schemas_pass() {
     let Some(groups) = load("schemas.jsonl") else {
         return;
     };
-    assert!(pass_rate(&groups, &JsonOptions::default()) >= 0.97);
+    assert!(pass_rate(&groups, &JsonOptions::default()) >= 0.98);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn more_real_schemas_pass_in_any_order() {
     };
     let mut options = JsonOptions::default();
     options.any_order = true;
-    assert!(pass_rate(&groups, &options) >= 0.98);
+    assert!(pass_rate(&groups, &options) >= 0.99);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::cases::assert_mask_is_bytewise;
 use crate::support::{BYTES, PIECES, accepts, parse_strictly, random_text, validator};
 
 /// `TOKENRAIL_TEST_ROUNDS` multiplies the number of constraints tried.
-fn seeds(count: u64) -> impl Iterator<Item = Rng> {
+pub fn seeds(count: u64) -> impl Iterator<Item = Rng> {
     let rounds = std::env::var("TOKENRAIL_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     (0..count * rounds).map(Rng::with_seed)
 }
@@ -330,27 +330,6 @@ fn counted_repetition_of_a_rule_is_exact() {
                 accepts(&mut matcher, &"a".repeat(count)),
                 (min..=max).contains(&count),
                 "{count} in {min}..{max}"
-            );
-        }
-    }
-}
-
-#[test]
-fn each_format_writes_only_what_a_validator_takes() {
-    let formats = "date time date-time duration email idn-email hostname idn-hostname ipv4 ipv6 uri uri-reference iri iri-reference uri-template uuid json-pointer relative-json-pointer regex";
-    for format in formats.split(' ') {
-        let schema = json!({"type": "string", "format": format});
-        let (validator, grammar) = (
-            validator(&schema).unwrap(),
-            Grammar::json_schema(&schema).unwrap(),
-        );
-        assert!(grammar.warnings().is_empty());
-        let mut matcher = Matcher::new(Arc::new(grammar), BYTES.clone());
-        for mut rng in seeds(100) {
-            let text = random_text(&mut matcher, &BYTES, &mut rng, 80, |_, _| {});
-            assert!(
-                validator.is_valid(&parse_strictly(&text)),
-                "{text} is no {format}"
             );
         }
     }

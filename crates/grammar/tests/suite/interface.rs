@@ -118,16 +118,20 @@ fn closing_text_writes_only_what_is_required() {
 
 #[test]
 fn options_set_the_order_and_the_whitespace() {
-    let schema = json!({"properties": {"a": {}, "b": {}}, "required": ["a"]});
+    let schema =
+        json!({"properties": {"x": {}, "a": {}, "b": {}, "y": {}}, "required": ["a", "b"]});
     let mut options = JsonOptions::default();
     let mut in_order = matcher(Grammar::json_schema_with(&schema, &options).unwrap());
     (options.any_order, options.max_whitespace) = (true, 0);
     let mut compact = matcher(Grammar::json_schema_with(&schema, &options).unwrap());
-    let padded = |spaces| format!("{{\"a\":{}1}}", " ".repeat(spaces));
+    let padded = |spaces| format!("{{\"a\":{}1,\"b\":1}}", " ".repeat(spaces));
     for (text, labels) in [
-        (r#"{"a":1,"c":1,"b":1}"#, [true, true]),
+        (r#"{"a":1,"b":1,"c":1,"y":1}"#, [true, true]),
         (r#"{"b":1,"a":1}"#, [false, true]),
-        (r#"{"c":1,"a":1}"#, [false, true]),
+        (r#"{"c":1,"a":1,"b":1}"#, [false, true]),
+        (r#"{"a":1,"b":1,"y":1,"x":1}"#, [true, true]),
+        (r#"{"y":1,"a":1,"x":1,"b":1}"#, [true, true]),
+        (r#"{"x":1,"a":1,"b":1,"x":1}"#, [false, false]),
         (&padded(32), [true, false]),
         (&padded(33), [false, false]),
     ] {
@@ -137,6 +141,33 @@ fn options_set_the_order_and_the_whitespace() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn a_required_name_is_the_guess_among_optional_ones() {
+    let schema =
+        json!({"properties": {"limit": {}, "pages": {}, "path": {}}, "required": ["path"]});
+    let mut matcher = matcher(Grammar::json_schema(&schema).unwrap());
+    for (text, guess) in [
+        (r#"{""#, Some(b'p')),
+        (r#"{"pa"#, Some(b't')),
+        (r#"{"li"#, None),
+        (r#"{"path":1,""#, None),
+    ] {
+        matcher.reset();
+        assert!(matcher.advance_bytes(text.as_bytes()));
+        assert_eq!(matcher.required_byte(), guess, "{text}");
+    }
+}
+
+#[test]
+fn a_discriminator_is_written_even_if_it_has_a_default() {
+    let pet = |kind| json!({"type": "object", "properties": {"kind": {"const": kind, "default": kind}}, "required": [kind]});
+    let schema =
+        json!({"discriminator": {"propertyName": "kind"}, "oneOf": [pet("cat"), pet("dog")]});
+    let mut matcher = matcher(Grammar::json_schema(&schema).unwrap());
+    assert!(accepts(&mut matcher, r#"{"kind":"cat","cat":1}"#));
+    assert!(!accepts(&mut matcher, r#"{"cat":1}"#));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod cases;
 mod corpus;
+mod formats;
 mod generated;
 mod interface;
 mod notations;

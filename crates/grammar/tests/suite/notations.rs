@@ -212,6 +212,17 @@ fn bare_keys_come_in_any_order_but_only_once() {
 }
 
 #[test]
+fn an_optional_property_stays_open_in_each_notation() {
+    let schema =
+        json!({ "properties": { "limit": {}, "offset": {}, "path": {} }, "required": ["path"] });
+    let value = json!({ "path": "tides.csv", "offset": 30, "limit": 45 });
+    for notation in BOTH {
+        let text = render(&value, notation);
+        assert_eq!(accepted(&schema, notation, &text).as_ref(), Some(&value));
+    }
+}
+
+#[test]
 fn what_a_notation_cannot_write_is_refused_or_warned_of() {
     let schema = json!({ "properties": { "a>b": {} } });
     let error = compile(&schema, Notation::XmlParameters).unwrap_err();

@@ -136,6 +136,8 @@ pub fn random_text(
         text.extend(bytes);
     }
     let closing = matcher.closing_bytes();
+    let bound = matcher.closing_tokens();
+    assert!(closing.len() <= bound && closing.is_empty() == (bound == 0));
     assert!(
         matcher.advance_bytes(&closing) && matcher.is_complete(),
         "{:?} doesn't close {:?}",
