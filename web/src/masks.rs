@@ -51,13 +51,17 @@ impl RawMatcher {
     }
 
     /// A bit for each token.
-    pub fn mask(&mut self) -> Vec<u32> {
-        self.1.mask().to_vec()
+    pub fn mask(&mut self) -> Result<Vec<u32>, Failure> {
+        let mask = self.1.mask().to_vec();
+        self.1.check_ambiguity()?;
+        Ok(mask)
     }
 
     /// Takes a token, unless it is not allowed.
-    pub fn advance(&mut self, token: u32) -> bool {
-        self.1.advance(token)
+    pub fn advance(&mut self, token: u32) -> Result<bool, Failure> {
+        let is_taken = self.1.advance(token);
+        self.1.check_ambiguity()?;
+        Ok(is_taken)
     }
 
     /// Whether the text may end here.

@@ -73,22 +73,27 @@ async function start(): Promise<void> {
   }
 }
 
-/** Guards something in the module's memory, and turns the module's failures into errors. */
-function own<R extends { free(): void }>(
-  create: () => R,
-): { use<T>(action: (raw: R) => T): T; dispose: () => void } {
-  let raw: R | undefined;
+/** Calls into the module, and turns its failures into errors. */
+function call<T>(action: () => T): T {
   try {
-    raw = create();
+    return action();
   } catch (thrown) {
     throw isFailure(thrown)
       ? new TokenrailError(thrown.code, thrown.message, thrown.place)
       : thrown;
   }
+}
+
+/** Guards something in the module's memory. */
+function own<R extends { free(): void }>(
+  create: () => R,
+): { use<T>(action: (raw: R) => T): T; dispose: () => void } {
+  let raw: R | undefined = call(create);
   return {
     use(action) {
-      if (!raw) throw new TokenrailError("disposed", "it was disposed");
-      return action(raw);
+      const alive = raw;
+      if (!alive) throw new TokenrailError("disposed", "it was disposed");
+      return call(() => action(alive));
     },
     dispose: () => {
       raw?.free();

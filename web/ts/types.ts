@@ -161,7 +161,7 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   stopWhenDone: boolean;
   /** The most tokens that a reasoning model may think for. 0 turns reasoning off, and more turns it on. */
   reasoningBudget: number;
-  /** Lets an object's properties come in any order, not only the schema's. */
+  /** Lets an object's required properties come in any order, not only the schema's. */
   anyOrder: boolean;
   /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */
   drafting: boolean;

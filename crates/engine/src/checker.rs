@@ -100,6 +100,7 @@ impl Checker {
                 let step = |token| allowed(&mut matcher, token) && matcher.advance(token);
                 tokens.into_iter().all(step) && allowed(&mut matcher, self.end)
             }));
+            matcher.check_ambiguity()?;
             digests.push(format!("{:016x}", hash.0));
         }
         Ok(match line.digests {

@@ -186,7 +186,8 @@ impl Sketch<'_> {
                 (_, &[only], _) => Some(only),
                 // Most lists of calls hold one, and most calls end with their last nested value.
                 (_, &[b',', closing], Some(b'}' | b']')) if is_gap => Some(closing),
-                _ => None,
+                // Most models write the required properties first.
+                _ => matcher.required_byte(),
             };
             let gap = last
                 .filter(|_| is_gap)

@@ -1,6 +1,6 @@
 //! One request in progress: choosing each token, and the guards that make it end well.
 //!
-//! Under a constraint the generation always holds an *escape*: a concrete text that would complete
+//! Under a constraint the generation always holds an [`Escape`]: a text that would complete
 //! the output, and that is known to fit in the tokens left. A token is taken only if there is still
 //! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
@@ -16,6 +16,7 @@ use tokenrail_sampler::Sampler;
 use crate::ahead::Trust;
 use crate::constraint::Compiled;
 use crate::draft::Draft;
+use crate::escape::Escape;
 use crate::lanes::Standing;
 use crate::lexicon::{Lexicon, set};
 use crate::loops::{Footprint, LoopDetector};
@@ -70,7 +71,7 @@ pub(crate) struct Guards {
     pub(crate) budget: usize,
     pub(crate) on_limit: OnLimit,
     pub(crate) stop_when_done: bool,
-    pub(crate) escape: Vec<u8>,
+    pub(crate) escape: Escape,
     pub(crate) loops: LoopDetector,
     pub(crate) loops_met: usize,
     /// Whether the constraint has seen any text. Nothing at all is no answer to stop at.
@@ -169,6 +170,9 @@ impl Generation {
     /// Picks a token under the prepared mask, adds it, and lets the guards act. If the scores are too
     /// few to settle the pick, it says so, and can be called again with more.
     pub(crate) fn extend(&mut self, scores: &Scores<'_>, events: &mut Vec<Event>) -> Result<bool> {
+        if let Some(compiled) = &self.compiled {
+            compiled.matcher.check_ambiguity()?;
+        }
         while let Some(Pick { token, is_done }) = self.pick(scores)? {
             if self.lexicon.ends.contains(&token) {
                 self.record(token);
@@ -227,19 +231,14 @@ impl Generation {
         };
         let before = matcher.snapshot();
         if !matcher.advance_bytes(bytes) {
+            matcher.check_ambiguity()?;
             return Ok(Verdict::Refused);
         }
         let truncates = guards.on_limit == OnLimit::Truncate;
-        let fits =
-            |text: &&[u8]| truncates && text.len() <= MAX_OWED_BYTES || lexicon.fits(text, left);
-        // A model that follows the escape needs no new one.
-        let rest = guards
+        let Some(escape) = guards
             .escape
-            .strip_prefix(bytes)
-            .filter(|_| !matcher.is_complete());
-        let escape = rest.filter(fits).map(<[u8]>::to_vec);
-        let shortest = || Some(matcher.closing_bytes()).filter(|text| fits(&text.as_slice()));
-        let Some(escape) = escape.or_else(shortest) else {
+            .after(bytes, matcher, lexicon, left, truncates)
+        else {
             matcher.rollback(&before)?;
             return Ok(Verdict::TooLate);
         };
@@ -317,9 +316,14 @@ impl Generation {
             })
     }
 
+    fn escape_text(&mut self) -> Vec<u8> {
+        let matcher = self.compiled.as_mut().map(|compiled| &mut compiled.matcher);
+        self.guards.escape.text(matcher)
+    }
+
     /// Writes as much of the escape as ends the JSON value at `depth`, if the rest still fits then.
     fn leave_value(&mut self, depth: usize, events: &mut Vec<Event>) -> bool {
-        let escape = self.guards.escape.clone();
+        let escape = self.escape_text();
         let len = self.reply.bytes_to_leave(depth, &escape);
         let Some(len) = len.filter(|_| self.guards.loops_met <= MAX_LOOPS_LEFT) else {
             return false;
@@ -329,7 +333,9 @@ impl Generation {
             let left = self.tokens_left().checked_sub(tokens.len());
             left.is_some_and(|left| self.lexicon.fits(later, left))
         });
-        tokens.map(|tokens| self.force(&tokens, events)).is_some()
+        tokens
+            .map(|tokens| self.force(&tokens, &escape, events))
+            .is_some()
     }
 
     /// Completes the output, unless the request would rather have it cut off or refused.
@@ -339,15 +345,16 @@ impl Generation {
             let message = format!("the reply did not end within {budget} tokens. Allow it more");
             return Err(Code::LimitReached.error(message));
         }
-        let tokens = self.lexicon.spell(&self.guards.escape);
+        let escape = self.escape_text();
+        let tokens = self.lexicon.spell(&escape);
         if let Some(tokens) = tokens.filter(|tokens| tokens.len() <= self.tokens_left()) {
-            self.force(&tokens, events);
+            self.force(&tokens, &escape, events);
         }
         self.end(reason)
     }
 
     /// Writes tokens that spell the front of the escape.
-    fn force(&mut self, tokens: &[u32], events: &mut Vec<Event>) {
+    fn force(&mut self, tokens: &[u32], escape: &[u8], events: &mut Vec<Event>) {
         let lexicon = Rc::clone(&self.lexicon);
         let mut written = 0;
         for &token in tokens {
@@ -359,7 +366,7 @@ impl Generation {
             self.record(token);
             written += bytes.len();
         }
-        self.guards.escape.drain(..written);
+        self.guards.escape = Escape::Text(escape[written..].to_vec());
     }
 
     fn end(&mut self, reason: FinishReason) -> Result<()> {
@@ -369,7 +376,8 @@ impl Generation {
         });
         // The product's one promise, checked by the matcher itself.
         let owed = self.guards.on_limit != OnLimit::Truncate || reason == FinishReason::Stop;
-        if owed && self.constraint().is_some_and(|m| !m.is_complete()) {
+        if let Some(matcher) = self.constraint().filter(|m| owed && !m.is_complete()) {
+            matcher.check_ambiguity()?;
             return Err(Code::Internal.error("the constrained output could not be completed"));
         }
         Ok(())

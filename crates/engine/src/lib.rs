@@ -16,6 +16,7 @@ mod cursor;
 mod draft;
 mod embedding;
 mod engine;
+mod escape;
 mod generation;
 mod habits;
 mod hash;

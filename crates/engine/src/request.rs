@@ -30,7 +30,7 @@ pub struct Request {
     pub lark: Option<String>,
     /// A GBNF grammar for the answer.
     pub gbnf: Option<String>,
-    /// Lets the properties of a schema's or a tool's objects come in any order, not only as listed.
+    /// Lets the required properties of an object come in any order, not only as its schema has them.
     pub any_order: bool,
     /// Strings that end free text. They are left out of it.
     pub stop: Vec<String>,

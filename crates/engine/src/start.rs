@@ -11,6 +11,7 @@ use crate::ahead::Trust;
 use crate::constraint::{Answer, Compiled, json_options};
 use crate::conversation::Chat;
 use crate::engine::Engine;
+use crate::escape::Escape;
 use crate::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::hash::Hash;
 use crate::loops::{self, LoopDetector};
@@ -98,7 +99,7 @@ impl Engine {
                 budget,
                 on_limit: request.on_limit,
                 stop_when_done: request.stop_when_done.unwrap_or(true),
-                escape,
+                escape: Escape::Text(escape),
                 loops: LoopDetector::new(loop_limit),
                 loops_met: 0,
                 has_text: false,

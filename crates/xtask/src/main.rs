@@ -36,7 +36,8 @@ usage: cargo xtask TASK
   lint    check formatting, lints and types in every language
   bench   measure tokenrail beside llama.cpp, wllama and llguidance
             --only A,B     of speed, depth, perplexity, browser, calls, guards, masks, load, bfcl,
-                           waits (for a GPU that answers late) and isa (its kernels' instructions)
+                           growth (of a request's time with its size), waits (for a GPU that
+                           answers late) and isa (its kernels' instructions)
             --against DIR  for waits, another build of the package, unpacked
             --data DIR     a folder with bfcl.jsonl and schemas.jsonl, for calls, masks and bfcl
             --model MODEL  as for `demo` (default SmolLM2 135M and 1.7B)

@@ -4,6 +4,7 @@
 
 mod answers;
 mod calls;
+mod constraints;
 mod conversations;
 mod drafts;
 mod endings;

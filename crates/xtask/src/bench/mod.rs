@@ -4,6 +4,7 @@
 
 mod browser;
 mod formats;
+mod growth;
 mod isa;
 mod masks;
 mod peer;
@@ -61,7 +62,7 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "speed",
     "depth",
     "perplexity",
@@ -70,6 +71,7 @@ const PARTS: [&str; 13] = [
     "browser",
     "calls",
     "guards",
+    "growth",
     "masks",
     "load",
     "bfcl",
@@ -126,6 +128,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             "browser" => browser::compare(&contest()?, slow_rounds),
             "calls" => replies::calls(&contest()?, Path::new(data)),
             "guards" => replies::guards(threads),
+            "growth" => growth::measure(),
             "load" => server::load(&contest()?),
             "bfcl" => server::bfcl(options, Path::new(data), contest),
             "waits" => waits::compare(options.get("--against"), slow_rounds),

@@ -31,7 +31,7 @@ pub(super) struct Args {
     /// auto, none, required, or the name of the tool to call [default: auto]
     #[arg(long, value_name = "CHOICE", requires = "tools")]
     tool_choice: Option<String>,
-    /// Let an object's properties come in any order, not only as its schema lists them
+    /// Let an object's required properties come in any order, not only as its schema lists them
     #[arg(long)]
     any_order: bool,
 }
