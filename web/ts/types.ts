@@ -166,7 +166,7 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   reasoningBudget: number;
   /** More variables for the chat template, such as `{ preserve_thinking: true }`. */
   chatTemplateKwargs: Readonly<Record<string, Json>>;
-  /** Lets an object's properties come in any order, not only the schema's. */
+  /** Lets an object's required properties come in any order, not only the schema's. */
   anyOrder: boolean;
   /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */
   drafting: boolean;

@@ -12,6 +12,7 @@ use tokenrail_text::Prompt as Written;
 use crate::ahead::Trust;
 use crate::constraint::{Answer, Compiled, Recent, json_options};
 use crate::conversation::Chat;
+use crate::escape::Escape;
 use crate::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::hash::Hash;
 use crate::lexicon::Lexicon;
@@ -147,7 +148,7 @@ impl Starter {
                 budget,
                 on_limit: request.on_limit.unwrap_or(OnLimit::Close),
                 stop_when_done: request.stop_when_done.unwrap_or(true),
-                escape,
+                escape: Escape::Text(escape),
                 loops: LoopDetector::new(loop_limit),
                 loops_met: 0,
                 has_text: false,

@@ -1,0 +1,17 @@
+/** Minifies in place the scripts that it is given. */
+
+import { readFile, writeFile } from "node:fs/promises";
+
+import { minify } from "terser";
+
+for (const file of process.argv.slice(2)) {
+  const { code = "" } = await minify(await readFile(file, "utf8"), {
+    module: true,
+    // Bundlers find workers and wasm by the form of an expression, so none is rewritten.
+    compress: false,
+    // For stack traces.
+    keep_classnames: true,
+    keep_fnames: true,
+  });
+  await writeFile(file, code);
+}
