@@ -90,7 +90,7 @@ fn a_wrong_small_file_in_the_cache_is_reported_and_never_run() {
     let warning = hub.pull().succeeds().stderr;
     let (_, kept) = warning.split_once("the old one is now ").unwrap();
     let kept = fs::read(kept.lines().next().unwrap()).unwrap();
-    assert_eq!(kept, Vec::from(wrong_config()));
+    assert_eq!(kept, wrong_config());
     assert!(hub.storage.take_requests().is_empty());
     assert_eq!(hub.inspect().succeeds().json()["health"], "sound");
     hub.check_offline();
