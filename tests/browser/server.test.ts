@@ -255,7 +255,7 @@ test("a whole call before a cut one is given, with the reason that has clients r
       ...{ tools: [{ name: "f", input_schema }], tool_choice: { type: "any" } },
     });
     const { content, stop_reason } = (await response.json()) as Record<string, unknown[]>;
-    assert.equal(content?.length, String(stop_reason) === "tool_use" ? 1 : 0);
+    assert.equal(Number(content?.length) > 0, String(stop_reason) === "tool_use");
     reasons.add(stop_reason);
   }
   assert.ok(reasons.has("tool_use"));

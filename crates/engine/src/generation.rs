@@ -133,6 +133,7 @@ impl Generation {
         self.reasoning.end(events);
         Outcome {
             reasoning: self.reasoning.text.clone(),
+            is_truncated: self.guards.on_limit == OnLimit::Truncate && reason != FinishReason::Stop,
             ..self.reply.finish(reason, whole, self.usage, events)
         }
     }

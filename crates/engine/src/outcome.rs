@@ -71,6 +71,9 @@ pub struct Outcome {
     /// The stop string that ended it, if one did.
     #[serde(skip)]
     pub stop: Option<String>,
+    /// Whether it was cut off as the request asked, so that its events may end in half a call.
+    #[serde(skip)]
+    pub(crate) is_truncated: bool,
 }
 
 impl Outcome {
@@ -83,10 +86,10 @@ impl Outcome {
             .collect()
     }
 
-    /// Whether it has calls to run, all the model's own, however it ended.
+    /// Whether it has calls to run, all the model's own, and no half of one after them.
     pub fn awaits_results(&self) -> bool {
         let mut calls = 0..self.tool_calls.len();
-        !calls.is_empty() && calls.all(|call| self.forced_in(call).is_empty())
+        !self.is_truncated && !calls.is_empty() && calls.all(|call| self.forced_in(call).is_empty())
     }
 }
 

@@ -52,7 +52,7 @@ impl Reply {
         answer: Option<&Answer>,
         calls: Option<&Calls>,
         stops: &[String],
-        stray: &[(String, bool)],
+        stray: &[String],
         parser: CallParser,
     ) -> Self {
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
@@ -222,12 +222,17 @@ impl Reply {
         usage: Usage,
         events: &mut Vec<Event>,
     ) -> Outcome {
-        let held = self.search.flush();
+        let unfinished_tag = self.search.tag_progress();
+        let mut held = self.search.flush();
+        // One byte is most likely something else.
+        if reason != FinishReason::Stop && unfinished_tag > 1 {
+            held.truncate(held.len().saturating_sub(unfinished_tag));
+        }
         self.add_text(&held, false, events);
         let rest = self.characters.finish();
         self.emit(rest, events);
 
-        let calls = self.parser.whole_calls(reason == FinishReason::Stop);
+        let calls = self.parser.whole_calls();
         let (tool_calls, mut forced) = (calls.given, calls.pointers);
         let mut value = None;
         if let Some(cursor) = self
@@ -255,6 +260,7 @@ impl Reply {
             forced,
             usage,
             stop: self.stop.clone(),
+            is_truncated: false,
         }
     }
 }

@@ -89,12 +89,16 @@ impl Search {
         }
     }
 
-    /// Looks for these too, each with whether it only counts at the very start.
-    pub(crate) fn with_stray(mut self, tags: &[(String, bool)]) -> Self {
-        for (tag, anchored) in tags {
-            self.patterns.push(Pattern::new(tag, *anchored));
-        }
+    /// Looks for these too.
+    pub(crate) fn with_stray(mut self, tags: &[String]) -> Self {
+        (self.patterns).extend(tags.iter().map(|tag| Pattern::new(tag, false)));
         self
+    }
+
+    /// The most bytes of the trigger or of a stray tag that the text ends with.
+    pub(crate) fn tag_progress(&self) -> usize {
+        let stray = self.patterns[self.first_stray..].iter();
+        stray.fold(self.trigger_progress(), |most, tag| most.max(tag.matched))
     }
 
     /// How many bytes of the trigger the text ends with.

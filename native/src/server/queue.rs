@@ -135,7 +135,7 @@ impl Queue {
         &self,
         request: Request,
     ) -> std::result::Result<(Start, Updates), Failure> {
-        let wants_all = matches!(request.on_limit, Some(OnLimit::Close | OnLimit::Truncate));
+        let wants_all = request.on_limit == Some(OnLimit::Truncate);
         let (start, mut updates) = self.start(request).await?;
         updates.held = (!wants_all).then(HeldCalls::default);
         Ok((start, updates))

@@ -182,15 +182,20 @@ impl CallParser {
         }
     }
 
-    /// The calls whose arguments are complete. Repeats count only if the model `ended_itself`.
-    pub(crate) fn whole_calls(&self, ended_itself: bool) -> WholeCalls {
-        let mut whole = WholeCalls::default();
-        let counted = self.calls.iter().filter(|c| ended_itself || !c.is_repeat);
-        for (index, call) in counted.enumerate() {
+    /// The calls whose arguments are complete, without the repeats of a loop.
+    pub(crate) fn whole_calls(&self) -> WholeCalls {
+        let (mut whole, mut follows_a_gap) = (WholeCalls::default(), false);
+        for call in &self.calls {
+            if self.is_looping && call.is_repeat {
+                follows_a_gap = true;
+                continue;
+            }
+            let index = whole.given.len() + whole.withheld.len();
             let Ok(arguments) = RawValue::from_string(call.arguments.clone()) else {
                 break;
             };
-            if call.made_up {
+            // Without the calls before it, a call may do something else than the model meant.
+            if call.made_up || follows_a_gap {
                 whole.pointers.push(format!("/{index}"));
             } else {
                 let pointers = call.cursor.forced.iter();

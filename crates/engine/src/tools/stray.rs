@@ -14,25 +14,26 @@ const TAGS: [&str; 5] = [
     "<function=",
 ];
 
-/// What must not reach the user as text, each with whether it only counts at the very start. A
-/// conversation that has nothing to do with tools may speak of their tags freely.
+/// What must not reach the user as text. A conversation that has nothing to do with tools may speak
+/// of their tags freely.
 pub(crate) fn stray_tags(
     request: &Request,
     syntax: &Syntax,
     may_call: bool,
-) -> Result<Vec<(String, bool)>> {
+) -> Result<Vec<String>> {
     let has_results = request.messages.iter().any(|m| m["role"] == "tool");
     if request.tools.is_empty() && !has_results {
         return Ok(Vec::new());
     }
-    let mut tags = Vec::from(TAGS.map(|tag| (tag.to_owned(), false)));
+    let mut tags = Vec::from(TAGS.map(str::to_owned));
     match (may_call, syntax.bare) {
         (true, _) => {}
-        (false, false) => tags.push((syntax.trigger.to_owned(), false)),
+        (false, false) => tags.push(syntax.trigger.to_owned()),
         // Such a trigger is fair JSON, until it names a tool.
         (false, true) => {
             for tool in Tool::parse_all(&request.tools)? {
-                tags.push((format!("{}{}\"", syntax.before_name, tool.name), true));
+                let start = format!("{}{}\"", syntax.before_name, tool.name);
+                tags.extend([start.replace(' ', ""), start]);
             }
         }
     }

@@ -36,6 +36,30 @@ fn at_any_limit_a_call_is_the_models_own_or_is_kept_apart() {
 }
 
 #[test]
+fn at_no_limit_is_the_start_of_a_call_given_as_text() {
+    let (mut rig, text) = (Rig::new(), format!("So {}", list(&[PING])));
+    for (limit, choice) in (5..20).flat_map(|limit| [(limit, "auto"), (limit, "none")]) {
+        let request = json!({ "tools": tools(), "maxTokens": limit, "toolChoice": choice });
+        let result = rig.try_run(request, saying(&text, 1)).unwrap();
+        assert!(!result["text"].as_str().unwrap().contains("<t"), "{result}");
+    }
+}
+
+#[test]
+fn a_reply_that_ends_in_half_a_call_awaits_no_results() {
+    let (mut rig, text) = (Rig::new(), list(&[PING, OSLO]));
+    let messages = json!([{ "role": "user", "content": "Go." }]);
+    let mut request = json!({ "messages": messages, "tools": tools(), "drafting": false });
+    request["maxTokens"] = json!(text.find("slo").unwrap());
+    for (on_limit, awaits) in [(json!(null), true), (json!("truncate"), false)] {
+        request["onLimit"] = on_limit;
+        let outcome = rig.try_outcome(&request, saying(&text, 1)).unwrap();
+        assert_eq!(outcome.tool_calls.len(), 1);
+        assert_eq!(outcome.awaits_results(), awaits);
+    }
+}
+
+#[test]
 fn a_call_after_a_forced_one_is_kept_apart_with_it() {
     let start = r#"<tool_call>[{"name": "weather", "arguments": {"city": ""#;
     let model = looping(start, "QUJD", &format!(r#""}}}}, {PING}]</tool_call>"#));
@@ -55,6 +79,12 @@ fn a_model_that_repeats_calls_is_stopped_and_each_counts_once() {
     assert_eq!([calls(&result), forced_calls(&result)], [once, json!([])]);
     assert_eq!(result["finishReason"], "loop");
     assert!(result["usage"]["completionTokens"].as_u64().unwrap() < text.len() as u64 / 2);
+
+    let late = OSLO.replace("Oslo", "Rome");
+    let text = list(&[PING, PING, &late, PING]);
+    let result = rig.try_run(request.clone(), saying(&text, 1)).unwrap();
+    assert_eq!(calls(&result), json!([["ping", {}]]));
+    assert_eq!(forced_calls(&result)[0][1]["city"], "Rome");
 
     let count = |result: Value| result["toolCalls"].as_array().unwrap().len();
     assert_eq!(count(rig.run(request.clone(), &list(&[PING; 2]))), 2);
