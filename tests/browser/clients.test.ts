@@ -86,12 +86,13 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
         { role: "user", content: next },
       );
     }
-    const last = await chat({ ...params, tool_choice: "none", max_completion_tokens: 3 });
+    // It starts a call, which is taken back.
+    const last = await chat({ ...params, tool_choice: "none", max_completion_tokens: 8 });
     assert.deepEqual(
       [last.choices[0]?.finish_reason, last.usage?.completion_tokens],
-      ["length", 3],
+      ["length", 8],
     );
-    assert.ok(last.choices[0]?.message.content);
+    assert.match(last.choices[0]?.message.content ?? "", /^\s*\w/);
   });
 
   test(`Anthropic's client holds a conversation with tools, ${way}`, async () => {
@@ -121,7 +122,7 @@ for (const [way, { chat, message }] of Object.entries(ways)) {
         { role: "user", content: [result, { type: "text", text }] },
       );
     }
-    const last = await message({ ...asked, tool_choice: { type: "none" }, max_tokens: 3 });
+    const last = await message({ ...asked, tool_choice: { type: "none" }, max_tokens: 8 });
     assert.deepEqual([last.content[0]?.type, last.stop_reason], ["text", "max_tokens"]);
     const counting = [{ role: "user" as const, content: "Count from 1 to 9: 1, 2, 3," }];
     const stopped = await message({
