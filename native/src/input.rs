@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use serde_json::Value;
-use tokenrail_engine::{Code, Result, decode_text};
+use tokenrail_engine::{Code, Result, decode_text, keep_long_integers};
 
 use crate::output::{CommandResult, io_error};
 
@@ -26,6 +26,7 @@ pub(crate) fn read_json(path: &Path, malformed: Code) -> Result<Value> {
     if text.trim().is_empty() {
         return Err(malformed.error("the file is empty").at(path.display()));
     }
+    let text = keep_long_integers(&text).map_err(|error| error.at(path.display()))?;
     serde_json::from_str(&text).map_err(|error| {
         let line = text
             .lines()

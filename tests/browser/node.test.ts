@@ -273,9 +273,9 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
     ...params,
     messages,
     tool_choice: "none",
-    max_completion_tokens: 4,
+    max_completion_tokens: 10,
   });
-  assert.ok(answered.choices[0].message.content);
+  assert.match(answered.choices[0].message.content ?? "", /^\s*\w/);
 
   const json = {
     messages: MARA,

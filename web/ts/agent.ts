@@ -130,17 +130,11 @@ function replyMessage({ text, reasoning, toolCalls, forcedCalls }: ChatResult): 
 
 /** Adds a reply to the conversation, or to the message that it continues. */
 function addReply(messages: Message[], reply: ChatResult, isConstrained: boolean): void {
-  const start = messages.at(-1);
-  if (start?.role !== "assistant") return void messages.push(replyMessage(reply));
-  const reasoning = (start.reasoning_content ?? "") + reply.reasoning;
+  if (messages.at(-1)?.role === "assistant") messages.pop();
+  const { text = "", reasoning = "" } = reply.continued ?? {};
   // A constrained answer has its start in it.
-  const given = (isConstrained && reply.text ? "" : start.content) ?? "";
-  const parts = typeof given === "string" ? [{ type: "text" as const, text: given }] : given;
-  const text = (parts.at(-1)?.text ?? "") + reply.text;
-  messages[messages.length - 1] = {
-    ...replyMessage({ ...reply, reasoning }),
-    content: parts.length > 1 ? [...parts.slice(0, -1), { type: "text", text }] : text,
-  };
+  const whole = isConstrained && reply.text ? reply.text : text + reply.text;
+  messages.push(replyMessage({ ...reply, text: whole, reasoning: reasoning + reply.reasoning }));
 }
 
 /** `disposed` rejects it, even while a tool runs. */

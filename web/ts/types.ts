@@ -213,6 +213,8 @@ export interface Usage {
 export interface ChatResult<Value = Json> {
   text: string;
   reasoning: string;
+  /** What the last message had of the reply, if it was the assistant's. */
+  continued?: { text: string; reasoning: string };
   /** The parsed reply, under a `schema`. There is none if the reply was cut off, or is calls. */
   value?: Value;
   /** The calls to run. */

@@ -124,21 +124,45 @@ fn time(mut request: Value, reply: &str) -> Result<f64, Box<dyn Error>> {
     }
 }
 
+/// Milliseconds to render and tokenise a conversation.
+fn time_prompt(messages: &[String]) -> Result<f64, Box<dyn Error>> {
+    let engine = scripted::engine(scripted::model()?, |_, token| token)?;
+    let message = |text| json!({ "role": "user", "content": text });
+    let request = json!({ "messages": Vec::from_iter(messages.iter().map(message)) }).to_string();
+    let start = Instant::now();
+    engine.start(Request::from_json(&request)?)?;
+    Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+fn print_row(
+    name: &str,
+    size: usize,
+    time: impl Fn(usize) -> Result<f64, Box<dyn Error>>,
+) -> Result<(), Box<dyn Error>> {
+    let (mut small, mut large) = (f64::INFINITY, f64::INFINITY);
+    for _ in 0..ROUNDS {
+        small = small.min(time(size)?);
+        large = large.min(time(10 * size)?);
+    }
+    let ratio = large / small;
+    println!("| {name} | {size} | {small:.1} | {large:.1} | {ratio:.1} |");
+    Ok(())
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("| case | size | ms | ms at ten times the size | ratio |");
     println!("| --- | --- | --- | --- | --- |");
+    print_row("words in a prompt", 10_000, |size| {
+        time_prompt(&[Vec::from_iter(words(size)).join(" ")])
+    })?;
+    print_row("messages in a prompt", 500, |size| {
+        time_prompt(&Vec::from_iter(words(size)))
+    })?;
     for (name, size, case) in CASES {
-        let mut least = [f64::INFINITY; 2];
-        for _ in 0..ROUNDS {
-            for (least, (request, reply)) in least.iter_mut().zip([size, 10 * size].map(case)) {
-                *least = least.min(time(request, &reply)?);
-            }
-        }
-        let [small, large] = least;
-        println!(
-            "| {name} | {size} | {small:.1} | {large:.1} | {:.1} |",
-            large / small
-        );
+        print_row(name, size, |size| {
+            let (request, reply) = case(size);
+            time(request, &reply)
+        })?;
     }
     Ok(())
 }

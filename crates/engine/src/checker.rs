@@ -11,6 +11,7 @@ use tokenrail_models::Text;
 use crate::constraint::{Answer, json_options};
 use crate::hash::Hash;
 use crate::lexicon::{Lexicon, allows};
+use crate::long_integers::keep_long_integers;
 use crate::request::invalid;
 
 /// The end token of [`Vocabulary::bytes`].
@@ -72,7 +73,8 @@ impl Checker {
     }
 
     fn check(&self, line: &str) -> Result<Value> {
-        let line: Line = serde_json::from_str(line).map_err(|error| invalid(error.to_string()))?;
+        let line = keep_long_integers(line)?;
+        let line: Line = serde_json::from_str(&line).map_err(|error| invalid(error.to_string()))?;
         let source = || match line.source.as_str() {
             Some(source) => Ok(source.to_owned()),
             None => Err(invalid("`source` must be a string for this kind")),

@@ -111,7 +111,7 @@ impl Chat {
         let prefill = Prefill::of(&mut messages, self.reasoning)?;
         let definitions =
             |calls: &Calls| calls.tools.iter().map(|t| t.definition.clone()).collect();
-        let is_thinking = matches!(prefill, Some(Prefill::Thought));
+        let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
         let conversation = Conversation {
             required: calls.is_some_and(|calls| calls.required),
             variables: variables::take(request, self.reasoning, is_thinking)?,

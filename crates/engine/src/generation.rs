@@ -20,7 +20,7 @@ use crate::lanes::Standing;
 use crate::lexicon::{Lexicon, set};
 use crate::loops::{Footprint, LoopDetector};
 use crate::notes::Notes;
-use crate::outcome::{Event, FinishReason, Outcome, Usage};
+use crate::outcome::{Continued, Event, FinishReason, Outcome, Usage};
 use crate::reasoning::{Reasoning, Stage};
 use crate::recall::Recall;
 use crate::reply::{Phase, Reply};
@@ -38,6 +38,7 @@ pub(crate) const MAX_OWED_BYTES: usize = 1 << 16;
 pub struct Generation {
     pub(crate) lexicon: Arc<Lexicon>,
     pub(crate) prompt_text: String,
+    pub(crate) continued: Option<Continued>,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
     /// The embeddings that stand in for some of the prompt's tokens, by position.
@@ -133,6 +134,7 @@ impl Generation {
         self.reasoning.end(events);
         Outcome {
             reasoning: self.reasoning.text.clone(),
+            continued: self.continued.clone(),
             is_truncated: self.guards.on_limit == OnLimit::Truncate && reason != FinishReason::Stop,
             ..self.reply.finish(reason, whole, self.usage, events)
         }

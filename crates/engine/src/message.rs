@@ -5,6 +5,7 @@ use tokenrail_error::Result;
 
 use crate::habits::Habits;
 use crate::hash::Hash;
+use crate::long_integers::quote_long_integers;
 use crate::request::invalid;
 use crate::tools::{is_name_character, is_plain_id, plain_id};
 
@@ -152,8 +153,10 @@ impl PastCall {
         let name = function["name"].as_str();
         let name = name.ok_or_else(|| invalid("a tool call lacks its function's `name`"))?;
         let arguments = match &function["arguments"] {
-            Value::String(json) if !json.trim().is_empty() => serde_json::from_str(json)
-                .map_err(|e| invalid(format!("the arguments of `{name}` are not JSON: {e}")))?,
+            Value::String(json) if !json.trim().is_empty() => {
+                serde_json::from_str(&quote_long_integers(json))
+                    .map_err(|e| invalid(format!("the arguments of `{name}` are not JSON: {e}")))?
+            }
             Value::Null | Value::String(_) => json!({}),
             arguments => arguments.clone(),
         };

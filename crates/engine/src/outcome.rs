@@ -52,6 +52,9 @@ pub struct Outcome {
     pub text: String,
     /// What the model thought before it answered.
     pub reasoning: String,
+    /// What the last message had of the reply, if it was the assistant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continued: Option<Continued>,
     /// The answer as JSON, under a schema, if it is whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Box<RawValue>>,
@@ -91,6 +94,16 @@ impl Outcome {
         let mut calls = 0..self.tool_calls.len();
         !self.is_truncated && !calls.is_empty() && calls.all(|call| self.forced_in(call).is_empty())
     }
+}
+
+/// The start of a reply, as a request gave it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Continued {
+    /// The start of the answer. Under a constraint, the reply's own text has it too.
+    pub text: String,
+    /// The start of the reasoning, without its tags.
+    pub reasoning: String,
 }
 
 /// A call that the model made.

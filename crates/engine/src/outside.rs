@@ -15,8 +15,9 @@ use crate::tools::Syntax;
 /// A model that has tokens for these was trained on them, whether or not its template writes them.
 const COMMON_TAGS: &str = "<think></think><tool_call></tool_call><tool_response></tool_response>";
 /// Beside those of its calls, the tags that a model writes or talks about. None of them ends its turn.
-const OWN_TAGS: &str =
-    "<parameter=</parameter></function><tools></tools><tool_response></tool_response>";
+const OWN_TAGS: &str = "<parameter=</parameter></function><tools></tools>";
+/// A model may muse about these, but they are taken back from its answer.
+const RESULT_TAGS: &str = "<tool_response></tool_response>";
 /// With one of these, a description that is pasted into JSON could describe a tool of its own.
 const TOOL_KEYS: [&str; 3] = ["\"name\"", "\"function\"", "\"parameters\""];
 
@@ -94,8 +95,9 @@ pub(crate) fn disguised(
 ) -> Conversation {
     let outside = |text: &str| disguise.text(text, "");
     // A past reply keeps the tags that a model may write there, as the cache has them.
-    let in_thought = syntax.pieces().concat() + OWN_TAGS + chat.reasoning.map_or("", |it| it.open);
-    let in_reply = chat.markup() + &in_thought;
+    let own = syntax.pieces().concat() + OWN_TAGS;
+    let in_reply = chat.markup() + &own;
+    let in_thought = own + RESULT_TAGS + chat.reasoning.map_or("", |it| it.open);
     let argument_name = |name: &str| {
         let ends_name = |character: char| match syntax.notation {
             Notation::XmlParameters => character == '>' || character.is_control(),

@@ -4,17 +4,16 @@ use tokenrail_error::{Code, Result};
 
 use crate::constraint::Compiled;
 use crate::message::{Message, Role};
+use crate::outcome::Continued;
 use crate::reasoning::Tags;
 use crate::reply::{Phase, Reply};
 use crate::request::invalid;
 use crate::tools::Calls;
 
-/// Where the model goes on.
-pub(crate) enum Prefill {
-    /// In its reasoning.
-    Thought,
-    /// After this much of its answer.
-    Answer(String),
+pub(crate) struct Prefill {
+    pub(crate) given: Continued,
+    /// Whether the model goes on in its reasoning, or else in its answer.
+    pub(crate) is_thinking: bool,
 }
 
 impl Prefill {
@@ -31,22 +30,27 @@ impl Prefill {
             let block = last.content.trim_start().strip_prefix(tags.open)?;
             Some((block.strip_prefix(tags.label)?, tags.close))
         });
-        Ok(match block {
-            Some((block, close)) => Some(match block.split_once(close) {
-                Some((_, answer)) => Self::Answer(answer.trim_start().to_owned()),
-                None => {
-                    last.reasoning += block.trim_start();
-                    last.content.clear();
-                    Self::Thought
-                }
-            }),
-            None if !last.content.is_empty() => Some(Self::Answer(last.content.clone())),
-            None if tags.is_some() && !last.reasoning.is_empty() => Some(Self::Thought),
+        let (thought, text, is_thinking) = match block {
+            Some((block, close)) => match block.split_once(close) {
+                Some((thought, answer)) => (thought.trim(), answer.trim_start(), false),
+                None => (block.trim_start(), "", true),
+            },
+            None if !last.content.is_empty() => ("", last.content.as_str(), false),
+            None if tags.is_some() && !last.reasoning.is_empty() => ("", "", true),
             None => {
                 messages.pop();
-                None
+                return Ok(None);
             }
-        })
+        };
+        let given = Continued {
+            text: text.to_owned(),
+            reasoning: last.reasoning.clone() + thought,
+        };
+        if is_thinking {
+            last.reasoning.clone_from(&given.reasoning);
+            last.content.clear();
+        }
+        Ok(Some(Self { given, is_thinking }))
     }
 
     /// Moves a constraint on the answer past the text that is given. Calls come after that text.
@@ -56,10 +60,10 @@ impl Prefill {
         reply: &mut Reply,
         compiled: Option<&mut Compiled>,
     ) -> Result<()> {
-        let text = match self {
-            Self::Answer(text) if !text.is_empty() => text,
-            _ => return Ok(()),
-        };
+        let text = &self.given.text;
+        if text.is_empty() {
+            return Ok(());
+        }
         if let Some(calls) = calls {
             let trigger = calls.syntax.trigger;
             let ends_in_trigger = (2..trigger.len()).any(|len| text.ends_with(&trigger[..len]));

@@ -250,6 +250,7 @@ impl Reply {
         Outcome {
             text: self.text.clone(),
             reasoning: String::new(),
+            continued: None,
             value,
             finish_reason: match reason {
                 FinishReason::Stop if !tool_calls.is_empty() => FinishReason::ToolCalls,

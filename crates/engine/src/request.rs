@@ -8,6 +8,8 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_models::Sampling;
 use tokenrail_sampler::Settings;
 
+use crate::long_integers::keep_long_integers;
+
 /// One reply's input and settings. In JSON the names are camelCase, and an unknown one is an
 /// error, since a misspelt `schema` would otherwise drop the constraint.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -125,7 +127,8 @@ impl TryFrom<Value> for ToolChoice {
 impl Request {
     /// Reads a request from JSON. An error names the field.
     pub fn from_json(json: &str) -> Result<Self> {
-        let mut reader = serde_json::Deserializer::from_str(json);
+        let json = keep_long_integers(json)?;
+        let mut reader = serde_json::Deserializer::from_str(&json);
         let request = serde_path_to_error::deserialize(&mut reader);
         let request = request.map_err(|error| invalid(error.to_string()))?;
         reader.end().map_err(|error| invalid(error.to_string()))?;

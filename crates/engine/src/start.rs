@@ -131,6 +131,7 @@ impl Starter {
                 ..Usage::default()
             },
             prompt_text: prompt.text,
+            continued: prompt.prefill.map(|prefill| prefill.given),
             tokens: prompt.tokens,
             ready: BTreeMap::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
@@ -204,7 +205,7 @@ impl Starter {
             (None, false) => {
                 let chat = self.chat.as_ref().map_err(Clone::clone)?;
                 let (written, prefill) = chat.prompt(text, request, calls, most).map_err(advise)?;
-                let has_answered = matches!(prefill, Some(Prefill::Answer(_)));
+                let has_answered = prefill.as_ref().is_some_and(|it| !it.is_thinking);
                 (written, prefill, chat.reasoning.filter(|_| !has_answered))
             }
             (Some(_), true) if !request.chat_template_kwargs.is_empty() => {

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tokenrail_engine::{Code, Error, Result, decode_text};
+use tokenrail_engine::{Code, Error, Result, decode_text, keep_long_integers};
 
 use super::{Failure, Server};
 
@@ -113,7 +113,7 @@ impl FromRequest<Arc<Server>> for Fields {
         server: &Arc<Server>,
     ) -> std::result::Result<Self, Failure> {
         let Text(text) = Text::from_request(request, server).await?;
-        let fields = serde_json::from_str(&text);
+        let fields = serde_json::from_str(&keep_long_integers(&text)?);
         Ok(fields.map_err(|error| invalid(format!("the body is not a JSON object: {error}")))?)
     }
 }

@@ -101,7 +101,16 @@ fn an_unfinished_thought_is_continued_and_a_finished_one_is_not_opened_again() {
         let result = rig.run(request, "a cod.</think>Cod");
         assert!(rig.prompt().ends_with("(assistant)<think>\nHm,"));
         assert_eq!([&result["reasoning"], &result["text"]], ["a cod.", "Cod"]);
+        assert_eq!(
+            result["continued"],
+            json!({ "text": "", "reasoning": "Hm," })
+        );
     }
     let request = starting("<think>Hm.</think>\nha", json!({ "regex": "cod|hake" }));
-    assert_eq!(rig.run(request, "ke")["text"], "hake");
+    let result = rig.run(request, "ke");
+    assert_eq!(result["text"], "hake");
+    assert_eq!(
+        result["continued"],
+        json!({ "text": "ha", "reasoning": "Hm." })
+    );
 }

@@ -1,4 +1,5 @@
 use serde_json::json;
+use tokenrail_engine::Request;
 
 use crate::script::{Rig, assert_contains, tools};
 
@@ -85,4 +86,38 @@ fn a_reply_ends_where_the_context_does() {
         [&result["text"], &result["finishReason"]],
         ["\u{2}\u{3}", "length"]
     );
+}
+
+#[test]
+fn an_integer_past_64_bits_is_refused_in_a_schema_and_keeps_its_digits_in_a_message() {
+    let long = "123456789012345678901234567";
+    for number in [long, "99999999999999999999", "-9223372036854775809"] {
+        let json = format!("{{\"prompt\": \"messages\",\n\"schema\": {{\"const\": {number}}}}}");
+        let refusal = Request::from_json(&json).unwrap_err().to_string();
+        assert_contains(
+            &refusal,
+            &format!("line 2, column 21: the integer {number} is"),
+        );
+    }
+    let in_text = format!(r#""\" {long}""#);
+    let exact = [
+        "18446744073709551615",
+        "100000000000000000000",
+        "1.5e30",
+        "-0",
+    ];
+    for value in exact.into_iter().chain([in_text.as_str()]) {
+        Request::from_json(&format!(r#"{{"schema": {{"const": {value}}}}}"#)).unwrap();
+    }
+
+    let arguments = format!(r#"{{"id": {long}}}"#);
+    for arguments in [json!(arguments).to_string(), arguments] {
+        let call = format!(r#"{{"id": "a", "name": "ping", "arguments": {arguments}}}"#);
+        let json = format!(
+            r#"{{"messages": [{{"role": "assistant", "tool_calls": [{call}]}},
+                {{"role": "tool", "tool_call_id": "a", "content": ""}}]}}"#
+        );
+        let messages = Request::from_json(&json).unwrap().messages;
+        assert_contains(&Rig::new().render(json!({ "messages": messages })), long);
+    }
 }
