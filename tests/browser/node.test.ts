@@ -374,7 +374,7 @@ test("a model that repeats a call has it run once, and the AI SDK can go on", as
   const tools = { ping: sdk.tool({ inputSchema: z.object({}), execute: () => ++runs }) };
   const { response, rawFinishReason } = await sdk.generateText({
     ...{ model: provider.tokenrail(tiny), messages: PARIS, tools, toolChoice: "required" },
-    providerOptions: { tokenrail: { logitBias: biasOn("]", -99) } },
+    providerOptions: { tokenrail: { logitBias: biasOn(",", 99) } },
   });
   assert.deepEqual([runs, rawFinishReason], [1, "loop"]);
   await sdk.generateText({
