@@ -2,7 +2,7 @@
 
 use js_sys::Float32Array;
 use tokenrail_engine::{Code, Result};
-use tokenrail_remote::Transport;
+use tokenrail_wasm_bridge::Transport;
 use wasm_bindgen::prelude::*;
 
 use crate::from_js;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokenrail_engine::{Backend, Code, Error, Plan, Result};
-use tokenrail_gpu::Gpu;
-use tokenrail_remote::Client;
+use tokenrail_wasm_bridge::Client;
+use tokenrail_webgpu::Gpu;
 
 use crate::cpu::Cpu;
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::future::try_join;
 use js_sys::Function;
 use tokenrail_engine::{Backend, Code, Files, Model, Result, gpu_batch};
-use tokenrail_gpu::{Gpu, Tuner};
 use tokenrail_plan::Pending;
-use tokenrail_remote::Client;
+use tokenrail_wasm_bridge::Client;
+use tokenrail_webgpu::{Gpu, Tuner};
 
 use crate::cpu::Cpu;
 use crate::device::Device;

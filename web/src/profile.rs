@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokenrail_engine::{CacheFormat, Code, gpu_batch};
-use tokenrail_gpu::{Gpu, Profile, Tuner};
 use tokenrail_models::Shape;
+use tokenrail_webgpu::{Gpu, Profile, Tuner};
 use wasm_bindgen::prelude::*;
 
 use crate::store::Notes;

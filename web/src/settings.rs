@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use serde::Deserialize;
 use tokenrail_engine::{Code, Error, LoadOptions, conversion_type};
-use tokenrail_gpu::Gpu;
+use tokenrail_webgpu::Gpu;
 use wasm_bindgen::JsValue;
 
 use crate::cpu::Cpu;

@@ -1,6 +1,6 @@
 //! Where the browser remembers which kernels are fastest.
 
-use tokenrail_gpu::{STORE_FOLDER, Store};
+use tokenrail_webgpu::{STORE_FOLDER, Store};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen(raw_module = "./cache/notes.js")]

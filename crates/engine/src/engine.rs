@@ -6,13 +6,13 @@ use tokenrail_error::Result;
 use tokenrail_models::Model;
 use tokenrail_plan::Backend;
 
-use crate::ahead::Ahead;
-use crate::generation::Generation;
-use crate::lanes::Lanes;
-use crate::outcome::Event;
+use crate::cache::lanes::Lanes;
+use crate::decode::generation::Generation;
+use crate::decode::run_ahead::Ahead;
+use crate::diagnose::trace::KeptFiles;
+use crate::reply::outcome::Event;
 use crate::request::Request;
-use crate::start::{RenderedPrompt, Starter};
-use crate::trace::KeptFiles;
+use crate::request::start::{RenderedPrompt, Starter};
 
 /// A model on a back end.
 pub struct Engine {

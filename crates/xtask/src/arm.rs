@@ -25,7 +25,7 @@ pub(crate) fn test() -> Result<()> {
     // This CPU has the dot product, so the tests meet both `neon-dot` and `portable`.
     let runner = format!("{EMULATOR} -cpu neoverse-n1 -L /usr/aarch64-linux-gnu");
     toolchain
-        .cargo("test --release --tests -p tokenrail-cpu -p tokenrail-kernels")?
+        .cargo("test --release --tests -p tokenrail-cpu -p tokenrail-cpu-kernels")?
         .args(["--", "--show-output"])
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", LINKER)
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", runner)

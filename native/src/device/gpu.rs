@@ -10,7 +10,7 @@ use super::Choice;
 
 /// An open GPU.
 pub(crate) enum Gpu {
-    Wgpu(Box<tokenrail_gpu::Gpu>),
+    Wgpu(Box<tokenrail_webgpu::Gpu>),
     #[cfg(feature = "cuda")]
     Cuda(Cuda),
     #[cfg(feature = "metal")]
@@ -20,7 +20,7 @@ pub(crate) enum Gpu {
 impl Gpu {
     pub(super) async fn open(choice: Choice) -> Result<Self> {
         Ok(match choice {
-            Choice::Wgpu => Self::Wgpu(Box::new(tokenrail_gpu::Gpu::open().await?)),
+            Choice::Wgpu => Self::Wgpu(Box::new(tokenrail_webgpu::Gpu::open().await?)),
             #[cfg(feature = "cuda")]
             Choice::Cuda => Self::Cuda(Cuda::open(&Default::default())?),
             #[cfg(feature = "metal")]

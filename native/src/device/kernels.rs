@@ -8,7 +8,7 @@ use std::{env, fs};
 use clap::Args;
 use tempfile::NamedTempFile;
 use tokenrail_engine::{Code, Plan, Result};
-use tokenrail_gpu::{Gpu, Matmul, Matvec, STORE_FOLDER, Store, Tuner, Variants};
+use tokenrail_webgpu::{Gpu, Matmul, Matvec, STORE_FOLDER, Store, Tuner, Variants};
 
 /// Kernels that the user names, in place of those that timing would choose.
 #[derive(Args, Default)]

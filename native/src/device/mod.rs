@@ -11,8 +11,8 @@ use clap::{Args, ValueEnum};
 use tokenrail_conformance::Execution;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_engine::{Backend, Code, Error, Plan, Result, gpu_batch};
-use tokenrail_gpu::Profile;
 use tokenrail_split::place;
+use tokenrail_webgpu::Profile;
 
 use crate::output;
 use gpu::Gpu;
@@ -401,7 +401,7 @@ impl Device {
         gpu.profile(plan, prompt).await.map(Some)
     }
 
-    pub(crate) fn wgpu(&self) -> Option<&tokenrail_gpu::Gpu> {
+    pub(crate) fn wgpu(&self) -> Option<&tokenrail_webgpu::Gpu> {
         match &self.gpu {
             Some(Gpu::Wgpu(gpu)) => Some(gpu),
             _ => None,
@@ -425,8 +425,8 @@ mod tests {
 
     use pollster::block_on;
     use tokenrail_engine::{LoadOptions, Model};
-    use tokenrail_gpu::Gpu as Wgpu;
-    use tokenrail_gpu::sabotage::Narrowing;
+    use tokenrail_webgpu::Gpu as Wgpu;
+    use tokenrail_webgpu::sabotage::Narrowing;
 
     use super::*;
     use crate::files::ModelFiles;

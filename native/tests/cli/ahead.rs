@@ -7,11 +7,11 @@ use std::rc::Rc;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Engine, Result};
-use tokenrail_gpu::Gpu;
 use tokenrail_plan::{
     Backend, BufferId, Chooser, LocalFuture, Pending, Probe, Question, Row, RowSource, Shortlist,
     Step, Ticket, Traits, WeightId,
 };
+use tokenrail_webgpu::Gpu;
 
 use crate::engines::{digits, load, reply, start, uncached};
 use crate::logits::on_gpu;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tokenrail_engine::{Code, Error};
-use tokenrail_gpu::sabotage::Narrowing;
+use tokenrail_webgpu::sabotage::Narrowing;
 
 use crate::engines::{digits, load, reply, uncached};
 use crate::logits::{on_cpu, on_gpu};

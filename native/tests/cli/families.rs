@@ -106,7 +106,7 @@ fn error(model: &Model, backend: &mut dyn Backend, tokens: &[u32], runs: &[Run])
 type Made<'a> = Box<dyn Fn(Arc<Plan>) -> Box<dyn Backend> + 'a>;
 
 /// Each with its name and its tolerance. The reference comes first.
-fn backends(gpu: Option<&tokenrail_gpu::Gpu>) -> Vec<(&'static str, Made<'_>, f32)> {
+fn backends(gpu: Option<&tokenrail_webgpu::Gpu>) -> Vec<(&'static str, Made<'_>, f32)> {
     let mut all: Vec<(_, Made<'_>, _)> = vec![
         ("the reference", Box::new(on_reference), EXACT),
         ("the CPU", Box::new(on_cpu), FAST),
@@ -156,7 +156,7 @@ fn check_files(name: &str) {
 }
 
 /// With the first layer on the CPU and the rest on the GPU.
-fn check_split(name: &str, record: &Record, gpu: &tokenrail_gpu::Gpu) {
+fn check_split(name: &str, record: &Record, gpu: &tokenrail_webgpu::Gpu) {
     let create = |plan: Arc<Plan>| on_both(gpu, plan.layer_starts.len() - 1)(plan);
     let (model, mut backend) = load(&path(name), CacheFormat::Q16, &create);
     let error = error(&model, backend.as_mut(), &record.tokens, &record.runs);

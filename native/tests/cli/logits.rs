@@ -8,8 +8,8 @@ use std::sync::Arc;
 use pollster::block_on;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_engine::{Backend, Code, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
-use tokenrail_gpu::Gpu;
 use tokenrail_plan::Reference;
+use tokenrail_webgpu::Gpu;
 
 use crate::outliers::with_outliers;
 use crate::records::{Case, Logits, REAL, Record};

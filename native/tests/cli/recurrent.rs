@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Code, Engine};
-use tokenrail_gpu::sabotage::Narrowing;
+use tokenrail_webgpu::sabotage::Narrowing;
 
 use crate::engines::{digits, load, load_for, reply, result_in, start, uncached};
 use crate::logits::{on_both, on_cpu, on_cuda, on_gpu};

@@ -54,8 +54,8 @@ pub fn data_folder() -> Option<PathBuf> {
 }
 
 /// The GPU adapter, if there is one. A software one will do.
-pub fn gpu() -> Option<tokenrail_gpu::Gpu> {
-    let gpu = pollster::block_on(tokenrail_gpu::Gpu::open());
+pub fn gpu() -> Option<tokenrail_webgpu::Gpu> {
+    let gpu = pollster::block_on(tokenrail_webgpu::Gpu::open());
     gpu.inspect_err(|error| skip(&error.to_string())).ok()
 }
 

@@ -10,7 +10,7 @@ use std::cell::RefCell;
 
 use tokenrail_cpu::CpuBackend;
 use tokenrail_error::Code;
-use tokenrail_remote::Server;
+use tokenrail_wasm_bridge::Server;
 
 #[link(wasm_import_module = "host")]
 // SAFETY: these are the signatures in `web/ts/cpu/module.ts`. They only read what they are given.

@@ -17,7 +17,7 @@ const HELPER_TIMEOUT_MS = 20_000;
 export interface Cpu {
   readonly instructionSet: InstructionSet;
   readonly threads: number;
-  /** Carries out a message of `crates/remote`. */
+  /** Carries out a message of `backends/wasm-bridge`. */
   call(message: Uint8Array, payload: Uint8Array): Float32Array;
 }
 

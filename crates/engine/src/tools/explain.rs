@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::Syntax;
-use crate::message::{Message, Role};
+use crate::prompt::message::{Message, Role};
 
 /// Makes past calls part of the assistant's text.
 pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message]) {

@@ -12,9 +12,9 @@ use tokenrail_text::Utf8Stream;
 use super::Readers;
 use super::definition::NAME_PUNCTUATION;
 use super::syntax::{ID, Syntax, plain_id};
-use crate::cursor::Cursor;
 use crate::hash::Hash;
-use crate::outcome::{Event, ToolCall};
+use crate::reply::json_cursor::Cursor;
+use crate::reply::outcome::{Event, ToolCall};
 
 /// A model may mean to make one call twice, as for two dice. So many are a loop.
 const SAME_CALLS_IN_A_LOOP: usize = 3;

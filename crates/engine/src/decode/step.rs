@@ -1,0 +1,311 @@
+//! One forward pass: for each generation, what it lacks in the cache and a draft of what follows.
+//!
+//! A draft goes into a pass whole or waits for the next. Were it cut to fit, a forced token could be
+//! sampled instead, and a reply would depend on the cache and on its neighbours in the pass.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tokenrail_error::{Code, Result};
+use tokenrail_order::Order;
+use tokenrail_plan::{Ready, Row, Step, Wanted};
+
+use crate::cache::key::Key;
+use crate::decode::draft::Draft;
+use crate::decode::generation::Generation;
+use crate::decode::pick::Scores;
+use crate::decode::run_ahead::{Ahead, Flight};
+use crate::decode::verify::Progress;
+use crate::engine::Engine;
+use crate::reply::outcome::Event;
+
+#[derive(Default)]
+pub(crate) struct Pass {
+    rows: Vec<Row>,
+    outputs: Vec<u32>,
+    ready: Vec<Ready>,
+    pub(crate) parts: Vec<Part>,
+    /// Whether other generations are waiting for room.
+    is_crowded: bool,
+}
+
+/// One generation's share of a pass.
+pub(crate) struct Part {
+    pub(crate) generation: usize,
+    pub(crate) lane: usize,
+    /// Those of its rows.
+    keys: Vec<Key>,
+    pub(crate) outputs: Range<usize>,
+}
+
+impl Pass {
+    pub(crate) fn step(&self) -> Step<'_> {
+        Step {
+            ready: &self.ready,
+            ..Step::new(&self.rows, &self.outputs)
+        }
+    }
+
+    pub(crate) fn sampled(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| !part.outputs.is_empty())
+    }
+
+    /// Its only part, if that is the only generation and has one output.
+    pub(crate) fn lone_part(&self) -> Option<&Part> {
+        (self.parts.first()).filter(|_| !self.is_crowded && self.outputs.len() == 1)
+    }
+}
+
+impl Engine {
+    /// Moves on as many of the generations as one pass has room for, and gives each one's events.
+    /// One that has a [`Generation::failure`] afterwards failed in this pass.
+    pub(crate) async fn step(&mut self, generations: &mut [&mut Generation]) -> Vec<Vec<Event>> {
+        let mut events = vec![Vec::new(); generations.len()];
+        let mut ahead = self.ahead.take();
+        generations.iter_mut().for_each(|g| g.withdraw());
+        self.lanes.assign(generations, self.backend.as_mut());
+        // Replies take turns, ahead of the prompts, which go in order.
+        let turn = |(index, generation): (usize, &&mut Generation)| {
+            let standing = self.lanes.current(generation)?;
+            let is_reading = self.lanes.held(generation) + 1 < generation.usage.prompt_tokens;
+            let since = if is_reading { u64::MAX } else { standing.used };
+            generation
+                .is_running()
+                .then_some((since, index, standing.lane))
+        };
+        let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
+        let mut pass = Pass {
+            is_crowded: turns.len() > 1,
+            ..Pass::default()
+        };
+        let mut steps = VecDeque::new();
+        turns.order();
+        for (_, index, lane) in turns {
+            let generation = &mut *generations[index];
+            let len = generation.tokens.len();
+            if let Err(error) = generation.timed(|g| self.make_draft(g, &mut events[index])) {
+                generation.failure = Some(error);
+                continue;
+            }
+            if generation.tokens.len() > len {
+                generation.trust.learn(false);
+            }
+            let serves = |ahead: &Ahead| !pass.is_crowded && self.can_use(ahead, generation);
+            match ahead.take().filter(serves) {
+                Some(ahead) => {
+                    steps = ahead.steps;
+                    let row = Row {
+                        token: ahead.guess,
+                        ..steps[0].0
+                    };
+                    self.add_part(&mut pass, (index, lane), generation, vec![row], vec![0]);
+                }
+                None => self.join(&mut pass, index, lane, generation),
+            }
+        }
+        if !pass.parts.is_empty()
+            && let Err(error) = self.run(&pass, steps, generations, &mut events).await
+        {
+            for part in &pass.parts {
+                generations[part.generation].failure = Some(error.clone());
+            }
+            // The fault may be that of earlier work, such as a copy to another lane.
+            (self.lanes.all.iter_mut()).for_each(|lane| lane.cached.clear());
+        }
+        for part in &pass.parts {
+            let failure = &mut generations[part.generation].failure;
+            if failure.is_some() {
+                // Whatever spoilt this step may be in the cache.
+                self.lanes.all[part.lane].cached.clear();
+            }
+        }
+        for part in &pass.parts {
+            let failure = &mut generations[part.generation].failure;
+            if let Some(error) = failure.clone() {
+                *failure = Some(self.explain(error, part.lane).await);
+            }
+        }
+        events
+    }
+
+    /// Whether a step that ran ahead can serve as the first row of the generation's draft. The rest
+    /// of the draft then waits for the next pass, so the tokens are those of a run with none ahead.
+    fn can_use(&self, ahead: &Ahead, generation: &Generation) -> bool {
+        // A longer draft would be checked by other kernels, which round differently. With recurrent
+        // state so may any, since what holds of one that fails runs again with the next.
+        let most = match self.model.plan().cells {
+            0 => self.model.limits_of_one_sequence().outputs,
+            _ => 1,
+        };
+        let is_short = |draft: &Draft| draft.wanted.last().is_some_and(|&last| last < most);
+        generation.is_running()
+            && generation.draft.as_ref().is_some_and(is_short)
+            && ahead.serves(generation, &self.lanes)
+    }
+
+    /// The most rows that a generation may have in its next step.
+    fn most_rows(&self, generation: &Generation, start: usize) -> usize {
+        let batch = self.model.plan().limits.batch;
+        match generation.usage.prompt_tokens.saturating_sub(start) > self.stride {
+            true => batch.min(self.stride),
+            false => batch,
+        }
+    }
+
+    fn make_draft(&self, generation: &mut Generation, events: &mut Vec<Event>) -> Result<()> {
+        let start = self.lanes.held(generation);
+        let is_in_reach = generation.tokens.len() <= start + self.most_rows(generation, start);
+        if is_in_reach && generation.draft.is_none() {
+            let mut draft = generation.guess(&self.model.text().tokenizer)?;
+            generation.take_forced(&mut draft, events)?;
+            let limits = self.model.limits_of_one_sequence();
+            // A guess past that length would be checked under the rotation for short sequences.
+            let left = self.lanes.long_after.checked_sub(generation.tokens.len());
+            let room = left.unwrap_or(usize::MAX).min(limits.batch - 1);
+            draft.fit(room, limits.outputs);
+            generation.draft = Some(draft);
+        }
+        Ok(())
+    }
+
+    /// Adds what there is room for of a generation.
+    fn join(&mut self, pass: &mut Pass, index: usize, lane: usize, generation: &mut Generation) {
+        let limits = self.model.plan().limits;
+        let (start, known) = (self.lanes.held(generation), generation.tokens.len());
+        let room = self.most_rows(generation, start);
+        let last = start + room.min(limits.batch - pass.rows.len());
+        let end_of = |draft: &Draft| known + draft.wanted.last().unwrap_or(&0);
+        let fits = |draft: &&Draft| {
+            end_of(draft) <= last && pass.outputs.len() + draft.wanted.len() <= limits.outputs
+        };
+        let draft = generation.draft.as_ref().filter(fits);
+        let end = draft.map_or(last.min(known - 1), end_of);
+        if end <= start || !generation.is_running() {
+            return;
+        }
+
+        let guesses = draft.iter().flat_map(|draft| &draft.guesses);
+        let tokens = generation.tokens[start..].iter().copied();
+        let tokens = tokens.chain(guesses.map(|guess| guess.token));
+        let held = &mut self.lanes.all[lane];
+        held.is_long = known > self.lanes.long_after;
+        let row = |(position, token)| Row {
+            length: known.max(position + 1) as u32,
+            ..Row::new(token, position as u32, held.first_slot as u32)
+        };
+        let mut rows: Vec<Row> = (start..end).zip(tokens).map(row).collect();
+        held.snapshots.route(&mut rows, known);
+        let wanted = draft.iter().flat_map(|draft| &draft.wanted);
+        let outputs: Vec<u32> = wanted.map(|i| (known - 1 - start + i) as u32).collect();
+        self.add_part(pass, (index, lane), generation, rows, outputs);
+    }
+
+    /// Adds rows that follow what the lane holds of a generation, and some of them as outputs.
+    fn add_part(
+        &mut self,
+        pass: &mut Pass,
+        (index, lane): (usize, usize),
+        generation: &mut Generation,
+        rows: Vec<Row>,
+        outputs: Vec<u32>,
+    ) {
+        let start = rows[0].position as usize;
+        let key = |row: &Row| Key {
+            token: row.token,
+            ready: generation.ready.get(&(row.position as usize)).cloned(),
+        };
+        let keys: Vec<Key> = rows.iter().map(key).collect();
+        let ready = |first_row: u32| {
+            let each = (first_row..).zip(&keys);
+            each.filter_map(|(row, key)| key.ready.clone().map(|values| Ready { row, values }))
+        };
+        let held = &mut self.lanes.all[lane];
+        held.cached.truncate(start);
+        held.reach(&rows);
+        held.history.record(Step {
+            ready: &Vec::from_iter(ready(0)),
+            ..Step::new(&rows, &outputs)
+        });
+        self.lanes.touch(generation, lane, start);
+
+        let (first_row, first_output) = (pass.rows.len() as u32, pass.outputs.len());
+        pass.rows.extend(rows);
+        pass.ready.extend(ready(first_row));
+        (pass.outputs).extend(outputs.iter().map(|row| row + first_row));
+        pass.parts.push(Part {
+            generation: index,
+            lane,
+            keys,
+            outputs: first_output..pass.outputs.len(),
+        });
+    }
+
+    /// Notes that the lanes hold a pass that has run.
+    pub(crate) fn keep(&mut self, pass: &Pass) {
+        for part in &pass.parts {
+            (self.lanes.all[part.lane].cached).extend_from_slice(&part.keys);
+        }
+    }
+
+    async fn run(
+        &mut self,
+        pass: &Pass,
+        ahead: VecDeque<(Row, Flight)>,
+        generations: &mut [&mut Generation],
+        events: &mut [Vec<Event>],
+    ) -> Result<()> {
+        let takes_lists = |part: &Part| generations[part.generation].takes_lists();
+        let has_chooser = self.backend.chooser().is_some();
+        match has_chooser && !pass.outputs.is_empty() && pass.sampled().all(takes_lists) {
+            true => self.run_listed(pass, ahead, generations, events).await,
+            false => self.run_whole(pass, generations, events).await,
+        }
+    }
+
+    /// Runs a pass, and reads its logits.
+    async fn run_whole(
+        &mut self,
+        pass: &Pass,
+        generations: &mut [&mut Generation],
+        events: &mut [Vec<Event>],
+    ) -> Result<()> {
+        let shared = RefCell::new(&mut *generations);
+        let wanted = &|| {
+            let mut wanted: Vec<Wanted> = Vec::new();
+            for part in pass.sampled() {
+                let generation = &mut shared.borrow_mut()[part.generation];
+                wanted.extend(generation.timed(|g| g.masks_of_draft(false)));
+                wanted.resize(part.outputs.end, None);
+            }
+            let saves_work = wanted.iter().any(Option::is_some);
+            if saves_work { wanted } else { Vec::new() }
+        };
+        self.passes += 1;
+        self.backend.submit(Step {
+            wanted,
+            ..pass.step()
+        })?;
+        // A GPU is at work meanwhile.
+        (pass.sampled()).for_each(|part| generations[part.generation].timed(Generation::prepare));
+        let (logits, width) = (self.backend.finish().await?, self.model.plan().tokens);
+        if logits.len() != pass.outputs.len() * width {
+            return Err(Code::BackendFailed.error("the back end gave no logits for a step"));
+        }
+        for part in pass.sampled() {
+            let generation = &mut *generations[part.generation];
+            let rows = logits
+                .chunks(width)
+                .take(part.outputs.end)
+                .skip(part.outputs.start);
+            let events = &mut events[part.generation];
+            let last = generation.timed(|g| {
+                let mut checked = rows.map(|row| g.check_row(&Scores::All(row.into()), events));
+                checked.find(|progress| *progress != Ok(Progress::Holding))
+            });
+            generation.failure = last.and_then(Result::err);
+        }
+        self.keep(pass);
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! Replays steps an op at a time: on demand, and to explain logits that are not finite.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokenrail_conformance::{Scrutiny, Trace, Tracer};
+use tokenrail_error::{Code, Error, Result};
+use tokenrail_models::Model;
+use tokenrail_plan::{Backend, CacheId, LocalFuture, Probe, Row, Slot, Step, WeightId, WeightRows};
+use tokenrail_weights::Files;
+
+use crate::cache::history::History;
+use crate::cache::lanes::Lane;
+use crate::engine::Engine;
+use crate::request::Request;
+
+/// The second token of a reply is the first that takes a decode step.
+const TRACED_TOKENS: usize = 2;
+/// Slots of a cache to read back at a time.
+const SLOTS_AT_ONCE: usize = 1024;
+
+/// [`Files`] of any type, in the one use that the engine has for them.
+pub(crate) trait KeptFiles {
+    fn read_rows<'a>(
+        &'a mut self,
+        model: &'a Model,
+        weight: WeightId,
+        rows: Range<usize>,
+        take: &'a mut dyn FnMut(&[u8]),
+    ) -> LocalFuture<'a, Result<()>>;
+}
+
+impl<F: Files> KeptFiles for F {
+    fn read_rows<'a>(
+        &'a mut self,
+        model: &'a Model,
+        weight: WeightId,
+        rows: Range<usize>,
+        take: &'a mut dyn FnMut(&[u8]),
+    ) -> LocalFuture<'a, Result<()>> {
+        Box::pin(model.read_rows(self, weight, rows, take))
+    }
+}
+
+struct Weights<'a>(&'a Model, &'a mut Option<Box<dyn KeptFiles>>);
+
+impl WeightRows for Weights<'_> {
+    fn read<'a>(
+        &'a mut self,
+        weight: WeightId,
+        rows: Range<usize>,
+        take: &'a mut dyn FnMut(&[u8]),
+    ) -> LocalFuture<'a, Result<()>> {
+        match self.1 {
+            Some(files) => files.read_rows(self.0, weight, rows, take),
+            None => Box::pin(async { Err(Code::Io.error("the engine was given no files")) }),
+        }
+    }
+}
+
+impl Engine {
+    /// Keeps the model's files, from which a trace reads weights again for the reference. Without
+    /// them it can say where values stopped being finite, but not whose fault that is.
+    #[must_use]
+    pub fn with_files(mut self, files: impl Files + 'static) -> Self {
+        self.files = Some(Box::new(files));
+        self
+    }
+
+    /// Runs a request from an empty cache, and replays its steps with every op examined. Unless the
+    /// request has a token limit, only the start of its reply is generated.
+    pub async fn trace(&mut self, request: Request) -> Result<Trace> {
+        let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
+        let mut generation = self.start(request)?;
+        for lane in &mut self.lanes.all {
+            lane.cached.clear();
+            // A reply that is forced from end to end takes no step to replace the old ones.
+            lane.history = History::default();
+        }
+        while generation.ended.is_none() && generation.usage.completion_tokens < wanted {
+            match self.advance(&mut generation).await {
+                Err(error) if error.code() == Code::NonFiniteLogits => break,
+                outcome => drop(outcome?),
+            }
+        }
+        // A replay that stops half-way leaves the cache with some layers of a step.
+        let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
+        lane.cached.clear();
+        let weights = Weights(&self.model, &mut self.files);
+        replay(
+            self.backend.as_mut(),
+            lane.history.steps(),
+            weights,
+            Scrutiny::Every,
+        )
+        .await
+    }
+
+    /// Replaces an error of non-finite logits by one that says where they came from. The lane must
+    /// be as the failed step left it, and is of no use afterwards.
+    pub(crate) async fn explain(&mut self, error: Error, lane: usize) -> Error {
+        let code = error.code();
+        if code != Code::NonFiniteLogits || self.backend.probe().is_none() {
+            return error;
+        }
+        match self.replay_failure(lane).await.map(|trace| trace.fault) {
+            Ok(Some(fault)) => {
+                let message = format!("the logits are not finite, and {}", fault.message);
+                code.error(message).at(fault.place)
+            }
+            Ok(None) => code.error(
+                "the logits are not finite, but a replay of the step was. A fault that comes and \
+                 goes is the device's or its driver's, not the model's. Use another back end",
+            ),
+            Err(cause) if cause.code() == Code::DeviceLost => cause,
+            Err(cause) => code.error(format!("{error} (a replay failed too: {cause})")),
+        }
+    }
+
+    async fn replay_failure(&mut self, lane: usize) -> Result<Trace> {
+        let rewind = self.backend.traits().rewind.unwrap_or(usize::MAX);
+        let probe = probe_of(self.backend.as_mut())?;
+        let lane = &self.lanes.all[lane];
+        let history = &lane.history;
+        let written = history.slots();
+        let slots = written.end.saturating_sub(rewind).max(written.start)..written.end;
+        // A step of the prompt has no logits to give it away, but whatever goes wrong with a token
+        // and matters to later ones shows in its slot of the last layer.
+        let spoilt = match self.model.plan().caches.len().checked_sub(1) {
+            Some(last) => first_spoilt_slot(probe, CacheId(last), slots.clone()).await?,
+            None => None,
+        };
+        let step = history.writer_of(spoilt.unwrap_or(slots.end));
+        let mut rows = step.map_or(Vec::new(), |step| step.rows.to_vec());
+        if slots != written && rows.first().is_some_and(|row| row.slot() <= slots.start) {
+            return Err(Code::BackendUnavailable.error(
+                "the fault is further back than the cache remembers; use a shorter context",
+            ));
+        }
+        if let Some(first) = rows.first_mut().filter(|_| self.model.plan().cells > 0) {
+            restore_states(self.backend.as_mut(), lane, first).await?;
+        }
+        let step = step.map(|step| Step {
+            rows: &rows,
+            ..step
+        });
+        let weights = Weights(&self.model, &mut self.files);
+        replay(
+            self.backend.as_mut(),
+            step.into_iter(),
+            weights,
+            Scrutiny::Suspects,
+        )
+        .await
+    }
+}
+
+/// Runs again from the last snapshot before a row, and points the row at the states that gives.
+async fn restore_states(backend: &mut dyn Backend, lane: &Lane, row: &mut Row) -> Result<()> {
+    let snapshot = lane.snapshots.latest(row.position as usize);
+    let (start, mut cell) = snapshot.unwrap_or((0, row.after));
+    for mut step in lane.history.rows_within(start as u32..row.position) {
+        for earlier in &mut step.rows {
+            (earlier.before, earlier.after) = (cell, row.after);
+            cell = row.after;
+        }
+        backend.submit(step.step())?;
+        backend.finish().await?;
+    }
+    row.before = cell;
+    Ok(())
+}
+
+fn probe_of(backend: &mut dyn Backend) -> Result<&mut dyn Probe> {
+    let missing = || Code::BackendUnavailable.error("this back end can't be traced");
+    backend.probe().ok_or_else(missing)
+}
+
+async fn first_spoilt_slot(
+    probe: &mut dyn Probe,
+    cache: CacheId,
+    slots: Range<usize>,
+) -> Result<Option<usize>> {
+    let is_spoilt = |slot: &Slot| slot.key.iter().chain(&slot.value).any(|x| !x.is_finite());
+    for start in slots.clone().step_by(SLOTS_AT_ONCE) {
+        let read = probe.read_cache(cache, start..slots.end.min(start + SLOTS_AT_ONCE));
+        if let Some(index) = read.await?.iter().position(is_spoilt) {
+            return Ok(Some(start + index));
+        }
+    }
+    Ok(None)
+}
+
+async fn replay(
+    backend: &mut dyn Backend,
+    steps: impl Iterator<Item = Step<'_>>,
+    mut weights: Weights<'_>,
+    scrutiny: Scrutiny,
+) -> Result<Trace> {
+    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()), backend.traits());
+    let probe = probe_of(backend)?;
+    for step in steps {
+        if !tracer.run(probe, step).await? {
+            break;
+        }
+    }
+    tracer.finish(probe, &mut weights, scrutiny).await
+}

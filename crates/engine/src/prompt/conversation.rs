@@ -1,0 +1,230 @@
+//! Turns a request's messages and tools into a prompt.
+
+use serde_json::{Map, Value};
+use tokenrail_error::{Code, Result};
+use tokenrail_models::Text;
+use tokenrail_text::{ChatTemplate, Disguise, Prompt};
+
+use crate::prompt::continuation::Prefill;
+use crate::prompt::message::{self, Message, Role};
+use crate::prompt::outside_text::{Structure, disguised};
+use crate::prompt::template_habits::Habits;
+use crate::prompt::{turns, variables};
+use crate::reply::reasoning::Tags;
+use crate::request::Request;
+use crate::tools::{Calls, Syntax, describe_tools, write_calls, write_results};
+
+/// All that a template is given from a request.
+#[derive(Clone)]
+pub(crate) struct Conversation {
+    pub(crate) messages: Vec<Message>,
+    /// A list of definitions, or null.
+    pub(crate) tools: Value,
+    /// Whether one of them has to be called.
+    required: bool,
+    pub(crate) variables: Map<String, Value>,
+    /// Whether the last message is still being written, so that no reply is opened after it.
+    unfinished: bool,
+}
+
+impl Conversation {
+    pub(crate) fn new(messages: Vec<Message>, tools: Value) -> Self {
+        Self {
+            messages,
+            tools,
+            required: false,
+            variables: Map::new(),
+            unfinished: false,
+        }
+    }
+
+    fn has_tools(&self) -> bool {
+        let uses_tool = |m: &Message| m.role == Role::Tool || !m.calls.is_empty();
+        !self.tools.is_null() || self.messages.iter().any(uses_tool)
+    }
+}
+
+/// A model's chat template and the call syntax that goes with it.
+pub(crate) struct Chat {
+    template: ChatTemplate,
+    /// Used instead when there are tools.
+    tool_template: Option<ChatTemplate>,
+    pub(crate) syntax: &'static Syntax,
+    pub(crate) reasoning: Option<&'static Tags>,
+    pub(crate) habits: Habits,
+    /// With its own syntax, and no variables.
+    structure: Structure,
+}
+
+impl Chat {
+    pub(crate) fn new(text: &Text) -> Result<Self> {
+        let source = text.template.as_deref().ok_or_else(|| {
+            let message = "the model has no chat template. Use an instruct model, or a raw prompt";
+            Code::TemplateFailed.error(message)
+        })?;
+        let for_tools = text.tool_template.as_deref();
+        let mut chat = Self {
+            template: ChatTemplate::new(source)?,
+            tool_template: for_tools.map(ChatTemplate::new).transpose()?,
+            syntax: Syntax::of_template(for_tools.unwrap_or(source)),
+            reasoning: Tags::of_template(source),
+            habits: Habits::default(),
+            structure: Structure::default(),
+        };
+        chat.habits = Habits::learn(chat.reasoning, &|habits, sample| {
+            chat.render(text, sample, habits).unwrap_or_default()
+        });
+        chat.structure = chat.structure(text, chat.syntax, &Map::new());
+        Ok(chat)
+    }
+
+    /// All the fixed text of the model's calls and reasoning.
+    pub(crate) fn markup(&self) -> String {
+        let tags = self
+            .reasoning
+            .iter()
+            .flat_map(|tags| [tags.open, tags.close]);
+        let pieces = self.syntax.pieces().into_iter();
+        pieces
+            .chain(self.syntax.notation.quote())
+            .chain(tags)
+            .collect()
+    }
+
+    /// Whether tools are left to the template. It would not tell the model of the generic syntax.
+    pub(crate) fn describes_tools(&self, syntax: &Syntax) -> bool {
+        syntax.in_template || syntax != Syntax::GENERIC && self.habits.describes_tools
+    }
+
+    /// Takes the conversation out of a request, and writes it up to where the model goes on. One
+    /// that is far over `most_tokens` may be refused.
+    pub(crate) fn prompt(
+        &self,
+        text: &Text,
+        request: &mut Request,
+        calls: Option<&Calls>,
+        most_tokens: usize,
+    ) -> Result<(Prompt, Option<Prefill>)> {
+        let syntax = calls.map_or(self.syntax, |calls| calls.syntax);
+        let mut messages = message::parse_all(std::mem::take(&mut request.messages))?;
+        (messages.iter_mut()).for_each(|message| message.tidy_names(syntax.has_ids()));
+        let prefill = Prefill::of(&mut messages, self.reasoning)?;
+        let definitions =
+            |calls: &Calls| calls.tools.iter().map(|t| t.definition.clone()).collect();
+        let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
+        let conversation = Conversation {
+            required: calls.is_some_and(|calls| calls.required),
+            variables: variables::take(request, self.reasoning, is_thinking)?,
+            ..Conversation::new(messages, calls.map_or(Value::Null, definitions))
+        };
+
+        let is_usual = syntax == self.syntax && conversation.variables.is_empty();
+        let unusual = (!is_usual).then(|| self.structure(text, syntax, &conversation.variables));
+        let structure = unusual.as_ref().unwrap_or(&self.structure);
+        let guard = structure.guard(self, text, conversation.has_tools().then_some(syntax));
+        let prompt = guard.protect(most_tokens, &|disguise| {
+            let conversation = disguised(&conversation, self, syntax, disguise);
+            match prefill {
+                Some(_) => self.write_unfinished(text, syntax, conversation),
+                None => self.write(text, syntax, conversation),
+            }
+        })?;
+        Ok((prompt, prefill))
+    }
+
+    fn structure(&self, text: &Text, syntax: &Syntax, variables: &Map<String, Value>) -> Structure {
+        Structure::learn(variables, &|sample| {
+            self.write(text, syntax, sample).unwrap_or_default()
+        })
+    }
+
+    /// Writes up to the end of the last message's text, as transformers' `continue_final_message`
+    /// does. Where the template can't, the message follows the opening of a new reply.
+    fn write_unfinished(
+        &self,
+        text: &Text,
+        syntax: &Syntax,
+        mut conversation: Conversation,
+    ) -> Result<String> {
+        let Some(mut last) = conversation.messages.pop() else {
+            return self.write(text, syntax, conversation);
+        };
+        let has_system = conversation.messages.iter().any(|m| m.role == Role::System);
+        if !(last.content.is_empty() || has_system && self.habits.system_needs_question) {
+            let mut whole = conversation.clone();
+            last.content.push(Disguise::BOOKMARK);
+            whole.messages.push(last.clone());
+            last.content.pop();
+            whole.unfinished = true;
+            let mut written = self.write(text, syntax, whole)?;
+            if let Some(end) = written.rfind(Disguise::BOOKMARK) {
+                written.truncate(end);
+                return Ok(written);
+            }
+        }
+        let mut written = self.write(text, syntax, conversation)?;
+        if let Some(tags) = self.reasoning {
+            let Habits {
+                after_thought,
+                after_close,
+                ..
+            } = self.habits;
+            let is_open = tags.opened_by(&written);
+            let thinks = is_open || last.content.is_empty() || !last.reasoning.is_empty();
+            if thinks && !is_open {
+                let line_break = if self.habits.thought_is_part {
+                    ""
+                } else {
+                    "\n"
+                };
+                written.extend([tags.open, tags.label, line_break]);
+            }
+            written += &last.reasoning;
+            if thinks && !last.content.is_empty() {
+                written.extend([after_thought, tags.close, after_close]);
+            }
+        }
+        Ok(written + &last.content)
+    }
+
+    /// Adds what the template would leave out, and renders.
+    fn write(&self, text: &Text, syntax: &Syntax, mut given: Conversation) -> Result<String> {
+        if !syntax.in_template {
+            write_calls(syntax, &mut given.messages);
+        }
+        if !self.describes_tools(syntax) {
+            given.messages = write_results(given.messages);
+            let tools = given.tools.take();
+            if !tools.is_null() {
+                describe_tools(syntax, &tools, given.required, &mut given.messages);
+            }
+        }
+        self.habits.apply(&mut given.messages);
+        self.render(text, given, &self.habits)
+    }
+
+    /// Rearranges the messages if the template refuses them.
+    fn render(&self, text: &Text, given: Conversation, habits: &Habits) -> Result<String> {
+        let for_tools = (self.tool_template.as_ref()).filter(|_| !given.tools.is_null());
+        let template = for_tools.unwrap_or(&self.template);
+        let mut variables = given.variables;
+        variables.insert("tools".into(), given.tools);
+        variables.insert("add_generation_prompt".into(), (!given.unfinished).into());
+        for (name, token) in [
+            ("bos_token", &text.bos_token),
+            ("eos_token", &text.eos_token),
+        ] {
+            variables.extend(token.as_deref().map(|token| (name.into(), token.into())));
+        }
+        let mut render = |messages: &[Message]| {
+            let messages = messages.iter().map(|m| m.to_json(habits)).collect();
+            variables.insert("messages".into(), messages);
+            template.render(&variables)
+        };
+        render(&given.messages).or_else(|error| {
+            let messages = turns::alternate(given.messages);
+            let rendered = render(&messages).or_else(|_| render(&turns::without_system(messages)));
+            rendered.map_err(|_| error)
+        })
+    }
+}

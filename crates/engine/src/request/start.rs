@@ -1,0 +1,320 @@
+//! Turns a request into a generation, or refuses it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenrail_error::{Code, Error, Result};
+use tokenrail_models::{Model, Text};
+use tokenrail_sampler::Sampler;
+use tokenrail_text::Prompt as Written;
+
+use crate::constraint::{Answer, Compiled, Recent, json_options};
+use crate::decode::earlier_text::Recall;
+use crate::decode::escape::Escape;
+use crate::decode::generation::{Generation, Guards, MAX_OWED_BYTES};
+use crate::decode::loops::{self, LoopDetector};
+use crate::decode::run_ahead::Trust;
+use crate::hash::Hash;
+use crate::lexicon::Lexicon;
+use crate::prompt::continuation::Prefill;
+use crate::prompt::conversation::Chat;
+use crate::reply::Reply;
+use crate::reply::outcome::Usage;
+use crate::reply::reasoning::{Reasoning, Stage, Tags};
+use crate::reply::token_notes::{MAX_TOP_TOKENS, Notes};
+use crate::request::{OnLimit, Request, invalid};
+use crate::tools::{CallParser, Calls, Syntax, stray_tags};
+
+/// OpenAI's limit is 4.
+const MAX_STOPS: usize = 256;
+const MAX_STOP_BYTES: usize = 4096;
+/// How far past the context a prompt is still counted, to say how much too long it is.
+const MAX_EXCESS_TOKENS: usize = 1 << 15;
+
+/// What a model would be given for a request.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RenderedPrompt {
+    /// The text, with the template's control tokens spelled out.
+    pub text: String,
+    /// How many tokens that is.
+    pub tokens: usize,
+}
+
+struct Prompt {
+    text: String,
+    tokens: Vec<u32>,
+    /// The tags of the model's reasoning, if it has any.
+    tags: Option<&'static Tags>,
+    /// Whether the prompt ends inside them.
+    thinking: bool,
+    /// The start of the reply, if the request gives it.
+    prefill: Option<Prefill>,
+}
+
+/// All that a request needs before it meets the back end. A large schema or prompt keeps it busy for
+/// seconds, so it is apart from the engine, and threads may share it.
+pub struct Starter {
+    text: Arc<Text>,
+    /// A missing or broken template only matters to requests that have messages.
+    chat: Result<Chat>,
+    lexicon: Arc<Lexicon>,
+    pub(crate) recent: Recent,
+    is_encoder: bool,
+    logits: usize,
+    context: usize,
+    trained_context: usize,
+}
+
+impl Starter {
+    pub(crate) fn new(model: &Model) -> Self {
+        let (text, logits) = (model.text(), model.plan().tokens);
+        let chat = Chat::new(text);
+        let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
+        Self {
+            text: Arc::clone(text),
+            chat,
+            lexicon: Arc::new(Lexicon::new(text, logits, &markup)),
+            recent: Recent::default(),
+            is_encoder: model.pooling().is_some(),
+            logits,
+            context: model.context(),
+            trained_context: model.trained_context(),
+        }
+    }
+
+    /// Checks a request, compiles its constraint and renders its prompt. Whatever is wrong with a
+    /// request is refused here, before any work on the back end.
+    pub fn start(&self, mut request: Request) -> Result<Generation> {
+        self.check_generates()?;
+        let answer = Answer::take(&mut request)?;
+        let calls = self.calls(&request, answer.as_ref())?;
+        let (answer, calls) = (answer.as_ref(), calls.as_ref());
+        check_stops(&request.stop, answer.is_some())?;
+        if request.top_tokens > Some(MAX_TOP_TOKENS) {
+            return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
+        }
+        let settings = request.sampling(self.text.sampling);
+        let answers_greedily = request.temperature.is_none() && settings.temperature > 0.0;
+        let seed = request.seed.unwrap_or(request.entropy);
+        let seed = [seed as u32, (seed >> 32) as u32];
+        let sampler = Sampler::new(settings, self.logits)?;
+        let (json, recent) = (json_options(request.any_order), &self.recent);
+        let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
+        let free_text = self.chat.as_ref().ok().filter(|_| answer.is_none());
+        let stray = free_text.map(|chat| stray_tags(&request, chat.syntax, calls.is_some()));
+        let stray = stray.transpose()?.unwrap_or_default();
+        let prompt = self.prompt(&mut request, calls, self.context + MAX_EXCESS_TOKENS)?;
+
+        let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
+        let readers = compiled.as_ref().map(|c| Arc::clone(&c.readers));
+        let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
+        let mut parser = CallParser::new(syntax, readers.unwrap_or_default(), call_ids);
+        parser.gives_forced = request.on_limit == Some(OnLimit::Close);
+        parser.minds_repeats = request.loop_limit != Some(0);
+        let mut reply = Reply::new(answer, calls, &request.stop, &stray, parser);
+        if let Some(prefill) = &prompt.prefill {
+            prefill.resume(calls, &mut reply, compiled.as_mut())?;
+        }
+        let owed = compiled.as_mut().filter(|_| reply.is_constrained());
+        let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
+        let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
+        let loop_limit = request
+            .loop_limit
+            .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
+        let drafts = request.drafting != Some(false) && request.top_tokens.is_none();
+        let mut generation = Generation {
+            lexicon: Arc::clone(&self.lexicon),
+            usage: Usage {
+                prompt_tokens: prompt.tokens.len(),
+                ..Usage::default()
+            },
+            prompt_text: prompt.text,
+            continued: prompt.prefill.map(|prefill| prefill.given),
+            tokens: prompt.tokens,
+            ready: BTreeMap::new(),
+            trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
+            standing: None,
+            draft: None,
+            withdraw_to: None,
+            recall: drafts.then(Recall::default),
+            notes: request.top_tokens.map(Notes::new),
+            sampler,
+            answers_greedily,
+            reasoning,
+            reply,
+            compiled,
+            guards: Guards {
+                budget,
+                on_limit: request.on_limit.unwrap_or(OnLimit::Close),
+                stop_when_done: request.stop_when_done.unwrap_or(true),
+                escape: Escape::Text(escape),
+                loops: LoopDetector::new(loop_limit),
+                loops_met: 0,
+                has_text: false,
+            },
+            mask: Vec::new(),
+            ended: None,
+            failure: None,
+            own_time: Duration::ZERO,
+        };
+        if prompt.thinking && generation.reasoning.limit == 0 {
+            generation.end_reasoning(&mut Vec::new());
+        }
+        Ok(generation)
+    }
+
+    /// Renders a request's prompt, however long, and neither compiles nor runs anything.
+    pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
+        self.check_generates()?;
+        let answer = Answer::take(&mut request)?;
+        let calls = self.calls(&request, answer.as_ref())?;
+        let Prompt { text, tokens, .. } = self.prompt(&mut request, calls.as_ref(), usize::MAX)?;
+        let tokens = tokens.len();
+        Ok(RenderedPrompt { text, tokens })
+    }
+
+    fn check_generates(&self) -> Result<()> {
+        match self.is_encoder {
+            false => Ok(()),
+            true => Err(invalid(
+                "this model is an encoder: it makes embeddings, not text. Use `embed`, or a \
+                 language model",
+            )),
+        }
+    }
+
+    fn calls(&self, request: &Request, answer: Option<&Answer>) -> Result<Option<Calls>> {
+        let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
+        // A bare call could not be told from an answer that is JSON too.
+        let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
+        Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
+    }
+
+    /// Refuses a prompt as soon as it has over `most` tokens.
+    fn prompt(&self, request: &mut Request, calls: Option<&Calls>, most: usize) -> Result<Prompt> {
+        let (text, context) = (&*self.text, self.context);
+        let advise = |error: Error| match error.code() {
+            code @ Code::ContextExceeded => code.error(format!(
+                "{error}, and the context is {context} tokens. Shorten the prompt"
+            )),
+            _ => error,
+        };
+        let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
+            (None, false) => {
+                let chat = self.chat.as_ref().map_err(Clone::clone)?;
+                let (written, prefill) = chat.prompt(text, request, calls, most).map_err(advise)?;
+                let has_answered = prefill.as_ref().is_some_and(|it| !it.is_thinking);
+                (written, prefill, chat.reasoning.filter(|_| !has_answered))
+            }
+            (Some(_), true) if !request.chat_template_kwargs.is_empty() => {
+                return Err(invalid("a raw prompt has no template to take variables"));
+            }
+            (Some(prompt), true) => (Written::trusted(prompt), None, None),
+            (None, true) => return Err(invalid("there are no messages")),
+            (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
+        };
+        let thinking = tags.is_some_and(|t| prefill.is_some() || t.opened_by(written.text()));
+        let mut tokens = (text.tokenizer.encode_prompt(&written, most)).map_err(advise)?;
+        text.tokenizer.ensure_bos(&mut tokens);
+        let size = self.logits;
+        match tokens.iter().max() {
+            None => Err(invalid("the prompt is empty")),
+            Some(&token) if token as usize >= size => Err(Code::ModelInvalid.error(format!(
+                "the tokenizer made token {token}, but the model has only {size}"
+            ))),
+            Some(_) => Ok(Prompt {
+                text: written.into_text(),
+                tokens,
+                tags,
+                thinking,
+                prefill,
+            }),
+        }
+    }
+
+    /// The reply's budget, and the part of it that reasoning may use. `shortest` is the shortest
+    /// output known to satisfy the constraint.
+    fn share_out_tokens(
+        &self,
+        request: &Request,
+        prompt: &Prompt,
+        shortest: &[u8],
+    ) -> Result<(usize, Reasoning)> {
+        let spell = |text: &[u8]| {
+            let message = "the model's vocabulary can't spell the text that has to be written";
+            let tokens = self.lexicon.spell(text);
+            tokens.ok_or_else(|| Code::ConstraintUnsatisfiable.error(message))
+        };
+        let (mut closing, mut gap, mut heading) = (Vec::new(), Vec::new(), 0);
+        if let (Some(tags), Ok(Chat { habits, .. })) = (prompt.tags, &self.chat) {
+            closing = spell([habits.after_thought, tags.close].concat().as_bytes())?;
+            gap = spell(habits.after_close.as_bytes())?;
+            // A model that is denied the tag writes the label as its answer, so the tag, the label
+            // and a line break come on top of the budget.
+            if !tags.label.is_empty() && !prompt.thinking {
+                let line_break = usize::from(habits.after_thought.is_empty());
+                heading = 1 + spell(tags.label.as_bytes())?.len() + line_break;
+            }
+        }
+        let ending = closing.len() + gap.len();
+        let answer = match request.on_limit {
+            Some(OnLimit::Truncate) if shortest.len() <= MAX_OWED_BYTES => 1,
+            _ => spell(shortest)?.len().max(1),
+        };
+        let needed = answer + if prompt.thinking { ending } else { 0 };
+        let budget = self.budget(prompt.tokens.len(), needed, request.max_tokens)?;
+
+        let room = budget.saturating_sub(ending + answer.max(budget / 4));
+        let limit = request
+            .reasoning_budget
+            .map_or(room, |n| room.min(heading.saturating_add(n as usize)));
+        let open = prompt.tags.map(|tags| tags.open);
+        let stage = match open.and_then(|tag| self.text.tokenizer.token_id(tag)) {
+            _ if prompt.thinking => Stage::Inside,
+            Some(token) => Stage::MayOpen(token),
+            None => Stage::Over,
+        };
+        Ok((
+            budget,
+            Reasoning::new(prompt.tags, stage, limit, [closing, gap]),
+        ))
+    }
+
+    fn budget(&self, prompt: usize, needed: usize, max_tokens: Option<u32>) -> Result<usize> {
+        let (context, longest) = (self.context, self.trained_context);
+        if prompt + needed > context {
+            let or_else = match prompt + needed <= longest {
+                true => format!(", or load the model with a larger context (up to {longest})"),
+                false => String::new(),
+            };
+            return Err(Code::ContextExceeded.error(format!(
+                "the prompt is {prompt} tokens and the reply needs at least {needed}, but the \
+                 context is {context}. Shorten the prompt{or_else}"
+            )));
+        }
+        match max_tokens.map(|limit| limit as usize) {
+            Some(0) => Err(invalid("the token limit must be at least 1")),
+            Some(limit) if limit < needed => Err(Code::LimitTooLow.error(format!(
+                "the shortest valid reply known needs {needed} tokens, but the limit is {limit}"
+            ))),
+            limit => Ok(limit.unwrap_or(context).min(context - prompt)),
+        }
+    }
+}
+
+fn check_stops(stops: &[String], constrained: bool) -> Result<()> {
+    let fits = |stop: &String| (1..=MAX_STOP_BYTES).contains(&stop.len());
+    if stops.len() > MAX_STOPS || !stops.iter().all(fits) {
+        Err(invalid(format!(
+            "there may be {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes"
+        )))
+    } else if constrained && !stops.is_empty() {
+        Err(invalid(
+            "a stop string could cut a constrained answer short. Leave one of them out",
+        ))
+    } else {
+        Ok(())
+    }
+}
