@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use serde_json::Value;
-use tokenrail_engine::{Code, Result, decode_text, keep_long_integers};
+use tokenrail_engine::{Code, Result, decode_text, keep_long_integers, splits_at_newlines};
 
 use crate::output::{CommandResult, io_error};
 
@@ -75,8 +75,7 @@ pub(crate) fn for_each_stdin_line(
     let unreadable = |error| io_error(STDIN, "read", &error);
     let mut stdin = io::stdin().lock();
     let start = stdin.fill_buf().map_err(unreadable)?;
-    let is_utf16 = matches!(start, [0 | 0xfe | 0xff, ..] | [_, 0, ..]);
-    if is_utf16 {
+    if !splits_at_newlines(start) {
         let text = read_all(stdin, STDIN)?;
         return text.lines().try_for_each(|line| handle(Ok(line)));
     }

@@ -45,15 +45,10 @@ pub(crate) fn print(text: &str) -> CommandResult {
 
 /// Writes a value to stdout as one line of JSON.
 pub(crate) fn print_json(value: &impl Serialize) -> CommandResult {
-    print(&(json_line(value)? + "\n"))
-}
-
-/// A value as JSON without line breaks.
-pub(crate) fn json_line(value: &impl Serialize) -> tokenrail_engine::Result<String> {
     let json = serde_json::to_string(value);
     let json = json.map_err(|error| Code::Internal.error(error.to_string()))?;
     // A value keeps the model's own layout. In JSON a raw line break can only be whitespace.
-    Ok(json.replace(['\n', '\r'], ""))
+    print(&(json.replace(['\n', '\r'], "") + "\n"))
 }
 
 /// Writes a line to stderr.

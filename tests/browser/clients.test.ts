@@ -205,18 +205,19 @@ test("a call's first delta has its id, and every one its index", async () => {
     tools: weather(CITY),
     tool_choice: "required" as const,
   };
-  const deltas = [];
-  for await (const { choices } of await openai.chat.completions.create({
-    ...params,
-    parallel_tool_calls: false,
-    stream: true,
-  }))
-    deltas.push(...(choices[0]?.delta.tool_calls ?? []));
-  assert.ok(deltas.length > 2);
-  assert.deepEqual(
-    deltas.map(({ index, id }) => [index, typeof id]),
-    deltas.map((_, at) => [0, at === 0 ? "string" : "undefined"]),
-  );
+  for (const on_limit of [undefined, "truncate"]) {
+    const deltas = [];
+    for await (const { choices } of await openai.chat.completions.create({
+      ...{ ...params, on_limit, parallel_tool_calls: false },
+      stream: true,
+    }))
+      deltas.push(...(choices[0]?.delta.tool_calls ?? []));
+    assert.ok(on_limit ? deltas.length > 2 : deltas.length === 1);
+    assert.deepEqual(
+      deltas.map(({ index, id }) => [index, typeof id]),
+      deltas.map((_, at) => [0, at === 0 ? "string" : "undefined"]),
+    );
+  }
 });
 
 test("raw completions, the list of models, and each client's own errors", async () => {

@@ -12,7 +12,6 @@ import type { Page } from "playwright-core";
 import type * as Tokenrail from "tokenrail";
 import type { LoadOptions, Progress } from "tokenrail";
 
-import { chooseGguf } from "../../web/ts/files/choose.js";
 import { findFile } from "../../www/server/static.js";
 import { FAST_HARDWARE, NO_FEATURES } from "./adapters.js";
 import {
@@ -91,19 +90,6 @@ test("a user's own files load", async () => {
       (await import("tokenrail")).load(document.querySelector("input")?.files ?? []),
     );
     assert.equal((await chat(model, HELLO)).text, text);
-  }
-});
-
-test("tags choose the files that they do in the binary", () => {
-  const table = JSON.parse(readFileSync("tests/fixtures/hub-choices.json", "utf8")) as {
-    files: string[];
-    choices: Record<string, string | string[]>;
-  }[];
-  assert.ok(table.length > 5);
-  for (const { files, choices } of table) {
-    for (const [tag, chosen] of Object.entries(choices)) {
-      assert.deepEqual(chooseGguf(files, tag), chosen, tag);
-    }
   }
 });
 

@@ -25,7 +25,7 @@ const installed = (name: string): Promise<unknown> =>
 process.env.TOKENRAIL_CACHE = join(project, "cache");
 const { listCache, load, tool } = (await installed("node/index.js")) as typeof Tokenrail;
 const { createVocabulary } = (await installed("node/masks.js")) as typeof Masks;
-const { openAI } = (await installed("openai.js")) as typeof Openai;
+const { openAI } = (await installed("node/openai.js")) as typeof Openai;
 const provider = (await installed("ai.js")) as typeof Ai;
 
 const model = await load(provided("MODEL"), { quantize: "Q8_0", threads: 2, context: 1024 });

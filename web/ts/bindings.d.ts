@@ -74,23 +74,47 @@ export function profile(
   promptTokens: number,
 ): Promise<{ profile: Omit<GpuProfile, "text">; text: string }>;
 
-export class RawVocabulary {
-  private constructor();
-  static fromTokens(bytes: Uint8Array, lengths: Uint32Array, ends: Uint32Array): RawVocabulary;
-  static fromTokenizer(json: string, ends: Uint32Array): RawVocabulary;
-  size(): number;
-  /** Compiles the constraint of a request, given as JSON text. */
-  compile(request: string): RawMatcher;
-  free(): void;
+/** Where a model's files are. */
+export interface Located {
+  /** That of the file `gguf`, or else of a folder, ending in `/`. */
+  url: string;
+  /** Spelt as in the URL. */
+  gguf: string | undefined;
+  /** Names that the engine asks for, each with the file that stands in for it, if any does. */
+  standIns: [string, string | undefined][];
+  /** The URL at which a hub lists the folder, if it is on one. */
+  listing: string | undefined;
+  /** Whether it is a whole repository, in which `quant` or the default may pick a GGUF. */
+  isRepository: boolean;
+  quant: string | undefined;
 }
 
-export class RawMatcher {
-  private constructor();
-  warnings(): string[];
-  mask(): Uint32Array;
-  advance(token: number): boolean;
-  isComplete(): boolean;
-  closingBytes(): Uint8Array;
-  reset(): void;
-  free(): void;
+/** A file, as its hub lists it. */
+export interface Listed {
+  path: string;
+  sha1: string | undefined;
+  sha256: string | undefined;
 }
+
+// The rules of `crates/hub`, as `web/src/hub.rs` describes them. URLs have no query.
+export function locateId(text: string, hub: string, revision?: string): Located | undefined;
+export function locateUrl(url: string, hub: string, mayBePage: boolean): Located;
+export function locateFile(name: string): Pick<Located, "gguf" | "standIns">;
+export function firstPart(name: string): string;
+export function pickGguf(paths: string[], tag?: string): string | undefined;
+export function maxListingBytes(): number;
+export function readListing(
+  body: string,
+  link: string,
+  number: number,
+): { files: Listed[]; next: string | undefined };
+export function pin(
+  url: string,
+  hub: string,
+  commit: string,
+): [url: string, listing: string] | undefined;
+export function pauseBeforeRetry(
+  status: number,
+  retryAfter: string | undefined,
+  retries: number,
+): number | undefined;

@@ -59,5 +59,5 @@ export function isFailure(thrown: unknown): thrown is Failure {
 
 /** The text of any thrown value. */
 export function messageOf(thrown: unknown): string {
-  return thrown instanceof Error ? thrown.message : String(thrown);
+  return thrown instanceof Error || isFailure(thrown) ? thrown.message : String(thrown);
 }

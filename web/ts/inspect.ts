@@ -1,5 +1,5 @@
 import { runAlone } from "./connection.js";
-import { locate } from "./files/locate.js";
+import { describeSource } from "./files/source.js";
 import type { Inspection, InspectOptions } from "./inspection.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal } from "./request.js";
 import type { ModelSource } from "./types.js";
@@ -24,8 +24,8 @@ export async function inspect(
   requireFlag(headersOnly, "headersOnly");
   requireFlag(cache, "cache");
   requireSignal(signal);
-  const location = locate(source, { hub, revision, token });
-  const input = { location, settings: { quantize, kvCache, context }, cache, headersOnly };
+  const described = describeSource(source, { hub, revision, token });
+  const input = { source: described, settings: { quantize, kvCache, context }, cache, headersOnly };
   return runAlone("inspect", input, signal, (output) => {
     if (typeof output === "string") return JSON.parse(output) as Inspection;
     onProgress?.(output);

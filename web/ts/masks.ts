@@ -1,9 +1,9 @@
 /** The mask engine alone, for logits that another runtime computes. It runs on the calling thread. */
 
-import init, { type RawMatcher, RawVocabulary } from "./bindings.js";
-import { isFailure, messageOf, TokenrailError } from "./error.js";
-import { host } from "./host.js";
+import { TokenrailError } from "./error.js";
+import init, { type RawMatcher, RawVocabulary } from "./masks-bindings.js";
 import { refuseOthers, requireObject, serialize } from "./request.js";
+import { call, starter } from "./side-module.js";
 import type { Options, Schema } from "./types.js";
 
 export { type ErrorCode, TokenrailError } from "./error.js";
@@ -56,33 +56,7 @@ export interface Matcher {
   dispose(): void;
 }
 
-let started: Promise<unknown> | undefined;
-
-async function start(): Promise<void> {
-  try {
-    started ??= init({
-      module_or_path: host.compile(new URL("./bindings_bg.wasm", import.meta.url)),
-    });
-    await started;
-  } catch (thrown) {
-    started = undefined;
-    throw new TokenrailError(
-      "backend_unavailable",
-      `the WebAssembly module did not start (${messageOf(thrown)})`,
-    );
-  }
-}
-
-/** Calls into the module, and turns its failures into errors. */
-function call<T>(action: () => T): T {
-  try {
-    return action();
-  } catch (thrown) {
-    throw isFailure(thrown)
-      ? new TokenrailError(thrown.code, thrown.message, thrown.place)
-      : thrown;
-  }
-}
+const start = starter(init, () => new URL("./masks-bindings_bg.wasm", import.meta.url));
 
 /** Guards something in the module's memory. */
 function own<R extends { free(): void }>(

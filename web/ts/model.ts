@@ -4,7 +4,7 @@ import { runAgent } from "./agent.js";
 import { Connection } from "./connection.js";
 import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
-import { locate } from "./files/locate.js";
+import { describeSource } from "./files/source.js";
 import { parseExactly } from "./partial.js";
 import type { ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
@@ -76,7 +76,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   requireSignal(signal);
   signal?.throwIfAborted();
   const settings = { backend, quantize, kvCache, context, threads, checkWeights };
-  const input = { location: locate(source, { hub, revision, token }), settings, cache };
+  const input = { source: describeSource(source, { hub, revision, token }), settings, cache };
 
   const connection = new Connection();
   // Ending the worker also cancels its downloads, and needs no help from a busy worker.

@@ -37,6 +37,20 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   stream_options: { include_usage?: boolean };
   /** tokenrail's own. Only with `close` is a call given that a guard had to complete. */
   on_limit: "close" | "truncate" | "error";
+  /** The rest of what the server's route takes. */
+  top_k: number;
+  min_p: number;
+  repeat_penalty: number;
+  reasoning_budget: number;
+  n_predict: number;
+  json_schema: Schema;
+  grammar: string;
+  regex: string;
+  lark: string;
+  any_order: boolean;
+  loop_limit: number;
+  stop_when_done: boolean;
+  drafting: boolean;
 }>;
 
 export interface RequestOptions {
@@ -85,7 +99,16 @@ export interface Usage {
 /** `length` also stands for a loop that a guard ended. */
 export type FinishReason = "stop" | "tool_calls" | "length";
 
-export interface Completion {
+/** What OpenAI has no field for. Each is left out when it is empty. */
+export interface Extras {
+  /** Pointers to what a guard cut short or filled in. */
+  forced?: string[];
+  /** The calls that were left out for that. */
+  forced_calls?: { id: string; name: string; arguments: string }[];
+  warnings?: string[];
+}
+
+export interface Completion extends Extras {
   id: string;
   object: "chat.completion";
   created: number;
@@ -96,7 +119,7 @@ export interface Completion {
   usage: Usage;
 }
 
-export interface Chunk {
+export interface Chunk extends Extras {
   id: string;
   object: "chat.completion.chunk";
   created: number;
@@ -106,9 +129,9 @@ export interface Chunk {
     index: number;
     delta: Delta;
     finish_reason: FinishReason | null;
-    logprobs?: Logprobs;
+    logprobs: Logprobs | null;
   }[];
-  usage?: Usage;
+  usage?: Usage | null;
 }
 
 export interface Client {

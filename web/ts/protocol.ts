@@ -1,7 +1,7 @@
 /** The messages between the page and the worker. Each job has an id, and ends once. */
 
 import type { Failure } from "./error.js";
-import type { Location } from "./files/locate.js";
+import type { Source } from "./files/source.js";
 import type { GpuProfile } from "./profile.js";
 import type { Verdict } from "./selftest.js";
 import type { CacheUse, DeviceInfo, Options, Progress } from "./types.js";
@@ -25,7 +25,7 @@ export interface ModelInfo extends DeviceInfo {
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
   load: {
-    input: { location: Location; settings: Settings; cache: boolean };
+    input: { source: Source; settings: Settings; cache: boolean };
     output: Progress | ModelInfo;
   };
   /** Ends with the report, as JSON text. */

@@ -37,7 +37,7 @@ export function requireSignal(signal: unknown): void {
 /** Names a value that `JSON.stringify` would drop or change in silence, loosening a constraint. */
 function lossyKind(value: unknown): string | undefined {
   if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
-  if (["function", "symbol", "bigint"].includes(typeof value)) return `a ${typeof value}`;
+  if (["function", "symbol"].includes(typeof value)) return `a ${typeof value}`;
   if (typeof value !== "object" || value === null || Array.isArray(value)) return undefined;
   if (isStandard(value)) return "a validation library's schema, inside a JSON Schema";
   const tag = Object.prototype.toString.call(value).slice("[object ".length, -1);
@@ -52,7 +52,7 @@ function onlyJson(key: string, value: unknown): unknown {
   return value;
 }
 
-function randomSeed(): number {
+export function randomSeed(): number {
   return Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
 }
 
@@ -72,18 +72,17 @@ export function serialize(request: ChatRequest<Schema>): string {
     tools: Array.isArray(request.tools) ? request.tools.map(describeTool) : request.tools,
     entropy: randomSeed(),
     signal: undefined,
-    messages: undefined,
   };
+  return plainJson(fields);
+}
+
+/** Refuses what JSON can't carry, unless `replace` makes something else of it. */
+export function plainJson(
+  request: object,
+  replace = (_key: string, value: unknown): unknown => value,
+): string {
   try {
-    // A past call's arguments may have a `bigint`. In a constraint the engine might round one.
-    const parts = [
-      stringify({ messages: request.messages }, onlyJson),
-      JSON.stringify(fields, onlyJson),
-    ];
-    return `{${parts
-      .map((part) => part.slice(1, -1))
-      .filter(Boolean)
-      .join()}}`;
+    return stringify(request, (key, value) => onlyJson(key, replace(key, value)));
   } catch (thrown) {
     const message = `the request must be plain JSON data: ${messageOf(thrown)}`;
     throw new TokenrailError("invalid_request", message);

@@ -224,6 +224,8 @@ export interface ChatResult<Value = Json> {
   finishReason: FinishReason;
   /** JSON pointers to what a guard cut short or filled in: in `value`, or in both lists of calls as one. */
   forced: string[];
+  /** Whether `onLimit: "truncate"` cut it off, so that its events may end in half a call. */
+  truncated?: boolean;
   usage: Usage;
 }
 

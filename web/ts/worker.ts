@@ -61,9 +61,9 @@ async function start(): Promise<void> {
 
 async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<void> {
   await start();
-  const { location, settings, cache, headersOnly } = input;
+  const { source, settings, cache, headersOnly } = input;
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
-  const [output] = await withFiles(location, {
+  const [output] = await withFiles(source, {
     cache: cache ? "read" : "off",
     onProgress,
     run: (files) =>
@@ -72,13 +72,10 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
   send({ type: "output", id, output });
 }
 
-async function load(
-  id: number,
-  { location, settings, cache }: Jobs["load"]["input"],
-): Promise<void> {
+async function load(id: number, { source, settings, cache }: Jobs["load"]["input"]): Promise<void> {
   await start();
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
-  const [loaded, cacheUse] = await withFiles(location, {
+  const [loaded, cacheUse] = await withFiles(source, {
     cache: cache ? "fill" : "off",
     onProgress,
     run: (files) =>

@@ -38,5 +38,5 @@ pub use tokenrail_models::inspect::Inspector;
 pub use tokenrail_models::{LoadOptions, Model, Source, Text, conversion_type, gpu_batch};
 pub use tokenrail_plan::{Backend, CacheFormat, Plan, Row, Step};
 pub use tokenrail_quant::Format;
-pub use tokenrail_text::decode_text;
+pub use tokenrail_text::{decode_text, splits_at_newlines};
 pub use tokenrail_weights::Files;

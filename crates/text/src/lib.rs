@@ -14,9 +14,9 @@ mod stream;
 mod template;
 mod tokenizer;
 
-pub use encoding::decode_text;
+pub use encoding::{decode_text, splits_at_newlines};
 pub use guard::{Disguise, Guard};
 pub use prompt::Prompt;
 pub use stream::Utf8Stream;
 pub use template::ChatTemplate;
-pub use tokenizer::{GgufVocabulary, SpecialTokens, Tokenizer};
+pub use tokenizer::{GgufVocabulary, SpecialTokens, Tokenizer, token_bytes};

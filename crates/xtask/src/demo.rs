@@ -6,16 +6,23 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::options::Options;
 use crate::shell::{Run, command, step, target};
 use crate::{package, setup};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let port = options.get("--port").unwrap_or("8080").parse::<u16>();
-    let port = port.context("`--port` takes a number from 0 to 65535")?;
-    let model = gguf(options.get("--model").unwrap_or(DEFAULT_MODEL))?;
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// 0 takes any free one
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// A Hugging Face id, a GGUF file or a safetensors folder
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    model: String,
+}
+
+pub(crate) fn run(Options { port, model }: &Options) -> Result<()> {
+    let model = gguf(model)?;
     package::build()?;
 
     let mut server = command("node", "target/js/www/server/main.js target/site");

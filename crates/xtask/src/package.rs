@@ -1,5 +1,6 @@
 //! Assembles the npm package and the page that uses it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,28 @@ use crate::setup::{node_tool, npm};
 use crate::shell::{Run, command, copy, files, read, remove, root, step, target};
 use crate::wasm;
 
-/// The most that a first visit may download, gzipped, before the model.
-const SIZE_BUDGET: usize = 1_500_000;
+/// The most that each use of the package may download, gzipped, before any model: its name, its
+/// scripts, which bring their imports, its modules, and the bytes. The larger CPU module stands for both.
+const BUDGETS: [(&str, &[&str], &[&str], usize); 3] = [
+    (
+        "the runtime",
+        &["index.js", "worker.js", "cpu/helper.js"],
+        &["bindings_bg.wasm", "cpu/simd128-shared.wasm"],
+        1_500_000,
+    ),
+    (
+        "tokenrail/masks",
+        &["masks.js"],
+        &["masks-bindings_bg.wasm"],
+        400_000,
+    ),
+    (
+        "tokenrail/openai",
+        &["openai.js"],
+        &["dialects-bindings_bg.wasm"],
+        150_000,
+    ),
+];
 
 /// Copies the files under `from` whose names end with `suffix`.
 fn copy_all(from: &Path, suffix: &str, to: &Path) -> Result<()> {
@@ -29,7 +50,6 @@ fn copy_all(from: &Path, suffix: &str, to: &Path) -> Result<()> {
 pub(crate) fn build() -> Result<()> {
     let (js, package, site) = (target("js"), target("package"), target("site"));
     let mut compile = node_tool("tsc", "--noEmit false")?;
-    let bindings = wasm::build()?;
     step("compiling TypeScript");
     [&js, &package, &site]
         .into_iter()
@@ -38,14 +58,9 @@ pub(crate) fn build() -> Result<()> {
 
     let dist = package.join("dist");
     copy_all(&js.join("web/ts"), "", &dist)?;
-    for name in ["bindings.js", "bindings_bg.wasm"] {
-        copy(&bindings.join(name), &dist.join(name))?;
-    }
+    wasm::build(&dist)?;
     let mut minify = command("node", "target/js/web/build/minify.js");
     minify.args(files(&dist, ".js")?).run()?;
-    for set in wasm::INSTRUCTION_SETS {
-        copy_all(&wasm::build_cpu(set)?, ".wasm", &dist.join("cpu"))?;
-    }
     fs::write(package.join("package.json"), published_manifest()?)?;
     copy(
         &root().join("docs/javascript.md"),
@@ -99,24 +114,41 @@ pub(crate) fn pack() -> Result<PathBuf> {
         "npm wrote {name}: package.json and Cargo.toml must give the same version"
     );
 
-    // A visit takes one of the CPU modules at most.
-    let (mut common, mut cpu) = (0, 0);
-    for file in files(&target("site/tokenrail"), "")? {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(&read(&file)?)?;
-        let size = encoder.finish()?.len();
-        let is_wasm = file
-            .extension()
-            .is_some_and(|extension| extension == "wasm");
-        match is_wasm && file.starts_with(target("site/tokenrail/cpu")) {
-            true => cpu = cpu.max(size),
-            false => common += size,
+    for (part, scripts, modules, budget) in BUDGETS {
+        let mut files = with_imports(scripts)?;
+        files.extend(modules.iter().map(|name| target("package/dist").join(name)));
+        let size = files
+            .iter()
+            .map(|file| gzipped(file))
+            .sum::<Result<usize>>()?;
+        let (kilobytes, allowed) = (size.div_ceil(1000), budget / 1000);
+        println!("dist/{name}: {part} is {kilobytes} kB gzipped, of {allowed} kB allowed");
+        ensure!(size <= budget, "{part} is too large");
+    }
+    Ok(dist.join(name))
+}
+
+/// The package's scripts, and all that they import.
+fn with_imports(scripts: &[&str]) -> Result<BTreeSet<PathBuf>> {
+    let mut waiting = Vec::from_iter(scripts.iter().map(|it| target("package/dist").join(it)));
+    let mut found = BTreeSet::new();
+    while let Some(script) = waiting.pop() {
+        let script = script.canonicalize()?;
+        if found.insert(script.clone()) {
+            // They are minified, so an import has only these two spellings.
+            let text = fs::read_to_string(&script)?.replace("import\"", "from\"");
+            let paths = text
+                .split("from\".")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').next());
+            waiting.extend(paths.map(|path| script.with_file_name(format!(".{path}"))));
         }
     }
-    let gzipped = common + cpu;
-    let megabytes = |bytes: usize| bytes as f64 / 1e6;
-    let (size, budget) = (megabytes(gzipped), megabytes(SIZE_BUDGET));
-    println!("dist/{name}: the runtime is {size:.3} MB gzipped, of {budget} MB allowed");
-    ensure!(gzipped <= SIZE_BUDGET, "the runtime is too large");
-    Ok(dist.join(name))
+    Ok(found)
+}
+
+fn gzipped(file: &Path) -> Result<usize> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(&read(file)?)?;
+    Ok(encoder.finish()?.len())
 }

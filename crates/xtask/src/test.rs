@@ -2,37 +2,61 @@
 //!
 //! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, fs, thread};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use crate::options::Options;
 use crate::shell::{Run, command, files, remove, step, target};
 use crate::{arm, package, setup};
 
 type Variables = Vec<(&'static str, PathBuf)>;
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let only = options.get("--only");
-    if only == Some("arm") {
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Half of the tests, or a slow one that is otherwise left out
+    #[arg(long, value_name = "PART")]
+    only: Option<Part>,
+    /// Also run the checks that read the data sets in DIR
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Rust,
+    Browser,
+    /// Slow: the CPU's NEON kernels, under qemu
+    Arm,
+    /// Slow: a model of over 4 GB
+    Large,
+    /// Slow: an install from a git URL
+    Git,
+    /// Slow: all variants of the GPU's kernels
+    Variants,
+}
+
+pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
+    if only == Some(Part::Arm) {
         return arm::test();
     }
-    let parts = ["rust", "browser", "large", "git", "variants"];
-    if let Some(other) = only.filter(|part| !parts.contains(part)) {
-        bail!("`--only` takes `arm` or one of {parts:?}, not `{other}`");
-    }
     let mut variables = Variables::new();
-    if let Some(data) = options.get("--data") {
-        ensure!(Path::new(data).is_dir(), "`--data`: {data} is not a folder");
+    if let Some(data) = data {
+        ensure!(
+            data.is_dir(),
+            "`--data`: {} is not a folder",
+            data.display()
+        );
         variables.push(("TOKENRAIL_TEST_DATA", std::path::absolute(data)?));
     }
     variables.push(("TOKENRAIL_TEST_MODEL", setup::test_model()?));
     variables.push(("TOKENRAIL_TEST_ENCODER", setup::test_encoder()?));
-    if let Some(slow @ ("large" | "git")) = only {
-        return browser(variables, packed()?, &format!("{slow}.slow.js"));
+    match only {
+        Some(Part::Large) => return browser(variables, packed()?, "large.slow.js"),
+        Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
+        _ => {}
     }
-    if only == Some("variants") {
+    if only == Some(Part::Variants) {
         let variables = for_variants(with_oracles(variables)?)?;
         let native = "test --workspace --lib --test cli -- --ignored";
         command("cargo", native).envs(variables.clone()).run()?;
@@ -48,7 +72,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
 
     match only {
-        Some("rust") => rust(with_oracles(variables)?),
+        Some(Part::Rust) => rust(with_oracles(variables)?),
         Some(_) => {
             step("recording the requests that the browser replays");
             let record = "test --workspace --test engine endings::";

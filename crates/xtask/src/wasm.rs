@@ -1,4 +1,4 @@
-//! Builds the wasm modules: the engine with its JavaScript bindings, and the CPU back end.
+//! Builds the wasm modules: the engine, the CPU back end, and the masks and dialects on their own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use wasm_bindgen_cli_support::Bindgen;
 
 use crate::reorder;
-use crate::shell::{Run, command, once, read, step, target};
+use crate::shell::{Run, command, copy, once, read, step, target};
 use crate::toolchain::{Cross, Toolchain};
 
 const TRIPLE: &str = "wasm32-unknown-unknown";
@@ -18,35 +18,61 @@ pub(crate) const WASM: Cross = Cross {
     conda_folder: "rust",
 };
 
-pub(crate) const INSTRUCTION_SETS: [&str; 2] = ["simd128", "relaxed-simd"];
+pub(crate) const RELAXED: &str = "--features tokenrail-web-cpu/relaxed-simd";
 
 /// Old releases predate the wasm features that Rust now uses. It saves only about 1% gzipped, which
 /// is worth neither a risk nor an install.
 const OLDEST_WASM_OPT: u32 = 120;
 
-/// Gives a folder that holds `bindings.js` and `bindings_bg.wasm`.
-pub(crate) fn build() -> Result<PathBuf> {
-    let toolchain = Toolchain::find(WASM)?;
-    step("building the wasm module");
-    toolchain
-        .cargo("build --package tokenrail-web --profile wasm")?
-        .run()?;
-    let built = target("wasm").join(TRIPLE).join("wasm/tokenrail_web.wasm");
-    let optimizer = toolchain.program("wasm-opt");
-    let inputs = format!("{:?} {optimizer:?}", fs::metadata(&built)?.modified()?);
+/// Each module that has JavaScript bindings: its crate, and the name of its script.
+const BOUND: [(&str, &str); 3] = [
+    ("tokenrail_web", "bindings"),
+    ("tokenrail_web_dialects", "dialects-bindings"),
+    ("tokenrail_web_masks", "masks-bindings"),
+];
 
-    let out = target("bindings");
+/// Every command names them all, so that they share their dependencies' builds.
+pub(crate) const PACKAGES: &str = "--package tokenrail-web --package tokenrail-web-cpu \
+                                   --package tokenrail-web-dialects --package tokenrail-web-masks";
+
+fn built(name: &str) -> PathBuf {
+    target("wasm").join(format!("{TRIPLE}/wasm/{name}.wasm"))
+}
+
+/// Puts each module and its script in `dist`.
+pub(crate) fn build(dist: &Path) -> Result<()> {
+    let toolchain = Toolchain::find(WASM)?;
+    for (set, features) in [("simd128", ""), ("relaxed-simd", RELAXED)] {
+        step(&format!("building the wasm modules for {set}"));
+        let build = format!("build {PACKAGES} --profile wasm {features}");
+        toolchain.cargo(build.trim_end())?.run()?;
+        write_cpu(set, &dist.join("cpu"))?;
+    }
+    for (name, script) in BOUND {
+        let bindings = bind(&built(name), script, &toolchain)?;
+        for file in [format!("{script}.js"), format!("{script}_bg.wasm")] {
+            copy(&bindings.join(&file), &dist.join(file))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives a folder that holds `SCRIPT.js` and `SCRIPT_bg.wasm`.
+fn bind(built: &Path, script: &str, toolchain: &Toolchain) -> Result<PathBuf> {
+    let optimizer = toolchain.program("wasm-opt");
+    let inputs = format!("{:?} {optimizer:?}", fs::metadata(built)?.modified()?);
+    let out = target(script);
     once(&out, inputs.as_bytes(), || {
-        step("generating its bindings");
+        step(&format!("generating {script}"));
         Bindgen::new()
-            .input_path(&built)
-            .out_name("bindings")
+            .input_path(built)
+            .out_name(script)
             .web(true)?
             .typescript(false)
             .omit_default_module_path(false)
             .remove_producers_section(true)
             .generate(&out)?;
-        let module = out.join("bindings_bg.wasm");
+        let module = out.join(format!("{script}_bg.wasm"));
         if let Err(error) = optimize(optimizer.as_deref(), &module) {
             eprintln!("note: the module works, but could be slightly smaller: {error:#}");
         }
@@ -55,38 +81,21 @@ pub(crate) fn build() -> Result<PathBuf> {
     Ok(out)
 }
 
-/// Gives a folder that holds the CPU module for one instruction set, with memory that is shared
-/// and with memory that isn't.
-pub(crate) fn build_cpu(set: &str) -> Result<PathBuf> {
-    step(&format!("building the CPU module for {set}"));
-    let mut cargo =
-        Toolchain::find(WASM)?.cargo("build --package tokenrail-web-cpu --profile wasm")?;
-    if set != "simd128" {
-        cargo.args(["--features", set]);
-    }
-    cargo.run()?;
-    let built = read(
-        &target("wasm")
-            .join(TRIPLE)
-            .join("wasm/tokenrail_web_cpu.wasm"),
-    )?;
-    let out = target("cpu").join(set);
-    once(&out, &built, || {
-        fs::create_dir_all(&out)?;
-        let mut config = walrus::ModuleConfig::new();
-        config
-            .generate_name_section(false)
-            .generate_producers_section(false);
-        let mut module = config.parse(&built)?;
-        module.emit_wasm_file(out.join(format!("{set}-shared.wasm")))?;
-        // A module takes only the kind of memory that it declares. Its code suits both.
-        module
-            .memories
-            .iter_mut()
-            .for_each(|memory| memory.shared = false);
-        module.emit_wasm_file(out.join(format!("{set}.wasm")))
-    })?;
-    Ok(out)
+/// Writes the CPU module that was just built, with memory that is shared and with memory that isn't.
+fn write_cpu(set: &str, out: &Path) -> Result<()> {
+    fs::create_dir_all(out)?;
+    let mut config = walrus::ModuleConfig::new();
+    config
+        .generate_name_section(false)
+        .generate_producers_section(false);
+    let mut module = config.parse(&reorder::by_name(&read(&built("tokenrail_web_cpu"))?)?)?;
+    module.emit_wasm_file(out.join(format!("{set}-shared.wasm")))?;
+    // A module takes only the kind of memory that it declares. Its code suits both.
+    module
+        .memories
+        .iter_mut()
+        .for_each(|memory| memory.shared = false);
+    module.emit_wasm_file(out.join(format!("{set}.wasm")))
 }
 
 fn optimize(optimizer: Option<&Path>, module: &Path) -> Result<()> {

@@ -4,9 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256};
+use sha1::Sha1;
+use sha2::Sha256;
+use sha2::digest::DynDigest;
 
 const CHUNK_BYTES: usize = 1 << 20;
+const SHA1_DIGITS: usize = 40;
+const SHA256_DIGITS: usize = 64;
 
 /// An entity tag without its quotes, checked because it becomes a file's name.
 #[derive(Clone, PartialEq)]
@@ -26,7 +30,7 @@ impl Etag {
 
     /// The Hub tags each large file with its SHA-256.
     pub(super) fn sha256(&self) -> Option<&str> {
-        self.is_hash(&SHA256).then_some(&self.0)
+        self.is_hash(SHA256_DIGITS).then_some(&self.0)
     }
 
     /// Whether a file has the hash that this is. A tag that is no hash fits any file.
@@ -44,26 +48,26 @@ impl Etag {
 
     /// Starts on a file of this size.
     pub(super) fn hashing(&self, size: u64) -> Hashing<'_> {
-        let mut hashes = Vec::new();
-        if self.is_hash(&SHA256) {
-            hashes.push(Context::new(&SHA256));
-        } else if self.is_hash(&SHA1) {
+        let mut hashes: Vec<Box<dyn DynDigest>> = Vec::new();
+        if self.is_hash(SHA256_DIGITS) {
+            hashes.push(Box::<Sha256>::default());
+        } else if self.is_hash(SHA1_DIGITS) {
             // A small file's tag is its name in Git. A mirror's may be the SHA-1 of its bytes alone.
-            hashes.resize(2, Context::new(&SHA1));
+            hashes.resize_with(2, || Box::<Sha1>::default());
             hashes[0].update(format!("blob {size}\0").as_bytes());
         }
         Hashing { tag: self, hashes }
     }
 
-    fn is_hash(&self, algorithm: &Algorithm) -> bool {
-        self.0.len() == 2 * algorithm.output_len() && self.0.bytes().all(|b| b.is_ascii_hexdigit())
+    fn is_hash(&self, digits: usize) -> bool {
+        self.0.len() == digits && self.0.bytes().all(|b| b.is_ascii_hexdigit())
     }
 }
 
 /// A file's bytes so far, in each hash that its tag could be.
 pub(super) struct Hashing<'a> {
     tag: &'a Etag,
-    hashes: Vec<Context>,
+    hashes: Vec<Box<dyn DynDigest>>,
 }
 
 impl Hashing<'_> {
@@ -72,9 +76,9 @@ impl Hashing<'_> {
     }
 
     pub(super) fn fits(self) -> bool {
-        let is_tag = |hash: Context| {
-            let hash = hash.finish();
-            let digits = hash.as_ref().iter().map(|byte| format!("{byte:02x}"));
+        let is_tag = |hash: Box<dyn DynDigest>| {
+            let hash = hash.finalize();
+            let digits = hash.iter().map(|byte| format!("{byte:02x}"));
             digits.collect::<String>().eq_ignore_ascii_case(&self.tag.0)
         };
         self.hashes.is_empty() || self.hashes.into_iter().any(is_tag)

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokenrail_engine::{Code, Error, Result};
-use ureq::http::{Method, Request, Uri, header};
+use tokenrail_hub::pause_before_retry;
+use ureq::http::{Method, Request, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
+use url::{Position, Url};
 
 pub(super) type Response = ureq::http::Response<Body>;
 
@@ -74,9 +75,9 @@ impl Client {
         range: Option<&str>,
         is_final: fn(&Response) -> bool,
     ) -> Result<Response> {
-        let mut url = url.to_owned();
+        let mut url = parse_url(url)?;
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.send(&url, method, range)?;
+            let response = self.persist(&url, method, range)?;
             let is_redirect = response.status().is_redirection() && !is_final(&response);
             match header_text(&response, "location") {
                 Some(location) if is_redirect => url = redirect(&url, location)?,
@@ -86,13 +87,29 @@ impl Client {
         Err(failed("the server redirects in circles"))
     }
 
-    fn send(&self, url: &str, method: &Method, range: Option<&str>) -> Result<Response> {
-        let mut request = Request::builder().method(method).uri(url);
+    fn persist(&self, url: &Url, method: &Method, range: Option<&str>) -> Result<Response> {
+        let mut retries = 0;
+        loop {
+            let response = self.send(url, method, range)?;
+            let (status, after) = (response.status(), header_text(&response, "retry-after"));
+            let Some(pause) = pause_before_retry(status.as_u16(), after, retries) else {
+                return Ok(response);
+            };
+            drop(response);
+            std::thread::sleep(pause);
+            retries += 1;
+        }
+    }
+
+    fn send(&self, url: &Url, method: &Method, range: Option<&str>) -> Result<Response> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(&url[..Position::AfterQuery]);
         if let Some(range) = range {
             request = request.header(header::RANGE, range);
         }
         if let Some((owner, token)) = &self.credentials
-            && origin(url).is_some_and(|target| Some(target) == origin(owner))
+            && Url::parse(owner).is_ok_and(|owner| owner.origin() == url.origin())
         {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
@@ -113,29 +130,16 @@ fn timeout() -> Duration {
     Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
 }
 
-/// `scheme://host:port`, in lower case.
-fn origin(url: &str) -> Option<String> {
-    let uri: Uri = url.parse().ok()?;
-    let origin = format!("{}://{}", uri.scheme_str()?, uri.authority()?);
-    Some(origin.to_ascii_lowercase())
+pub(super) fn parse_url(url: &str) -> Result<Url> {
+    Url::parse(url).map_err(|error| failed(format!("the URL is malformed: {error}")))
 }
 
 /// Where a `Location` header leads from `url`.
-fn redirect(url: &str, location: &str) -> Result<String> {
-    let (scheme, _) = url.split_once("://").unwrap_or_default();
-    let path = url.split('?').next().unwrap_or(url);
-    let target = if origin(location).is_some() {
-        location.to_owned()
-    } else if location.starts_with("//") {
-        format!("{scheme}:{location}")
-    } else if location.starts_with('/') {
-        format!("{}{location}", origin(url).unwrap_or_default())
-    } else {
-        let (folder, _) = path.rsplit_once('/').unwrap_or_default();
-        format!("{folder}/{location}")
-    };
-    let is_secure = |url| origin(url).is_some_and(|origin| origin.starts_with("https:"));
-    if is_secure(url) && !is_secure(&target) {
+fn redirect(url: &Url, location: &str) -> Result<Url> {
+    let target = url.join(location);
+    let target =
+        target.map_err(|error| failed(format!("the server redirects to no URL: {error}")))?;
+    if url.scheme() == "https" && target.scheme() != "https" {
         return Err(failed("the server redirects from https to plain http"));
     }
     Ok(target)
@@ -147,16 +151,6 @@ pub(super) fn header_text<'a>(response: &'a Response, name: &str) -> Option<&'a 
 
 pub(super) fn header_number(response: &Response, name: &str) -> Option<u64> {
     header_text(response, name)?.trim().parse().ok()
-}
-
-/// A relative file name as part of a URL.
-pub(super) fn encode_path(name: &str) -> String {
-    const KEPT: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'/')
-        .remove(b'.')
-        .remove(b'-')
-        .remove(b'_');
-    utf8_percent_encode(name, KEPT).to_string()
 }
 
 pub(super) fn failed(message: impl Into<String>) -> Error {
@@ -173,14 +167,14 @@ mod tests {
 
     #[test]
     fn redirects_resolve_against_the_url() {
-        let from = "https://a.test:8/x/y?q=1/2";
+        let from = &parse_url("https://a.test:8/x/y?q=1/2").unwrap();
         for (location, expected) in [
             ("https://b.test/z?s=1", "https://b.test/z?s=1"),
             ("//b.test/z", "https://b.test/z"),
             ("/z?u=https://c.test", "https://a.test:8/z?u=https://c.test"),
             ("z", "https://a.test:8/x/z"),
         ] {
-            assert_eq!(redirect(from, location).unwrap(), expected);
+            assert_eq!(redirect(from, location).unwrap().as_str(), expected);
         }
         assert!(redirect(from, "http://a.test:8/x/y").is_err());
     }

@@ -13,16 +13,16 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use tokenrail_engine::{Code, Error, Result};
+use tokenrail_hub::{CONFIG, Commit, Repo, encode_path, pinned_url};
 
-use super::address::Repo;
 use super::disk::Disk;
 use super::etag::Etag;
-use super::http::{Client, Response, encode_path, failed, header_number, header_text, refused};
-use super::hub_cache::{Commit, RepoCache};
+use super::http::{Client, Response, failed, header_number, header_text, refused};
+use super::hub_cache::RepoCache;
 use super::hub_listing::list;
 use super::hub_settings::Settings;
 use super::web::Web;
-use super::{CONFIG, Purpose, Store};
+use super::{Purpose, Store};
 use crate::output::{self, io_error};
 use crate::progress;
 
@@ -329,13 +329,13 @@ impl Server {
 fn connect(repo: &Repo, first_file: &str, settings: &Settings) -> Result<(Commit, Server)> {
     settings.require_online()?;
     let (endpoint, client) = (&settings.endpoint, settings.client());
-    let folder = |revision: &str| format!("{endpoint}/{}/resolve/{revision}", repo.id);
+    let folder = repo.url(endpoint);
     let unreachable = |error: Error| {
         failed(format!(
             "it is not a local path, and asking {endpoint} for it failed: {error}"
         ))
     };
-    let response = head(&client, &folder(&repo.revision), first_file).map_err(unreachable)?;
+    let response = head(&client, &folder, first_file).map_err(unreachable)?;
     if matches!(response.status().as_u16(), 401 | 403 | 404) {
         let (status, id) = (response.status(), &repo.id);
         let mut message = format!(
@@ -350,9 +350,9 @@ fn connect(repo: &Repo, first_file: &str, settings: &Settings) -> Result<(Commit
     if !has_file(&response) {
         return Err(unreachable(refused(&response)));
     }
-    let commit = header_text(&response, "x-repo-commit").and_then(Commit::parse);
-    let commit = commit.ok_or_else(|| not_a_hub("a commit hash"))?;
-    let folder = folder(commit.as_str());
+    let commit = header_text(&response, Commit::HEADER).and_then(Commit::parse);
+    let pinned = commit.and_then(|commit| Some((pinned_url(&folder, endpoint, &commit)?, commit)));
+    let (folder, commit) = pinned.ok_or_else(|| not_a_hub("a commit hash"))?;
     let files = Web::with_client(client.clone(), folder.clone(), String::new());
     Ok((
         commit,
@@ -381,7 +381,7 @@ fn has_file(response: &Response) -> bool {
 /// Whether a 404 is the Hub's word that the commit lacks the file, as its own client wants it.
 fn is_hubs_own(response: &Response, commit: &Commit) -> bool {
     header_text(response, "x-error-code") == Some("EntryNotFound")
-        && header_text(response, "x-repo-commit") == Some(commit.as_str())
+        && header_text(response, Commit::HEADER) == Some(commit.as_str())
 }
 
 fn is_weights(name: &str) -> bool {

@@ -15,27 +15,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use tokenrail_engine::Result;
+use tokenrail_hub::{Commit, Repo};
 
-use super::address::Repo;
 use super::etag::Etag;
 use super::resumable::Resumable;
 use crate::output::io_error;
 use crate::staged::StagedFile;
-
-/// A commit hash, checked because it becomes a folder's name.
-#[derive(Clone, PartialEq)]
-pub(super) struct Commit(String);
-
-impl Commit {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let is_hash = text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_hash.then(|| Self(text.to_owned()))
-    }
-
-    pub(super) fn as_str(&self) -> &str {
-        &self.0
-    }
-}
 
 pub(super) struct RepoCache {
     folder: PathBuf,
@@ -62,13 +47,13 @@ impl RepoCache {
         }
         let path = self.reference();
         let mut staged = stage(&path)?;
-        let written = staged.file().write_all(commit.0.as_bytes());
+        let written = staged.file().write_all(commit.as_str().as_bytes());
         written.map_err(|error| io_error(path.display(), "write", &error))?;
         staged.commit()
     }
 
     pub(super) fn snapshot(&self, commit: &Commit) -> PathBuf {
-        self.folder.join("snapshots").join(&commit.0)
+        self.folder.join("snapshots").join(commit.as_str())
     }
 
     /// The paths of the files that the last commit has in the cache, in order.
@@ -159,7 +144,10 @@ impl RepoCache {
     }
 
     fn missing_mark(&self, commit: &Commit, name: &str) -> PathBuf {
-        self.folder.join(".no_exist").join(&commit.0).join(name)
+        self.folder
+            .join(".no_exist")
+            .join(commit.as_str())
+            .join(name)
     }
 }
 

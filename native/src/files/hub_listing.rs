@@ -2,77 +2,52 @@
 
 use std::io::Read;
 
-use serde_json::Value;
 use tokenrail_engine::{Code, Result};
+use tokenrail_hub::{Page, Repo, gguf_tags, listing_url, pick_gguf};
 
-use super::address::Repo;
-use super::http::{Client, failed, header_text, refused};
+use super::http::{Client, failed, header_text, parse_url, refused};
 use super::hub_cache::RepoCache;
-use super::hub_choice::{LATEST, choose};
 use super::hub_settings::Settings;
 
-/// A page has 1,000 files, in some 400 kB.
-const MAX_PAGES: usize = 32;
-const MAX_PAGE_BYTES: u64 = 16 << 20;
-/// The Hub's limit on a path is lower.
-const MAX_PATH_BYTES: usize = 1024;
-
-/// The file that the repository's tag means. Without a tag, the default one if there are GGUFs and
-/// no safetensors: many such repositories have a `config.json` too.
+/// The file that the repository's tag means, or its default one.
 pub(super) fn find_gguf(repo: &Repo, settings: &Settings) -> Result<Option<String>> {
     let cached = RepoCache::new(&settings.cache_folder()?, repo).last_files();
-    let has_safetensors = |paths: &[String]| paths.iter().any(|p| p.ends_with(".safetensors"));
-    let Some(tag) = &repo.tag else {
-        if has_safetensors(&cached) {
-            return Ok(None);
-        }
+    let tag = repo.tag.as_deref();
+    if tag.is_none() && cached.iter().any(|path| path.ends_with(".safetensors")) {
+        return Ok(None);
+    }
+    let pick = |paths: &[String]| Ok(pick_gguf(paths, tag)?.map(str::to_owned));
+    match list(repo, settings) {
+        Ok(paths) => pick(&paths),
         // A mirror need not offer a list, and the request for `config.json` explains other faults.
-        let paths = list(repo, settings).unwrap_or(cached);
-        let found = choose(&paths, LATEST)
-            .ok()
-            .filter(|_| !has_safetensors(&paths));
-        return Ok(found.map(str::to_owned));
-    };
-    let found = match list(repo, settings) {
-        Ok(paths) => choose(&paths, tag).map(str::to_owned).map_err(|tags| {
-            let tags = if tags.is_empty() {
-                "no GGUF".to_owned()
-            } else {
-                tags.join(", ")
-            };
-            Code::ModelNotFound.error(format!("there is no {tag} file; the repository has {tags}"))
+        Err(error) => pick(&cached).map_err(|_| match gguf_tags(&cached) {
+            Some(tags) => error.followed_by(format_args!("The cache has {tags}")),
+            None => error,
         }),
-        Err(error) => choose(&cached, tag)
-            .map(str::to_owned)
-            .map_err(|tags| match tags[..] {
-                [] => error,
-                _ => error.followed_by(format_args!("The cache has {}", tags.join(", "))),
-            }),
-    };
-    found.map(Some)
+    }
 }
 
 /// The paths of the repository's files, in the Hub's order.
 pub(super) fn list(repo: &Repo, settings: &Settings) -> Result<Vec<String>> {
     settings.require_online()?;
-    let (endpoint, Repo { id, revision, .. }) = (&settings.endpoint, repo);
-    let client = settings.client();
-    let mut url = format!("{endpoint}/api/models/{id}/tree/{revision}?recursive=true");
-    let mut paths = Vec::new();
-    for _ in 0..MAX_PAGES {
-        let Some(next) = read_page(&client, &url, &mut paths)? else {
+    let (endpoint, client) = (&settings.endpoint, settings.client());
+    let listing = listing_url(&repo.url(endpoint), endpoint).unwrap_or_default();
+    let first = parse_url(&format!("{listing}?recursive=true"))?;
+    let (mut url, mut paths, mut number) = (first.clone(), Vec::new(), 1);
+    loop {
+        let page = read_page(&client, url.as_str(), number)?;
+        paths.extend(page.files.into_iter().map(|file| file.path));
+        let Some(next) = page.next else {
             return Ok(paths);
         };
-        if !next.starts_with(&format!("{endpoint}/")) {
+        (url, number) = (url.join(&next).map_err(unlisted)?, number + 1);
+        if url.origin() != first.origin() {
             return Err(unlisted("it goes on at another server"));
         }
-        url = next;
     }
-    Err(unlisted(format!("it has over {MAX_PAGES} pages")))
 }
 
-/// Adds a page's paths, and gives the next page's URL.
-fn read_page(client: &Client, url: &str, paths: &mut Vec<String>) -> Result<Option<String>> {
+fn read_page(client: &Client, url: &str, number: usize) -> Result<Page> {
     let response = client.get_whole(url).map_err(unlisted)?;
     let status = response.status();
     if matches!(status.as_u16(), 401 | 403 | 404) {
@@ -84,22 +59,15 @@ fn read_page(client: &Client, url: &str, paths: &mut Vec<String>) -> Result<Opti
     if !status.is_success() {
         return Err(unlisted(refused(&response)));
     }
-    let mut links = header_text(&response, "link")
+    let link = header_text(&response, "link")
         .unwrap_or_default()
-        .split('<');
-    let next = links.find(|link| link.contains("rel=\"next\""));
-    let next = next.and_then(|link| Some(link.split_once('>')?.0.to_owned()));
-    let mut body = Vec::new();
-    let mut reader = response.into_body().into_reader().take(MAX_PAGE_BYTES);
-    reader.read_to_end(&mut body).map_err(unlisted)?;
-    let entries: Vec<Value> = serde_json::from_slice(&body).map_err(unlisted)?;
-    let listed = entries.iter().filter_map(|entry| entry["path"].as_str());
-    paths.extend(
-        listed
-            .filter(|path| path.len() <= MAX_PATH_BYTES)
-            .map(str::to_owned),
-    );
-    Ok(next)
+        .to_owned();
+    let (mut body, reader) = (String::new(), response.into_body().into_reader());
+    let read = reader
+        .take(Page::MAX_BYTES.into())
+        .read_to_string(&mut body);
+    read.map_err(unlisted)?;
+    Page::read(&body, &link, number).map_err(unlisted)
 }
 
 fn unlisted(cause: impl std::fmt::Display) -> tokenrail_engine::Error {

@@ -5,10 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use tokenrail_engine::{Code, Result};
+use tokenrail_hub::DEFAULT_ENDPOINT;
 
 use super::http::Client;
-
-pub(super) const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
 #[derive(Clone)]
 pub(super) struct Settings {

@@ -9,7 +9,6 @@ mod etag;
 mod http;
 mod hub;
 mod hub_cache;
-mod hub_choice;
 mod hub_listing;
 mod hub_settings;
 mod remote;
@@ -20,13 +19,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tokenrail_engine::{Code, Error, Files, Result, Source};
+use tokenrail_hub::Entry;
 use tokenrail_weights::{KeptFile, Verifying};
 
-use address::{Address, Entry};
-
-const CONFIG: &str = "config.json";
-const WEIGHTS: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
+use address::Address;
 
 /// What a model is opened for, which decides how far a hub's cache is trusted.
 #[derive(Clone, Copy, PartialEq)]
@@ -179,12 +175,16 @@ impl ModelFiles {
             .is_ok_and(|path| paths.any(|used| used == path))
     }
 
-    /// The name in the store. A safetensors file that the user picked stands in for the usual one.
+    /// The name in the store, unless the entry hides the file.
+    fn stand_in<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let mut stand_ins = self.entry.stand_ins().into_iter();
+        stand_ins
+            .find(|it| it.0 == name)
+            .map_or(Some(name), |it| it.1)
+    }
+
     fn stored_name(&self, name: &str) -> String {
-        match &self.entry {
-            Entry::Safetensors(picked) if name == WEIGHTS => picked.clone(),
-            _ => name.to_owned(),
-        }
+        self.stand_in(name).unwrap_or(name).to_owned()
     }
 }
 
@@ -194,10 +194,9 @@ impl Files for ModelFiles {
     }
 
     async fn size(&mut self, name: &str) -> Result<Option<u64>> {
-        if name == SHARD_INDEX && matches!(self.entry, Entry::Safetensors(_)) {
+        let Some(name) = self.stand_in(name).map(str::to_owned) else {
             return Ok(None);
-        }
-        let name = self.stored_name(name);
+        };
         let size = self.store.size(&name);
         self.asked_for.insert(name);
         size

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use tokenrail_engine::{Code, Result};
+use tokenrail_hub::encode_path;
+use url::Url;
 
 use super::Store;
-use super::http::{Client, encode_path};
+use super::http::Client;
 use super::remote::RemoteFile;
 
 pub(super) struct Web {
@@ -52,10 +54,12 @@ impl Web {
 impl Store for Web {
     /// Leaves out the query and any password, which may be secrets.
     fn describe(&self, name: &str) -> String {
-        let (scheme, rest) = self.folder.split_once("://").unwrap_or_default();
-        let authority = rest.split('/').next().unwrap_or(rest);
-        let host_start = authority.rfind('@').map_or(0, |at| at + 1);
-        format!("{scheme}://{}/{name}", &rest[host_start..])
+        let folder =
+            Url::parse(&self.folder).map(|url| url.origin().ascii_serialization() + url.path());
+        format!(
+            "{}/{name}",
+            folder.unwrap_or_default().trim_end_matches('/')
+        )
     }
 
     fn size(&mut self, name: &str) -> Result<Option<u64>> {

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use tokenrail_api::{anthropic, openai, own, status_of};
 use tokenrail_engine::{Code, Error};
 
 #[derive(Clone, Debug)]
@@ -19,46 +19,13 @@ impl Failure {
         Self { status, error }
     }
 
-    pub(super) fn for_openai(&self) -> Value {
-        let (kind, code) = match (self.status.as_u16(), self.error.code()) {
-            (401, _) => ("invalid_request_error", "invalid_api_key"),
-            (429, _) => ("rate_limit_error", "rate_limit_exceeded"),
-            (500.., code) => ("server_error", code.as_str()),
-            (_, Code::ContextExceeded) => ("invalid_request_error", "context_length_exceeded"),
-            (_, code) => ("invalid_request_error", code.as_str()),
-        };
-        let (message, param) = (self.error.to_string(), self.error.place());
-        json!({ "error": { "message": message, "type": kind, "param": param, "code": code } })
-    }
-
-    pub(super) fn for_anthropic(&self) -> Value {
-        let kind = match self.status.as_u16() {
-            401 => "authentication_error",
-            403 => "permission_error",
-            404 => "not_found_error",
-            413 => "request_too_large",
-            429 => "rate_limit_error",
-            500.. => "api_error",
-            _ => "invalid_request_error",
-        };
-        let message = match self.error.code() {
-            // Agents shorten their conversation when they see these words.
-            Code::ContextExceeded => format!("prompt is too long: {}", self.error),
-            _ => self.error.to_string(),
-        };
-        json!({ "type": "error", "error": { "type": kind, "message": message } })
-    }
-
-    pub(super) fn for_tokenrail(&self) -> Value {
-        json!({ "type": "error", "error": self.error })
-    }
-
     /// The response to a request for this path.
     pub(super) fn response(&self, path: &str) -> Response {
+        let (status, error) = (self.status.as_u16(), &self.error);
         let body = match path {
-            _ if path.starts_with("/v1/messages") => self.for_anthropic(),
-            _ if path.starts_with("/tokenrail/") => self.for_tokenrail(),
-            _ => self.for_openai(),
+            _ if path.starts_with("/v1/messages") => anthropic::error_body(status, error),
+            _ if path.starts_with("/tokenrail/") => own::error_body(error),
+            _ => openai::error_body(status, error),
         };
         let mut response = (self.status, Json(body)).into_response();
         let (name, value) = match self.status {
@@ -74,19 +41,8 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let status = match error.code() {
-            Code::ConstraintInvalid
-            | Code::ConstraintUnsupported
-            | Code::ConstraintUnsatisfiable
-            | Code::ConstraintTooLarge
-            | Code::InvalidRequest
-            | Code::TemplateFailed
-            | Code::ContextExceeded
-            | Code::LimitTooLow
-            | Code::LimitReached => StatusCode::BAD_REQUEST,
-            Code::DeviceLost => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
+        let status = StatusCode::from_u16(status_of(&error));
+        let status = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self { status, error }
     }
 }

@@ -7,7 +7,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use ring::digest::{SHA256, digest};
+use sha2::{Digest, Sha256};
 
 use super::{Failure, Settings, Shared};
 
@@ -84,10 +84,10 @@ fn has_key(settings: &Settings, headers: &HeaderMap) -> bool {
     let bearer = text("authorization").and_then(|value| value.split_once(' '));
     let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     // How long it takes to compare hashes says nothing of the key.
-    let hash = |key: &str| digest(&SHA256, key.trim().as_bytes());
+    let hash = |key: &str| Sha256::digest(key.trim());
     let given = [bearer.map(|(_, token)| token), text("x-api-key")];
     let mut given = given.into_iter().flatten();
-    given.any(|given| hash(given).as_ref() == hash(key).as_ref())
+    given.any(|given| hash(given) == hash(key))
 }
 
 fn preflight(asked: &HeaderMap) -> Response {

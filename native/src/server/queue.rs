@@ -5,20 +5,17 @@ use std::sync::{Arc, mpsc};
 
 use axum::http::StatusCode;
 use tokenrail_engine::{
-    Code, Embedding, Error, Event, Generation, OnLimit, Outcome, RenderedPrompt, Request, Result,
-    Starter, Usage,
+    Code, Embedding, Error, Event, Generation, RenderedPrompt, Request, Result, Starter, Usage,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::held::HeldCalls;
 use super::{Failure, Settings};
 
-/// What a client is told: `Started`, any events, and then one of the last two.
+/// What a client is told: `Started`, and then events up to the result, or a failure.
 pub(super) enum Update {
     Started(Start),
-    Event(Event),
-    Ended(Box<Outcome>),
+    Event(Box<Event>),
     Failed(Error),
 }
 
@@ -40,25 +37,13 @@ pub(super) struct Job {
 }
 
 /// A reply under way. Dropping it cancels the work.
-pub(super) struct Updates {
-    receiver: UnboundedReceiver<Update>,
-    held: Option<HeldCalls>,
-}
+pub(super) struct Updates(UnboundedReceiver<Update>);
 
 impl Updates {
     /// Dropping the future loses no update.
     pub(super) async fn next(&mut self) -> Update {
-        loop {
-            if let Some(update) = self.held.as_mut().and_then(HeldCalls::release) {
-                return update;
-            }
-            let update = self.receiver.recv().await;
-            let update = update.unwrap_or_else(|| Update::Failed(engine_gone()));
-            match &mut self.held {
-                Some(held) => held.take(update),
-                None => return update,
-            }
-        }
+        let update = self.0.recv().await;
+        update.unwrap_or_else(|| Update::Failed(engine_gone()))
     }
 }
 
@@ -122,23 +107,9 @@ impl Queue {
         let (sender, mut receiver) = unbounded_channel();
         self.send(Work::Generate(Box::new(generation), sender), place)?;
         match receiver.recv().await {
-            Some(Update::Started(start)) => {
-                let held = None;
-                Ok((start, Updates { receiver, held }))
-            }
+            Some(Update::Started(start)) => Ok((start, Updates(receiver))),
             _ => Err(engine_gone().into()),
         }
-    }
-
-    /// The same for a client that runs any call that it can make out.
-    pub(super) async fn start_for_vendor(
-        &self,
-        request: Request,
-    ) -> std::result::Result<(Start, Updates), Failure> {
-        let wants_all = request.on_limit == Some(OnLimit::Truncate);
-        let (start, mut updates) = self.start(request).await?;
-        updates.held = (!wants_all).then(HeldCalls::default);
-        Ok((start, updates))
     }
 
     pub(super) async fn embed(

@@ -220,7 +220,7 @@ impl Scheduler {
         for event in events {
             match event {
                 Event::Result { result } => return self.end(running, result),
-                event => running.client.tell(Update::Event(event)),
+                event => running.client.tell(Update::Event(Box::new(event))),
             }
         }
         if running.logged.elapsed() > PROGRESS_EVERY {
@@ -268,6 +268,7 @@ impl Scheduler {
             "finished"
         );
         self.metrics.count_reply(ending, usage);
-        running.client.tell_last(Update::Ended(Box::new(outcome)));
+        let last = Box::new(Event::Result { result: outcome });
+        running.client.tell_last(Update::Event(last));
     }
 }

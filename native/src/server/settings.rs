@@ -1,6 +1,7 @@
 //! The flags of `tokenrail serve` that the server itself reads.
 
 use clap::value_parser;
+use url::{Position, Url};
 
 use crate::commands::LimitAction;
 
@@ -43,9 +44,11 @@ fn parse_key(text: &str) -> Result<String, &'static str> {
 }
 
 fn parse_origin(text: &str) -> Result<String, &'static str> {
-    let origin = text.trim_end_matches('/').to_ascii_lowercase();
-    let host = origin.split_once("://").map(|(_, host)| host);
-    let is_origin = origin == "*" || host.is_some_and(|host| !host.contains(['/', '*']));
-    let origin = is_origin.then_some(origin);
+    let is_origin = |url: &Url| url.has_host() && url[Position::BeforePath..].len() <= 1;
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| is_origin(url) && !text.contains('*'));
+    let origin = url.map(|url| url[..Position::BeforePath].to_ascii_lowercase());
+    let origin = origin.or_else(|| (text == "*").then(|| text.to_owned()));
     origin.ok_or("an origin is a scheme and a host with no path, such as http://localhost:5173")
 }

@@ -124,14 +124,13 @@ pub fn file_names(folder: &Path) -> Vec<String> {
 }
 
 /// The ways that editors and shells save a text.
-pub fn saved_forms(text: &str) -> [Vec<u8>; 5] {
+pub fn saved_forms(text: &str) -> [Vec<u8>; 4] {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [
         text.into(),
         windows.as_str().into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ]
 }
 

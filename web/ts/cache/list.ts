@@ -1,8 +1,8 @@
 /** Listing and deleting cached models. */
 
 import { messageOf, TokenrailError } from "../error.js";
-import { pause } from "../files/download.js";
 import { host } from "../host.js";
+import { pause } from "../pause.js";
 import { foldersOf, measure, readComplete, readManifest } from "./manifest.js";
 import type { Store } from "./store.js";
 

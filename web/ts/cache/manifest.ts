@@ -8,7 +8,7 @@
  * A model has two such folders to choose from, so that a new version never goes over the old one.
  */
 
-import { digest } from "../files/hub.js";
+import { digest } from "../digest.js";
 import type { RemoteLocation } from "../files/locate.js";
 import type { Store } from "./store.js";
 
@@ -34,8 +34,10 @@ export interface Manifest {
 export type Stage = "partial" | "complete";
 
 /** The query counts, since it may choose the model, but it may be secret, so it is not stored. */
-export async function entryOf({ url, quant }: RemoteLocation): Promise<string> {
-  const text = quant ? `${url}#${quant.toUpperCase()}` : url;
+export async function entryOf({ url, quant, standIns = [] }: RemoteLocation): Promise<string> {
+  const picked = standIns.find(([name, file]) => file !== undefined && file !== name)?.[1];
+  const choice = quant?.toUpperCase() ?? picked;
+  const text = choice ? `${url}#${choice}` : url;
   return (await digest("SHA-256", new Blob([text]))).slice(0, 32);
 }
 

@@ -1,13 +1,15 @@
 /** Gives a load its files: from the cache, through it, or round it. */
 
 import { isFailure, messageOf } from "../error.js";
-import { displayUrl, Download, pause } from "../files/download.js";
+import { displayUrl, Download } from "../files/download.js";
 import type { Files } from "../files/files.js";
 import { resolveQuant } from "../files/hub.js";
 import { LocalFiles } from "../files/local.js";
-import type { Location, RemoteLocation } from "../files/locate.js";
+import { locate, type RemoteLocation } from "../files/locate.js";
 import { RemoteFiles } from "../files/remote.js";
+import type { Source } from "../files/source.js";
 import { host } from "../host.js";
+import { pause } from "../pause.js";
 import type { CacheUse, Progress } from "../types.js";
 import { FillingFiles, warnUncached } from "./filling.js";
 import { entryOf, foldersOf, type Manifest, measure, newestOf } from "./manifest.js";
@@ -209,8 +211,8 @@ async function throughCache<T>(
 }
 
 /** Runs something on a model's files, again if the cache let it down, and says how that was used. */
-export async function withFiles<T>(location: Location, use: Use<T>): Promise<[T, CacheUse]> {
-  if ("path" in location) location = await host.openPath(location.path);
+export async function withFiles<T>(source: Source, use: Use<T>): Promise<[T, CacheUse]> {
+  const location = await locate(source);
   if ("blobs" in location) return [await runOn(new LocalFiles(location), use), "none"];
   if (use.cache === "off" || !/^https?:/.test(location.url)) return uncached(location, use);
   const store = await host.store().catch((thrown: unknown) => {

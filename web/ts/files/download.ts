@@ -1,22 +1,16 @@
 /** One HTTP response, read front to back, and what each way of failing means. */
 
+import { pauseBeforeRetry } from "../bindings.js";
 import { messageOf, TokenrailError } from "../error.js";
+import { pause } from "../pause.js";
 
 const HTML = /^\s*<(!doctype html|!--|html|head|body|meta|script|title)/i;
-/** Between the attempts at something that may well work the next time. */
-export const PAUSES_MS = [250, 500, 1000, 2000, 4000];
-/** A request that has never worked is more likely wrong than unlucky. */
-const REQUEST_RETRIES = 2;
-const LONGEST_RETRY_AFTER_S = 20;
-const PASSING = [408, 429, 500, 502, 503, 504];
+/** No answer at all is taken as this status. */
+const UNAVAILABLE = 503;
 /** A connection that is silent for this long has dropped. */
 const STALL_MS = 60_000;
 /** How long a server has to say that a cached file is out of date. */
 const REVALIDATE_MS = 3000;
-
-export function pause(milliseconds: number): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve, milliseconds));
-}
 
 /** A URL for messages, without the query, which may hold a secret. */
 export function displayUrl(url: URL): string {
@@ -48,7 +42,7 @@ export function refusal(
       ? 'the repository is gated, private or misspelt: pass a `token` that may read it, or start a relative URL with "./"'
       : "access is denied; download the model yourself and pass it as Files";
   } else if (status === 429) {
-    const wait = retryAfter ? `${retryAfter} seconds` : "a while";
+    const wait = Number(retryAfter) ? `${retryAfter} seconds` : "a while";
     const more = fromHub ? ", or pass a `token`, which has a higher limit" : "";
     meaning = `too many requests were made; wait ${wait} and try again${more}`;
   } else if (status === 404 && fromHub) {
@@ -93,10 +87,11 @@ export class Download {
   /** What the headers say of the file's version, if anything. */
   readonly signature: string;
   readonly hubError: string | null;
-  /** The URL of a listing's next page. */
-  readonly nextPage: string | undefined;
-  /** In seconds; 0 if the server does not say. */
-  readonly retryAfter: number;
+  /** The commit that a hub says the file is of. */
+  readonly commit: string | null;
+  /** The headers of these names. */
+  readonly link: string;
+  readonly retryAfter: string | undefined;
   readonly #connection: AbortController;
   readonly #reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
   #chunk: Uint8Array = new Uint8Array();
@@ -113,8 +108,9 @@ export class Download {
     // Compression makes an ETag weak, and changes nothing else.
     this.signature = headers.get("etag")?.replace(/^W\//, "") ?? headers.get("last-modified") ?? "";
     this.hubError = headers.get("x-error-code");
-    this.nextPage = /<([^<>]*)>[^<]*rel="next"/.exec(headers.get("link") ?? "")?.[1];
-    this.retryAfter = Number(headers.get("retry-after")) || 0;
+    this.commit = headers.get("x-repo-commit");
+    this.link = headers.get("link") ?? "";
+    this.retryAfter = headers.get("retry-after") ?? undefined;
     this.#connection = connection;
     this.#reader = response.body?.getReader();
   }
@@ -138,21 +134,20 @@ export class Download {
 
   /** Asks for a file: whole, or from an offset on, which a server is free to ignore. */
   static async start(url: URL, token?: string, from?: number): Promise<Download> {
-    for (let tries = 0; ; tries++) {
-      const isLast = tries === REQUEST_RETRIES;
-      const download = await Download.#attempt(url, token, from, STALL_MS).catch(
-        (thrown: unknown) => {
-          const causes = "the network is down, or the server does not allow this origin (CORS)";
-          const problem = `the request failed: ${causes} (${messageOf(thrown)})`;
-          if (isLast) throw from ? new Interruption(problem) : downloadError(problem);
-        },
-      );
-      if (download) {
-        const isPassing = PASSING.includes(download.status);
-        if (isLast || !isPassing || download.retryAfter > LONGEST_RETRY_AFTER_S) return download;
+    for (let retries = 0; ; retries++) {
+      let wait: number | undefined;
+      try {
+        const download = await Download.#attempt(url, token, from, STALL_MS);
+        wait = pauseBeforeRetry(download.status, download.retryAfter, retries);
+        if (wait === undefined) return download;
         download.cancel();
+      } catch (thrown) {
+        wait = pauseBeforeRetry(UNAVAILABLE, undefined, retries);
+        const causes = "the network is down, or the server does not allow this origin (CORS)";
+        const problem = `the request failed: ${causes} (${messageOf(thrown)})`;
+        if (wait === undefined) throw from ? new Interruption(problem) : downloadError(problem);
       }
-      await pause(Math.max(1000 * (download?.retryAfter ?? 0), PAUSES_MS[tries] ?? 0));
+      await pause(wait);
     }
   }
 

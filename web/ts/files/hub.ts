@@ -5,41 +5,28 @@
  * can't see, and the ETag of the storage behind that may be another kind of hash.
  */
 
-import { messageOf, TokenrailError } from "../error.js";
-import { chooseGguf } from "./choose.js";
+import { type Listed, maxListingBytes, pickGguf, readListing } from "../bindings.js";
+import { digest } from "../digest.js";
+import { isFailure, messageOf, TokenrailError } from "../error.js";
 import { displayUrl, Download, downloadError, refusal } from "./download.js";
 import { encodePath, type RemoteLocation } from "./locate.js";
 
-const MAX_LISTING_BYTES = 16 << 20;
-/** A page has 1,000 files. */
-const MAX_PAGES = 32;
-const MAX_PATH_LENGTH = 1024;
-
-export interface Entry {
-  path: string;
-  /** The hash by which Git knows the file, or its pointer if it is large. */
-  oid?: unknown;
-  lfs?: { oid?: unknown };
-}
-
-async function list(first: URL, token: string | undefined): Promise<Entry[]> {
-  let entries: Entry[] = [];
-  // The token must not follow a link to another server.
-  for (let url = first, page = 0; page < MAX_PAGES && url.origin === first.origin; page++) {
+async function list(first: URL, token: string | undefined): Promise<Listed[]> {
+  let listed: Listed[] = [];
+  for (let url = first, page = 1; url.origin === first.origin; page++) {
     const download = await Download.start(url, token);
     if (download.status >= 300) throw refusal(download, true);
-    const listed = JSON.parse(await (await download.rest(MAX_LISTING_BYTES)).text()) as Entry[];
-    entries = entries.concat(
-      listed.filter(({ path }) => typeof path === "string" && path.length <= MAX_PATH_LENGTH),
-    );
-    if (download.nextPage === undefined) return entries;
-    url = new URL(download.nextPage, url);
+    const body = await (await download.rest(maxListingBytes())).text();
+    const { files, next } = readListing(body, download.link, page);
+    listed = listed.concat(files);
+    if (next === undefined) return listed;
+    url = new URL(next, url);
   }
-  throw downloadError("the list of files is too long, or goes on at another server");
+  throw downloadError("the list of files goes on at another server");
 }
 
 /** The files of a folder, each with its name there as its path. A mirror need not offer a listing. */
-export async function listFolder(listing: string, token?: string): Promise<Entry[]> {
+export async function listFolder(listing: string, token?: string): Promise<Listed[]> {
   try {
     const entries = await list(new URL(listing), token);
     return entries.map((entry) => ({ ...entry, path: entry.path.split("/").at(-1) ?? "" }));
@@ -57,24 +44,22 @@ export async function listFolder(listing: string, token?: string): Promise<Entry
  * there are GGUFs and no safetensors.
  */
 export async function resolveQuant(location: RemoteLocation): Promise<RemoteLocation> {
-  const { gguf, quant, listing, token, hubId } = location;
-  if (gguf !== undefined || hubId === undefined || listing === undefined) return location;
-  const entries = await list(new URL(`${listing}?recursive=true`), token).catch(
-    (thrown: unknown) => {
-      // A mirror need not offer a list, and the request for `config.json` explains other faults.
-      if (quant === undefined) return [];
-      const code = thrown instanceof TokenrailError ? thrown.code : "download_failed";
-      throw new TokenrailError(code, `${hubId}: ${messageOf(thrown)}`, hubId);
-    },
-  );
-  const paths = entries.map(({ path }) => path);
-  if (quant === undefined && paths.some((path) => path.endsWith(".safetensors"))) return location;
-  const path = chooseGguf(paths, quant ?? "latest");
-  if (typeof path !== "string") {
+  const { quant, listing, token, hubId = displayUrl(new URL(location.url)) } = location;
+  if (!location.isRepository || listing === undefined) return location;
+  let path: string | undefined;
+  try {
+    const files = await list(new URL(`${listing}?recursive=true`), token);
+    path = pickGguf(
+      files.map((file) => file.path),
+      quant,
+    );
+  } catch (thrown) {
+    // A mirror need not offer a list, and the request for `config.json` explains other faults.
     if (quant === undefined) return location;
-    const problem = `there is no ${quant} file; the repository has ${path.join(", ") || "no GGUF"}`;
-    throw new TokenrailError("model_not_found", `${hubId}: ${problem}`, hubId);
+    const code = isFailure(thrown) ? thrown.code : "download_failed";
+    throw new TokenrailError(code, `${hubId}: ${messageOf(thrown)}`, hubId);
   }
+  if (path === undefined) return location;
   const slash = path.lastIndexOf("/");
   return {
     ...location,
@@ -97,10 +82,4 @@ export async function fitsTag(file: Blob, tag: string): Promise<boolean> {
     if ((await digest("SHA-1", new Blob([start, file]))) === expected) return true;
   }
   return false;
-}
-
-/** In hexadecimal. */
-export async function digest(algorithm: string, data: Blob): Promise<string> {
-  const hash = new Uint8Array(await crypto.subtle.digest(algorithm, await data.arrayBuffer()));
-  return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

@@ -7,15 +7,17 @@
  * another takes over from the same byte.
  */
 
+import { type Listed, pin } from "../bindings.js";
 import { TokenrailError } from "../error.js";
-import { displayUrl, Download, downloadError, Interruption, pause } from "./download.js";
-import { PAUSES_MS, refusal } from "./download.js";
+import { pause } from "../pause.js";
+import { displayUrl, Download, downloadError, Interruption, refusal } from "./download.js";
 import type { Files } from "./files.js";
-import { type Entry, fitsTag, listFolder } from "./hub.js";
-import { encodePath, type RemoteLocation } from "./locate.js";
+import { fitsTag, listFolder } from "./hub.js";
+import { encodePath, type RemoteLocation, splitUrl } from "./locate.js";
 
+/** Between the connections that take up a dropped download. */
+const PAUSES_MS = [250, 500, 1000, 2000, 4000];
 const TEXT_FILE = /\.(json|jinja)$/;
-const SHA_256 = /^[0-9a-f]{64}$/i;
 const WEIGHTS = "model.safetensors";
 const HTML_PAGE = "the server sent an HTML page in place of the file";
 const MAX_TEXT_BYTES = 64 << 20;
@@ -30,13 +32,17 @@ export class RemoteFiles implements Files {
   readonly #texts = new Map<string, Blob>();
   /** The files for which the server sent an HTML page. */
   readonly #pages = new Set<string>();
-  #listing: Promise<Entry[]> | undefined;
+  readonly #standIns: Map<string, string | undefined>;
+  /** The URLs of the model and its listing in one commit, once a hub has named that. */
+  #pinned: { url: string; listing: string } | undefined;
+  #listing: Promise<Listed[]> | undefined;
   #open: { name: string; download: Download } | undefined;
   #buffer = new Uint8Array();
 
   constructor(location: RemoteLocation) {
     this.gguf = location.gguf;
     this.#location = location;
+    this.#standIns = new Map(location.standIns);
   }
 
   describe(name: string): string {
@@ -44,6 +50,7 @@ export class RemoteFiles implements Files {
   }
 
   async size(name: string): Promise<number | undefined> {
+    if (this.#standIns.has(name) && !this.#standIns.get(name)) return undefined;
     if (!this.#sizes.has(name))
       this.#sizes.set(name, await this.#persist(() => this.#measure(name)));
     return this.#sizes.get(name);
@@ -72,8 +79,7 @@ export class RemoteFiles implements Files {
   }
 
   async checksum(name: string): Promise<string | undefined> {
-    const oid = (await this.#listed(name))?.lfs?.oid;
-    return typeof oid === "string" && SHA_256.test(oid) ? oid : undefined;
+    return (await this.#listed(this.#standIns.get(name) ?? name))?.sha256;
   }
 
   close(): void {
@@ -91,19 +97,19 @@ export class RemoteFiles implements Files {
     return TEXT_FILE.test(name) ? undefined : 0;
   }
 
-  url(name: string): URL {
-    const url = new URL(this.#location.url);
-    if (this.gguf === undefined) url.pathname += encodePath(name);
+  url(name: string, model = this.#location.url): URL {
+    const url = new URL(model);
+    if (this.gguf === undefined) url.pathname += encodePath(this.#standIns.get(name) ?? name);
     // Another part of a split GGUF, whose name is spelt as in a URL too.
     else if (name && name !== this.gguf) url.pathname = url.pathname.replace(/[^/]*$/, () => name);
     return url;
   }
 
   /** What a hub's listing says of a file. */
-  async #listed(name: string): Promise<Entry | undefined> {
+  async #listed(name: string): Promise<Listed | undefined> {
     const { listing, token } = this.#location;
     if (listing === undefined) return undefined;
-    this.#listing ??= listFolder(listing, token);
+    this.#listing ??= listFolder(this.#pinned?.listing ?? listing, token);
     // A GGUF's name is spelt as in its URL.
     return (await this.#listing).find(({ path }) =>
       [path, encodePath(path), encodeURI(path.toWellFormed())].includes(name),
@@ -117,8 +123,14 @@ export class RemoteFiles implements Files {
 
   async #start(name: string, from?: number): Promise<Download> {
     this.close();
-    const download = await Download.start(this.url(name), this.#location.token, from);
+    const { url, hub, token } = this.#location;
+    const download = await Download.start(this.url(name, this.#pinned?.url), token, from);
     this.#open = { name, download };
+    if (hub !== undefined && download.commit !== null && !this.#pinned) {
+      const [path, query] = splitUrl(new URL(url));
+      const pinned = pin(path, hub, download.commit);
+      if (pinned) this.#pinned = { url: pinned[0] + query, listing: pinned[1] };
+    }
     return download;
   }
 
@@ -165,7 +177,7 @@ export class RemoteFiles implements Files {
     if (isText) {
       const [text, listed] = [await download.rest(MAX_TEXT_BYTES), await this.#listed(name)];
       // Another origin may hide its ETags.
-      const tag = typeof listed?.oid === "string" && !listed.lfs ? listed.oid : download.signature;
+      const tag = listed?.sha1 ?? download.signature;
       if (!(await this.fits(name, text, tag))) {
         throw downloadError("the download has the wrong hash: try again");
       }

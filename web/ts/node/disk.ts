@@ -5,9 +5,9 @@ import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
+import { firstPart, locateFile } from "../bindings.js";
 import { LAYOUT, type Store } from "../cache/store.js";
 import { messageOf, TokenrailError } from "../error.js";
-import { firstPart, PART } from "../files/choose.js";
 import type { LocalLocation } from "../files/locate.js";
 
 const FOLDER_MEMBER = /\.(json|safetensors|jinja)$/i;
@@ -26,20 +26,25 @@ export function localPath(text: string): string | undefined {
 export async function openPath(path: string): Promise<LocalLocation> {
   try {
     const isFolder = fs.statSync(path).isDirectory();
-    const gguf = isFolder || FOLDER_MEMBER.test(path) ? undefined : basename(path);
+    const { gguf, standIns } = locateFile(isFolder ? "config.json" : basename(path));
     const folder = isFolder ? path : dirname(path);
     const belongs = (name: string): boolean =>
       gguf === undefined
         ? FOLDER_MEMBER.test(name) || FOREIGN.test(name)
         : firstPart(name) === firstPart(gguf);
     // A single file may be in a folder that can't be listed.
-    const names = gguf === undefined || PART.test(gguf) ? fs.readdirSync(folder) : [gguf];
+    const names = gguf === undefined || /-of-/i.test(gguf) ? fs.readdirSync(folder) : [gguf];
     const blobs = new Map<string, Blob>();
     // An encoder asks for `1_Pooling/config.json`.
     const inner = gguf === undefined ? names.map((name) => `${name}/config.json`) : [];
     const modules = inner.filter((name) => fs.existsSync(join(folder, name)));
     for (const name of [...names.filter(belongs), ...modules]) {
       blobs.set(name, await fs.openAsBlob(join(folder, name)));
+    }
+    for (const [name, file] of standIns) {
+      const blob = file === undefined ? undefined : blobs.get(file);
+      if (blob) blobs.set(name, blob);
+      else blobs.delete(name);
     }
     return { blobs, gguf };
   } catch (thrown) {

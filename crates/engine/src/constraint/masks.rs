@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokenrail_error::Result;
 use tokenrail_grammar::{Grammar, Matcher, Vocabulary};
-use tokenrail_text::Tokenizer;
+use tokenrail_text::{decode_text, token_bytes};
 
 use crate::constraint::{Answer, json_options};
 use crate::request::{Request, invalid};
@@ -23,12 +23,8 @@ impl Masks {
 
     /// From the text of a tokenizer.json.
     pub fn from_tokenizer(json: &str, ends: &[u32]) -> Result<Self> {
-        let tokenizer = Tokenizer::from_json(json.trim_start_matches('\u{feff}'))?;
-        let ids = 0..tokenizer.len() as u32;
-        Self::from_tokens(
-            ids.map(|id| tokenizer.token_bytes(id).unwrap_or_default()),
-            ends,
-        )
+        let tokens = token_bytes(&decode_text(json.as_bytes())?)?;
+        Self::from_tokens(tokens.iter().map(Vec::as_slice), ends)
     }
 
     /// How many tokens there are.

@@ -1,12 +1,14 @@
 //! What a generation gives back, piece by piece and in the end.
 
-use serde::Serialize;
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::reply::token_notes::TokenNote;
 
 /// Something that a step produced.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Event {
     /// More of the answer. It never splits a character.
@@ -35,7 +37,8 @@ pub enum Event {
     },
     /// A token, if the request has `topTokens`.
     Token(TokenNote),
-    /// The last event.
+    /// The last event. Read it as an [`Outcome`]: under a tag, serde can't keep JSON as text.
+    #[serde(skip_deserializing)]
     Result {
         /// The whole reply.
         result: Outcome,
@@ -44,7 +47,7 @@ pub enum Event {
 
 /// A finished reply. JSON values keep the model's own text, so no digit is lost and no depth of
 /// nesting needs a stack.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Outcome {
@@ -75,7 +78,7 @@ pub struct Outcome {
     #[serde(skip)]
     pub stop: Option<String>,
     /// Whether it was cut off as the request asked, so that its events may end in half a call.
-    #[serde(skip)]
+    #[serde(default, rename = "truncated", skip_serializing_if = "Not::not")]
     pub(crate) is_truncated: bool,
 }
 
@@ -97,7 +100,7 @@ impl Outcome {
 }
 
 /// The start of a reply, as a request gave it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Continued {
     /// The start of the answer. Under a constraint, the reply's own text has it too.
@@ -107,7 +110,7 @@ pub struct Continued {
 }
 
 /// A call that the model made.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// For the `tool_call_id` of the message that answers it.
@@ -119,7 +122,7 @@ pub struct ToolCall {
 }
 
 /// Why a reply ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FinishReason {
@@ -136,7 +139,7 @@ pub enum FinishReason {
 }
 
 /// Token counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Usage {

@@ -1,6 +1,6 @@
 //! What a request with `topTokens` is told of each token.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::lexicon::{Lexicon, allows};
 
@@ -8,7 +8,7 @@ use crate::lexicon::{Lexicon, allows};
 pub(crate) const MAX_TOP_TOKENS: u32 = 20;
 
 /// A token of the reply, and how it came to be there.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TokenNote {
@@ -22,7 +22,7 @@ pub struct TokenNote {
 }
 
 /// Who chose a token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     /// The model, whose first choice the constraint allowed.
@@ -34,7 +34,7 @@ pub enum Origin {
 }
 
 /// A token, and what the model and the constraint made of it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Candidate {
     /// Its id.

@@ -5,8 +5,8 @@ pub(crate) mod start;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_models::Sampling;
 use tokenrail_sampler::Settings;
@@ -15,7 +15,7 @@ use crate::request::long_integers::keep_long_integers;
 
 /// One reply's input and settings. In JSON the names are camelCase, and an unknown one is an
 /// error, since a misspelt `schema` would otherwise drop the constraint.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Request {
     /// The conversation, in OpenAI's shape. A last message of the assistant's is continued.
@@ -84,7 +84,7 @@ pub struct Request {
 }
 
 /// What happens when a reply runs out of tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnLimit {
     /// Constrained output is completed in time, and says which values were forced. A call that was
@@ -97,8 +97,8 @@ pub enum OnLimit {
 }
 
 /// Whether the model calls a tool.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Value")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "Value", into = "Value")]
 pub enum ToolChoice {
     /// The model decides. Once it starts a call, the call is enforced.
     #[default]
@@ -123,6 +123,17 @@ impl TryFrom<Value> for ToolChoice {
             Some(name) => Ok(Self::Named(name.to_owned())),
             None if value.is_null() => Ok(Self::Auto),
             None => Err("`toolChoice` is \"auto\", \"none\", \"required\" or a tool's name"),
+        }
+    }
+}
+
+impl From<ToolChoice> for Value {
+    fn from(choice: ToolChoice) -> Self {
+        match choice {
+            ToolChoice::Auto => "auto".into(),
+            ToolChoice::None => "none".into(),
+            ToolChoice::Required => "required".into(),
+            ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
         }
     }
 }

@@ -19,7 +19,6 @@ pub(super) fn prepare(source: &str) -> Result<String> {
         return Err(failure_at(None, message));
     }
     // Jinja reads every kind of line break as "\n".
-    let source = source.trim_start_matches('\u{feff}');
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
 
     let (mut tags, mut rest) = (Vec::new(), source.as_str());

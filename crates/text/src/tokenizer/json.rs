@@ -66,7 +66,7 @@ struct Model<'a> {
 }
 
 pub(super) fn describe(json: &str) -> Result<Description> {
-    let file: File = parse(json.trim_start_matches('\u{feff}'))?;
+    let file: File = parse(json)?;
     let within = |field| move |error: Error| error.at(field);
     let (mut tokens, method) = model(file.model).map_err(within("model"))?;
     let added = add_tokens(file.added_tokens, &mut tokens).map_err(within("added_tokens"))?;

@@ -294,6 +294,15 @@ impl fmt::Debug for Tokenizer {
     }
 }
 
+/// What each token of a tokenizer.json adds to the output. A control token adds nothing. It needs
+/// far less code than a [`Tokenizer`] does.
+pub fn token_bytes(tokenizer_json: &str) -> Result<Vec<Vec<u8>>> {
+    let description = json::describe(tokenizer_json)?;
+    let vocabulary = Vocabulary::new(&description.tokens, description.alphabet)?;
+    let bytes = |id| vocabulary.bytes(id).unwrap_or_default().to_vec();
+    Ok((0..vocabulary.len() as u32).map(bytes).collect())
+}
+
 fn check_length(what: &str, text: &str, limit: usize) -> Result<()> {
     if text.len() <= limit {
         return Ok(());

@@ -12,7 +12,7 @@ fn renders_as_transformers_does() {
     assert!(cases.len() > 10);
     let mut differences = Vec::new();
     for (source, expected) in cases {
-        let prompt = render(&format!("\u{feff}{source}"), &record["context"], &tokenizer);
+        let prompt = render(&source, &record["context"], &tokenizer);
         let text = prompt.map(|prompt| prompt.text().to_owned());
         if text.as_ref() != Ok(&expected) {
             differences.push((expected, text));

@@ -61,9 +61,9 @@ fn token_bytes_spell_the_text_again() {
 }
 
 #[test]
-fn truncation_and_a_byte_order_mark_change_nothing() {
+fn truncation_changes_nothing() {
     let truncation = json!({"truncation": {"max_length": 1, "stride": 5}});
-    let json = format!("\u{feff}{}", changed("byte-level", &truncation));
+    let json = changed("byte-level", &truncation);
     let ids = Tokenizer::from_json(&json).unwrap().encode("qzqz").unwrap();
     assert_eq!(ids.len(), 4);
 }

@@ -15,31 +15,61 @@ mod speed;
 mod subjects;
 mod waits;
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
-use crate::options::Options;
 use crate::setup;
 use crate::shell::step;
 use subjects::{Recipe, Subject};
 
-pub(crate) const OPTIONS: &[&str] = &[
-    "--only",
-    "--data",
-    "--model",
-    "--types",
-    "--threads",
-    "--rounds",
-    "--depth",
-    "--text",
-    "--chunks",
-    "--url",
-    "--cases",
-    "--modes",
-    "--results",
-    "--against",
-];
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What to measure [default: all that it has the data for]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    only: Vec<Part>,
+    /// A folder with bfcl.jsonl and schemas.jsonl, for calls, masks and bfcl
+    #[arg(long, value_name = "DIR")]
+    data: Option<String>,
+    /// As for `demo` [default: SmolLM2 135M and 1.7B]
+    #[arg(long)]
+    model: Option<String>,
+    /// What to quantise it to [default: Q8_0, Q4_0 and Q4_K_M; a GGUF as it is]
+    #[arg(long, value_name = "A,B")]
+    types: Option<String>,
+    /// For tokenrail and its peer
+    #[arg(long, value_name = "N", default_value = "2")]
+    threads: NonZeroU32,
+    /// Turns that each gets [default: 7, and 3 at depth and in the browser]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroU32>,
+    /// Tokens in the cache before the deep turns
+    #[arg(long, value_name = "N", default_value = "4096")]
+    depth: NonZeroU32,
+    /// For perplexity [default: Python's language reference]
+    #[arg(long, value_name = "FILE")]
+    text: Option<String>,
+    /// Of 512 tokens of that text [default: 16, and 4 for formats]
+    #[arg(long, value_name = "N")]
+    chunks: Option<NonZeroU32>,
+    /// For bfcl, any OpenAI-compatible server; --model is then its name there
+    #[arg(long)]
+    url: Option<String>,
+    /// For bfcl
+    #[arg(long, value_name = "N", default_value = "120")]
+    cases: NonZeroU32,
+    /// For bfcl, of constrained, any-order and unconstrained
+    #[arg(long, value_name = "A,B")]
+    modes: Option<String>,
+    /// Where bfcl keeps replies, and resumes from [default: target/bench/bfcl.jsonl]
+    #[arg(long, value_name = "FILE")]
+    results: Option<PathBuf>,
+    /// For waits, another build of the package, unpacked
+    #[arg(long, value_name = "DIR")]
+    against: Option<String>,
+}
 
 /// What the comparisons with llama.cpp share.
 struct Contest {
@@ -62,78 +92,71 @@ impl Contest {
     }
 }
 
-const PARTS: [&str; 14] = [
-    "speed",
-    "depth",
-    "perplexity",
-    "formats",
-    "shapes",
-    "browser",
-    "calls",
-    "guards",
-    "growth",
-    "masks",
-    "load",
-    "bfcl",
-    "isa",
-    "waits",
-];
-const NEED_DATA: [&str; 3] = ["calls", "masks", "bfcl"];
+/// `docs/performance.md` describes each.
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Speed,
+    Depth,
+    Perplexity,
+    Formats,
+    Shapes,
+    Browser,
+    Calls,
+    Guards,
+    Growth,
+    Masks,
+    Load,
+    Bfcl,
+    Isa,
+    Waits,
+}
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let data = options.get("--data");
-    let mut parts = Vec::from(PARTS);
-    if let Some(only) = options.get("--only") {
-        parts = only.split(',').collect();
-        for part in &parts {
-            let known = PARTS.join(", ");
-            ensure!(PARTS.contains(part), "`--only` takes {known}, not `{part}`");
-            ensure!(
-                data.is_some() || !NEED_DATA.contains(part),
-                "`{part}` needs `--data`"
-            );
+    let data = options.data.as_deref();
+    let can_run =
+        |part: &Part| data.is_some() || !matches!(part, Part::Calls | Part::Masks | Part::Bfcl);
+    let mut parts = options.only.clone();
+    ensure!(
+        parts.iter().all(can_run),
+        "calls, masks and bfcl need `--data`"
+    );
+    if parts.is_empty() {
+        parts.extend(Part::value_variants().iter().copied().filter(can_run));
+        if data.is_none() {
+            step("skipping calls, masks and bfcl, which need `--data`");
         }
-    } else if data.is_none() {
-        step("skipping calls, masks and bfcl, which need `--data`");
-        parts.retain(|part| !NEED_DATA.contains(part));
     }
-    let count = |name, default: u32| {
-        let count = options.get(name).map_or(Ok(default), str::parse).ok();
-        let count = count.filter(|&count| count > 0);
-        count.with_context(|| format!("`{name}` takes a positive number"))
-    };
-    let (threads, depth) = (count("--threads", 2)?, count("--depth", 4096)?);
+    let count = |given: Option<NonZeroU32>, default| given.map_or(default, NonZeroU32::get);
     // A deep round starts with thousands of tokens of prefill, and wllama takes its time.
-    let (rounds, slow_rounds) = (count("--rounds", 7)?, count("--rounds", 3)?);
-    let (chunks, data) = (count("--chunks", 16)?, data.unwrap_or_default());
-    let contest = || Contest::new(options, threads, Recipe::Usual);
+    let (rounds, slow_rounds) = (count(options.rounds, 7), count(options.rounds, 3));
+    let (threads, data) = (options.threads.get(), data.unwrap_or_default());
+    let contest = |recipe| Contest::new(options, threads, recipe);
+    let (usual, text) = (
+        || contest(Recipe::Usual),
+        || perplexity::text(options.text.as_deref()),
+    );
     for part in parts {
         match part {
-            "speed" => speed::compare(&contest()?, 0, rounds),
-            "depth" => speed::compare(&contest()?, depth, slow_rounds),
-            "perplexity" => {
-                let text = perplexity::text(options.get("--text"))?;
-                perplexity::compare(&contest()?, &text, chunks)
+            Part::Speed => speed::compare(&usual()?, 0, rounds),
+            Part::Depth => speed::compare(&usual()?, options.depth.get(), slow_rounds),
+            Part::Perplexity => {
+                let text = text()?;
+                perplexity::compare(&usual()?, &text, count(options.chunks, 16))
             }
-            "formats" => {
-                let text = perplexity::text(options.get("--text"))?;
-                let contest = Contest::new(options, threads, Recipe::Pure)?;
-                formats::compare(&contest, &text, count("--chunks", 4)?, slow_rounds)
+            Part::Formats => {
+                let (text, chunks) = (text()?, count(options.chunks, 4));
+                formats::compare(&contest(Recipe::Pure)?, &text, chunks, slow_rounds)
             }
-            "shapes" => speed::compare(
-                &Contest::new(options, threads, Recipe::Random)?,
-                0,
-                slow_rounds,
-            ),
-            "browser" => browser::compare(&contest()?, slow_rounds),
-            "calls" => replies::calls(&contest()?, Path::new(data)),
-            "guards" => replies::guards(threads),
-            "growth" => growth::measure(),
-            "load" => server::load(&contest()?),
-            "bfcl" => server::bfcl(options, Path::new(data), contest),
-            "waits" => waits::compare(options.get("--against"), slow_rounds),
-            "isa" => isa::compare(),
-            _ => masks::compare(data),
+            Part::Shapes => speed::compare(&contest(Recipe::Random)?, 0, slow_rounds),
+            Part::Browser => browser::compare(&usual()?, slow_rounds),
+            Part::Calls => replies::calls(&usual()?, Path::new(data)),
+            Part::Guards => replies::guards(threads),
+            Part::Growth => growth::measure(),
+            Part::Masks => masks::compare(data),
+            Part::Load => server::load(&usual()?),
+            Part::Bfcl => server::bfcl(options, Path::new(data), usual),
+            Part::Isa => isa::compare(),
+            Part::Waits => waits::compare(options.against.as_deref(), slow_rounds),
         }?;
     }
     Ok(())

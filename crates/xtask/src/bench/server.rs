@@ -8,7 +8,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 
 use super::Contest;
-use crate::options::Options;
+use super::Options;
 use crate::setup::{self, node_tool};
 use crate::shell::{Run, command, once, step, target};
 
@@ -29,7 +29,8 @@ pub(super) fn bfcl(
     })?;
     fs::create_dir_all(target("bench"))?;
     let results = options
-        .get("--results")
+        .results
+        .as_deref()
         .map(std::path::absolute)
         .transpose()?;
     let mut score = command(&python, "tests/bench/bfcl.py");
@@ -37,16 +38,17 @@ pub(super) fn bfcl(
         .env("PYTHONPATH", &checker)
         .arg(std::path::absolute(data)?.join("bfcl.jsonl"));
     score.arg(results.unwrap_or_else(|| target("bench/bfcl.jsonl")));
-    score.args(["--cases", options.get("--cases").unwrap_or("120")]);
+    score.args(["--cases", &options.cases.to_string()]);
     let mut score = |url: &str, model: &str, modes: &str| {
-        let modes = options.get("--modes").unwrap_or(modes);
+        let modes = options.modes.as_deref().unwrap_or(modes);
         score
             .args(["--url", url, "--model", model, "--modes", modes])
             .run()
     };
-    if let Some(url) = options.get("--url") {
+    if let Some(url) = options.url.as_deref() {
         let model = options
-            .get("--model")
+            .model
+            .as_deref()
             .context("`--url` needs the server's name for its `--model`")?;
         return score(url, model, "constrained");
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::options::Options;
+use super::Options;
 use crate::setup;
 use crate::shell::{Run, command, once, read, root, step, target};
 
@@ -58,7 +58,7 @@ pub(super) fn prepare(
             .collect();
     }
     let defaults = recipe.defaults();
-    let models = match (options.get("--model"), options.get("--types")) {
+    let models = match (options.model.as_deref(), options.types.as_deref()) {
         (Some(file), None) if file.ends_with(".gguf") => {
             ensure!(Path::new(file).is_file(), "there is no {file}");
             let (name, file) = (short_name(file).to_owned(), std::path::absolute(file)?);

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
-use crate::server::fields::{Fields, invalid};
-use crate::server::{Settings, options};
+use crate::fields::{Fields, invalid};
+use crate::{Context, options};
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
@@ -26,9 +26,9 @@ impl Texts {
     }
 }
 
-pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Request> {
+pub(super) fn chat(fields: &mut Fields, context: &Context) -> Result<Request> {
     fields.refuse(&["functions"], &json!([]), "use `tools`")?;
-    let mut request = common(fields, settings)?;
+    let mut request = common(fields, context)?;
     request.messages = fields.require("messages")?;
     request.tools = fields.take("tools")?.unwrap_or_default();
     mend_cut_calls(&mut request.messages);
@@ -45,11 +45,11 @@ pub(super) fn chat(fields: &mut Fields, settings: &Settings) -> Result<Request> 
     Ok(request)
 }
 
-pub(super) fn completion(fields: &mut Fields, settings: &Settings) -> Result<Request> {
+pub(super) fn completion(fields: &mut Fields, context: &Context) -> Result<Request> {
     fields.refuse(&["echo"], &json!(false), "the reply never holds the prompt")?;
     fields.refuse(&["tools"], &json!([]), "use /v1/chat/completions")?;
     fields.refuse(&["suffix"], &json!(""), "text is only continued")?;
-    let mut request = common(fields, settings)?;
+    let mut request = common(fields, context)?;
     let prompts = <[String; 1]>::try_from(fields.require::<Texts>("prompt")?.into_vec());
     let [prompt] = prompts.map_err(|_| invalid("send one prompt to a request").at("prompt"))?;
     request.prompt = Some(prompt);
@@ -57,13 +57,13 @@ pub(super) fn completion(fields: &mut Fields, settings: &Settings) -> Result<Req
     Ok(request)
 }
 
-fn common(fields: &mut Fields, settings: &Settings) -> Result<Request> {
+fn common(fields: &mut Fields, context: &Context) -> Result<Request> {
     fields.refuse(
         &["n", "best_of"],
         &json!(1),
         "send a request for each reply",
     )?;
-    let mut request = options::read(fields, settings)?;
+    let mut request = options::read(fields, context)?;
     request.stop = fields.take("stop")?.map_or(Vec::new(), Texts::into_vec);
     request.stop.retain(|stop| !stop.is_empty());
     Ok(request)

@@ -1,14 +1,11 @@
 //! Writes OpenAI's replies.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use serde_json::{Map, Value, json};
-use tokenrail_engine::{Candidate, Event, FinishReason, Outcome, TokenNote};
+use tokenrail_engine::{Candidate, Error, Event, FinishReason, Outcome, TokenNote, Usage};
 
-use crate::commands::random_seed;
-use crate::server::Failure;
-use crate::server::queue::Start;
-use crate::server::respond::{Call, Frames, Streamer, Whole, extras, with};
+use super::error_body;
+use crate::status_of;
+use crate::writer::{Frame, Gathered, Style, with_extras};
 
 /// OpenAI's figure for a token too unlikely to be ranked. A guard's token gets it.
 const UNRANKED: f32 = -9999.0;
@@ -19,16 +16,15 @@ pub(super) enum Kind {
     Text,
 }
 
-pub(super) struct Writer {
-    kind: Kind,
-    id: String,
-    created: u64,
-    model: String,
-    streams_usage: bool,
-    has_logprobs: bool,
-    warnings: Vec<String>,
+pub(super) struct Completion {
+    pub(super) kind: Kind,
+    pub(super) id: u64,
+    pub(super) created: u64,
+    pub(super) model: String,
+    pub(super) streams_usage: bool,
+    pub(super) has_logprobs: bool,
     /// The characters of the tokens whose log-probabilities have been written.
-    offset: usize,
+    pub(super) offset: usize,
 }
 
 fn finish_reason(outcome: &Outcome) -> &'static str {
@@ -49,13 +45,7 @@ fn usage(Outcome { usage, .. }: &Outcome) -> Value {
     })
 }
 
-fn call(
-    Call {
-        id,
-        name,
-        arguments,
-    }: &Call,
-) -> Value {
+fn call(id: &str, name: &str, arguments: &str) -> Value {
     json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } })
 }
 
@@ -67,35 +57,17 @@ fn logprob(token: &Candidate) -> Value {
     token.logprob.unwrap_or(UNRANKED).into()
 }
 
-impl Writer {
-    pub(super) fn new(kind: Kind, model: String, streams_usage: bool, has_logprobs: bool) -> Self {
-        let prefix = if kind == Kind::Chat {
-            "chatcmpl"
-        } else {
-            "cmpl"
-        };
-        let now = SystemTime::now().duration_since(UNIX_EPOCH);
-        Self {
-            kind,
-            id: format!("{prefix}-{:016x}", random_seed()),
-            created: now.unwrap_or_default().as_secs(),
-            model,
-            streams_usage,
-            has_logprobs,
-            warnings: Vec::new(),
-            offset: 0,
-        }
-    }
-
+impl Completion {
     fn envelope(&self, chat_object: &str, choices: &[Value]) -> Value {
-        let object = if self.kind == Kind::Chat {
-            chat_object
-        } else {
-            "text_completion"
+        let (prefix, object) = match self.kind {
+            Kind::Chat => ("chatcmpl", chat_object),
+            Kind::Text => ("cmpl", "text_completion"),
         };
-        let Self {
-            id, created, model, ..
-        } = self;
+        let (id, created, model) = (
+            format!("{prefix}-{:016x}", self.id),
+            self.created,
+            &self.model,
+        );
         json!({ "id": id, "object": object, "created": created, "model": model, "choices": choices })
     }
 
@@ -126,33 +98,6 @@ impl Writer {
         })
     }
 
-    pub(super) fn whole(mut self, whole: &Whole, warnings: &[String]) -> Value {
-        let Whole {
-            outcome,
-            calls,
-            tokens,
-        } = whole;
-        let logprobs = self.has_logprobs.then(|| self.logprobs(tokens));
-        let mut choice =
-            json!({ "index": 0, "logprobs": logprobs, "finish_reason": finish_reason(outcome) });
-        if self.kind == Kind::Text {
-            choice["text"] = json!(outcome.text);
-        } else {
-            let content = Some(&outcome.text).filter(|text| !text.is_empty() || calls.is_empty());
-            let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
-            if !outcome.reasoning.is_empty() {
-                message["reasoning_content"] = json!(outcome.reasoning);
-            }
-            if !calls.is_empty() {
-                message["tool_calls"] = calls.iter().map(call).collect();
-            }
-            choice["message"] = message;
-        }
-        let mut body = self.envelope("chat.completion", &[choice]);
-        body["usage"] = usage(outcome);
-        with(body, extras(outcome, warnings))
-    }
-
     fn chunk(&self, delta: Value, logprobs: Value, finish_reason: Option<&str>) -> Value {
         let mut choice =
             json!({ "index": 0, "logprobs": logprobs, "finish_reason": finish_reason });
@@ -168,17 +113,13 @@ impl Writer {
     }
 }
 
-impl Streamer for Writer {
-    fn start(&mut self, start: Start, out: &mut Frames) {
-        self.warnings = start.warnings;
-        out.data(&self.chunk(
-            json!({ "role": "assistant", "content": "" }),
-            Value::Null,
-            None,
-        ));
+impl Style for Completion {
+    fn start(&mut self, _: Usage, _: &[String], out: &mut Vec<Frame>) {
+        let delta = json!({ "role": "assistant", "content": "" });
+        out.push(Frame::json(&self.chunk(delta, Value::Null, None)));
     }
 
-    fn event(&mut self, event: Event, out: &mut Frames) {
+    fn event(&mut self, event: Event, out: &mut Vec<Frame>) {
         let mut logprobs = Value::Null;
         let delta = match event {
             Event::Text { text } => json!({ "content": text }),
@@ -188,14 +129,9 @@ impl Streamer for Writer {
                 id,
                 name,
                 arguments,
-                ..
             } => {
                 let mut piece = match id.zip(name) {
-                    Some((id, name)) => call(&Call {
-                        id,
-                        name,
-                        arguments,
-                    }),
+                    Some((id, name)) => call(&id, &name, &arguments),
                     None => json!({ "function": { "arguments": arguments } }),
                 };
                 piece["index"] = index.into();
@@ -207,21 +143,45 @@ impl Streamer for Writer {
             }
             Event::Result { .. } => return,
         };
-        out.data(&self.chunk(delta, logprobs, None));
+        out.push(Frame::json(&self.chunk(delta, logprobs, None)));
     }
 
-    fn end(&mut self, outcome: Outcome, out: &mut Frames) {
+    fn end(&mut self, outcome: Outcome, warnings: &[String], out: &mut Vec<Frame>) {
         let last = self.chunk(json!({}), Value::Null, Some(finish_reason(&outcome)));
-        out.data(&with(last, extras(&outcome, &self.warnings)));
+        out.push(Frame::json(&with_extras(last, &outcome, warnings)));
         if self.streams_usage {
             let mut chunk = self.envelope("chat.completion.chunk", &[]);
             chunk["usage"] = usage(&outcome);
-            out.data(&chunk);
+            out.push(Frame::json(&chunk));
         }
-        out.text("[DONE]");
+        out.push(Frame::text("[DONE]".into()));
     }
 
-    fn fail(&mut self, failure: Failure, out: &mut Frames) {
-        out.data(&failure.for_openai());
+    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Frame {
+        let (outcome, calls) = (&outcome, &gathered.calls);
+        let logprobs = self.has_logprobs.then(|| self.logprobs(&gathered.tokens));
+        let mut choice =
+            json!({ "index": 0, "logprobs": logprobs, "finish_reason": finish_reason(outcome) });
+        if self.kind == Kind::Text {
+            choice["text"] = json!(outcome.text);
+        } else {
+            let content = Some(&outcome.text).filter(|text| !text.is_empty() || calls.is_empty());
+            let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
+            if !outcome.reasoning.is_empty() {
+                message["reasoning_content"] = json!(outcome.reasoning);
+            }
+            if !calls.is_empty() {
+                let calls = calls.iter().map(|it| call(&it.id, &it.name, &it.arguments));
+                message["tool_calls"] = calls.collect();
+            }
+            choice["message"] = message;
+        }
+        let mut body = self.envelope("chat.completion", &[choice]);
+        body["usage"] = usage(outcome);
+        Frame::json(&with_extras(body, outcome, &gathered.warnings))
+    }
+
+    fn fail(&self, error: &Error) -> Frame {
+        Frame::json(&error_body(status_of(error), error))
     }
 }

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
-use crate::server::fields::{Fields, invalid};
-use crate::server::{Settings, options};
+use crate::fields::{Fields, invalid};
+use crate::{Context, options};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -47,8 +47,8 @@ enum Format {
     JsonSchema { schema: Value },
 }
 
-pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> {
-    let mut request = options::read(fields, settings)?;
+pub(super) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
+    let mut request = options::read(fields, context)?;
     let system = text_parts(fields.take("system")?.unwrap_or_default());
     let system = system.map_err(|error| error.at("system"))?;
     if system.iter().any(|part| part["text"] != "") {

@@ -1,12 +1,27 @@
-//! The mask engine alone, behind `web/ts/masks.ts`.
+//! The mask engine alone, behind `web/ts/masks.ts`, in a module that only its users download.
+
+#![cfg(target_arch = "wasm32")]
 
 use std::sync::Arc;
 
-use tokenrail_engine::{Masks, Request};
+use tokenrail_engine::{Error, Masks, Request};
 use tokenrail_grammar::{Grammar, Matcher};
 use wasm_bindgen::prelude::*;
 
-use crate::Failure;
+/// An [`Error`] on its way to JavaScript, which gets it as JSON text.
+pub struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for JsValue {
+    fn from(Failure(error): Failure) -> Self {
+        serde_json::to_string(&error).unwrap_or_default().into()
+    }
+}
 
 /// A vocabulary.
 #[wasm_bindgen]

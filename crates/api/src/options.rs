@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokenrail_engine::{OnLimit, Request, Result};
+use tokenrail_engine::{Request, Result};
 
-use super::Settings;
-use super::fields::{Fields, invalid};
-use crate::commands::random_seed;
+use crate::Context;
+use crate::fields::{Fields, invalid};
 
-/// Constraints in other servers' spellings. Ignoring them as unknown would drop them in silence.
-const FOREIGN_CONSTRAINTS: [&str; 8] = [
+/// Constraints in other programs' spellings. Ignoring them as unknown would drop them in silence.
+const FOREIGN_CONSTRAINTS: [&str; 11] = [
+    "schema",
+    "responseFormat",
+    "gbnf",
     "ebnf",
     "structural_tag",
     "guided_json",
@@ -23,15 +25,14 @@ const FOREIGN_CONSTRAINTS: [&str; 8] = [
 ];
 
 /// A count for which a negative number means no limit, as in llama.cpp.
-pub(super) fn count(fields: &mut Fields, names: &[&str]) -> Result<Option<u32>> {
+pub(crate) fn count(fields: &mut Fields, names: &[&str]) -> Result<Option<u32>> {
     let count = fields.take_any::<i64>(names)?.filter(|&count| count >= 0);
     Ok(count.map(|count| u32::try_from(count).unwrap_or(u32::MAX)))
 }
 
-pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> {
+pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
     let advice = "use `response_format`, `regex`, `lark` or `grammar`";
     fields.refuse(&FOREIGN_CONSTRAINTS, &Value::Bool(false), advice)?;
-    let default = settings.on_limit.map(OnLimit::from);
     let seed = fields.take::<i128>("seed")?.filter(|&seed| seed != -1);
     let top_k = fields.take::<i64>("top_k")?;
     let mut request = Request {
@@ -39,7 +40,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> 
             fields,
             &["max_completion_tokens", "max_tokens", "n_predict"],
         )?,
-        on_limit: fields.take("on_limit")?.or(default),
+        on_limit: fields.take("on_limit")?.or(context.on_limit),
         schema: fields.take("json_schema")?,
         gbnf: fields
             .take("grammar")?
@@ -57,7 +58,7 @@ pub(super) fn read(fields: &mut Fields, settings: &Settings) -> Result<Request> 
         top_p: fields.take("top_p")?,
         min_p: fields.take("min_p")?,
         seed: seed.map(|seed| seed as u64),
-        entropy: random_seed(),
+        entropy: context.entropy,
         repeat_penalty: fields.take_any(&["repeat_penalty", "repetition_penalty"])?,
         presence_penalty: fields.take("presence_penalty")?,
         frequency_penalty: fields.take("frequency_penalty")?,
@@ -108,7 +109,7 @@ fn set_format(request: &mut Request, mut format: Fields) -> Result<()> {
 }
 
 /// Sets a schema from the vendor's own field, unless `json_schema` has given one too.
-pub(super) fn set_schema(request: &mut Request, schema: Value) -> Result<()> {
+pub(crate) fn set_schema(request: &mut Request, schema: Value) -> Result<()> {
     match request.schema.replace(schema) {
         Some(_) => Err(invalid("give this or `json_schema`, not both")),
         None => Ok(()),

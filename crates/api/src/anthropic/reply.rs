@@ -1,16 +1,13 @@
 //! Writes Anthropic's replies.
 
-use axum::Json;
-use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokenrail_engine::{Event, FinishReason, Outcome, Usage};
+use tokenrail_engine::{Error, Event, FinishReason, Outcome, Usage};
 
-use crate::commands::random_seed;
-use crate::server::Failure;
-use crate::server::queue::Start;
-use crate::server::respond::{Frames, Streamer, Whole, extras, with};
+use super::error_body;
+use crate::status_of;
+use crate::writer::{Frame, Gathered, Style, with_extras};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -44,10 +41,9 @@ struct Message<'a> {
     content: Vec<Block<'a>>,
 }
 
-pub(super) struct Writer {
+pub(super) struct Blocks {
     id: String,
     model: String,
-    warnings: Vec<String>,
     /// How many blocks have been started.
     blocks: usize,
     /// The type of the deltas of the block that is open.
@@ -73,12 +69,11 @@ fn ending(outcome: &Outcome) -> Value {
     json!({ "stop_reason": reason, "stop_sequence": outcome.stop })
 }
 
-impl Writer {
-    pub(super) fn new(model: String) -> Self {
+impl Blocks {
+    pub(super) fn new(id: u64, model: String) -> Self {
         Self {
-            id: format!("msg_{:016x}", random_seed()),
+            id: format!("msg_{id:016x}"),
             model,
-            warnings: Vec::new(),
             blocks: 0,
             open: None,
         }
@@ -91,51 +86,32 @@ impl Writer {
         ending
     }
 
-    pub(super) fn whole(self, whole: &Whole, warnings: &[String]) -> Response {
-        let (outcome, mut content) = (&whole.outcome, Vec::new());
-        let (thinking, text, signature) = (&*outcome.reasoning, &*outcome.text, "");
-        content.extend((!thinking.is_empty()).then_some(Block::Thinking {
-            thinking,
-            signature,
-        }));
-        content.extend((!text.is_empty()).then_some(Block::Text { text }));
-        content.extend(outcome.tool_calls.iter().map(|call| Block::ToolUse {
-            id: &call.id,
-            name: &call.name,
-            input: Input::Whole(&call.arguments),
-        }));
-        let head = with(
-            self.head(ending(outcome), outcome.usage),
-            extras(outcome, warnings),
-        );
-        Json(Message { head, content }).into_response()
-    }
-
-    fn open_block(&mut self, deltas: &'static str, block: &Block<'_>, out: &mut Frames) {
+    fn open_block(&mut self, deltas: &'static str, block: &Block<'_>, out: &mut Vec<Frame>) {
         self.close_block(out);
-        out.named(
+        out.push(Frame::named(
             &json!({ "type": "content_block_start", "index": self.blocks, "content_block": block }),
-        );
+        ));
         (self.blocks, self.open) = (self.blocks + 1, Some(deltas));
     }
 
-    fn close_block(&mut self, out: &mut Frames) {
+    fn close_block(&mut self, out: &mut Vec<Frame>) {
         if self.open.take().is_some() {
-            out.named(&json!({ "type": "content_block_stop", "index": self.blocks - 1 }));
+            out.push(Frame::named(
+                &json!({ "type": "content_block_stop", "index": self.blocks - 1 }),
+            ));
         }
     }
 }
 
-impl Streamer for Writer {
-    fn start(&mut self, start: Start, out: &mut Frames) {
-        self.warnings = start.warnings;
+impl Style for Blocks {
+    fn start(&mut self, tokens: Usage, _: &[String], out: &mut Vec<Frame>) {
         let unfinished = json!({ "stop_reason": null, "stop_sequence": null, "content": [] });
-        out.named(
-            &json!({ "type": "message_start", "message": self.head(unfinished, start.usage) }),
-        );
+        out.push(Frame::named(
+            &json!({ "type": "message_start", "message": self.head(unfinished, tokens) }),
+        ));
     }
 
-    fn event(&mut self, event: Event, out: &mut Frames) {
+    fn event(&mut self, event: Event, out: &mut Vec<Frame>) {
         let (kind, field, piece) = match event {
             Event::Reasoning { text } => {
                 if self.open != Some("thinking_delta") {
@@ -174,17 +150,37 @@ impl Streamer for Writer {
             self.blocks.saturating_sub(1),
             json!({ "type": kind, field: piece }),
         );
-        out.named(&json!({ "type": "content_block_delta", "index": index, "delta": delta }));
+        out.push(Frame::named(
+            &json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+        ));
     }
 
-    fn end(&mut self, outcome: Outcome, out: &mut Frames) {
+    fn end(&mut self, outcome: Outcome, warnings: &[String], out: &mut Vec<Frame>) {
         self.close_block(out);
         let last = json!({ "type": "message_delta", "delta": ending(&outcome), "usage": usage(outcome.usage) });
-        out.named(&with(last, extras(&outcome, &self.warnings)));
-        out.named(&json!({ "type": "message_stop" }));
+        out.push(Frame::named(&with_extras(last, &outcome, warnings)));
+        out.push(Frame::named(&json!({ "type": "message_stop" })));
     }
 
-    fn fail(&mut self, failure: Failure, out: &mut Frames) {
-        out.named(&failure.for_anthropic());
+    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Frame {
+        let (outcome, mut content) = (&outcome, Vec::new());
+        let (thinking, text, signature) = (&*outcome.reasoning, &*outcome.text, "");
+        content.extend((!thinking.is_empty()).then_some(Block::Thinking {
+            thinking,
+            signature,
+        }));
+        content.extend((!text.is_empty()).then_some(Block::Text { text }));
+        content.extend(outcome.tool_calls.iter().map(|call| Block::ToolUse {
+            id: &call.id,
+            name: &call.name,
+            input: Input::Whole(&call.arguments),
+        }));
+        let head = self.head(ending(outcome), outcome.usage);
+        let head = with_extras(head, outcome, &gathered.warnings);
+        Frame::json(&Message { head, content })
+    }
+
+    fn fail(&self, error: &Error) -> Frame {
+        Frame::named(&error_body(status_of(error), error))
     }
 }

@@ -1,0 +1,57 @@
+//! The fields of a request's JSON objects.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokenrail_engine::{Code, Error, Result, keep_long_integers};
+
+use crate::Context;
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Code::InvalidRequest.error(message)
+}
+
+/// An object whose fields are taken one by one, so that an error can name its own. Those that are
+/// never taken are ignored.
+#[derive(Default, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Fields(Map<String, Value>);
+
+impl Fields {
+    pub(crate) fn parse(body: &str) -> Result<Self> {
+        let fields = serde_json::from_str(&keep_long_integers(body)?);
+        fields.map_err(|error| invalid(format!("the body is not a JSON object: {error}")))
+    }
+
+    /// The name to answer under: the one that was asked for, if any was.
+    pub(crate) fn take_model(&mut self, context: &Context) -> Result<String> {
+        Ok(self
+            .take("model")?
+            .unwrap_or_else(|| context.model.to_owned()))
+    }
+
+    /// A field that is null counts as left out.
+    pub(crate) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
+        let value = self.0.swap_remove(name).unwrap_or_default();
+        serde_json::from_value(value).map_err(|error| invalid(error.to_string()).at(name))
+    }
+
+    pub(crate) fn require<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+        let value = self.take(name)?;
+        value.ok_or_else(|| invalid("this field is required").at(name))
+    }
+
+    /// The first of these names that is given.
+    pub(crate) fn take_any<T: DeserializeOwned>(&mut self, names: &[&str]) -> Result<Option<T>> {
+        let values = names.iter().map(|name| self.take(name));
+        values.filter_map(Result::transpose).next().transpose()
+    }
+
+    /// Refuses fields that would change the reply, unless they have their harmless value.
+    pub(crate) fn refuse(&self, names: &[&str], harmless: &Value, advice: &str) -> Result<()> {
+        let matters = |value: &Value| !value.is_null() && value != harmless;
+        match names.iter().find(|n| self.0.get(**n).is_some_and(matters)) {
+            Some(name) => Err(invalid(format!("this is not supported: {advice}")).at(name)),
+            None => Ok(()),
+        }
+    }
+}

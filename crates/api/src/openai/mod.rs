@@ -1,0 +1,77 @@
+//! OpenAI's routes, with llama.cpp's extra fields.
+
+mod embeddings;
+mod reply;
+mod request;
+
+use serde_json::{Value, json};
+use tokenrail_engine::{Code, Error, Request, Result};
+
+use crate::fields::Fields;
+use crate::{Context, Exchange, Writer};
+pub use embeddings::Embeddings;
+use reply::{Completion, Kind};
+
+/// `/v1/chat/completions`
+pub fn chat(body: &str, context: &Context) -> Result<Exchange> {
+    let mut fields = Fields::parse(body)?;
+    let request = request::chat(&mut fields, context)?;
+    exchange(Kind::Chat, request, fields, context)
+}
+
+/// `/v1/completions`
+pub fn completion(body: &str, context: &Context) -> Result<Exchange> {
+    let mut fields = Fields::parse(body)?;
+    let request = request::completion(&mut fields, context)?;
+    exchange(Kind::Text, request, fields, context)
+}
+
+fn exchange(
+    kind: Kind,
+    request: Request,
+    mut fields: Fields,
+    context: &Context,
+) -> Result<Exchange> {
+    let model = fields.take_model(context)?;
+    let streams = fields.take("stream")?.unwrap_or(false);
+    let mut options: Fields = fields.take("stream_options")?.unwrap_or_default();
+    let style = Completion {
+        kind,
+        id: context.entropy,
+        created: context.now,
+        model,
+        streams_usage: options.take("include_usage")?.unwrap_or(false),
+        has_logprobs: request.top_tokens.is_some(),
+        offset: 0,
+    };
+    let writer = Writer::for_vendor(style, &request, streams);
+    Ok(Exchange { request, writer })
+}
+
+/// `/v1/models/NAME`, for a model with a context of so many tokens. It has both vendors' fields.
+pub fn model(name: &str, context_length: usize) -> Value {
+    json!({
+        "id": name, "object": "model", "created": 0, "owned_by": "tokenrail",
+        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        "context_length": context_length,
+    })
+}
+
+/// `/v1/models`, with that one model.
+pub fn models(name: &str, context_length: usize) -> Value {
+    let data = [model(name, context_length)];
+    json!({ "object": "list", "data": data, "has_more": false, "first_id": name, "last_id": name })
+}
+
+/// The body of a refusal with this HTTP status.
+pub fn error_body(status: u16, error: &Error) -> Value {
+    let (kind, code) = match (status, error.code()) {
+        (401, _) => ("invalid_request_error", "invalid_api_key"),
+        (429, _) => ("rate_limit_error", "rate_limit_exceeded"),
+        (500.., code) => ("server_error", code.as_str()),
+        (_, Code::ContextExceeded) => ("invalid_request_error", "context_length_exceeded"),
+        (_, code) => ("invalid_request_error", code.as_str()),
+    };
+    let (message, param) = (error.to_string(), error.place());
+    json!({ "error": { "message": message, "type": kind, "param": param, "code": code } })
+}

@@ -1,0 +1,46 @@
+//! The engine's own request, events and result, which the npm package's `connect` speaks.
+
+use serde_json::{Value, json};
+use tokenrail_engine::{Error, Event, Outcome, Request, Result, Usage};
+
+use crate::writer::{Frame, Gathered, Style, Writer};
+use crate::{Context, Exchange};
+
+/// `/tokenrail/v1/generate`
+pub fn generate(body: &str, context: &Context) -> Result<Exchange> {
+    let mut request = Request::from_json(body)?;
+    request.entropy = context.entropy;
+    let writer = Writer::live(Events);
+    Ok(Exchange { request, writer })
+}
+
+/// The body of a refusal.
+pub fn error_body(error: &Error) -> Value {
+    json!({ "type": "error", "error": error })
+}
+
+struct Events;
+
+impl Style for Events {
+    fn start(&mut self, usage: Usage, warnings: &[String], out: &mut Vec<Frame>) {
+        let warning = |message| Frame::json(&json!({ "type": "warning", "message": message }));
+        out.push(Frame::json(&json!({ "type": "start", "usage": usage })));
+        out.extend(warnings.iter().map(warning));
+    }
+
+    fn event(&mut self, event: Event, out: &mut Vec<Frame>) {
+        out.push(Frame::json(&event));
+    }
+
+    fn end(&mut self, result: Outcome, _: &[String], out: &mut Vec<Frame>) {
+        self.event(Event::Result { result }, out);
+    }
+
+    fn whole(&mut self, result: Outcome, _: &Gathered) -> Frame {
+        Frame::json(&result)
+    }
+
+    fn fail(&self, error: &Error) -> Frame {
+        Frame::json(&error_body(error))
+    }
+}

@@ -1,0 +1,5 @@
+/** `tokenrail/openai` in Node. */
+
+import "./setup.js";
+
+export * from "../openai.js";
