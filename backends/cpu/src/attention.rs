@@ -26,8 +26,8 @@ const WHAT: &str = "attention's scratch space";
 
 /// The most query heads, and the largest head, of any layer.
 fn largest_heads(plan: &Plan) -> (usize, usize) {
-    let layers = plan.ops().filter_map(|op| match *op {
-        Op::Attention { query, cache, .. } => Some((plan[query].width, plan[cache].head_size)),
+    let layers = plan.ops().filter_map(|op| match op {
+        Op::Attention(op) => Some((plan[op.query].width, plan[op.cache].head_size)),
         _ => None,
     });
     layers.fold((0, 0), |(heads, largest), (width, size)| {

@@ -15,10 +15,10 @@ pub(crate) struct Rows([Aligned<f32>; 2]);
 
 impl Rows {
     pub(crate) fn new(plan: &Plan) -> Result<Self> {
-        let widths = plan.ops().map(|op| match *op {
-            Op::AddPosition { output, .. }
-            | Op::Normalise { output, .. }
-            | Op::Gate { buffer: output, .. } => plan[output].width,
+        let widths = plan.ops().map(|op| match op {
+            Op::AddPosition(op) => plan[op.output].width,
+            Op::Normalise(op) => plan[op.output].width,
+            Op::Gate(op) => plan[op.buffer].width,
             _ => 0,
         });
         let width = widths.max().unwrap_or(0);

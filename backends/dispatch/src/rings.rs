@@ -26,8 +26,8 @@ impl Ring {
     fn of(plan: &Plan, id: CacheId) -> Option<Self> {
         let mut window = 0;
         for op in plan.ops().filter(|op| op.cache() == Some(id)) {
-            if let Op::Attention { scoring, .. } = op {
-                let Reach::Window(size) = scoring.reach else {
+            if let Op::Attention(op) = op {
+                let Reach::Window(size) = op.scoring.reach else {
                     return None;
                 };
                 window = window.max(size as usize);

@@ -68,7 +68,7 @@ impl StepBuffer {
         let records = (plan.limits.batch + plan.limits.outputs) as u64;
         let bytes = RECORDS_OFFSET + records * u64::from(record_length) * 16;
         let is_whole =
-            |op: &Op| matches!(op, Op::Attention { scoring, .. } if scoring.reach == Reach::Whole);
+            |op: &Op| matches!(op, Op::Attention(op) if op.scoring.reach == Reach::Whole);
         Ok(Self {
             reach: match plan.ops().any(is_whole) {
                 true => Reach::Whole,

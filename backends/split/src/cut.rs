@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenrail_plan::{BufferId, Op, Plan};
+use tokenrail_plan::{BufferId, Embed, Op, Plan};
 
 use crate::part::Part;
 
@@ -59,7 +59,7 @@ impl Cut {
         // A look-up reads one row of a large table, and needs no other op's result. It can run
         // ahead of its turn unless its buffer is in use until then.
         let is_lone_lookup = |index: usize| match *later[index] {
-            Op::Embed { table, output, .. } if start + index < plan.body.len() => {
+            Op::Embed(Embed { table, output, .. }) if start + index < plan.body.len() => {
                 let users = later.iter().filter(|op| op.matrices().contains(&table));
                 users.count() == 1 && !later[..index].iter().any(|op| touches(op, output))
             }

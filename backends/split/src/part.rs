@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenrail_plan::{BufferId, DeltaRule, Op, Plan, Weight};
+use tokenrail_plan::{BufferId, Plan, Weight};
 use tokenrail_quant::Format;
 
 /// Some of a plan's ops. Weights and buffers keep their ids, and caches and states are numbered anew.
@@ -47,14 +47,14 @@ impl Part {
             let reads = op.reads().into_iter();
             takes.extend(reads.filter(|id| !std::mem::replace(&mut is_set[id.0], true)));
             op.writes().for_each(|id| is_set[id.0] = true);
-            match op {
-                Op::RotateAndCache { cache, .. } | Op::Attention { cache, .. } => {
-                    renumber(&mut cache.0, &mut caches);
-                }
-                Op::Convolve { state, .. } | Op::DeltaRule(DeltaRule { state, .. }) => {
-                    renumber(&mut state.0, &mut states);
-                }
-                other => debug_assert!(other.cache().is_none() && other.state().is_none()),
+            let named = (op.cache().is_some(), op.state().is_some());
+            let ids = op.ids_mut();
+            debug_assert_eq!((ids.cache.is_some(), ids.state.is_some()), named);
+            if let Some(cache) = ids.cache {
+                renumber(&mut cache.0, &mut caches);
+            }
+            if let Some(state) = ids.state {
+                renumber(&mut state.0, &mut states);
             }
         }
         plan.caches = caches.iter().map(|&id| whole.caches[id]).collect();

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use pollster::block_on;
 use tokenrail_plan::{
-    Cache, Limits, Op, Pairing, PlanBuilder, Reference, Rope, Scoring, Weight, WeightId,
+    Cache, Embed, Limits, Op, Pairing, PlanBuilder, Reference, Rope, Scoring, Weight, WeightId,
 };
 use tokenrail_quant::Format;
 
@@ -95,11 +95,11 @@ fn a_table_stays_on_the_gpu_if_its_buffer_is_busy_until_its_turn() {
     let (table, scale) = (WeightId(1), 1.0);
     let output = plan.body[2].writes().next().unwrap();
     plan.body.remove(1);
-    plan.body.push(Op::Embed {
+    plan.body.push(Op::Embed(Embed {
         table,
         scale,
         output,
-    });
+    }));
     let (_, [cpu, _]) = placed(plan, None, u64::MAX).unwrap();
     assert!(cpu.is_none());
 }
@@ -108,10 +108,10 @@ fn a_table_stays_on_the_gpu_if_its_buffer_is_busy_until_its_turn() {
 fn layers_that_share_a_cache_stay_together_and_the_note_says_so() {
     let mut plan = plan();
     // Layer 6 reads the cache of layer 3.
-    let Op::Attention { cache, .. } = &mut plan.body[plan.layer_starts[6] + 2] else {
+    let Op::Attention(attention) = &mut plan.body[plan.layer_starts[6] + 2] else {
         panic!("the op is not an attention");
     };
-    cache.0 = 3;
+    attention.cache.0 = 3;
     assert_eq!(cut::choices(&plan), [1, 5, 6, 7, 8]);
     let (placed, _) = placed(plan, Some(4), u64::MAX).unwrap();
     let note = placed.note.unwrap();

@@ -110,31 +110,27 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
     let row_op =
         |kind, buffer: BufferId| vec![Shape::Rowwise(kind, plan[buffer].width.min(WIDEST_ROW))];
     let any_row = |kind| vec![Shape::Rowwise(kind, ANY_ROW)];
-    match *op {
-        Op::Embed { table, .. } => vec![Shape::Table(plan[table].format, plan[table].columns)],
-        Op::Linear {
-            ref projections, ..
-        } => {
-            let kinds = (0..projections.len()).map(Kind::Linear);
+    match op {
+        Op::Embed(op) => vec![Shape::Table(plan[op.table].format, plan[op.table].columns)],
+        Op::Linear(op) => {
+            let kinds = (0..op.projections.len()).map(Kind::Linear);
             kinds.filter_map(product).collect()
         }
-        Op::LinearAdd { .. } => Vec::from_iter(product(Kind::Add)),
-        Op::GatedLinear { activation, .. } => Vec::from_iter(product(Kind::Gated(activation))),
-        Op::AddPosition { table, output } => {
-            row_op(rowwise::Kind::Positions(plan[table].format), output)
-        }
-        Op::Normalise {
-            input, norm, scale, ..
-        } if scale.is_some() || plan[norm.weight].columns < plan[input].width => {
+        Op::LinearAdd(_) => Vec::from_iter(product(Kind::Add)),
+        Op::GatedLinear(op) => Vec::from_iter(product(Kind::Gated(op.activation))),
+        Op::AddPosition(op) => row_op(rowwise::Kind::Positions(plan[op.table].format), op.output),
+        Op::Normalise(op)
+            if op.scale.is_some() || plan[op.norm.weight].columns < plan[op.input].width =>
+        {
             any_row(rowwise::Kind::NormaliseStretches)
         }
-        Op::Gate { gates, gating, .. } => {
-            let is_shared = plan[gates].width == 1;
+        Op::Gate(op) => {
+            let (gating, is_shared) = (op.gating, plan[op.gates].width == 1);
             any_row(rowwise::Kind::Gate { gating, is_shared })
         }
-        Op::Splice { .. } => any_row(rowwise::Kind::Splice),
-        Op::Rotate { rope, .. } => any_row(rowwise::Kind::Rotate(plan[rope].pairing)),
-        Op::Experts(ref op) => {
+        Op::Splice(_) => any_row(rowwise::Kind::Splice),
+        Op::Rotate(op) => any_row(rowwise::Kind::Rotate(plan[op.rope].pairing)),
+        Op::Experts(op) => {
             let (input, columns) = (plan[op.input.buffer], plan[op.bank[0]].columns);
             let bank = experts::Bank {
                 formats: op.banks().map(|bank| plan[bank[0]].format).collect(),
@@ -146,55 +142,42 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
             };
             vec![Shape::Experts(bank, input.rows)]
         }
-        Op::Blend { adds, .. } => vec![Shape::Blend { adds }],
-        Op::Convolve { .. } => vec![Shape::Convolve],
+        Op::Blend(op) => vec![Shape::Blend { adds: op.adds }],
+        Op::Convolve(_) => vec![Shape::Convolve],
         Op::DeltaRule(rule) => vec![Shape::DeltaRule(DeltaHeads {
             keys: 1,
             values: 2,
             ..rule.heads
         })],
-        Op::Normalise {
-            shift,
-            adds,
-            output,
-            ..
-        } => {
+        Op::Normalise(op) => {
             let kind = rowwise::Kind::Normalise {
-                is_layer_norm: shift.is_some(),
-                adds,
+                is_layer_norm: op.shift.is_some(),
+                adds: op.adds,
             };
-            row_op(kind, output)
+            row_op(kind, op.output)
         }
-        Op::Map { function, buffer } => row_op(rowwise::Kind::Map(function), buffer),
-        Op::RotateAndCache {
-            query,
-            norms,
-            rope,
-            cache,
-            ..
-        } => {
-            let Some(&Op::Attention { scoring, .. }) = plan.body.get(index + 1) else {
+        Op::Map(op) => row_op(rowwise::Kind::Map(op.function), op.buffer),
+        Op::RotateAndCache(op) => {
+            let Some(Op::Attention(next)) = plan.body.get(index + 1) else {
                 return Vec::new();
             };
-            let heads = plan[cache].heads.min(2);
+            let (cache, rope) = (plan[op.cache], &plan[op.rope]);
+            let heads = cache.heads.min(2);
             vec![Shape::Attention(Heads {
-                query: plan[query].width / plan[cache].width() * heads,
-                cache: Cache {
-                    heads,
-                    ..plan[cache]
-                },
-                pairing: plan[rope].pairing,
-                pairs: plan[rope].frequencies.len(),
-                normed: norms.is_some(),
-                cap: scoring.cap,
-                reach: match scoring.reach {
+                query: plan[op.query].width / cache.width() * heads,
+                cache: Cache { heads, ..cache },
+                pairing: rope.pairing,
+                pairs: rope.frequencies.len(),
+                normed: op.norms.is_some(),
+                cap: next.scoring.cap,
+                reach: match next.scoring.reach {
                     Reach::Window(_) => Reach::Window(WINDOW),
                     other => other,
                 },
             })]
         }
         // The cases of the ops that they go with cover these.
-        Op::Attention { .. } | Op::Route { .. } | Op::Select { .. } => Vec::new(),
+        Op::Attention(_) | Op::Route(_) | Op::Select(_) => Vec::new(),
     }
 }
 

@@ -13,12 +13,11 @@ mod attention;
 mod backend;
 mod builder;
 mod chooser;
-mod experts;
+mod ids;
 mod interpreter;
-mod op;
 mod operands;
+mod ops;
 mod plan;
-mod recurrent;
 mod reference;
 mod rope;
 mod sharing;
@@ -28,14 +27,11 @@ pub use attention::{Cache, CacheFormat, Reach, Scoring};
 pub use backend::{Backend, LocalFuture, Probe, Rounding, RowSource, Slot, Traits};
 pub use builder::PlanBuilder;
 pub use chooser::{Chooser, Pending, Question, Ticket};
-pub use experts::{Experts, Routing};
+pub use ids::{BufferId, CacheId, RopeId, StateId, WeightId};
 pub use interpreter::{Interpreter, WeightRows};
-pub use op::{
-    Activation, Affine, BufferId, CacheId, Function, Gating, Input, Norm, Op, Projection, RopeId,
-    Slice, StateId, WeightId,
-};
+pub use operands::Ids;
+pub use ops::*;
 pub use plan::{Buffer, Limits, Plan, Weight};
-pub use recurrent::{DeltaHeads, DeltaRule, TAPS};
 pub use reference::Reference;
 pub use rope::{Growth, LongRope, Pairing, Rope};
 pub use step::{Ready, Row, Step, Wanted};

@@ -1,216 +1,142 @@
-//! What each op reads and writes.
+//! What an op reads and writes, worked out from the operands that it lists.
 
-use crate::{Affine, BufferId, CacheId, DeltaRule, Experts, Input, Op, StateId, WeightId};
+use crate::{Affine, BufferId, CacheId, Input, Op, StateId, WeightId};
+
+/// Something that an op uses, and how.
+#[derive(Clone, Copy)]
+pub(crate) enum Operand<'a> {
+    Reads(BufferId),
+    Writes(BufferId),
+    /// Read and written. It is listed after all else that is read.
+    AddsTo(BufferId),
+    /// Read, and what the matrices are applied to.
+    Multiplies(Input),
+    /// Or a table.
+    Matrix(Affine),
+    Matrices(&'a [WeightId]),
+    Vector(Option<WeightId>),
+    FillsCache(CacheId),
+    ReadsCache(CacheId),
+    State(StateId),
+}
+
+/// Takes an op's operands, a few at a time.
+pub(crate) type List<'a> = &'a mut dyn FnMut(&[Operand<'_>]);
+
+/// The places where an op names storage.
+#[derive(Debug, Default)]
+pub struct Ids<'a> {
+    pub(crate) buffers: Vec<&'a mut BufferId>,
+    /// Its [`Op::cache`].
+    pub cache: Option<&'a mut CacheId>,
+    /// Its [`Op::state`].
+    pub state: Option<&'a mut StateId>,
+}
+
+/// The operands of which an op has at most one, and its results.
+#[derive(Default)]
+struct Summary {
+    input: Option<Input>,
+    sum: Option<BufferId>,
+    cache_filled: Option<CacheId>,
+    cache_read: Option<CacheId>,
+    state: Option<StateId>,
+    writes: [Option<BufferId>; 3],
+}
 
 impl Op {
-    /// A short name for reports and labels.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Embed { .. } => "embed",
-            Self::AddPosition { .. } => "add_position",
-            Self::Normalise { .. } => "normalise",
-            Self::Map { .. } => "map",
-            Self::Gate { .. } => "gate",
-            Self::Splice { .. } => "splice",
-            Self::Linear { .. } => "linear",
-            Self::LinearAdd { .. } => "linear_add",
-            Self::GatedLinear { .. } => "gated_linear",
-            Self::Route { .. } => "route",
-            Self::Experts(_) => "experts",
-            Self::Blend { .. } => "blend",
-            Self::Convolve { .. } => "convolve",
-            Self::DeltaRule(_) => "delta_rule",
-            Self::Rotate { .. } => "rotate",
-            Self::RotateAndCache { .. } => "rotate_and_cache",
-            Self::Attention { .. } => "attention",
-            Self::Select { .. } => "select",
-        }
+    fn each_operand(&self, visit: &mut dyn FnMut(Operand<'_>)) {
+        self.operands(&mut |operands| operands.iter().for_each(|&operand| visit(operand)));
+    }
+
+    fn summary(&self) -> Summary {
+        let mut all = Summary::default();
+        self.each_operand(&mut |operand| {
+            if let Operand::Writes(id) | Operand::AddsTo(id) = operand
+                && let Some(free) = all.writes.iter_mut().find(|place| place.is_none())
+            {
+                *free = Some(id);
+            }
+            match operand {
+                Operand::Multiplies(input) => all.input = Some(input),
+                Operand::AddsTo(id) => all.sum = Some(id),
+                Operand::FillsCache(id) => all.cache_filled = Some(id),
+                Operand::ReadsCache(id) => all.cache_read = Some(id),
+                Operand::State(id) => all.state = Some(id),
+                _ => {}
+            }
+        });
+        all
     }
 
     /// What the op's matrices are applied to, if they are applied to anything.
     pub fn input(&self) -> Option<Input> {
-        match *self {
-            Self::Linear { input, .. }
-            | Self::GatedLinear { input, .. }
-            | Self::Experts(Experts { input, .. }) => Some(input),
-            Self::LinearAdd { input, .. } => Some(input.into()),
-            _ => None,
-        }
-    }
-
-    /// The op's matrices with their biases, or its table.
-    pub fn affines(&self) -> Vec<Affine> {
-        match *self {
-            Self::Embed { table, .. } | Self::AddPosition { table, .. } => vec![table.into()],
-            Self::LinearAdd { affine, .. } => vec![affine],
-            Self::Linear {
-                ref projections, ..
-            } => projections.iter().map(|p| p.affine).collect(),
-            Self::GatedLinear { gate, up, .. } => vec![gate.into(), up.into()],
-            Self::Experts(ref experts) => experts.banks().flatten().map(|&id| id.into()).collect(),
-            _ => vec![],
-        }
+        self.summary().input
     }
 
     /// The op's matrices, or its table.
     pub fn matrices(&self) -> Vec<WeightId> {
-        self.affines().iter().map(|affine| affine.weight).collect()
+        let mut matrices = Vec::new();
+        self.each_operand(&mut |operand| match operand {
+            Operand::Matrix(affine) => matrices.push(affine.weight),
+            Operand::Matrices(ids) => matrices.extend_from_slice(ids),
+            _ => {}
+        });
+        matrices
     }
 
     /// The op's vectors, such as gains and biases.
     pub fn vectors(&self) -> Vec<WeightId> {
-        let mut vectors = match *self {
-            Self::Normalise {
-                norm, shift, scale, ..
-            } => [Some(norm.weight), shift, scale]
-                .into_iter()
-                .flatten()
-                .collect(),
-            Self::Route { routing, .. } => Vec::from_iter(routing.scales),
-            Self::Convolve { taps, .. } => vec![taps],
-            Self::DeltaRule(rule) => vec![rule.rates, rule.shifts],
-            Self::RotateAndCache { norms, .. } => {
-                norms.iter().flatten().map(|n| n.weight).collect()
-            }
-            _ => Vec::from_iter(self.input().and_then(|input| Some(input.norm?.weight))),
-        };
-        vectors.extend(self.affines().iter().filter_map(|affine| affine.bias));
+        let mut vectors = Vec::new();
+        self.each_operand(&mut |operand| {
+            vectors.extend(match operand {
+                Operand::Multiplies(input) => input.norm.map(|norm| norm.weight),
+                Operand::Matrix(affine) => affine.bias,
+                Operand::Vector(id) => id,
+                _ => None,
+            });
+        });
         vectors
+    }
+
+    /// The cache that the op fills, if it does.
+    pub fn cache_filled(&self) -> Option<CacheId> {
+        self.summary().cache_filled
+    }
+
+    /// The cache that the op reads, if it does.
+    pub fn cache_read(&self) -> Option<CacheId> {
+        self.summary().cache_read
     }
 
     /// The cache that the op fills or reads, if it does.
     pub fn cache(&self) -> Option<CacheId> {
-        match *self {
-            Self::RotateAndCache { cache, .. } | Self::Attention { cache, .. } => Some(cache),
-            _ => None,
-        }
+        self.cache_filled().or(self.cache_read())
     }
 
     /// The state that the op carries from row to row, if it does.
     pub fn state(&self) -> Option<StateId> {
-        match *self {
-            Self::Convolve { state, .. } | Self::DeltaRule(DeltaRule { state, .. }) => Some(state),
-            _ => None,
-        }
+        self.summary().state
     }
 
     /// The buffer that the op adds its result to, if it does. That is the last that it reads.
     pub fn sum(&self) -> Option<BufferId> {
-        match *self {
-            Self::AddPosition { output, .. } | Self::LinearAdd { output, .. } => Some(output),
-            Self::Normalise { output, adds, .. } | Self::Blend { output, adds, .. } => {
-                adds.then_some(output)
-            }
-            _ => None,
-        }
+        self.summary().sum
     }
 
     /// The buffers that the op's results depend on.
     pub fn reads(&self) -> Vec<BufferId> {
-        let mut reads = match *self {
-            Self::Embed { .. } | Self::AddPosition { .. } => vec![],
-            Self::Linear { input, .. } | Self::GatedLinear { input, .. } => vec![input.buffer],
-            Self::RotateAndCache {
-                query, key, value, ..
-            } => vec![query, key, value],
-            Self::Gate { gates, buffer, .. } => vec![gates, buffer],
-            Self::Splice { ref slices, .. } => slices.iter().map(|slice| slice.buffer).collect(),
-            Self::Experts(Experts { input, routes, .. }) => {
-                [input.buffer].into_iter().chain(routes).collect()
-            }
-            Self::Blend { input, routes, .. } => vec![input, routes],
-            Self::DeltaRule(rule) => vec![rule.input, rule.decays, rule.strengths],
-            Self::Normalise { input, .. }
-            | Self::Route { scores: input, .. }
-            | Self::Convolve { buffer: input, .. }
-            | Self::Rotate { buffer: input, .. }
-            | Self::Map { buffer: input, .. }
-            | Self::LinearAdd { input, .. }
-            | Self::Attention { query: input, .. }
-            | Self::Select { input, .. } => vec![input],
-        };
-        reads.extend(self.sum());
+        let mut reads = Vec::new();
+        self.each_operand(&mut |operand| match operand {
+            Operand::Reads(id) | Operand::AddsTo(id) => reads.push(id),
+            Operand::Multiplies(input) => reads.push(input.buffer),
+            _ => {}
+        });
         reads
     }
 
     /// The one to three buffers that hold the op's results.
     pub fn writes(&self) -> impl Iterator<Item = BufferId> {
-        let (only, projections) = match *self {
-            Self::Linear {
-                ref projections, ..
-            } => (None, &projections[..]),
-            Self::RotateAndCache { query: output, .. }
-            | Self::Map { buffer: output, .. }
-            | Self::Gate { buffer: output, .. }
-            | Self::Convolve { buffer: output, .. }
-            | Self::Rotate { buffer: output, .. }
-            | Self::Splice { output, .. }
-            | Self::Route { output, .. }
-            | Self::Experts(Experts { output, .. })
-            | Self::Blend { output, .. }
-            | Self::DeltaRule(DeltaRule { output, .. })
-            | Self::Embed { output, .. }
-            | Self::AddPosition { output, .. }
-            | Self::Normalise { output, .. }
-            | Self::LinearAdd { output, .. }
-            | Self::GatedLinear { output, .. }
-            | Self::Attention { output, .. }
-            | Self::Select { output, .. } => (Some(output), &[][..]),
-        };
-        only.into_iter().chain(projections.iter().map(|p| p.output))
-    }
-
-    /// Every buffer that the op reads or writes.
-    pub(crate) fn buffers_mut(&mut self) -> Vec<&mut BufferId> {
-        match self {
-            Self::Embed { output, .. }
-            | Self::AddPosition { output, .. }
-            | Self::Convolve { buffer: output, .. }
-            | Self::Rotate { buffer: output, .. }
-            | Self::Map { buffer: output, .. } => vec![output],
-            Self::Gate { gates, buffer, .. } => vec![gates, buffer],
-            Self::Splice { slices, output, .. } => {
-                let inputs = slices.iter_mut().map(|slice| &mut slice.buffer);
-                inputs.chain([output]).collect()
-            }
-            Self::Experts(experts) => {
-                let always = [&mut experts.input.buffer, &mut experts.output];
-                always.into_iter().chain(&mut experts.routes).collect()
-            }
-            Self::Blend {
-                input,
-                routes,
-                output,
-                ..
-            } => vec![input, routes, output],
-            Self::DeltaRule(DeltaRule {
-                input,
-                decays,
-                strengths,
-                output,
-                ..
-            }) => vec![input, decays, strengths, output],
-            Self::Linear { input, projections } => {
-                let outputs = projections.iter_mut().map(|p| &mut p.output);
-                outputs.chain([&mut input.buffer]).collect()
-            }
-            Self::GatedLinear { input, output, .. } => vec![&mut input.buffer, output],
-            Self::RotateAndCache {
-                query, key, value, ..
-            } => vec![query, key, value],
-            Self::Attention {
-                query: input,
-                output,
-                ..
-            }
-            | Self::Route {
-                scores: input,
-                output,
-                ..
-            }
-            | Self::Normalise { input, output, .. }
-            | Self::LinearAdd { input, output, .. }
-            | Self::Select { input, output } => vec![input, output],
-        }
+        self.summary().writes.into_iter().map_while(|id| id)
     }
 }

@@ -9,7 +9,7 @@ pub(crate) fn share_buffers(plan: &mut Plan) {
     let results = std::mem::take(&mut plan.buffers);
     let mut last_use = vec![0; results.len()];
     for (time, op) in plan.body.iter_mut().chain(&mut plan.head).enumerate() {
-        for id in op.buffers_mut() {
+        for id in op.ids_mut().buffers {
             last_use[id.0] = time;
         }
     }
@@ -19,7 +19,7 @@ pub(crate) fn share_buffers(plan: &mut Plan) {
     let mut free: HashMap<Buffer, Vec<BufferId>> = HashMap::new();
     for (time, op) in plan.body.iter_mut().chain(&mut plan.head).enumerate() {
         let mut dying = Vec::new();
-        for id in op.buffers_mut() {
+        for id in op.ids_mut().buffers {
             let (shape, dies) = (results[id.0], last_use[id.0] == time);
             *id = *storage[id.0].get_or_insert_with(|| {
                 free.get_mut(&shape).and_then(Vec::pop).unwrap_or_else(|| {

@@ -96,7 +96,7 @@ impl Plan {
     /// The result of the first op, if that looks tokens up. [`Ready`] rows go there straight after it.
     pub fn input(&self) -> Option<BufferId> {
         match self.body.first()? {
-            &Op::Embed { output, .. } => Some(output),
+            Op::Embed(op) => Some(op.output),
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 //! Hands each op its storage.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Input, Op, Ready, Row, Step, WeightId};
+use tokenrail_plan::{BufferId, Embed, Input, Op, Ready, Step};
 
 use super::CpuBackend;
 use crate::attention::Layer;
@@ -17,7 +17,7 @@ impl CpuBackend {
         selected.clear();
         selected.extend(step.output_rows());
         let rows = if is_head { &selected } else { step.rows };
-        let rotates = |op: &Op| matches!(op, Op::Rotate { .. } | Op::RotateAndCache { .. });
+        let rotates = |op: &Op| matches!(op, Op::Rotate(_) | Op::RotateAndCache(_));
         if ops.iter().any(rotates) {
             for (turns, rope) in self.turns.iter_mut().zip(&self.plan.ropes) {
                 turns.update(rope, rows);
@@ -29,38 +29,26 @@ impl CpuBackend {
         outcome
     }
 
-    fn look_up(
-        &mut self,
-        table: WeightId,
-        scale: f32,
-        rows: &[Row],
-        output: BufferId,
-    ) -> Result<()> {
-        let matrix = self.weights.matrix(&self.plan, table.into());
-        let mut source = self.sources.iter_mut().find(|(id, _)| *id == table);
-        for (values, row) in self.buffers[output.0].chunks_mut(matrix.columns).zip(rows) {
+    fn embed(&mut self, op: &Embed, step: Step<'_>) -> Result<()> {
+        let matrix = self.weights.matrix(&self.plan, op.table.into());
+        let mut source = self.sources.iter_mut().find(|(id, _)| *id == op.table);
+        let output = &mut self.buffers[op.output.0];
+        for (values, row) in output.chunks_mut(matrix.columns).zip(step.rows) {
             match &mut source {
                 Some((_, source)) => source(row.token as usize, values)?,
                 None => matrix.decode_row(row.token as usize, values),
             }
-            values.iter_mut().for_each(|x| *x *= scale);
+            values.iter_mut().for_each(|x| *x *= op.scale);
+        }
+        for Ready { row, values } in step.ready.iter().filter(|_| op.takes_ready(&self.plan)) {
+            output[*row as usize * values.len()..][..values.len()].copy_from_slice(values);
         }
         Ok(())
     }
 
     fn run(&mut self, op: &Op, step: Step<'_>) -> Result<()> {
-        if let Op::Embed {
-            table,
-            scale,
-            output,
-        } = *op
-        {
-            self.look_up(table, scale, step.rows, output)?;
-            for Ready { row, values } in step.ready.iter().filter(|_| self.plan.body[0] == *op) {
-                let start = *row as usize * values.len();
-                self.buffers[output.0][start..][..values.len()].copy_from_slice(values);
-            }
-            return Ok(());
+        if let Op::Embed(op) = op {
+            return self.embed(op, step);
         }
         // An op's outputs are moved out while it runs, so that its inputs can be borrowed.
         let mut writes = op.writes();
@@ -92,63 +80,36 @@ impl CpuBackend {
         };
         let vector = |id| self.weights.vector(id);
         let [output, second, third] = outputs;
-        match *op {
+        match op {
             // It can fail, and so has run already.
-            Op::Embed { .. } => {}
-            Op::AddPosition { table, .. } => {
-                rowwise::add_position(executor, matrix(table.into()), step.rows, output);
+            Op::Embed(_) => {}
+            Op::AddPosition(op) => {
+                rowwise::add_position(executor, matrix(op.table.into()), step.rows, output);
             }
-            Op::Normalise {
-                input,
-                norm,
-                shift,
-                adds,
-                scale,
-                ..
-            } => {
-                let (norm, ending) = (
-                    (gains(norm), shift.map(vector)),
-                    scale.map(|id| vector(id)[0]),
-                );
-                rowwise::normalise(executor, read(input), norm, (adds, ending), output);
+            Op::Normalise(op) => {
+                let norm = (gains(op.norm), op.shift.map(vector));
+                let ending = (op.adds, op.scale.map(|id| vector(id)[0]));
+                rowwise::normalise(executor, read(op.input), norm, ending, output);
             }
-            Op::Gate {
-                gates,
-                gating,
-                buffer,
-            } => {
-                let values = &mut output[..rows * plan[buffer].width];
-                rowwise::gate(executor, rows, (read(gates), gating), values);
+            Op::Gate(op) => {
+                let values = &mut output[..rows * plan[op.buffer].width];
+                rowwise::gate(executor, rows, (read(op.gates), op.gating), values);
             }
-            Op::Splice {
-                groups,
-                ref slices,
-                output: id,
-            } => {
+            Op::Splice(op) => {
+                let stride = |id: BufferId| plan[id].width / op.groups;
                 let mut to = 0;
-                for slice in slices {
-                    let from = (
-                        read(slice.buffer),
-                        slice.start,
-                        plan[slice.buffer].width / groups,
-                    );
-                    rowwise::copy_slice(from, slice.len, (output, to, plan[id].width / groups));
+                for slice in &op.slices {
+                    let from = (read(slice.buffer), slice.start, stride(slice.buffer));
+                    rowwise::copy_slice(from, slice.len, (output, to, stride(op.output)));
                     to += slice.len;
                 }
             }
-            Op::Route {
-                scores, routing, ..
-            } => {
-                let scores = (read(scores), plan[scores].width);
-                experts::route(
-                    executor,
-                    scores,
-                    routing,
-                    routing.scales.map(vector),
-                    output,
-                );
+            Op::Route(op) => {
+                let scores = (read(op.scores), plan[op.scores].width);
+                let scales = op.routing.scales.map(vector);
+                experts::route(executor, scores, op.routing, scales, output);
             }
-            Op::Experts(ref op) => {
+            Op::Experts(op) => {
                 self.picks.sort(plan, op, op.routes.map(read), rows);
                 let (all, width) = (source(op.input), plan[op.bank[0]].columns);
                 let sharing = op.picks(plan) * width / all.width;
@@ -165,18 +126,13 @@ impl CpuBackend {
                 );
                 (self.picks).multiply(executor, (plan, &self.weights), op, &inputs, output);
             }
-            Op::Blend {
-                input,
-                routes,
-                adds,
-                ..
-            } => {
-                let routes = (read(routes), plan[routes].width / 2);
-                experts::blend(executor, read(input), routes, adds, output);
+            Op::Blend(op) => {
+                let routes = (read(op.routes), plan[op.routes].width / 2);
+                experts::blend(executor, read(op.input), routes, op.adds, output);
             }
-            Op::Convolve { taps, state, .. } => {
-                let cells = Cells::new(&mut self.states[state.0], plan[state]);
-                recurrent::convolve(executor, step.rows, vector(taps), &cells, output);
+            Op::Convolve(op) => {
+                let cells = Cells::new(&mut self.states[op.state.0], plan[op.state]);
+                recurrent::convolve(executor, step.rows, vector(op.taps), &cells, output);
             }
             Op::DeltaRule(op) => {
                 let rule = Rule {
@@ -190,29 +146,18 @@ impl CpuBackend {
                 let cells = Cells::new(&mut self.states[op.state.0], plan[op.state]);
                 recurrent::delta_rule(executor, step.rows, &rule, &cells, output);
             }
-            Op::Rotate {
-                head_size,
-                rope,
-                buffer,
-            } => {
-                let width = plan[buffer].width;
-                rotate(
-                    &self.turns[rope.0],
-                    &mut output[..rows * width],
-                    width,
-                    head_size,
-                );
+            Op::Rotate(op) => {
+                let (turns, width) = (&self.turns[op.rope.0], plan[op.buffer].width);
+                rotate(turns, &mut output[..rows * width], width, op.head_size);
             }
-            Op::Map { function, buffer } => {
-                rowwise::map(executor, function, &mut output[..rows * plan[buffer].width]);
+            Op::Map(op) => {
+                let values = &mut output[..rows * plan[op.buffer].width];
+                rowwise::map(executor, op.function, values);
             }
-            Op::Linear {
-                input,
-                ref projections,
-            } => {
-                let mut matrices = projections.iter().map(|p| matrix(p.affine));
-                let inputs = staging.prepare(executor, source(input), matrices.clone());
-                if let [only] = projections[..]
+            Op::Linear(op) => {
+                let mut matrices = op.projections.iter().map(|p| matrix(p.affine));
+                let inputs = staging.prepare(executor, source(op.input), matrices.clone());
+                if let [only] = op.projections[..]
                     && only.output == plan.output
                     && !self.wanted.is_empty()
                 {
@@ -222,54 +167,38 @@ impl CpuBackend {
                 let target = |output| Some(Target::new(matrices.next()?, output));
                 inputs.project(executor, &[output, second, third].map(target));
             }
-            Op::LinearAdd { input, affine, .. } => {
-                let inputs = staging.prepare(executor, source(input.into()), [matrix(affine)]);
-                inputs.add(executor, &Target::new(matrix(affine), output));
+            Op::LinearAdd(op) => {
+                let weight = matrix(op.affine);
+                let inputs = staging.prepare(executor, source(op.input.into()), [weight]);
+                inputs.add(executor, &Target::new(weight, output));
             }
-            Op::GatedLinear {
-                input,
-                gate,
-                up,
-                activation,
-                ..
-            } => {
-                let (gate, up) = (matrix(gate.into()), matrix(up.into()));
-                let inputs = staging.prepare(executor, source(input), [gate, up]);
-                inputs.gate(executor, &Target::new(gate, output), up, activation);
+            Op::GatedLinear(op) => {
+                let (gate, up) = (matrix(op.gate.into()), matrix(op.up.into()));
+                let inputs = staging.prepare(executor, source(op.input), [gate, up]);
+                inputs.gate(executor, &Target::new(gate, output), up, op.activation);
             }
-            Op::RotateAndCache {
-                query,
-                key,
-                value,
-                norms,
-                rope,
-                cache,
-            } => {
-                let turns = (norms.map(|norms| norms.map(gains)), &self.turns[rope.0]);
-                let pages = &mut self.caches[cache.0];
-                let (queries, cached) = (&mut output[..rows * plan[query].width], [key, value]);
-                rotate_and_cache(executor, step.rows, turns, queries, cached.map(read), pages);
+            Op::RotateAndCache(op) => {
+                let norms = op.norms.map(|norms| norms.map(gains));
+                let turns = (norms, &self.turns[op.rope.0]);
+                let queries = &mut output[..rows * plan[op.query].width];
+                let (cached, pages) = ([op.key, op.value].map(read), &mut self.caches[op.cache.0]);
+                rotate_and_cache(executor, step.rows, turns, queries, cached, pages);
             }
-            Op::Attention {
-                query,
-                cache,
-                scoring,
-                ..
-            } => {
+            Op::Attention(op) => {
                 let layer = Layer {
                     kernels: executor.kernels,
                     rows: step.rows,
-                    queries: read(query),
-                    pages: &self.caches[cache.0],
-                    scoring,
-                    group: plan[query].width / plan[cache].width(),
+                    queries: read(op.query),
+                    pages: &self.caches[op.cache.0],
+                    scoring: op.scoring,
+                    group: plan[op.query].width / plan[op.cache].width(),
                 };
                 self.attention.run(executor, &layer, output);
             }
-            Op::Select { input, .. } => {
-                let width = plan[input].width;
+            Op::Select(op) => {
+                let (input, width) = (&self.buffers[op.input.0], plan[op.input].width);
                 for (values, &row) in output.chunks_mut(width).zip(step.outputs) {
-                    values.copy_from_slice(&self.buffers[input.0][row as usize * width..][..width]);
+                    values.copy_from_slice(&input[row as usize * width..][..width]);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Rotation, the cache write and attention.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, CacheId, Norm, Plan, Reach, RopeId, Scoring};
+use tokenrail_plan::{Attention, CacheId, Plan, Reach, RotateAndCache};
 
 use super::Lowering;
 use crate::cache::entry_bytes;
@@ -13,29 +13,23 @@ use crate::kernels::{Family, HEADS, SPLIT_SLOTS};
 const SPLITS: usize = 64;
 
 /// Each split's sums, and then each head's `Softmax`.
-pub(super) fn scratch_bytes(plan: &Plan, query: BufferId, cache: CacheId) -> usize {
-    let width = plan[query].width;
-    SPLITS * (4 * width + 8 * (width / plan[cache].head_size))
+pub(super) fn scratch_bytes(plan: &Plan, op: &Attention) -> usize {
+    let width = plan[op.query].width;
+    SPLITS * (4 * width + 8 * (width / plan[op.cache].head_size))
 }
 
 impl Lowering<'_> {
-    pub(super) fn rotate(
-        &mut self,
-        [query, key, value]: [BufferId; 3],
-        norms: Option<[Norm; 2]>,
-        rope: RopeId,
-        cache: CacheId,
-    ) -> Result<()> {
-        let shape = self.plan[cache];
-        let heads = self.plan[query].width / shape.head_size;
-        let mut arguments = (self.with_cache(cache))
-            .pointer(self.buffer(query))
-            .pointer(self.buffer(key))
-            .pointer(self.buffer(value));
+    pub(super) fn rotate(&mut self, op: &RotateAndCache) -> Result<()> {
+        let shape = self.plan[op.cache];
+        let heads = self.plan[op.query].width / shape.head_size;
+        let mut arguments = (self.with_cache(op.cache))
+            .pointer(self.buffer(op.query))
+            .pointer(self.buffer(op.key))
+            .pointer(self.buffer(op.value));
         for which in 0..2 {
-            arguments = self.with_norm(arguments, norms.map(|norms| norms[which]));
+            arguments = self.with_norm(arguments, op.norms.map(|norms| norms[which]));
         }
-        let arguments = self.with_rope(arguments.integers(&[heads]), rope);
+        let arguments = self.with_rope(arguments.integers(&[heads]), op.rope);
         let grid = [heads + 2 * shape.heads, self.rows, 1];
         self.launch(
             (Family::Attention(shape.format), c"rotate"),
@@ -44,30 +38,24 @@ impl Lowering<'_> {
         )
     }
 
-    pub(super) fn attend(
-        &mut self,
-        query: BufferId,
-        cache: CacheId,
-        scoring: Scoring,
-        output: BufferId,
-    ) -> Result<()> {
-        let (shape, width) = (self.plan[cache], self.plan[query].width);
+    pub(super) fn attend(&mut self, op: &Attention) -> Result<()> {
+        let (shape, width) = (self.plan[op.cache], self.plan[op.query].width);
         let (heads, slots) = (width / shape.head_size, self.plan.limits.slots);
-        let (window, most_seen) = match scoring.reach {
+        let (window, most_seen) = match op.scoring.reach {
             Reach::Causal => (slots, slots),
             Reach::Window(size) => (size as usize, slots.min(size as usize)),
             Reach::Whole => (0, slots),
         };
         let splits = (SPLITS / self.rows).clamp(1, most_seen.div_ceil(SPLIT_SLOTS));
         let (scratch, sums) = (&self.storage.scratch, SPLITS * 4 * width);
-        let arguments = (self.with_cache(cache))
-            .pointer(self.buffer(query))
-            .pointer(self.buffer(output))
+        let arguments = (self.with_cache(op.cache))
+            .pointer(self.buffer(op.query))
+            .pointer(self.buffer(op.output))
             .pointer(scratch)
             .pointer(&scratch.part(sums, SPLITS * 8 * heads)?)
             .integers(&[heads, splits, window])
-            .float(scoring.scale)
-            .float(scoring.cap.unwrap_or(0.0));
+            .float(op.scoring.scale)
+            .float(op.scoring.cap.unwrap_or(0.0));
         let family = Family::Attention(shape.format);
         let blocks = shape.heads * (heads / shape.heads).div_ceil(HEADS);
         let grid = [blocks, self.rows, splits];

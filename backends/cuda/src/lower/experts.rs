@@ -1,7 +1,7 @@
 //! Routing, and the products that it chooses.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Experts, Op, Plan, Routing};
+use tokenrail_plan::{Blend, BufferId, Experts, Op, Plan, Route};
 
 use super::Lowering;
 use super::linear::{MOST_MATVEC_ROWS, Part, Picks};
@@ -18,20 +18,15 @@ pub(crate) fn list_bytes(plan: &Plan) -> usize {
 }
 
 impl Lowering<'_> {
-    pub(super) fn route(
-        &mut self,
-        scores: BufferId,
-        routing: Routing,
-        output: BufferId,
-    ) -> Result<()> {
-        let experts = self.plan[scores].width;
+    pub(super) fn route(&mut self, op: &Route) -> Result<()> {
+        let experts = self.plan[op.scores].width;
         let arguments = Arguments::default()
-            .pointer(self.buffer(scores))
-            .pointer(self.weight(routing.scales))
-            .pointer(self.buffer(output))
-            .integers(&[experts, routing.picks, routing.among_picks.into()])
-            .float(routing.sharpness)
-            .float(routing.scale);
+            .pointer(self.buffer(op.scores))
+            .pointer(self.weight(op.routing.scales))
+            .pointer(self.buffer(op.output))
+            .integers(&[experts, op.routing.picks, op.routing.among_picks.into()])
+            .float(op.routing.sharpness)
+            .float(op.routing.scale);
         self.launch((Family::Experts, c"route"), self.threads(1), arguments)
     }
 
@@ -61,18 +56,12 @@ impl Lowering<'_> {
         self.products(op.input, &parts, picks)
     }
 
-    pub(super) fn blend(
-        &mut self,
-        input: BufferId,
-        routes: BufferId,
-        adds: bool,
-        output: BufferId,
-    ) -> Result<()> {
-        let (picks, width) = (self.plan[routes].width / 2, self.plan[output].width);
-        let arguments = (self.with_routes(Arguments::default(), Some(routes), picks))
-            .pointer(self.buffer(input))
-            .pointer(self.buffer(output))
-            .integers(&[width, adds.into()]);
+    pub(super) fn blend(&mut self, op: &Blend) -> Result<()> {
+        let (picks, width) = (self.plan[op.routes].width / 2, self.plan[op.output].width);
+        let arguments = (self.with_routes(Arguments::default(), Some(op.routes), picks))
+            .pointer(self.buffer(op.input))
+            .pointer(self.buffer(op.output))
+            .integers(&[width, op.adds.into()]);
         self.launch((Family::Experts, c"blend"), self.threads(width), arguments)
     }
 

@@ -3,7 +3,9 @@
 use std::slice::from_ref;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Activation, Affine, BufferId, Input, Projection, WeightId};
+use tokenrail_plan::{
+    Activation, Affine, BufferId, GatedLinear, Input, Linear, LinearAdd, WeightId,
+};
 
 use super::Lowering;
 use crate::driver::{Arguments, Span, THREADS};
@@ -60,33 +62,23 @@ pub(super) struct Picks {
 }
 
 impl<'a> Lowering<'a> {
-    pub(super) fn linear(&mut self, input: Input, projections: &[Projection]) -> Result<()> {
-        let parts = projections.iter();
+    pub(super) fn linear(&mut self, op: &Linear) -> Result<()> {
+        let parts = op.projections.iter();
         let parts = parts.map(|each| Part::affine(&each.affine, Ending::Store, each.output));
         let mut parts: Vec<Part<'_>> = parts.collect();
         parts.sort_by_key(|part| self.plan[part.bank[0]].format);
-        self.products(input, &parts, Picks::default())
+        self.products(op.input, &parts, Picks::default())
     }
 
-    pub(super) fn linear_add(
-        &mut self,
-        input: BufferId,
-        affine: Affine,
-        output: BufferId,
-    ) -> Result<()> {
-        let part = Part::affine(&affine, Ending::Add, output);
-        self.products(input.into(), &[part], Picks::default())
+    pub(super) fn linear_add(&mut self, op: &LinearAdd) -> Result<()> {
+        let part = Part::affine(&op.affine, Ending::Add, op.output);
+        self.products(op.input.into(), &[part], Picks::default())
     }
 
-    pub(super) fn gated_linear(
-        &mut self,
-        input: Input,
-        [gate, up]: [WeightId; 2],
-        activation: Activation,
-        output: BufferId,
-    ) -> Result<()> {
-        let parts = self.gated_parts(from_ref(&gate), from_ref(&up), activation, output);
-        self.products(input, &parts, Picks::default())
+    pub(super) fn gated_linear(&mut self, op: &GatedLinear) -> Result<()> {
+        let (gate, up) = (from_ref(&op.gate), from_ref(&op.up));
+        let parts = self.gated_parts(gate, up, op.activation, op.output);
+        self.products(op.input, &parts, Picks::default())
     }
 
     pub(super) fn gated_parts<'w>(

@@ -26,8 +26,8 @@ pub(crate) type Extent = [usize; 2];
 
 /// The most that any op needs of [`Storage::scratch`].
 pub(crate) fn scratch_bytes(plan: &Plan) -> usize {
-    let bytes = |op: &Op| match *op {
-        Op::Attention { query, cache, .. } => attention::scratch_bytes(plan, query, cache),
+    let bytes = |op: &Op| match op {
+        Op::Attention(op) => attention::scratch_bytes(plan, op),
         // No form of a product's input is larger than the floats.
         _ => (op.input()).map_or(0, |input| {
             4 * plan[input.buffer].rows * plan[input.buffer].width
@@ -78,86 +78,28 @@ impl<'a> Lowering<'a> {
     }
 
     fn op(&mut self, op: &Op) -> Result<()> {
-        match *op {
-            Op::Embed {
-                table,
-                scale,
-                output,
-            } => self.gather(table, scale, false, output),
-            Op::AddPosition { table, output } => self.gather(table, 1.0, true, output),
-            Op::Normalise {
-                input,
-                norm,
-                shift,
-                adds,
-                scale,
-                output,
-            } => self.normalise(input, norm, [shift, scale], adds, self.buffer(output)),
-            Op::Map { function, buffer } => self.map(function, buffer),
-            Op::Gate {
-                gates,
-                gating,
-                buffer,
-            } => self.gate(gates, gating, buffer),
-            Op::Splice {
-                groups,
-                ref slices,
-                output,
-            } => self.splice(groups, slices, output),
-            Op::Linear {
-                input,
-                ref projections,
-            } => self.linear(input, projections),
-            Op::LinearAdd {
-                input,
-                affine,
-                output,
-            } => self.linear_add(input, affine, output),
-            Op::GatedLinear {
-                input,
-                gate,
-                up,
-                activation,
-                output,
-            } => self.gated_linear(input, [gate, up], activation, output),
-            Op::Route {
-                scores,
-                routing,
-                output,
-            } => self.route(scores, routing, output),
-            Op::Experts(ref experts) => self.experts(experts),
-            Op::Blend {
-                input,
-                routes,
-                adds,
-                output,
-            } => self.blend(input, routes, adds, output),
-            Op::Convolve {
-                taps,
-                state,
-                buffer,
-            } => self.convolve(taps, state, buffer),
-            Op::DeltaRule(rule) => self.delta_rule(rule),
-            Op::Rotate {
-                head_size,
-                rope,
-                buffer,
-            } => self.turn_heads(head_size, rope, buffer),
-            Op::RotateAndCache {
-                query,
-                key,
-                value,
-                norms,
-                rope,
-                cache,
-            } => self.rotate([query, key, value], norms, rope, cache),
-            Op::Attention {
-                query,
-                cache,
-                scoring,
-                output,
-            } => self.attend(query, cache, scoring, output),
-            Op::Select { input, output } => self.select(input, output),
+        match op {
+            Op::Embed(op) => self.gather(op.table, op.scale, false, op.output),
+            Op::AddPosition(op) => self.gather(op.table, 1.0, true, op.output),
+            Op::Normalise(op) => {
+                let output = self.buffer(op.output);
+                self.normalise(op.input, op.norm, [op.shift, op.scale], op.adds, output)
+            }
+            Op::Linear(op) => self.linear(op),
+            Op::LinearAdd(op) => self.linear_add(op),
+            Op::GatedLinear(op) => self.gated_linear(op),
+            Op::Map(op) => self.map(op),
+            Op::Gate(op) => self.gate(op),
+            Op::Splice(op) => self.splice(op),
+            Op::Route(op) => self.route(op),
+            Op::Experts(op) => self.experts(op),
+            Op::Blend(op) => self.blend(op),
+            Op::Convolve(op) => self.convolve(op),
+            Op::DeltaRule(op) => self.delta_rule(op),
+            Op::Rotate(op) => self.turn_heads(op),
+            Op::RotateAndCache(op) => self.rotate(op),
+            Op::Attention(op) => self.attend(op),
+            Op::Select(op) => self.select(op),
         }
     }
 

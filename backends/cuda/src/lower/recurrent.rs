@@ -1,37 +1,32 @@
 //! The ops that carry a state.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, DeltaHeads, DeltaRule, StateId, WeightId};
+use tokenrail_plan::{Convolve, DeltaHeads, DeltaRule, StateId};
 
 use super::Lowering;
 use crate::driver::{Arguments, THREADS};
 use crate::kernels::{Family, WARPS};
 
 impl Lowering<'_> {
-    pub(super) fn convolve(
-        &mut self,
-        taps: WeightId,
-        state: StateId,
-        buffer: BufferId,
-    ) -> Result<()> {
-        let quads = self.plan[buffer].width / 4;
-        let arguments = (self.with_cells(state))
-            .pointer(self.weight(taps))
-            .pointer(self.buffer(buffer))
+    pub(super) fn convolve(&mut self, op: &Convolve) -> Result<()> {
+        let quads = self.plan[op.buffer].width / 4;
+        let arguments = (self.with_cells(op.state))
+            .pointer(self.weight(op.taps))
+            .pointer(self.buffer(op.buffer))
             .integers(&[quads]);
         let grid = [quads.div_ceil(THREADS), 1, 1];
         self.launch((Family::Recurrent, c"convolve"), grid, arguments)
     }
 
-    pub(super) fn delta_rule(&mut self, rule: DeltaRule) -> Result<()> {
-        let (heads, quads) = (rule.heads, rule.heads.value_size / 4);
-        let arguments = (self.with_cells(rule.state))
-            .pointer(self.buffer(rule.input))
-            .pointer(self.buffer(rule.decays))
-            .pointer(self.buffer(rule.strengths))
-            .pointer(self.weight(rule.rates))
-            .pointer(self.weight(rule.shifts))
-            .pointer(self.buffer(rule.output))
+    pub(super) fn delta_rule(&mut self, op: &DeltaRule) -> Result<()> {
+        let (heads, quads) = (op.heads, op.heads.value_size / 4);
+        let arguments = (self.with_cells(op.state))
+            .pointer(self.buffer(op.input))
+            .pointer(self.buffer(op.decays))
+            .pointer(self.buffer(op.strengths))
+            .pointer(self.weight(op.rates))
+            .pointer(self.weight(op.shifts))
+            .pointer(self.buffer(op.output))
             .integers(&[heads.keys, heads.values, heads.key_size, quads])
             .integers(&[heads.alternate.into()])
             .float(DeltaHeads::EPSILON);

@@ -1,7 +1,7 @@
 //! The ops that only pass along rows.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Function, Gating, Norm, RopeId, Slice, WeightId};
+use tokenrail_plan::{BufferId, Gate, Map, Norm, Rotate, Select, Slice, Splice, WeightId};
 
 use super::Lowering;
 use crate::driver::{Arguments, Span};
@@ -47,67 +47,57 @@ impl Lowering<'_> {
         self.launch((Family::Rowwise, c"normalise"), grid, arguments)
     }
 
-    pub(super) fn map(&mut self, function: Function, buffer: BufferId) -> Result<()> {
-        let ((operation, limit), width) = (Operation::of(function), self.plan[buffer].width);
+    pub(super) fn map(&mut self, op: &Map) -> Result<()> {
+        let ((operation, limit), width) = (Operation::of(op.function), self.plan[op.buffer].width);
         let arguments = Arguments::default()
-            .pointer(self.buffer(buffer))
+            .pointer(self.buffer(op.buffer))
             .integers(&[width, operation as usize])
             .float(limit);
         self.launch((Family::Rowwise, c"map"), self.threads(width), arguments)
     }
 
-    pub(super) fn gate(&mut self, gates: BufferId, gating: Gating, buffer: BufferId) -> Result<()> {
-        let (operation, width) = (Operation::from(gating), self.plan[buffer].width);
+    pub(super) fn gate(&mut self, op: &Gate) -> Result<()> {
+        let (operation, width) = (Operation::from(op.gating), self.plan[op.buffer].width);
         let arguments = Arguments::default()
-            .pointer(self.buffer(gates))
-            .pointer(self.buffer(buffer))
-            .integers(&[width, self.plan[gates].width, operation as usize]);
+            .pointer(self.buffer(op.gates))
+            .pointer(self.buffer(op.buffer))
+            .integers(&[width, self.plan[op.gates].width, operation as usize]);
         self.launch((Family::Rowwise, c"gate"), self.threads(width), arguments)
     }
 
-    pub(super) fn splice(
-        &mut self,
-        groups: usize,
-        slices: &[Slice],
-        output: BufferId,
-    ) -> Result<()> {
+    pub(super) fn splice(&mut self, op: &Splice) -> Result<()> {
         let mut arguments = Arguments::default();
-        for slice in [slices.first(), slices.get(1)] {
-            let sizes = |slice: &Slice| {
-                [
-                    self.plan[slice.buffer].width / groups,
-                    slice.start,
-                    slice.len,
-                ]
-            };
+        for slice in [op.slices.first(), op.slices.get(1)] {
+            let stride = |slice: &Slice| self.plan[slice.buffer].width / op.groups;
+            let sizes = |slice: &Slice| [stride(slice), slice.start, slice.len];
             arguments = arguments
                 .pointer(slice.map(|slice| self.buffer(slice.buffer)))
                 .integers(&slice.map_or([0; 3], sizes));
         }
-        let arguments = arguments.pointer(self.buffer(output)).integers(&[groups]);
-        let grid = self.threads(self.plan[output].width);
+        let arguments = arguments
+            .pointer(self.buffer(op.output))
+            .integers(&[op.groups]);
+        let grid = self.threads(self.plan[op.output].width);
         self.launch((Family::Rowwise, c"splice"), grid, arguments)
     }
 
-    pub(super) fn turn_heads(&mut self, size: usize, rope: RopeId, buffer: BufferId) -> Result<()> {
-        let (heads, pairs) = (
-            self.plan[buffer].width / size,
-            self.plan[rope].frequencies.len(),
-        );
+    pub(super) fn turn_heads(&mut self, op: &Rotate) -> Result<()> {
+        let heads = self.plan[op.buffer].width / op.head_size;
+        let pairs = self.plan[op.rope].frequencies.len();
         if pairs == 0 {
             return Ok(());
         }
-        let arguments = self.with_records().pointer(self.buffer(buffer));
-        let arguments = self.with_rope(arguments.integers(&[heads, size]), rope);
+        let arguments = self.with_records().pointer(self.buffer(op.buffer));
+        let arguments = self.with_rope(arguments.integers(&[heads, op.head_size]), op.rope);
         let kernel = (Family::Rowwise, c"turn_heads");
         self.launch(kernel, self.threads(heads * pairs), arguments)
     }
 
-    pub(super) fn select(&mut self, input: BufferId, output: BufferId) -> Result<()> {
-        let width = self.plan[input].width;
+    pub(super) fn select(&mut self, op: &Select) -> Result<()> {
+        let width = self.plan[op.input].width;
         let arguments = (self.with_records())
-            .pointer(self.buffer(input))
-            .pointer(self.buffer(output))
+            .pointer(self.buffer(op.input))
+            .pointer(self.buffer(op.output))
             .integers(&[width]);
         let kernel = (Family::Rowwise, c"select_rows");
         self.launch(kernel, self.threads(width), arguments)

@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable, cast};
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Cache, CacheId, Norm, Op, Pairing, Plan, Reach, RopeId, Scoring};
+use tokenrail_plan::{
+    Attention, BufferId, Cache, CacheId, Op, Pairing, Plan, Reach, RotateAndCache,
+};
 use tokenrail_shaders::{Kernel, binding};
 
 use super::Lowering;
@@ -71,9 +73,9 @@ impl Caches {
         let layers = layers.collect::<Result<_>>()?;
 
         // A split leaves each head's sums, and one more quad.
-        let bytes = plan.ops().map(|op| match *op {
-            Op::Attention { query, cache, .. } => {
-                let (query, size) = (plan[query], plan[cache].head_size);
+        let bytes = plan.ops().map(|op| match op {
+            Op::Attention(op) => {
+                let (query, size) = (plan[op.query], plan[op.cache].head_size);
                 let waiting = most_waiting(query.rows as u32, plan.limits.slots as u32);
                 u64::from(waiting) * 4 * (query.width / size * (size + 4)) as u64
             }
@@ -115,75 +117,64 @@ impl Caches {
 }
 
 impl Lowering<'_> {
-    pub(super) fn rotate(
-        &mut self,
-        [query, key, value]: [BufferId; 3],
-        norms: Option<[Norm; 2]>,
-        rope: RopeId,
-        cache: CacheId,
-    ) -> Result<()> {
+    pub(super) fn rotate(&mut self, op: &RotateAndCache) -> Result<()> {
         let kernel = Kernel::Rotate {
-            head_size: self.plan[cache].head_size as u32,
-            format: self.plan[cache].format,
-            normed: norms.is_some(),
-            adjacent: match self.plan[rope].pairing {
+            head_size: self.plan[op.cache].head_size as u32,
+            format: self.plan[op.cache].format,
+            normed: op.norms.is_some(),
+            adjacent: match self.plan[op.rope].pairing {
                 Pairing::Adjacent => true,
                 Pairing::Halves => false,
             },
         };
-        let [keys, values] = self.storage.caches.bindings(cache);
+        let [keys, values] = self.storage.caches.bindings(op.cache);
         let bindings = [
             self.step.records(),
-            self.activations(binding::INPUT, key),
+            self.activations(binding::INPUT, op.key),
             self.vectors(),
-            self.activations(binding::SECOND_INPUT, value),
+            self.activations(binding::SECOND_INPUT, op.value),
             keys,
             values,
-            self.activations(binding::OUTPUT, query),
+            self.activations(binding::OUTPUT, op.query),
         ];
         let shape = Shape {
-            first_turn: first_turn(self.plan, rope),
-            turns: self.plan[rope].frequencies.len() as u32,
-            gains: [0, 1].map(|i| self.weights.start_of(norms.map(|norms| norms[i].weight))),
-            epsilons: [0, 1].map(|i| norms.map_or(0.0, |norms| norms[i].epsilon)),
-            ..self.cache_shape(query, cache)
+            first_turn: first_turn(self.plan, op.rope),
+            turns: self.plan[op.rope].frequencies.len() as u32,
+            gains: [0, 1].map(|i| self.weights.start_of(op.norms.map(|norms| norms[i].weight))),
+            epsilons: [0, 1].map(|i| op.norms.map_or(0.0, |norms| norms[i].epsilon)),
+            ..self.cache_shape(op.query, op.cache)
         };
         let shape: [u32; SHAPE_WORDS] = cast(shape);
-        let grid = Grid::per_row(self.plan[cache].heads as u32, Work::PerRow(0));
+        let grid = Grid::per_row(self.plan[op.cache].heads as u32, Work::PerRow(0));
         self.push(kernel, &shape, &bindings, grid)
     }
 
-    pub(super) fn attend(
-        &mut self,
-        query: BufferId,
-        cache: CacheId,
-        scoring: Scoring,
-        output: BufferId,
-    ) -> Result<()> {
+    pub(super) fn attend(&mut self, op: &Attention) -> Result<()> {
         let shape = Shape {
-            scale: scoring.scale,
-            cap: scoring.cap.unwrap_or(0.0),
-            window: match scoring.reach {
+            scale: op.scoring.scale,
+            cap: op.scoring.cap.unwrap_or(0.0),
+            window: match op.scoring.reach {
                 Reach::Causal => u32::MAX,
                 Reach::Window(size) => size,
                 Reach::Whole => 0,
             },
-            ..self.cache_shape(query, cache)
+            ..self.cache_shape(op.query, op.cache)
         };
         let (all_heads, sharing) = (shape.heads, shape.sharing);
         let shape: [u32; SHAPE_WORDS] = cast(shape);
-        let (head_size, format) = (self.plan[cache].head_size as u32, self.plan[cache].format);
+        let head_size = self.plan[op.cache].head_size as u32;
+        let format = self.plan[op.cache].format;
         let heads = (1..=4).rfind(|&n| sharing.is_multiple_of(n)).unwrap_or(1);
-        let [keys, values] = self.storage.caches.bindings(cache);
+        let [keys, values] = self.storage.caches.bindings(op.cache);
         let bindings = [
-            self.activations(binding::OUTPUT, output),
+            self.activations(binding::OUTPUT, op.output),
             Binding::whole(binding::OUTPUT + 1, self.storage.caches.splits),
             self.step.records(),
-            self.activations(binding::INPUT, query),
+            self.activations(binding::INPUT, op.query),
             keys,
             values,
         ];
-        let cost = 2 * self.plan[query].width as u64;
+        let cost = 2 * self.plan[op.query].width as u64;
         let work = |in_tiles| Work::PerSlot { cost, in_tiles };
         if self.max_rows() > SMALL_STEP as usize {
             let grid = Grid {

@@ -2,7 +2,7 @@
 //! and they find their expert on the device.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Experts, Op, Plan, Routing, WeightId};
+use tokenrail_plan::{Blend, Experts, Op, Plan, Route, WeightId};
 use tokenrail_shaders::{BAND_ROWS, Ending, Kernel, Linear, Matvec, TILE_PICKS, Tiling, binding};
 
 use super::Lowering;
@@ -20,24 +20,19 @@ pub(super) fn tile_bytes(plan: &Plan) -> u64 {
 }
 
 impl Lowering<'_> {
-    pub(super) fn route(
-        &mut self,
-        scores: BufferId,
-        routing: Routing,
-        output: BufferId,
-    ) -> Result<()> {
+    pub(super) fn route(&mut self, op: &Route) -> Result<()> {
         let shape = [
-            self.plan[scores].width as u32,
-            routing.picks as u32,
-            routing.among_picks.into(),
-            self.weights.start_of(routing.scales),
-            routing.sharpness.to_bits(),
-            routing.scale.to_bits(),
+            self.plan[op.scores].width as u32,
+            op.routing.picks as u32,
+            op.routing.among_picks.into(),
+            self.weights.start_of(op.routing.scales),
+            op.routing.sharpness.to_bits(),
+            op.routing.scale.to_bits(),
         ];
         let bindings = [
-            self.activations(binding::INPUT, scores),
+            self.activations(binding::INPUT, op.scores),
             self.vectors(),
-            self.activations(binding::OUTPUT, output),
+            self.activations(binding::OUTPUT, op.output),
         ];
         self.push(Kernel::Route, &shape, &bindings, lanes(1))
     }
@@ -119,18 +114,13 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    pub(super) fn blend(
-        &mut self,
-        [input, routes]: [BufferId; 2],
-        adds: bool,
-        output: BufferId,
-    ) -> Result<()> {
-        let width = self.plan[output].width as u32;
-        let shape = [width, self.plan[routes].width as u32 / 2, adds.into()];
+    pub(super) fn blend(&mut self, op: &Blend) -> Result<()> {
+        let width = self.plan[op.output].width as u32;
+        let shape = [width, self.plan[op.routes].width as u32 / 2, op.adds.into()];
         let bindings = [
-            self.activations(binding::INPUT, input),
-            self.activations(binding::SECOND_INPUT, routes),
-            self.activations(binding::OUTPUT, output),
+            self.activations(binding::INPUT, op.input),
+            self.activations(binding::SECOND_INPUT, op.routes),
+            self.activations(binding::OUTPUT, op.output),
         ];
         self.push(Kernel::Blend, &shape, &bindings, lanes(width))
     }

@@ -92,88 +92,34 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn op(&mut self, op: &Op) -> Result<()> {
-        match *op {
-            Op::Embed {
-                table,
-                scale,
-                output,
-            } => self.gather(table, false, scale, output),
-            Op::AddPosition { table, output } => self.gather(table, true, 1.0, output),
-            Op::Normalise {
-                input,
-                norm,
-                shift,
-                adds,
-                scale,
-                output,
-            } => self.normalise(input, (norm, shift), (adds, scale), output),
-            Op::Gate {
-                gates,
-                gating,
-                buffer,
-            } => self.gate(gates, gating, buffer),
-            Op::Splice {
-                groups,
-                ref slices,
-                output,
-            } => self.splice(groups, slices, output),
-            Op::Route {
-                scores,
-                routing,
-                output,
-            } => self.route(scores, routing, output),
-            Op::Experts(ref experts) => self.experts(experts),
-            Op::Blend {
-                input,
-                routes,
-                adds,
-                output,
-            } => self.blend([input, routes], adds, output),
-            Op::Convolve {
-                taps,
-                state,
-                buffer,
-            } => self.convolve(taps, state, buffer),
-            Op::DeltaRule(rule) => self.delta_rule(rule),
-            Op::Rotate {
-                head_size,
-                rope,
-                buffer,
-            } => self.turn(buffer, head_size, rope),
-            Op::Map { function, buffer } => self.map(function, buffer),
-            Op::Linear {
-                input,
-                ref projections,
-            } => {
-                let products = projections.iter().map(|p| (vec![p.affine], p.output));
-                self.linear(input, Ending::Store, &products.collect::<Vec<_>>())
+        match op {
+            Op::Embed(op) => self.gather(op.table, false, op.scale, op.output),
+            Op::AddPosition(op) => self.gather(op.table, true, 1.0, op.output),
+            Op::Normalise(op) => self.normalise(op),
+            Op::Linear(op) => {
+                let products = op.projections.iter().map(|p| (vec![p.affine], p.output));
+                self.linear(op.input, Ending::Store, &products.collect::<Vec<_>>())
             }
-            Op::LinearAdd {
-                input,
-                affine,
-                output,
-            } => self.linear(input.into(), Ending::Add, &[(vec![affine], output)]),
-            Op::GatedLinear {
-                input,
-                activation,
-                output,
-                ..
-            } => self.linear(input, Ending::Gate(activation), &[(op.affines(), output)]),
-            Op::RotateAndCache {
-                query,
-                key,
-                value,
-                norms,
-                rope,
-                cache,
-            } => self.rotate([query, key, value], norms, rope, cache),
-            Op::Attention {
-                query,
-                cache,
-                scoring,
-                output,
-            } => self.attend(query, cache, scoring, output),
-            Op::Select { input, output } => self.select(input, output),
+            Op::LinearAdd(op) => {
+                let product = (vec![op.affine], op.output);
+                self.linear(op.input.into(), Ending::Add, &[product])
+            }
+            Op::GatedLinear(op) => {
+                let product = (vec![op.gate.into(), op.up.into()], op.output);
+                self.linear(op.input, Ending::Gate(op.activation), &[product])
+            }
+            Op::Map(op) => self.map(op),
+            Op::Gate(op) => self.gate(op),
+            Op::Splice(op) => self.splice(op),
+            Op::Route(op) => self.route(op),
+            Op::Experts(op) => self.experts(op),
+            Op::Blend(op) => self.blend(op),
+            Op::Convolve(op) => self.convolve(op),
+            Op::DeltaRule(op) => self.delta_rule(op),
+            Op::Rotate(op) => self.turn(op),
+            Op::RotateAndCache(op) => self.rotate(op),
+            Op::Attention(op) => self.attend(op),
+            Op::Select(op) => self.select(op),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The ops that carry a state.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, DeltaHeads, DeltaRule, StateId, WeightId};
+use tokenrail_plan::{BufferId, Convolve, DeltaHeads, DeltaRule, StateId};
 use tokenrail_shaders::{Kernel, binding};
 
 use super::Lowering;
@@ -10,42 +10,32 @@ use crate::memory::Binding;
 use crate::schedule::Grid;
 
 impl Lowering<'_> {
-    pub(super) fn convolve(
-        &mut self,
-        taps: WeightId,
-        state: StateId,
-        buffer: BufferId,
-    ) -> Result<()> {
+    pub(super) fn convolve(&mut self, op: &Convolve) -> Result<()> {
         let shape = [
-            self.plan[buffer].width as u32,
-            self.weights.start_of(Some(taps)),
+            self.plan[op.buffer].width as u32,
+            self.weights.start_of(Some(op.taps)),
         ];
-        self.recur(Kernel::Convolve, &shape, &[], state, buffer)
+        self.recur(Kernel::Convolve, &shape, &[], op.state, op.buffer)
     }
 
-    pub(super) fn delta_rule(&mut self, rule: DeltaRule) -> Result<()> {
-        let heads = rule.heads;
+    pub(super) fn delta_rule(&mut self, op: &DeltaRule) -> Result<()> {
+        let heads = op.heads;
         let sharing = if heads.alternate {
             1
         } else {
             heads.values / heads.keys
         };
         let sizes = [heads.keys, heads.values, heads.value_size, sharing].map(|size| size as u32);
-        let vectors = [rule.rates, rule.shifts].map(|id| self.weights.start_of(Some(id)));
+        let vectors = [op.rates, op.shifts].map(|id| self.weights.start_of(Some(id)));
         let shape = [&sizes[..], &vectors, &[DeltaHeads::EPSILON.to_bits()]].concat();
         let inputs = [
-            self.activations(binding::INPUT, rule.input),
-            self.activations(binding::SECOND_INPUT, rule.decays),
-            self.activations(binding::SECOND_INPUT + 1, rule.strengths),
+            self.activations(binding::INPUT, op.input),
+            self.activations(binding::SECOND_INPUT, op.decays),
+            self.activations(binding::SECOND_INPUT + 1, op.strengths),
         ];
         let key_size = heads.key_size as u32;
-        self.recur(
-            Kernel::Delta { key_size },
-            &shape,
-            &inputs,
-            rule.state,
-            rule.output,
-        )
+        let kernel = Kernel::Delta { key_size };
+        self.recur(kernel, &shape, &inputs, op.state, op.output)
     }
 
     /// A lane takes one place of the output through all the rows.

@@ -1,7 +1,9 @@
 //! The ops that only pass along rows of activations.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Function, Gating, Norm, Pairing, RopeId, Slice, WeightId};
+use tokenrail_plan::{
+    BufferId, Function, Gate, Map, Normalise, Pairing, Rotate, Select, Slice, Splice, WeightId,
+};
 use tokenrail_shaders::{COPY_LANES, Kernel, binding};
 
 use super::Lowering;
@@ -38,55 +40,45 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    pub(super) fn normalise(
-        &mut self,
-        input: BufferId,
-        (norm, shift): (Norm, Option<WeightId>),
-        (adds, scale): (bool, Option<WeightId>),
-        output: BufferId,
-    ) -> Result<()> {
-        let stretch = self.plan[norm.weight].columns;
-        let stretches = (self.plan[input].width / stretch) as u32;
+    pub(super) fn normalise(&mut self, op: &Normalise) -> Result<()> {
+        let stretch = self.plan[op.norm.weight].columns;
+        let stretches = (self.plan[op.input].width / stretch) as u32;
         let shape = [
             stretch as u32 / 4,
-            norm.epsilon.to_bits(),
-            self.weights.start_of(Some(norm.weight)),
-            self.weights.start_of(shift),
-            adds.into(),
-            self.weights.start_of(scale),
+            op.norm.epsilon.to_bits(),
+            self.weights.start_of(Some(op.norm.weight)),
+            self.weights.start_of(op.shift),
+            op.adds.into(),
+            self.weights.start_of(op.scale),
             stretches,
         ];
         let bindings = [
-            self.activations(binding::INPUT, input),
+            self.activations(binding::INPUT, op.input),
             self.vectors(),
-            self.activations(binding::OUTPUT, output),
+            self.activations(binding::OUTPUT, op.output),
         ];
         let grid = Grid::per_row(stretches, Work::PerRow(0));
         self.push(Kernel::Normalise, &shape, &bindings, grid)
     }
 
-    pub(super) fn gate(&mut self, gates: BufferId, gating: Gating, buffer: BufferId) -> Result<()> {
-        let shape = [buffer, gates].map(|id| self.plan[id].width as u32);
+    pub(super) fn gate(&mut self, op: &Gate) -> Result<()> {
+        let shape = [op.buffer, op.gates].map(|id| self.plan[id].width as u32);
         let bindings = [
-            self.activations(binding::INPUT, gates),
-            self.activations(binding::OUTPUT, buffer),
+            self.activations(binding::INPUT, op.gates),
+            self.activations(binding::OUTPUT, op.buffer),
         ];
-        self.push(Kernel::Gate(gating), &shape, &bindings, lanes(shape[0]))
+        self.push(Kernel::Gate(op.gating), &shape, &bindings, lanes(shape[0]))
     }
 
-    pub(super) fn splice(
-        &mut self,
-        groups: usize,
-        slices: &[Slice],
-        output: BufferId,
-    ) -> Result<()> {
+    pub(super) fn splice(&mut self, op: &Splice) -> Result<()> {
         let mut to = 0;
-        for &Slice { buffer, start, len } in slices {
-            let [input_stride, stride] = [buffer, output].map(|id| self.plan[id].width / groups);
-            let shape = [groups, len, start, to, input_stride, stride].map(|size| size as u32);
+        for &Slice { buffer, start, len } in &op.slices {
+            let [input_stride, stride] =
+                [buffer, op.output].map(|id| self.plan[id].width / op.groups);
+            let shape = [op.groups, len, start, to, input_stride, stride].map(|size| size as u32);
             let bindings = [
                 self.activations(binding::INPUT, buffer),
-                self.activations(binding::OUTPUT, output),
+                self.activations(binding::OUTPUT, op.output),
             ];
             self.push(
                 Kernel::Splice,
@@ -99,46 +91,46 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    pub(super) fn turn(&mut self, buffer: BufferId, head_size: usize, rope: RopeId) -> Result<()> {
-        let heads = (self.plan[buffer].width / head_size) as u32;
-        let turns = self.plan[rope].frequencies.len() as u32;
-        let [stride, gap] = match self.plan[rope].pairing {
+    pub(super) fn turn(&mut self, op: &Rotate) -> Result<()> {
+        let heads = (self.plan[op.buffer].width / op.head_size) as u32;
+        let turns = self.plan[op.rope].frequencies.len() as u32;
+        let [stride, gap] = match self.plan[op.rope].pairing {
             _ if turns == 0 => return Ok(()),
             Pairing::Adjacent => [2, 1],
             Pairing::Halves => [1, turns],
         };
         let shape = [
             heads,
-            head_size as u32,
-            first_turn(self.plan, rope),
+            op.head_size as u32,
+            first_turn(self.plan, op.rope),
             turns,
             stride,
             gap,
         ];
         let bindings = [
             self.step.records(),
-            self.activations(binding::OUTPUT, buffer),
+            self.activations(binding::OUTPUT, op.buffer),
         ];
         self.push(Kernel::Turn, &shape, &bindings, lanes(heads * turns))
     }
 
-    pub(super) fn map(&mut self, function: Function, buffer: BufferId) -> Result<()> {
-        let (caps, limit) = match function {
+    pub(super) fn map(&mut self, op: &Map) -> Result<()> {
+        let (caps, limit) = match op.function {
             Function::Cap(limit) => (true, limit),
             Function::Gelu => (false, 0.0),
         };
-        let width = self.plan[buffer].width as u32;
-        let bindings = [self.activations(binding::OUTPUT, buffer)];
+        let width = self.plan[op.buffer].width as u32;
+        let bindings = [self.activations(binding::OUTPUT, op.buffer)];
         let shape = [width, limit.to_bits()];
         self.push(Kernel::Map { caps }, &shape, &bindings, lanes(width))
     }
 
-    pub(super) fn select(&mut self, input: BufferId, output: BufferId) -> Result<()> {
-        let width = self.plan[input].width as u32;
+    pub(super) fn select(&mut self, op: &Select) -> Result<()> {
+        let width = self.plan[op.input].width as u32;
         let bindings = [
             self.step.records(),
-            self.activations(binding::INPUT, input),
-            self.activations(binding::OUTPUT, output),
+            self.activations(binding::INPUT, op.input),
+            self.activations(binding::OUTPUT, op.output),
         ];
         self.push(Kernel::Select, &[width], &bindings, lanes(width))
     }

@@ -42,7 +42,7 @@ impl Workload {
         let mut shapes = Vec::new();
         for op in ops {
             let (matrices, uses) = match op {
-                Op::Embed { .. } | Op::AddPosition { .. } => continue,
+                Op::Embed(_) | Op::AddPosition(_) => continue,
                 Op::Experts(op) => (op.banks().map(|bank| bank[0]).collect(), op.picks(plan)),
                 _ => (op.matrices(), 1),
             };

@@ -42,10 +42,8 @@ pub(super) enum Mismatch {
 pub(super) fn tolerance(plan: &Plan, op: &Op, rounding: Rounding) -> f64 {
     let is_quantised = |id: WeightId| plan[id].format.is_quantised();
     let may_round = op.input().is_some() && op.matrices().into_iter().any(is_quantised);
-    match *op {
-        Op::RotateAndCache { cache, .. } if plan[cache].format == CacheFormat::Q8 => {
-            NARROW_CACHE_TOLERANCE
-        }
+    match op.cache_filled() {
+        Some(cache) if plan[cache].format == CacheFormat::Q8 => NARROW_CACHE_TOLERANCE,
         _ if may_round && rounding == Rounding::Inputs => ROUNDED_TOLERANCE,
         _ => TOLERANCE,
     }
@@ -91,7 +89,7 @@ pub(super) async fn prepare(
         let rows = samples.iter().map(|sample| sample.inputs[i].clone());
         interpreter.buffers[id.0] = rows.collect();
     }
-    if let Op::Attention { cache, .. } = *op {
+    if let Some(cache) = op.cache_read() {
         let mut rows: Vec<Row> = samples.iter().map(|sample| sample.row).collect();
         rows.order_by_key(Row::slot);
         let slots = &mut interpreter.caches[cache.0];
@@ -141,7 +139,7 @@ pub(super) async fn run(
         for (i, row) in rows.iter().enumerate().skip(rows.len() - samples) {
             let written = op.writes().map(|id| interpreter.buffers[id.0][i].clone());
             let mut expected: Vec<_> = written.collect();
-            if let Op::RotateAndCache { cache, .. } = *op {
+            if let Some(cache) = op.cache_filled() {
                 let slot = interpreter.caches[cache.0][row.slot()].clone();
                 expected.extend([slot.key, slot.value]);
             }
@@ -163,7 +161,7 @@ pub(super) async fn run(
             }
             (true, false) => Some(Mismatch::NotFinite(largest)),
             // Attention averages, so in f64 it can't overflow.
-            (false, _) if matches!(op, Op::Attention { .. }) => Some(Mismatch::SpoiltCache),
+            (false, _) if matches!(op, Op::Attention(_)) => Some(Mismatch::SpoiltCache),
             (false, true) => Some(Mismatch::Hidden),
             (false, false) => None,
         };

@@ -60,7 +60,7 @@ impl Tracer {
         (self.steps, self.rows) = (self.steps + 1, self.rows + step.rows.len());
         for (op, watch) in plan.ops().zip(&mut self.watches) {
             let has_window = match op {
-                Op::Attention { scoring, .. } => matches!(scoring.reach, Reach::Window(_)),
+                Op::Attention(op) => matches!(op.scoring.reach, Reach::Window(_)),
                 _ => false,
             };
             watch.forget_overwritten(step.rows, self.traits.rewind.filter(|_| has_window));
@@ -78,7 +78,7 @@ impl Tracer {
             probe.submit_op(step, index)?;
             let results = read_results(probe, op, step, rows.len()).await?;
             let samples = rows.iter().enumerate().map(|(i, &row)| {
-                let source = if matches!(op, Op::Select { .. }) {
+                let source = if matches!(op, Op::Select(_)) {
                     row as usize
                 } else {
                     i
@@ -177,7 +177,7 @@ async fn read_results(
     for buffer in op.writes() {
         results.push(probe.read_buffer(buffer, rows).await?);
     }
-    if let Op::RotateAndCache { cache, .. } = *op {
+    if let Some(cache) = op.cache_filled() {
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for run in step.rows.chunk_by(|a, b| a.slot() + 1 == b.slot()) {
             let slots = run[0].slot()..run[0].slot() + run.len();

@@ -186,7 +186,7 @@ fn describe(op: &Op, sample: &Sample) -> String {
         _ => "a wrong result",
     };
     let inputs = match op {
-        Op::Embed { .. } => format!("token {}", sample.row.token),
+        Op::Embed(_) => format!("token {}", sample.row.token),
         _ => format!("inputs up to {:.1e}", peak(&sample.inputs)),
     };
     let (position, batch) = (sample.row.position, sample.batch);
