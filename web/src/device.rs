@@ -56,7 +56,7 @@ impl DeviceInfo {
             threads,
             kernels: variants.map(|variants| variants.to_string()),
             // The advice in the GPU's error has just been taken.
-            fallback_reason: fallback.map(|e| e.to_string().replace("; use the cpu back end", "")),
+            fallback_reason: fallback.map(|error| error.without_advice().to_string()),
         }
     }
 }

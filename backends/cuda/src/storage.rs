@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Result, USE_THE_CPU};
 use tokenrail_plan::{Op, Plan, Weight, WeightId};
 
 use crate::driver::{Context, Span};
@@ -77,8 +77,10 @@ impl Storage {
         let (first, room) = (self.offsets[bank[0].0], room(&plan[bank[0]]));
         let is_placed = |(i, id): (usize, &WeightId)| self.offsets[id.0] == first + i * room;
         if !bank.iter().enumerate().all(is_placed) {
-            let message = "CUDA can't share an expert between banks; use the cpu back end";
-            return Err(Code::BackendUnavailable.error(message));
+            let message = "CUDA can't share an expert between banks";
+            return Err(Code::BackendUnavailable
+                .error(message)
+                .advising(USE_THE_CPU));
         }
         self.all_weights.part(first, bank.len() * room)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Result, USE_THE_CPU};
 use tokenrail_plan::{Experts, Op, Plan, Weight, WeightId};
 use tokenrail_shaders::{BAND_ROWS, NO_VECTOR, repack};
 
@@ -120,12 +120,13 @@ fn split(weight: &Weight, max_bytes: u64, max_groups: u32) -> Result<Vec<Range<u
     let band = band_bytes(weight);
     let height = (max_bytes / band).min(max_groups.into()) as usize * BAND_ROWS;
     if height == 0 {
-        let message = format!(
-            "{BAND_ROWS} rows take {band} bytes, and this GPU binds at most {max_bytes}; use the \
-             cpu back end"
-        );
+        let message =
+            format!("{BAND_ROWS} rows take {band} bytes, and this GPU binds at most {max_bytes}");
         let place = format!("tensor `{}`", weight.name);
-        return Err(Code::BackendUnavailable.error(message).at(place));
+        let error = Code::BackendUnavailable
+            .error(message)
+            .advising(USE_THE_CPU);
+        return Err(error.at(place));
     }
     let shard = |start: usize| start..weight.rows.min(start + height);
     Ok((0..weight.rows).step_by(height).map(shard).collect())

@@ -14,7 +14,7 @@ use objc2_metal::{
     MTLMathFloatingPointFunctions, MTLMathMode, MTLResourceOptions, MTLSize,
 };
 use tokenrail_dispatch::Allocation;
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 use tokenrail_shaders::Kernel;
 
 use crate::Metal;
@@ -32,8 +32,10 @@ unsafe extern "C" {}
 pub(crate) fn open() -> Result<Metal> {
     let device = available!(macos = 11.0).then(|| MTLCreateSystemDefaultDevice());
     let device = device.flatten().ok_or_else(|| {
-        let message = "the metal back end needs a GPU and macOS 11 or later; use the cpu back end";
-        Code::BackendUnavailable.error(message)
+        let message = "the metal back end needs a GPU and macOS 11 or later";
+        Code::BackendUnavailable
+            .error(message)
+            .advising(USE_THE_CPU)
     })?;
     let queue = device.newCommandQueue();
     let queue = queue.ok_or_else(|| failed("it gave no command queue"))?;
@@ -41,7 +43,8 @@ pub(crate) fn open() -> Result<Metal> {
 }
 
 fn failed(cause: impl Display) -> Error {
-    Code::BackendFailed.error(format!("Metal failed ({cause}); use the cpu back end"))
+    let message = format!("Metal failed ({cause})");
+    Code::BackendFailed.error(message).advising(USE_THE_CPU)
 }
 
 fn out_of_memory() -> Error {

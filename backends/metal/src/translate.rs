@@ -7,7 +7,7 @@ use naga::compact::{KeepUnused, compact};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, ResourceBinding};
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 use tokenrail_shaders::Kernel;
 
 /// That of macOS 11. One version for all systems means that the text which runs is the one tested.
@@ -98,7 +98,6 @@ pub(crate) fn translate(kernel: &Kernel) -> Result<Translation> {
 }
 
 fn refused(cause: impl Display) -> Error {
-    let message =
-        format!("a kernel could not be translated to MSL ({cause}); use the cpu back end");
-    Code::BackendFailed.error(message)
+    let message = format!("a kernel could not be translated to MSL ({cause})");
+    Code::BackendFailed.error(message).advising(USE_THE_CPU)
 }

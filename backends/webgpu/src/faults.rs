@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 
 use crate::api::Answer;
 
@@ -92,11 +92,11 @@ pub(crate) fn out_of_memory() -> Error {
 }
 
 pub(crate) fn failed(cause: &str) -> Error {
-    let cause = cause.trim();
-    Code::BackendFailed.error(format!("the GPU failed ({cause}); use the cpu back end"))
+    let message = format!("the GPU failed ({})", cause.trim());
+    Code::BackendFailed.error(message).advising(USE_THE_CPU)
 }
 
 pub(crate) fn unopened(cause: &str) -> Error {
-    let message = format!("the GPU could not be opened ({cause}); use the cpu back end");
-    Code::BackendFailed.error(message)
+    let message = format!("the GPU could not be opened ({cause})");
+    Code::BackendFailed.error(message).advising(USE_THE_CPU)
 }

@@ -29,7 +29,7 @@ mod transformer;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Result, USE_THE_CPU};
 use tokenrail_plan::{Backend, Plan, Reference};
 
 use case::Case;
@@ -124,9 +124,8 @@ pub async fn check_quickly(
     mut create: impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
 ) -> Result<()> {
     let refusal = |name: &str, failure| {
-        Code::BackendFailed.error(format!(
-            "the device failed its self-check ({name}: {failure}); use the cpu back end"
-        ))
+        let cause = format!("the device failed its self-check ({name}: {failure})");
+        Code::BackendFailed.error(cause).advising(USE_THE_CPU)
     };
     for case in quick::cases(plan) {
         if let (_, Some(failure)) = judge(&case, &mut create).await? {

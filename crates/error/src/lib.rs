@@ -11,6 +11,9 @@ use serde::ser::{SerializeStruct, Serializer};
 /// The result of anything in tokenrail that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The [advice](Error::advising) for a GPU that can't run a model.
+pub const USE_THE_CPU: &str = "use the cpu back end";
+
 /// The kind of a failure. Its [string form](Code::as_str) is stable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -97,59 +100,91 @@ impl Code {
 
     /// An error of this kind.
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error {
-            code: self,
-            message: message.into(),
-            place: None,
-        }
+        Error::new(self, message.into())
     }
 }
 
-/// A failure. It displays as `place: message`, and serialises as `{code, message, place?}` with
-/// that whole text as the message.
+/// A failure. It displays as `place: cause; advice`, and serialises as `{code, message, place?}`
+/// with that whole text as the message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Box<Parts>);
+
+/// Boxed, since code that moves them at every `?` would add to the wasm module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Parts {
     code: Code,
-    message: String,
     place: Option<String>,
+    cause: String,
+    advice: Option<&'static str>,
+    /// Further sentences, each after a full stop.
+    sequel: String,
 }
 
 impl Error {
+    fn new(code: Code, cause: String) -> Self {
+        Self(Box::new(Parts {
+            code,
+            place: None,
+            cause,
+            advice: None,
+            sequel: String::new(),
+        }))
+    }
+
     /// Names the place: a file, a tensor, a JSON pointer, a line and column. Calling it again adds
     /// an enclosing place in front.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.place = Some(match self.place {
+        self.0.place = Some(match self.place() {
             Some(inner) => format!("{place}, {inner}"),
             None => place.to_string(),
         });
         self
     }
 
-    /// Adds a sentence to the message.
+    /// Adds advice that a caller may take on the user's behalf, and then [drop](Self::without_advice).
+    /// What only the user can do belongs in the message.
+    #[must_use]
+    pub fn advising(mut self, advice: &'static str) -> Self {
+        self.0.advice = Some(advice);
+        self
+    }
+
+    /// The same failure, for a caller that is taking the advice or has a better way out.
+    #[must_use]
+    pub fn without_advice(mut self) -> Self {
+        self.0.advice = None;
+        self
+    }
+
+    /// Adds a sentence at the end, after any advice.
     #[must_use]
     pub fn followed_by(mut self, sentence: impl fmt::Display) -> Self {
-        self.message = format!("{}. {sentence}", self.message);
+        self.0.sequel = format!("{}. {sentence}", self.0.sequel);
         self
     }
 
     /// The kind of failure.
     pub fn code(&self) -> Code {
-        self.code
+        self.0.code
     }
 
     /// Where it happened, if that is known.
     pub fn place(&self) -> Option<&str> {
-        self.place.as_deref()
+        self.0.place.as_deref()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Some(place) => write!(f, "{place}: {}", self.message),
-            None => f.write_str(&self.message),
+        if let Some(place) = self.place() {
+            write!(f, "{place}: ")?;
         }
+        f.write_str(&self.0.cause)?;
+        if let Some(advice) = self.0.advice {
+            write!(f, "; {advice}")?;
+        }
+        f.write_str(&self.0.sequel)
     }
 }
 
@@ -158,9 +193,9 @@ impl std::error::Error for Error {}
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("Error", 3)?;
-        fields.serialize_field("code", self.code.as_str())?;
+        fields.serialize_field("code", self.code().as_str())?;
         fields.serialize_field("message", &self.to_string())?;
-        match &self.place {
+        match self.place() {
             Some(place) => fields.serialize_field("place", place)?,
             None => fields.skip_field("place")?,
         }
@@ -177,5 +212,15 @@ mod tests {
         let error = Code::ModelInvalid.error("bad shape");
         let error = error.at("tensor `a`").at("model.gguf");
         assert_eq!(error.to_string(), "model.gguf, tensor `a`: bad shape");
+    }
+
+    #[test]
+    fn advice_can_be_dropped_from_before_a_later_sentence() {
+        let error = Code::BackendFailed.error("it failed").advising(USE_THE_CPU);
+        let error = error.followed_by("Or wait").at("gate");
+        let whole = "gate: it failed; use the cpu back end. Or wait";
+        assert_eq!(error.to_string(), whole);
+        let rest = error.without_advice();
+        assert_eq!(rest.to_string(), "gate: it failed. Or wait");
     }
 }

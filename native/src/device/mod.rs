@@ -217,7 +217,7 @@ fn fallback_warning(error: &Error) -> String {
 
 /// A GPU's error without its advice, which `auto` is taking.
 fn cause_of(error: &Error) -> String {
-    error.to_string().replace("; use the cpu back end", "")
+    error.clone().without_advice().to_string()
 }
 
 /// With no desktop session, Mesa's device-selection layer prints Wayland errors to stderr. This

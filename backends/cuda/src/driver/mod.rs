@@ -9,7 +9,7 @@ mod stream;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 
 pub(crate) use launch::{ARGUMENT_BYTES, Arguments, Function, Launch, Module, THREADS};
 pub(crate) use memory::Span;
@@ -121,7 +121,8 @@ fn describe(error: DriverError) -> String {
 
 fn failure(doing: &str, error: DriverError) -> Error {
     use CUresult::*;
-    let (code, advice) = match error.0 {
+    let cause = format!("CUDA failed while {doing}: {}", describe(error));
+    let (code, remedy) = match error.0 {
         CUDA_ERROR_OUT_OF_MEMORY => (
             Code::OutOfMemory,
             "use a shorter context or a smaller model",
@@ -136,8 +137,7 @@ fn failure(doing: &str, error: DriverError) -> Error {
         | CUDA_ERROR_ECC_UNCORRECTABLE
         | CUDA_ERROR_LAUNCH_TIMEOUT
         | CUDA_ERROR_LAUNCH_FAILED => (Code::DeviceLost, "start the program again"),
-        _ => (Code::BackendFailed, "use the cpu back end"),
+        _ => return Code::BackendFailed.error(cause).advising(USE_THE_CPU),
     };
-    let cause = describe(error);
-    code.error(format!("CUDA failed while {doing}: {cause}; {advice}"))
+    code.error(format!("{cause}; {remedy}"))
 }

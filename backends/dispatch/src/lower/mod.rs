@@ -6,7 +6,7 @@ mod linear;
 mod recurrent;
 mod rowwise;
 
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Result, USE_THE_CPU};
 use tokenrail_plan::{Buffer, BufferId, Op, Plan};
 use tokenrail_shaders::{Ending, Kernel, binding};
 
@@ -150,10 +150,8 @@ impl Lowering<'_> {
         let rows = self.max_rows().div_ceil(grid.rows_per_group as usize);
         let (needed, max) = (rows.max(grid.groups as usize), self.tuning.max_groups);
         if needed > max as usize {
-            return Err(Code::BackendUnavailable.error(format!(
-                "it needs {needed} workgroups in a row, and this GPU allows {max}; use the cpu \
-                 back end"
-            )));
+            let cause = format!("it needs {needed} workgroups in a row, and this GPU allows {max}");
+            return Err(Code::BackendUnavailable.error(cause).advising(USE_THE_CPU));
         }
         self.dispatches.push(Dispatch {
             kernel,

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytemuck::cast_slice;
-use tokenrail_error::{Code, Result};
+use tokenrail_error::{Code, Result, USE_THE_CPU};
 
 use crate::control::Control;
 use crate::{Executor, Fetch, Launch, Memory, Region};
@@ -98,9 +98,8 @@ impl<E: Executor> Stamped<E> {
         Ok(Box::pin(async move {
             let checked = fetch.await.and_then(|mut bytes| {
                 if !bytes.ends_with(&tally) {
-                    return Err(Code::BackendFailed.error(
-                        "the GPU did not run a step, and gave no cause; use the cpu back end",
-                    ));
+                    let cause = "the GPU did not run a step, and gave no cause";
+                    return Err(Code::BackendFailed.error(cause).advising(USE_THE_CPU));
                 }
                 bytes.truncate(bytes.len() - tally.len());
                 Ok(bytes)

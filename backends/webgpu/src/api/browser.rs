@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use js_sys::{Array, Promise, Uint8Array};
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 use tokenrail_shaders::{Features, MatrixShape};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::{JsFuture, spawn_local};
@@ -143,8 +143,10 @@ impl Device {
             false => None,
         };
         let Some(adapter) = adapter.filter(JsValue::is_object) else {
-            let message = "there is no WebGPU adapter here; use the cpu back end";
-            return Err(Code::BackendUnavailable.error(message));
+            let message = "there is no WebGPU adapter here";
+            return Err(Code::BackendUnavailable
+                .error(message)
+                .advising(USE_THE_CPU));
         };
 
         let wanted = [SUBGROUPS, F16, TIMESTAMPS, MATRICES].into_iter();

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 use tokenrail_shaders::Features;
 pub(crate) use wgpu::{BindGroup, Buffer, ComputePipeline as Pipeline, QuerySet};
 
@@ -122,9 +122,10 @@ impl Device {
             ..Default::default()
         };
         let Ok(adapter) = instance.request_adapter(&options).await else {
-            return Err(Code::BackendUnavailable.error(
-                "no GPU with a Vulkan, Metal or DirectX 12 driver was found; use the cpu back end",
-            ));
+            let message = "no GPU with a Vulkan, Metal or DirectX 12 driver was found";
+            return Err(Code::BackendUnavailable
+                .error(message)
+                .advising(USE_THE_CPU));
         };
 
         // Larger bindings mean fewer shards and longer contexts. The kernels need no other limit

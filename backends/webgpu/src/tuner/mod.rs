@@ -197,9 +197,9 @@ impl<S: Store> Tuner<S> {
     /// Why some variants can't be used, if they can't.
     async fn fault(&self, variants: Variants) -> Result<Option<String>> {
         match self.gpu.using(variants).prove(&self.plan).await {
-            Err(error) if error.code() == Code::BackendFailed => Ok(Some(
-                error.to_string().replace("; use the cpu back end", ""),
-            )),
+            Err(error) if error.code() == Code::BackendFailed => {
+                Ok(Some(error.without_advice().to_string()))
+            }
             outcome => outcome.map(|()| None),
         }
     }
