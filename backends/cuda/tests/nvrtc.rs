@@ -2,16 +2,14 @@
 
 #![cfg(test)]
 
-use std::env;
-use std::path::Path;
-
-use tokenrail_cuda_shim::{preload, skip};
+use tokenrail_cuda_shim::preload;
+use tokenrail_test_support::provided;
 
 fn check(architecture: i32) {
-    let Some(library) = env::var_os("TOKENRAIL_TEST_NVRTC") else {
-        return skip("TOKENRAIL_TEST_NVRTC is not set");
+    let Some(library) = provided("NVRTC") else {
+        return;
     };
-    preload(Path::new(&library)).unwrap();
+    preload(&library).unwrap();
     for (module, log) in tokenrail_cuda::compile_all(architecture).unwrap() {
         let assembled = format!("for 'sm_{architecture}'");
         assert!(log.contains(&assembled), "{module}: {log}");

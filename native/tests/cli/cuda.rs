@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use tokenrail_cuda::{Cuda, CudaBackend, Options};
-use tokenrail_cuda_shim::{Shim, skip};
+use tokenrail_cuda_shim::Shim;
 use tokenrail_engine::{Backend, Plan};
+use tokenrail_test_support::skip;
 
 use crate::engines::digits;
 use crate::outliers::{overflowing_in, with_outliers};

@@ -6,9 +6,9 @@ use std::path::Path;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Source, Text};
+use tokenrail_test_support::Folder;
 use tokenrail_weights::gguf::{Metadata, Writer};
 
-use crate::logits::Folder;
 use crate::support::{Scratch, TINY, tokenrail};
 
 const SETTINGS: &str = "tokenizer_config.json";

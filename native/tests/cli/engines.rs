@@ -8,8 +8,7 @@ use serde_json::Value;
 use tokenrail_engine::{
     Backend, Engine, Event, Generation, LoadOptions, Model, Plan, Request, Result, Source,
 };
-
-use crate::logits::Folder;
+use tokenrail_test_support::Folder;
 
 pub fn load(folder: &Path, create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>) -> Engine {
     load_for(1, folder, create)

@@ -1,14 +1,13 @@
 //! Each back end's logits against transformers', through `Model` and `Backend`.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use pollster::block_on;
 use tokenrail_cpu::CpuBackend;
-use tokenrail_engine::{Backend, Code, Files, LoadOptions, Model, Plan, Result, Row, Source, Step};
+use tokenrail_engine::{Backend, LoadOptions, Model, Plan, Row, Source, Step};
 use tokenrail_plan::Reference;
+use tokenrail_test_support::Folder;
 use tokenrail_webgpu::Gpu;
 
 use crate::outliers::with_outliers;
@@ -19,25 +18,6 @@ use crate::support::{SHARDED, Scratch, TINY, fixture, gpu, provided, take_turn};
 const EXACT: f32 = 2e-4;
 /// The fast back ends also round keys and values to 16 bits.
 const FAST: f32 = 8e-3;
-
-pub struct Folder(pub PathBuf);
-
-impl Files for Folder {
-    fn describe(&self, name: &str) -> String {
-        name.to_owned()
-    }
-
-    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(self.0.join(name).metadata().ok().map(|file| file.len()))
-    }
-
-    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
-        let mut file = File::open(self.0.join(name)).unwrap();
-        file.seek(SeekFrom::Start(offset)).unwrap();
-        let read = file.read_exact(into);
-        read.map_err(|error| Code::Io.error(error.to_string()))
-    }
-}
 
 /// A folder or a GGUF, and a back end that holds its weights.
 pub fn open(

@@ -8,6 +8,7 @@
 //! - `TOKENRAIL_TEST_BINARY`: a build of `tokenrail`, to run that model with
 //! - `TOKENRAIL_TEST_PYTHON`: an interpreter that has `tests/requirements.txt`
 //! - `TOKENRAIL_TEST_LLAMA`: a folder of llama.cpp's programs
+//! - `TOKENRAIL_TEST_DATA`: the folder of outside data sets
 
 #![cfg(test)]
 

@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
+use tokenrail_test_support::json_lines;
 
 use crate::records::Case;
 use crate::support::{Scratch, TINY, fixture, saved_forms, tokenrail};
@@ -21,8 +22,7 @@ fn match_answers_each_line_with_or_without_a_model() {
     let without = saved_forms(LINES).map(|lines| tokenrail("match").stdin(lines));
     for command in without.into_iter().chain([with_model]) {
         let printed = command.succeeds().stdout;
-        let parse = |line| serde_json::from_str(line).unwrap();
-        let answers: Vec<Value> = printed.lines().map(parse).collect();
+        let answers = json_lines(&printed);
         assert_eq!(answers.len(), 4, "{printed}");
         assert_eq!(answers[0], json!({ "matches": [true, false, false] }));
         assert_eq!(answers[1]["error"]["code"], "constraint_invalid");

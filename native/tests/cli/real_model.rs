@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
 
 use serde_json::{Value, json};
+use tokenrail_test_support::Data;
 
 use crate::measuring::perplexity_ratio;
 use crate::records::{REAL, Record};
-use crate::support::{
-    Program, Scratch, data_folder, fixture, gpu, isolated, provided, script, take_turn,
-};
+use crate::support::{Program, Scratch, fixture, gpu, isolated, provided, script, take_turn};
 
 struct Setup {
     model: PathBuf,
@@ -186,9 +185,9 @@ fn a_formula_ends_as_a_valid_expression_with_every_seed() {
 
 #[test]
 fn a_runaway_argument_gives_a_whole_flagged_call() {
-    let Some(data) = data_folder() else { return };
+    let Some(data) = Data::provided() else { return };
     let Some(setup) = Setup::new() else { return };
-    let cases = std::fs::read_to_string(data.join("bfcl.jsonl")).unwrap();
+    let cases = data.read("bfcl.jsonl");
     let case = cases
         .lines()
         .find(|line| line.contains(r#""simple_java_47""#));

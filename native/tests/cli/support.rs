@@ -1,62 +1,24 @@
-//! Finding what tests need, and running programs.
+//! Scratch folders, and running programs.
 
 use std::ffi::OsStr;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{env, fs, io, thread};
+use std::{env, fs, io};
 
 use serde_json::Value;
 use tempfile::TempDir;
+pub use tokenrail_test_support::{fixture, provided};
+use tokenrail_test_support::{reference_script, skip};
 
 pub const TINY: &str = "tiny-llama";
 pub const SHARDED: &str = "tiny-llama-sharded";
 
-pub fn fixture(name: &str) -> PathBuf {
-    in_tests("fixtures").join(name)
-}
-
-fn in_tests(folder: &str) -> PathBuf {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    root.join("tests").join(folder)
-}
-
-/// Says that the running test is skipped. It writes past the harness, which hides `eprintln!`.
-fn skip(reason: &str) {
-    assert!(env::var_os("CI").is_none(), "CI runs every test: {reason}");
-    say_skipped(reason);
-}
-
-fn say_skipped(reason: &str) {
-    let test = thread::current();
-    let name = test.name().unwrap_or_default();
-    writeln!(io::stderr(), "skipped {name}: {reason}").unwrap();
-}
-
-/// The path in the variable `TOKENRAIL_TEST_{name}`.
-pub fn provided(name: &str) -> Option<PathBuf> {
-    let variable = format!("TOKENRAIL_TEST_{name}");
-    let path = env::var_os(&variable).map(PathBuf::from);
-    if path.is_none() {
-        skip(&format!("{variable} is not set"));
-    }
-    path
-}
-
-/// The folder of outside test data, which even CI may lack.
-pub fn data_folder() -> Option<PathBuf> {
-    let folder = env::var_os("TOKENRAIL_TEST_DATA").map(PathBuf::from);
-    if folder.is_none() {
-        say_skipped("TOKENRAIL_TEST_DATA is not set");
-    }
-    folder
-}
-
 /// The GPU adapter, if there is one. A software one will do.
 pub fn gpu() -> Option<tokenrail_webgpu::Gpu> {
     let gpu = pollster::block_on(tokenrail_webgpu::Gpu::open());
-    gpu.inspect_err(|error| skip(&error.to_string())).ok()
+    gpu.map_err(skip).ok()
 }
 
 /// Makes tests of the real model take turns, as each wants every core and much memory.
@@ -168,7 +130,7 @@ pub fn convert(model: &Path, out: &Path, format: &str) -> Program {
 
 /// A script of `tests/reference`.
 pub fn script(python: &Path, name: &str) -> Program {
-    isolated(python).arg(in_tests("reference").join(name))
+    isolated(python).arg(reference_script(name))
 }
 
 impl Program {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use pollster::block_on;
 use serde_json::json;
 use tokenrail_engine::{Format, Source, Text};
+use tokenrail_test_support::Folder;
 use tokenrail_weights::gguf::{Entry, Gguf, Metadata, Value, Writer};
 
 use crate::families::{FAST, distance_from_record};
-use crate::logits::Folder;
 use crate::support::{Scratch, TINY, fixture, run, tokenrail};
 
 /// Changes a name wherever a file has it, to another of the same length.

@@ -5,10 +5,10 @@ use std::path::Path;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Masks, Source, Text};
+use tokenrail_test_support::{Data, Folder};
 use tokenrail_weights::gguf::Gguf;
 
-use crate::logits::Folder;
-use crate::support::{data_folder, file_names};
+use crate::support::file_names;
 
 /// Each token's bytes, worked out from the file alone. Those that are no text have none.
 fn pieces(folder: &Path, name: &str) -> Vec<Vec<u8>> {
@@ -75,8 +75,8 @@ fn digits(text: &[u8]) -> (bool, bool) {
 
 #[test]
 fn masks_allow_exactly_the_tokens_that_fit() {
-    let Some(data) = data_folder() else { return };
-    let folder = data.join("vocabs");
+    let Some(data) = Data::provided() else { return };
+    let folder = data.0.join("vocabs");
     let choices = json!({"regex": CHOICES.map(|choice| choice.replace('|', r"\|")).join("|")});
     // The replies are written a byte at a time, so that masks are taken inside characters too.
     let cases: [(&Value, Judge, &str); 5] = [

@@ -17,13 +17,13 @@
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, thread};
 
 use libloading::Library;
+use tokenrail_test_support::skip;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../cpp/", $name)))),*] };
@@ -73,7 +73,7 @@ impl Shim {
             let tally = *unsafe { driver.get("shim_tally") }.map_err(io::Error::other)?;
             Ok(Self { folder, tally })
         });
-        let explain = |error: &&io::Error| skip(&format!("no CUDA shim: {error}"));
+        let explain = |error: &&io::Error| skip(format!("no CUDA shim: {error}"));
         shim.as_ref().inspect_err(explain).ok()
     }
 
@@ -87,15 +87,6 @@ impl Shim {
     pub fn tally(&self) -> Tally {
         (self.tally)()
     }
-}
-
-/// Says that the running test is skipped. In CI it fails instead.
-pub fn skip(cause: &str) {
-    assert!(env::var_os("CI").is_none(), "CI runs every test: {cause}");
-    let test = thread::current();
-    let test = test.name().unwrap_or("a test");
-    // The harness hides `eprintln!` in a test that passes.
-    _ = writeln!(io::stderr(), "skipped {test}: {cause}");
 }
 
 /// Loads a library for good. The loader then gives it to whoever asks for its name.

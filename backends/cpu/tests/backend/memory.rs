@@ -1,34 +1,12 @@
 //! Memory is taken once, and running out is an error.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use tokenrail_cpu::CpuBackend;
 use tokenrail_error::Code;
 use tokenrail_plan::{Backend, Step, Weight};
 use tokenrail_quant::Format;
+use tokenrail_test_support::heap::{Counting, allocations};
 
 use crate::model::{Draft, Model, rows};
-
-struct Counting;
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-// SAFETY: every request goes to the system's allocator as it is.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises hold for this call too.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -39,13 +17,13 @@ fn a_step_allocates_nothing() {
     let steps = [0..128, 128..256, 256..257, 257..300].map(|positions| rows(0, positions));
     for threads in [1, 3] {
         let mut backend = model.load(tokenrail_cpu_kernels::best(), threads);
-        let before = ALLOCATIONS.get();
+        let before = allocations();
         assert!(before > 0);
         for rows in &steps {
             let outputs = &[0];
             backend.submit(Step::new(rows, outputs)).unwrap();
         }
-        assert_eq!(ALLOCATIONS.get(), before);
+        assert_eq!(allocations(), before);
     }
 }
 

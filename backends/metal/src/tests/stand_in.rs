@@ -1,7 +1,6 @@
 //! The back end on a device that isn't Apple's. It gets the same buffers and arguments, but runs the
 //! WGSL through wgpu, so all is executed except the MSL and `apple.rs`.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use pollster::block_on;
@@ -10,6 +9,7 @@ use tokenrail_dispatch::Allocation;
 use tokenrail_error::{Code, Result};
 use tokenrail_models::Shape;
 use tokenrail_shaders::Kernel;
+use tokenrail_test_support::skip;
 use wgpu::BufferUsages;
 use wgpu::util::DeviceExt;
 
@@ -159,11 +159,8 @@ fn open(edit: [&'static str; 2]) -> Option<Metal> {
         flags: wgpu::InstanceFlags::empty(),
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     });
-    let Ok(adapter) = block_on(instance.request_adapter(&Default::default())) else {
-        assert!(std::env::var_os("CI").is_none(), "there is no GPU adapter");
-        writeln!(std::io::stderr(), "skipped: there is no GPU adapter").unwrap();
-        return None;
-    };
+    let adapter = block_on(instance.request_adapter(&Default::default()));
+    let adapter = adapter.map_err(skip).ok()?;
     let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
     Some(Metal::on(
         String::new(),

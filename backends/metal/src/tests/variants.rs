@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pollster::block_on;
@@ -11,7 +10,7 @@ use tokenrail_error::Result;
 use tokenrail_models::{LoadOptions, Model, Shape, Source};
 use tokenrail_plan::{CacheFormat, Plan};
 use tokenrail_shaders::{Kernel, binding};
-use tokenrail_weights::Files;
+use tokenrail_test_support::{Folder, fixture};
 
 use super::msl::Signature;
 use crate::backend::Abilities;
@@ -25,30 +24,10 @@ const MAX_THREADGROUP_BYTES: u32 = 32 << 10;
 const MAX_INLINE_BYTES: u64 = 4 << 10;
 const CONSTANT_ALIGNMENT: u64 = 256;
 
-struct Folder(PathBuf);
-
-impl Files for Folder {
-    fn describe(&self, name: &str) -> String {
-        self.0.join(name).display().to_string()
-    }
-
-    async fn size(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(fs::metadata(self.0.join(name)).ok().map(|file| file.len()))
-    }
-
-    async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(
-            &fs::read(self.0.join(name)).unwrap()[offset as usize..][..into.len()],
-        );
-        Ok(())
-    }
-}
-
 /// Those of the conformance suite, of each tiny model, and of real models' shapes.
 fn plans() -> Vec<Arc<Plan>> {
     let mut plans: Vec<_> = tokenrail_conformance::plans().map(Result::unwrap).collect();
-    let families = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/families");
-    for entry in fs::read_dir(families).unwrap() {
+    for entry in fs::read_dir(fixture("families")).unwrap() {
         let mut files = Folder(entry.unwrap().path());
         if files.0.is_dir() {
             let options = LoadOptions::default();

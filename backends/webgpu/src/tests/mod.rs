@@ -9,7 +9,6 @@ mod narrowed;
 mod steps;
 mod tuner;
 
-use std::io::Write;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -21,19 +20,19 @@ use tokenrail_plan::{
     Row, Scoring, Step, Weight, WeightId,
 };
 use tokenrail_quant::Format;
+use tokenrail_test_support::skip;
 
 use crate::{Gpu, GpuBackend};
 
 fn open() -> Option<Gpu> {
-    let opened = block_on(Gpu::open());
-    opened.map_err(|error| skip(&error.to_string())).ok()
+    block_on(Gpu::open()).map_err(skip).ok()
 }
 
 /// One device for the tests that neither harm nor measure it, since compiling is most of their time.
 pub(crate) fn shared() -> Option<Gpu> {
     static GPU: OnceLock<Result<Gpu>> = OnceLock::new();
     let opened = GPU.get_or_init(|| block_on(Gpu::open())).clone();
-    opened.map_err(|error| skip(&error.to_string())).ok()
+    opened.map_err(skip).ok()
 }
 
 /// Choices among which is every variant that naga can compile, and which round all inputs or none.
@@ -68,14 +67,6 @@ fn most_variants(gpu: &Gpu) -> Vec<Variants> {
 pub(crate) fn prepared(gpu: &Gpu) -> Variants {
     let mut all = each_variant(gpu).into_iter();
     all.find(|it| it.matvec.prepared).unwrap()
-}
-
-fn skip(cause: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{cause}");
-    // The harness hides `eprintln!` in a test that passes.
-    let test = std::thread::current();
-    let test = test.name().unwrap_or("a test");
-    writeln!(std::io::stderr(), "skipped {test}: {cause}").unwrap();
 }
 
 /// A plan, and the values of its weights.

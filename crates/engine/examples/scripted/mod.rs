@@ -7,18 +7,14 @@ use tokenrail_engine::{Backend, Engine, Files, LoadOptions, Model, Result, Sourc
 use tokenrail_plan::{
     BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
 };
-
-const FIXTURE: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../tests/fixtures/tiny-llama"
-);
+use tokenrail_test_support::fixture;
 
 /// The tiny model, with a context of two million.
 struct Stretched;
 
 impl Stretched {
     fn file(name: &str) -> Option<Vec<u8>> {
-        let bytes = std::fs::read(format!("{FIXTURE}/{name}")).ok()?;
+        let bytes = std::fs::read(fixture("tiny-llama").join(name)).ok()?;
         let stretch = || String::from_utf8_lossy(&bytes).replace("2048", "2000000");
         Some(if name == "config.json" {
             stretch().into()

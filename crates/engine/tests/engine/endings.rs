@@ -10,8 +10,9 @@ use std::path::Path;
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 use tokenrail_engine::{Checker, Code, Result};
+use tokenrail_test_support::{Data, constraint_cases, json_lines, variable};
 
-use crate::script::{END, Pieces, Rig, calls, data_folder, forced_calls, json_lines};
+use crate::script::{END, Pieces, Rig, calls, forced_calls};
 use crate::syntaxes::{FAMILIES, family_rig};
 
 /// Tokens beyond the least that a request is allowed.
@@ -25,7 +26,7 @@ struct Trial {
 
 impl Trial {
     fn new(name: &str, rig: Rig) -> Self {
-        let transcript = std::env::var_os("TOKENRAIL_TEST_TRANSCRIPTS").map(|folder| {
+        let transcript = variable("TRANSCRIPTS").map(|folder| {
             let mut file = File::create(Path::new(&folder).join(format!("{name}.jsonl"))).unwrap();
             writeln!(file, "{}", json!(rig.replaced)).unwrap();
             file
@@ -121,15 +122,11 @@ impl Trial {
     }
 }
 
-fn cases() -> Vec<Value> {
-    json_lines(include_str!("../../../../tests/constraints/cases.jsonl"))
-}
-
 #[test]
 fn every_constraint_case_ends_validly() {
     let mut trial = Trial::new("cases", Rig::new());
     let checker = Checker::new(None).unwrap();
-    for case in cases() {
+    for case in constraint_cases() {
         let (kind, source) = (case["kind"].as_str().unwrap(), &case["source"]);
         if kind == "json_schema" {
             assert!(trial.check_schema(source, 0..12), "{source}");
@@ -147,8 +144,8 @@ fn every_constraint_case_ends_validly() {
 
 #[test]
 fn real_schemas_end_validly() {
-    let Some(data) = data_folder() else { return };
-    let groups = json_lines(&std::fs::read_to_string(data.join("schemas.jsonl")).unwrap());
+    let Some(data) = Data::provided() else { return };
+    let groups = json_lines(&data.read("schemas.jsonl"));
     let (mut trial, mut checked) = (Trial::new("schemas", Rig::new()), 0);
     for (index, group) in groups.iter().enumerate() {
         let request = json!({ "schema": group["schema"], "prompt": "a", "maxTokens": 1 });
@@ -225,7 +222,7 @@ fn a_runaway_argument_gives_a_whole_flagged_call() {
 #[test]
 fn a_formula_ends_when_the_model_would_rather_explain_it() {
     let is_arithmetic = |case: &Value| case["id"] == "lark-arithmetic";
-    let grammar = &cases().into_iter().find(is_arithmetic).unwrap()["source"];
+    let grammar = &constraint_cases().into_iter().find(is_arithmetic).unwrap()["source"];
     let mut trial = Trial::new("formula", Rig::new());
     let mut run = |rule: bool| {
         let request = json!({ "lark": grammar, "stopWhenDone": rule, "maxTokens": 41 });

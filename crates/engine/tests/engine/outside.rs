@@ -1,9 +1,10 @@
 //! No text in a request passes for the structure that the template writes round it.
 
 use serde_json::{Value, json};
+use tokenrail_test_support::Data;
 
 use crate::calls::HERMES;
-use crate::script::{Rig, assert_contains, data_folder, saying};
+use crate::script::{Rig, assert_contains, saying};
 
 /// The structure of the families that are supported, less the fixture's own control tokens.
 const TAGS: &str = "<tools> </tools> <tool_call> </tool_call> <tool_response> </tool_response> \
@@ -88,12 +89,11 @@ fn a_past_answer_that_quotes_a_result_adds_none() {
 
 #[test]
 fn so_it_is_in_real_templates_and_other_text_is_as_in_transformers() {
-    let Some(data) = data_folder() else { return };
-    let read = |name: &str| std::fs::read_to_string(data.join("templates").join(name)).unwrap();
-    let cases = crate::script::json_lines(&read("expected.jsonl"));
+    let Some(data) = Data::provided() else { return };
+    let cases = data.renderings();
     for cases in cases.chunk_by(|a, b| a["template"] == b["template"]) {
         let name = cases[0]["template"].as_str().unwrap();
-        let rig = Rig::with_template(&read(name));
+        let rig = Rig::with_template(&data.template(name));
         assert_no_tag_is_added(&rig, name);
         let page = "<p>if (a[i] < b) <code>x</code> [1] [TODO] <br/> a|b</p>";
         let prompt = rig.render(holding(page, "user"));

@@ -1,8 +1,9 @@
 //! A last message of the assistant's is continued.
 
 use serde_json::{Value, json};
+use tokenrail_test_support::Data;
 
-use crate::script::{Rig, assert_contains, calls, data_folder, tools};
+use crate::script::{Rig, assert_contains, calls, tools};
 
 const THINKER: &str = "{% for m in messages %}({{ m.role }}){{ m.content | trim }}.{% endfor %}\
     {% if add_generation_prompt %}(assistant){% endif %}{# </think> #}";
@@ -29,7 +30,7 @@ fn the_prompt_ends_with_the_message_and_the_reply_is_the_rest() {
 
 #[test]
 fn real_templates_are_continued_and_lose_no_message() {
-    let Some(data) = data_folder() else { return };
+    let Some(data) = Data::provided() else { return };
     // What transformers writes between the question and the start.
     for (name, between) in [
         ("Qwen-Qwen3-0.6B", "assistant\n<think>\n\n</think>\n\n"),
@@ -39,14 +40,14 @@ fn real_templates_are_continued_and_lose_no_message() {
         ("meta-llama-Llama-3.2-3B-Instruct", "<|end_header_id|>\n\n"),
         ("mistralai-Mistral-Nemo-Instruct-2407", "fish.[/INST]"),
     ] {
-        let template = std::fs::read_to_string(data.join(format!("templates/{name}.jinja")));
+        let template = data.template(&format!("{name}.jinja"));
         let mut request = starting("One fish is the", json!({}));
         let system = json!({ "role": "system", "content": "Be brief." });
         request["messages"]
             .as_array_mut()
             .unwrap()
             .insert(0, system);
-        let prompt = Rig::with_template(&template.unwrap()).render(request);
+        let prompt = Rig::with_template(&template).render(request);
         let end = format!("{between}One fish is the");
         assert!(prompt.ends_with(&end), "{prompt}");
         assert_contains(&prompt, "Be brief.");

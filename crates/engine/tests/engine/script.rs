@@ -13,12 +13,9 @@ use tokenrail_engine::{
 use tokenrail_plan::{
     BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
 };
+use tokenrail_test_support::fixture;
 
 pub const END: usize = 2;
-const FIXTURE: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../tests/fixtures/tiny-llama"
-);
 
 /// The fixture's files, some of them replaced.
 struct Folder(HashMap<String, Vec<u8>>);
@@ -145,7 +142,7 @@ impl Rig {
 
     /// The tokenizer's last tokens, which no merge needs, give way to these control tokens.
     pub fn with_markers(template: &str, markers: &[&str]) -> Self {
-        let tokenizer = std::fs::read(format!("{FIXTURE}/tokenizer.json")).unwrap();
+        let tokenizer = std::fs::read(fixture("tiny-llama/tokenizer.json")).unwrap();
         let mut tokenizer: Value = serde_json::from_slice(&tokenizer).unwrap();
         for marker in markers {
             let merge = tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
@@ -167,11 +164,13 @@ impl Rig {
     }
 
     pub fn with_files<const N: usize>(replaced: [(&str, String); N]) -> Self {
-        let entries = std::fs::read_dir(FIXTURE).unwrap().map(|entry| {
-            let entry = entry.unwrap();
-            let name = entry.file_name().into_string().unwrap();
-            (name, std::fs::read(entry.path()).unwrap())
-        });
+        let entries = std::fs::read_dir(fixture("tiny-llama"))
+            .unwrap()
+            .map(|entry| {
+                let entry = entry.unwrap();
+                let name = entry.file_name().into_string().unwrap();
+                (name, std::fs::read(entry.path()).unwrap())
+            });
         let replaced = HashMap::from(replaced.map(|(name, text)| (name.to_owned(), text)));
         let changes = replaced.clone().into_iter();
         let mut files = Folder(
@@ -382,22 +381,4 @@ fn pairs(calls: &Value) -> Value {
     calls
         .map(|call| json!([call["name"], call["arguments"]]))
         .collect()
-}
-
-pub fn json_lines(text: &str) -> Vec<Value> {
-    let lines = text.lines().map(|line| serde_json::from_str(line).unwrap());
-    lines.collect()
-}
-
-/// The folder of outside data sets, if there is one.
-pub fn data_folder() -> Option<std::path::PathBuf> {
-    let folder = std::env::var_os("TOKENRAIL_TEST_DATA");
-    if folder.is_none() {
-        // Straight to stderr, which the test harness would otherwise swallow.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"skipped: TOKENRAIL_TEST_DATA is not set\n",
-        );
-    }
-    folder.map(Into::into)
 }

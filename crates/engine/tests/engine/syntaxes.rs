@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
+use tokenrail_test_support::Data;
 
 use crate::guards::looping;
-use crate::script::{Rig, calls, data_folder, forced_calls, saying, tools};
+use crate::script::{Rig, calls, forced_calls, saying, tools};
 
 /// What a template of each family holds, its control tokens, and a reply with two calls.
 pub const FAMILIES: [(&str, &[&str], &str); 8] = [
@@ -105,7 +106,7 @@ fn a_runaway_string_is_left_in_every_notation() {
 
 #[test]
 fn real_templates_are_recognised_and_their_own_calls_read_back() {
-    let Some(data) = data_folder() else { return };
+    let Some(data) = Data::provided() else { return };
     // How each template ends the turn that holds its calls.
     let templates = [
         ("Qwen-Qwen2.5", "<tool_call>", "<|im_end|>"),
@@ -122,12 +123,7 @@ fn real_templates_are_recognised_and_their_own_calls_read_back() {
         ("Mistral-Small-3.2", "[TOOL_CALLS]", "</s>"),
         ("mistralai-Ministral-3", "[TOOL_CALLS]", "</s>"),
     ];
-    let read = |name: &str| std::fs::read_to_string(data.join("templates").join(name)).unwrap();
-    let cases = read("expected.jsonl");
-    let cases: Vec<Value> = cases
-        .lines()
-        .map(|l| serde_json::from_str(l).unwrap())
-        .collect();
+    let cases = data.renderings();
     for (name, start, end) in templates {
         let has_call = |case: &&Value| {
             let named = case["template"].as_str().unwrap().starts_with(name);
@@ -140,7 +136,7 @@ fn real_templates_are_recognised_and_their_own_calls_read_back() {
             .unwrap();
         let messages = &case["context"]["messages"].as_array().unwrap()[..2];
         let request = json!({ "messages": messages, "tools": case["context"]["tools"], "reasoningBudget": 0 });
-        let mut rig = Rig::with_template(&read(case["template"].as_str().unwrap()));
+        let mut rig = Rig::with_template(&data.template(case["template"].as_str().unwrap()));
         let function = &case["context"]["messages"][2]["tool_calls"][0]["function"];
         for longest in [1, 3, usize::MAX] {
             let result = rig

@@ -1,8 +1,9 @@
 //! An agent's turns: the next prompt goes on from the last one and its reply.
 
 use serde_json::{Value, json};
+use tokenrail_test_support::Data;
 
-use crate::script::{Rig, assert_contains, calls, data_folder, saying, tools};
+use crate::script::{Rig, assert_contains, calls, saying, tools};
 
 /// Each writes a past reply with the layout of a family's own template.
 const QWEN: &str = "{# <tool_call> <function= <parameter= #}{% for m in messages %}\
@@ -81,15 +82,14 @@ fn a_reply_comes_back_as_it_was_written() {
 
 #[test]
 fn so_it_does_in_real_templates() {
-    let Some(data) = data_folder() else { return };
+    let Some(data) = Data::provided() else { return };
     for (name, family) in [
         ("Qwen-Qwen3-0.6B", QWEN_3),
         ("Qwen3.5-4B", QWEN_3_5),
         ("google-gemma-4-31B-it", GEMMA_4),
         ("mistralai-Ministral-3-14B-Reasoning-2512", MISTRAL_4),
     ] {
-        let path = data.join(format!("templates/{name}.jinja"));
-        assert_turns_go_on(&std::fs::read_to_string(path).unwrap(), family);
+        assert_turns_go_on(&data.template(&format!("{name}.jinja")), family);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 use tokenrail_grammar::Matcher;
+use tokenrail_test_support::constraint_cases;
 
 use crate::support::{
-    BYTES, END, PIECES, accepts, accepts_tokens, allowed, cases, compile, parse_strictly,
-    random_text, strings, validator,
+    BYTES, END, PIECES, accepts, accepts_tokens, allowed, compile, parse_strictly, random_text,
+    strings, validator,
 };
 
 /// Splits `text` into the longest tokens that fit.
@@ -27,7 +28,7 @@ fn tokenize(mut text: &[u8]) -> Vec<u32> {
 
 #[test]
 fn every_case_has_its_labels_with_bytes_and_with_longer_tokens() {
-    for case in cases() {
+    for case in constraint_cases() {
         let grammar = compile(&case).unwrap_or_else(|error| panic!("{}: {error}", case["id"]));
         let mut by_bytes = Matcher::new(grammar.clone(), BYTES.clone());
         let mut by_pieces = Matcher::new(grammar, PIECES.clone());
@@ -75,7 +76,7 @@ pub fn assert_mask_is_bytewise(matcher: &mut Matcher, plain: &mut Matcher, text:
 #[test]
 fn the_fast_mask_equals_trying_every_token_whatever_the_cache_size() {
     let mut rng = Rng::with_seed(2);
-    for case in cases() {
+    for case in constraint_cases() {
         let grammar = compile(&case).unwrap();
         let mut plain = Matcher::new(grammar.clone(), BYTES.clone());
         let mut matcher = Matcher::new(grammar, PIECES.clone());
@@ -93,7 +94,10 @@ fn the_fast_mask_equals_trying_every_token_whatever_the_cache_size() {
 #[test]
 fn random_walks_stopped_anywhere_close_to_valid_json() {
     let mut rng = Rng::with_seed(3);
-    for case in cases().iter().filter(|case| case["kind"] == "json_schema") {
+    for case in constraint_cases()
+        .iter()
+        .filter(|case| case["kind"] == "json_schema")
+    {
         let validator = validator(&case["source"]).unwrap();
         let mut matcher = Matcher::new(compile(case).unwrap(), PIECES.clone());
         for steps in 0..80 {

@@ -1,25 +1,17 @@
 //! Real schemas and the official test suite, from the folder that `TOKENRAIL_TEST_DATA` names.
 
-use std::io::{Write, stderr};
-use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::Value;
 use tokenrail_grammar::{Grammar, JsonOptions, Matcher};
+use tokenrail_test_support::{Data, json_lines};
 
 use crate::spacing::spaced;
-use crate::support::{BYTES, accepts, json_lines, parse_strictly, random_text, validator};
+use crate::support::{BYTES, accepts, parse_strictly, random_text, validator};
 
 pub fn load(name: &str) -> Option<Vec<Value>> {
-    let Some(folder) = std::env::var_os("TOKENRAIL_TEST_DATA") else {
-        // The harness would hide `eprintln!`.
-        _ = writeln!(stderr(), "skipped: TOKENRAIL_TEST_DATA is not set");
-        return None;
-    };
-    Some(json_lines(
-        &std::fs::read_to_string(Path::new(&folder).join(name)).unwrap(),
-    ))
+    Some(json_lines(&Data::provided()?.read(name)))
 }
 
 /// The share of `groups` whose instances all get their labels. No invalid one may be accepted.

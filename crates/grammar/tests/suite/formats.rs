@@ -3,12 +3,13 @@
 //! `TOKENRAIL_TEST_PYTHON` names an interpreter that has `tests/requirements.txt`, and
 //! `TOKENRAIL_TEST_NODE` a Node that finds the checkout's `node_modules`.
 
-use std::io::{Write, stderr};
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use tokenrail_grammar::{Grammar, Matcher};
+use tokenrail_test_support::{provided, reference_script};
 
 use crate::generated::seeds;
 use crate::support::{BYTES, accepts, parse_strictly, random_text, validator, vocabulary_of};
@@ -45,18 +46,12 @@ static SAMPLES: LazyLock<Vec<(&str, Value)>> = LazyLock::new(|| {
 });
 
 /// Runs a script of `tests/reference` on the samples. It prints those that are rejected.
-fn assert_none_rejected(variable: &str, script: &str) {
-    let Some(program) = std::env::var_os(variable) else {
-        assert!(std::env::var_os("CI").is_none(), "{variable} is not set");
-        // The harness would hide `eprintln!`.
-        _ = writeln!(stderr(), "skipped: {variable} is not set");
+fn assert_none_rejected(interpreter: &str, script: &str) {
+    let Some(program) = provided(interpreter) else {
         return;
     };
     let mut child = Command::new(program)
-        .arg(format!(
-            "{}/../../tests/reference/{script}",
-            env!("CARGO_MANIFEST_DIR")
-        ))
+        .arg(reference_script(script))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -71,12 +66,12 @@ fn assert_none_rejected(variable: &str, script: &str) {
 
 #[test]
 fn ajv_and_zod_take_what_is_written() {
-    assert_none_rejected("TOKENRAIL_TEST_NODE", "check_formats.js");
+    assert_none_rejected("NODE", "check_formats.js");
 }
 
 #[test]
 fn pythons_jsonschema_and_pydantic_take_what_is_written() {
-    assert_none_rejected("TOKENRAIL_TEST_PYTHON", "check_formats.py");
+    assert_none_rejected("PYTHON", "check_formats.py");
 }
 
 #[test]

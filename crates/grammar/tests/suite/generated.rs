@@ -7,13 +7,14 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 use tokenrail_error::Code;
 use tokenrail_grammar::{Grammar, JsonOptions, Matcher};
+use tokenrail_test_support::variable;
 
 use crate::cases::assert_mask_is_bytewise;
 use crate::support::{BYTES, PIECES, accepts, parse_strictly, random_text, validator};
 
 /// `TOKENRAIL_TEST_ROUNDS` multiplies the number of constraints tried.
 pub fn seeds(count: u64) -> impl Iterator<Item = Rng> {
-    let rounds = std::env::var("TOKENRAIL_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let rounds = variable("ROUNDS").map_or(1, |rounds| rounds.to_str().unwrap().parse().unwrap());
     (0..count * rounds).map(Rng::with_seed)
 }
 

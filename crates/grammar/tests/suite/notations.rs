@@ -8,11 +8,12 @@ use tokenrail_error::Result;
 use tokenrail_grammar::{
     Grammar, GrammarBuilder, JsonOptions, Matcher, Notation, Reader, Vocabulary,
 };
+use tokenrail_test_support::constraint_cases;
 
 use crate::corpus::load;
 use crate::spacing::spaced;
 use crate::support::{
-    BYTES, END, accepts, allowed, cases, parse_strictly, random_text, validator, vocabulary_of,
+    BYTES, END, accepts, allowed, parse_strictly, random_text, validator, vocabulary_of,
 };
 
 const BOTH: [Notation; 2] = [Notation::BareKeys, Notation::XmlParameters];
@@ -272,7 +273,7 @@ fn allowed_by_bytes(matcher: &mut Matcher) -> Vec<u32> {
 
 #[test]
 fn random_walks_are_read_as_valid_values() {
-    let cases = cases()
+    let cases = constraint_cases()
         .into_iter()
         .filter(|case| case["kind"] == "json_schema");
     let mut schemas: Vec<Value> = cases.map(|case| case["source"].clone()).collect();

@@ -6,9 +6,10 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 use tokenrail_error::Code;
 use tokenrail_grammar::{Grammar, Matcher};
+use tokenrail_test_support::constraint_cases;
 
 use crate::support::{
-    BYTES, PIECES, accepts, allows, cases, compile, parse_strictly, validator, vocabulary_of,
+    BYTES, PIECES, accepts, allows, compile, parse_strictly, validator, vocabulary_of,
 };
 
 pub fn on_stack(bytes: usize, test: impl FnOnce() + Send + 'static) {
@@ -29,7 +30,7 @@ fn matcher(grammar: Grammar) -> Matcher {
 }
 
 fn arithmetic() -> Matcher {
-    let case = cases()
+    let case = constraint_cases()
         .into_iter()
         .find(|case| case["id"] == "lark-arithmetic")
         .unwrap();

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::Value;
 use tokenrail_error::Result;
 use tokenrail_grammar::{Grammar, Matcher, Vocabulary};
+use tokenrail_test_support::constraint_cases;
 
 pub static BYTES: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| Arc::new(Vocabulary::bytes()));
 
@@ -15,7 +16,7 @@ pub static PIECES: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
     let mut rng = Rng::with_seed(1);
     let mut pieces = BTreeSet::new();
     let awkward = r#"{"a":1,"a":2,"b":"","":[],"ab":{"a":0,"a":0}} ["a","b","a","ab"] [1,12,1,2] "\u00e9\ud83d\ude00\n" Über_Maß-2.5/x 中文 ABCdef"#;
-    let texts = cases()
+    let texts = constraint_cases()
         .into_iter()
         .flat_map(|case| [strings(&case["accept"]), strings(&case["reject"])].concat());
     for text in texts
@@ -44,16 +45,6 @@ pub fn vocabulary_of(pieces: impl IntoIterator<Item = Vec<u8>>) -> Arc<Vocabular
 }
 
 pub const END: u32 = 256;
-
-pub fn json_lines(text: &str) -> Vec<Value> {
-    text.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
-pub fn cases() -> Vec<Value> {
-    json_lines(include_str!("../../../../tests/constraints/cases.jsonl"))
-}
 
 pub fn strings(list: &Value) -> Vec<String> {
     serde_json::from_value(list.clone()).unwrap()

@@ -1,46 +1,19 @@
 //! Real models' tokenizers and templates, when their folders are given.
 
-use std::io::{Write, stderr};
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::fs;
+use std::path::Path;
 
-use serde_json::Value;
 use tokenrail_error::Result;
+use tokenrail_test_support::{Data, Folder, provided};
 use tokenrail_text::{ChatTemplate, GgufVocabulary, Tokenizer};
-use tokenrail_weights::Files;
 use tokenrail_weights::gguf::Gguf;
 
 use crate::{assert_encodes, load, object, recorded};
 
-fn folder(variable: &str) -> Option<PathBuf> {
-    let folder = env::var_os(variable).map(PathBuf::from);
-    if folder.is_none() {
-        // The harness would hide `eprintln!`.
-        _ = writeln!(stderr(), "skipped: {variable} is not set");
-    }
-    folder
-}
-
-struct InMemory(Vec<u8>);
-
-impl Files for InMemory {
-    fn describe(&self, name: &str) -> String {
-        name.into()
-    }
-
-    async fn size(&mut self, _: &str) -> Result<Option<u64>> {
-        Ok(Some(self.0.len() as u64))
-    }
-
-    async fn read(&mut self, _: &str, offset: u64, into: &mut [u8]) -> Result<()> {
-        into.copy_from_slice(&self.0[offset as usize..][..into.len()]);
-        Ok(())
-    }
-}
-
 fn read_vocabulary(path: &Path) -> Result<GgufVocabulary> {
-    let mut file = InMemory(fs::read(path).unwrap());
-    let keys = pollster::block_on(Gguf::open(&mut file, "vocabulary"))?.metadata;
+    let mut folder = Folder(path.with_file_name(""));
+    let name = path.file_name().unwrap().to_str().unwrap();
+    let keys = pollster::block_on(Gguf::open(&mut folder, name))?.metadata;
     Ok(GgufVocabulary {
         model: keys.require("tokenizer.ggml.model")?,
         pre: keys.get("tokenizer.ggml.pre")?,
@@ -56,8 +29,8 @@ fn read_vocabulary(path: &Path) -> Result<GgufVocabulary> {
 
 #[test]
 fn smollm2_encodes_as_in_python_from_both_formats() {
-    let Some(model) = folder("TOKENRAIL_TEST_MODEL") else {
-        return assert!(env::var_os("CI").is_none(), "CI needs the model");
+    let Some(model) = provided("MODEL") else {
+        return;
     };
     let json = fs::read_to_string(model.join("tokenizer.json")).unwrap();
     let vocabulary = GgufVocabulary::from_tokenizer_json(&json, 49_152).unwrap();
@@ -69,11 +42,9 @@ fn smollm2_encodes_as_in_python_from_both_formats() {
 
 #[test]
 fn the_test_vocabularies_of_llama_cpp_encode_exactly() {
-    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
-        return;
-    };
+    let Some(data) = Data::provided() else { return };
     let mut checked = 0;
-    for entry in fs::read_dir(data.join("vocabs")).unwrap() {
+    for entry in fs::read_dir(data.0.join("vocabs")).unwrap() {
         let path = entry.unwrap().path();
         let Ok(texts) = fs::read_to_string(path.with_added_extension("inp")) else {
             continue;
@@ -94,16 +65,12 @@ fn the_test_vocabularies_of_llama_cpp_encode_exactly() {
 
 #[test]
 fn real_templates_render_as_in_transformers() {
-    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
-        return;
-    };
-    let read = |name: &str| fs::read_to_string(data.join("templates").join(name)).unwrap();
-    let cases = read("expected.jsonl");
+    let Some(data) = Data::provided() else { return };
+    let cases = data.renderings();
     assert!(!cases.is_empty());
-    for line in cases.lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
+    for case in cases {
         let name = case["template"].as_str().unwrap();
-        let (source, context) = (read(name), object(&case["context"]));
+        let (source, context) = (data.template(name), object(&case["context"]));
         let template = ChatTemplate::new(&source).expect(name);
         let prompt = template.render(context).expect(name);
         assert_eq!(prompt, case["expected"].as_str().unwrap(), "{name}");
@@ -112,22 +79,18 @@ fn real_templates_render_as_in_transformers() {
 
 #[test]
 fn real_templates_afford_a_long_conversation() {
-    let Some(data) = folder("TOKENRAIL_TEST_DATA") else {
-        return;
-    };
-    let read = |name: &str| fs::read_to_string(data.join("templates").join(name)).unwrap();
+    let Some(data) = Data::provided() else { return };
     let (tokenizer, mut seen) = (load("byte-level"), std::collections::BTreeSet::new());
     let turn = |n: usize| {
         let role = ["user", "assistant"][n % 2];
         serde_json::json!({"role": role, "content": format!("Turn {n}.")})
     };
     // Each template's last case, which has tools if any does.
-    for line in read("expected.jsonl").lines().rev() {
-        let mut case: Value = serde_json::from_str(line).unwrap();
+    for mut case in data.renderings().into_iter().rev() {
         case["context"]["messages"] = (0..=3000).map(turn).collect();
         let name = case["template"].as_str().unwrap();
         if seen.insert(name.to_owned()) {
-            let prompt = crate::render(&read(name), &case["context"], &tokenizer);
+            let prompt = crate::render(&data.template(name), &case["context"], &tokenizer);
             assert!(prompt.expect(name).text().contains("Turn 3000."), "{name}");
         }
     }

@@ -1,7 +1,6 @@
 //! One engine takes a long, seeded mix of requests and mishaps. Every reply and every row of logits
 //! has to be what a fresh engine gives, and its memory has to stay flat.
 
-mod heap;
 mod model;
 mod requests;
 mod watched;
@@ -16,11 +15,15 @@ use fastrand::Rng;
 use serde_json::Value;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_engine::{Backend, Code, Engine, Generation, Plan, Result};
+use tokenrail_test_support::heap::{self, Counting};
 
 use crate::engines::{load, reply, result_in, start, uncached};
 use crate::logits::on_gpu;
 use crate::support::gpu;
 use watched::{Fault, Watch, Watched};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
 
 const FAULTS: [Fault; 4] = [
     Fault::Submit,
