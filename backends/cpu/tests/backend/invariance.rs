@@ -3,18 +3,19 @@
 use fastrand::Rng;
 use tokenrail_plan::{Backend, Step};
 use tokenrail_quant::Format;
+use tokenrail_test_support::plans::{builder, normed, weight};
+use tokenrail_test_support::steps::bits;
 
-use crate::model::{Draft, Model, TOKENS, WIDTH, rows, run};
+use crate::model::{TOKENS, WIDTH, layer, load, random, rows, run};
 
 /// Into a third span of the cache.
 const LENGTH: u32 = 530;
 
 #[test]
 fn a_row_is_bit_identical_in_any_batch_on_any_threads_at_any_slot() {
-    let model = Model::layer(128, 1400);
-    let bits = |values: &[f32]| values.iter().map(|x| x.to_bits()).collect::<Vec<_>>();
+    let model = random(layer(128, 1400));
     for kernels in tokenrail_cpu_kernels::available() {
-        let mut alone = model.load(kernels, 1);
+        let mut alone = load(&model, kernels, 1);
         let one_by_one = (0..LENGTH).flat_map(|at| run(&mut alone, &rows(0, at..at + 1)));
         let expected: Vec<_> = one_by_one.collect();
         assert!(expected.iter().flatten().all(|x| x.is_finite()));
@@ -27,7 +28,7 @@ fn a_row_is_bit_identical_in_any_batch_on_any_threads_at_any_slot() {
             (5, 9, [3, 768]),
         ];
         for (threads, most, first_slots) in schedules {
-            let mut backend = model.load(kernels, threads);
+            let mut backend = load(&model, kernels, threads);
             let (mut rng, mut done) = (Rng::with_seed(5), [0; 2]);
             while done != [LENGTH; 2] {
                 let mut batch = Vec::new();
@@ -51,15 +52,14 @@ fn a_row_is_bit_identical_in_any_batch_on_any_threads_at_any_slot() {
 #[test]
 fn a_sparse_step_gives_the_wanted_values_and_skips_others() {
     for format in [Format::Q6_K, Format::Q8_0, Format::BF16] {
-        let mut draft = Draft::new(8, 8);
-        let table = draft.matrix(format, TOKENS, WIDTH);
-        let x = draft.plan.embed(table);
-        let selected = draft.plan.select(x);
-        let input = draft.normed(selected);
-        let [logits] = draft.plan.linear(input, [table]);
-        let mut backend = draft
-            .finish_with_head(logits)
-            .load(tokenrail_cpu_kernels::best(), 2);
+        let mut plan = builder(8, 8);
+        let table = weight(&mut plan, format, TOKENS, WIDTH);
+        let x = plan.embed(table);
+        let selected = plan.select(x);
+        let input = normed(&mut plan, selected, WIDTH);
+        let [logits] = plan.linear(input, [table]);
+        let model = random(plan.finish(logits).unwrap());
+        let mut backend = load(&model, tokenrail_cpu_kernels::best(), 2);
         let (rows, outputs) = (&rows(0, 0..5), &[0, 1, 2, 3, 4]);
         let whole = run(&mut backend, rows);
 

@@ -1,135 +1,62 @@
-//! Small random models, and a short way to run them.
+//! The models that these tests share, and a short way to run them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use fastrand::Rng;
 use tokenrail_cpu::CpuBackend;
 use tokenrail_cpu_kernels::Kernels;
-use tokenrail_plan::{
-    Activation, Backend, BufferId, Cache, Input, Limits, Norm, Pairing, Plan, PlanBuilder, Rope,
-    Row, Scoring, Step, Weight, WeightId,
-};
+use tokenrail_plan::{Activation, BufferId, Cache, Plan, PlanBuilder, Row, Scoring};
 use tokenrail_quant::Format;
+use tokenrail_test_support::RandomModel;
+use tokenrail_test_support::plans::{builder, ending_in, normed, rope, weight};
+use tokenrail_test_support::steps::{counting_rows, outputs_of};
 
 pub const WIDTH: usize = 256;
 pub const TOKENS: usize = 53;
 
-pub struct Draft {
-    pub plan: PlanBuilder,
-    rng: Rng,
-    /// Each weight's values, which a test may spoil.
-    pub values: Vec<Vec<f32>>,
+/// Attention with heads of 16 values.
+pub fn attention(plan: &mut PlanBuilder, inputs: [BufferId; 3], heads: usize) -> BufferId {
+    let (rope, shape) = (rope(plan, 16), Cache::new(heads, 16));
+    plan.attention(inputs, None, rope, shape, Scoring::causal(0.25))
 }
 
-impl Draft {
-    pub fn new(batch: usize, slots: usize) -> Self {
-        let limits = Limits {
-            batch,
-            outputs: batch,
-            slots,
-        };
-        Self {
-            plan: PlanBuilder::new(limits),
-            rng: Rng::with_seed(11),
-            values: Vec::new(),
-        }
+/// One layer that uses every format.
+pub fn layer(batch: usize, slots: usize) -> Plan {
+    let mut plan = builder(batch, slots);
+    let table = weight(&mut plan, Format::Q6_K, TOKENS, WIDTH);
+    let x = plan.embed(table);
+    let input = normed(&mut plan, x, WIDTH);
+    let parts = [(Format::Q4_K, 96), (Format::F16, 32), (Format::BF16, 32)];
+    let weights = parts.map(|(format, rows)| weight(&mut plan, format, rows, WIDTH));
+    let heads = plan.linear(input, weights);
+    // Float weights keep any difference in attention's last bits, which rounding would hide.
+    let mixed = attention(&mut plan, heads, 2);
+    let matrix = weight(&mut plan, Format::F32, WIDTH, 96);
+    plan.linear_add(mixed, matrix, x);
+    let input = normed(&mut plan, x, WIDTH);
+    let weights = [Format::Q6_K, Format::Q4_0].map(|format| weight(&mut plan, format, 64, WIDTH));
+    let hidden = plan.gated_linear(input, weights, Activation::Silu);
+    for format in [Format::Q8_0, Format::Q5_0] {
+        let matrix = weight(&mut plan, format, WIDTH, 64);
+        plan.linear_add(hidden, matrix, x);
     }
-
-    pub fn matrix(&mut self, format: Format, rows: usize, columns: usize) -> WeightId {
-        let values = (0..rows * columns).map(|_| self.rng.f32() - 0.5);
-        self.values.push(values.collect());
-        self.plan.weight(Weight {
-            name: "test".into(),
-            format,
-            rows,
-            columns,
-        })
-    }
-
-    pub fn normed(&mut self, buffer: BufferId) -> Input {
-        let weight = self.matrix(Format::F32, 1, WIDTH);
-        let epsilon = 1e-5;
-        let norm = Some(Norm { weight, epsilon });
-        Input { buffer, norm }
-    }
-
-    /// Attention with heads of 16 values.
-    pub fn attention(&mut self, inputs: [BufferId; 3], heads: usize) -> BufferId {
-        let rope = self.plan.rope(Rope::new(
-            Pairing::Halves,
-            (0..8).map(|i| 0.5f32.powi(i)).collect(),
-        ));
-        let head_size = 16;
-        let shape = Cache::new(heads, head_size);
-        self.plan
-            .attention(inputs, None, rope, shape, Scoring::causal(0.25))
-    }
-
-    pub fn finish(mut self, result: BufferId) -> Model {
-        let output = self.plan.select(result);
-        self.finish_with_head(output)
-    }
-
-    pub fn finish_with_head(self, output: BufferId) -> Model {
-        Model {
-            plan: Arc::new(self.plan.finish(output).unwrap()),
-            values: self.values,
-        }
-    }
+    ending_in(plan, x)
 }
 
-pub struct Model {
-    pub plan: Arc<Plan>,
-    values: Vec<Vec<f32>>,
+pub fn random(plan: Plan) -> RandomModel {
+    RandomModel::with_noise(plan, 11, |_| (0.0, 1.0))
 }
 
-impl Model {
-    /// One layer that uses every format.
-    pub fn layer(batch: usize, slots: usize) -> Self {
-        let mut draft = Draft::new(batch, slots);
-        let table = draft.matrix(Format::Q6_K, TOKENS, WIDTH);
-        let x = draft.plan.embed(table);
-        let input = draft.normed(x);
-        let parts = [(Format::Q4_K, 96), (Format::F16, 32), (Format::BF16, 32)];
-        let weights = parts.map(|(format, rows)| draft.matrix(format, rows, WIDTH));
-        let heads = draft.plan.linear(input, weights);
-        // Float weights keep any difference in attention's last bits, which rounding would hide.
-        let mixed = draft.attention(heads, 2);
-        let weight = draft.matrix(Format::F32, WIDTH, 96);
-        draft.plan.linear_add(mixed, weight, x);
-        let input = draft.normed(x);
-        let weights = [Format::Q6_K, Format::Q4_0].map(|format| draft.matrix(format, 64, WIDTH));
-        let hidden = draft.plan.gated_linear(input, weights, Activation::Silu);
-        for format in [Format::Q8_0, Format::Q5_0] {
-            let weight = draft.matrix(format, WIDTH, 64);
-            draft.plan.linear_add(hidden, weight, x);
-        }
-        draft.finish(x)
-    }
-
-    pub fn load(&self, kernels: &'static dyn Kernels, threads: usize) -> CpuBackend {
-        let mut backend = CpuBackend::with_kernels(self.plan.clone(), threads, kernels).unwrap();
-        for (id, (weight, values)) in self.plan.weights.iter().zip(&self.values).enumerate() {
-            let mut bytes = vec![0; weight.format.bytes_for(values.len())];
-            weight.format.encode(values, &mut bytes);
-            backend.write_weight(WeightId(id), 0, &bytes).unwrap();
-        }
-        backend
-    }
+pub fn load(model: &RandomModel, kernels: &'static dyn Kernels, threads: usize) -> CpuBackend {
+    model.load(CpuBackend::with_kernels(model.plan.clone(), threads, kernels).unwrap())
 }
 
-/// Part of one fixed text, whose token at each of the first positions is that position.
 pub fn rows(first_slot: u32, positions: Range<u32>) -> Vec<Row> {
-    let row = |position| Row::new(position % TOKENS as u32, position, first_slot);
-    positions.map(row).collect()
+    counting_rows(TOKENS as u32, first_slot, positions)
 }
 
 /// Each row's output.
 pub fn run(backend: &mut CpuBackend, rows: &[Row]) -> Vec<Vec<f32>> {
-    let outputs: &Vec<u32> = &(0..rows.len() as u32).collect();
-    backend.submit(Step::new(rows, outputs)).unwrap();
-    let values = pollster::block_on(backend.finish()).unwrap();
+    let values = outputs_of(backend, rows);
     let each = values.chunks(values.len() / rows.len());
     each.map(<[f32]>::to_vec).collect()
 }

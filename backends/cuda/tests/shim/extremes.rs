@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use pollster::block_on;
-use tokenrail_plan::{Activation, Backend, CacheFormat, Probe, Routing, Row, Step, WeightId};
+use tokenrail_plan::{Activation, CacheFormat, Probe, Routing, Row, Step};
 use tokenrail_quant::Format;
+use tokenrail_test_support::plans::weight;
+use tokenrail_test_support::steps::{counting_rows, outputs_of};
 
 use crate::cuda;
 use crate::model::*;
@@ -18,10 +19,10 @@ fn a_bad_value_in_any_weight_reaches_the_output() {
     // A quantised matrix can't hold one, but its input can.
     for (format, weights) in [(Format::F16, 0..7), (Format::Q4_0, 0..2)] {
         for (id, bad) in weights.flat_map(|id| [(id, f32::NAN), (id, f32::NEG_INFINITY)]) {
-            let mut layer = Layer::small(format);
+            let mut layer = small_layer(format);
             let len = layer.values[id].len();
             layer.values[id][(17 * WIDTH + 3) % len] = bad;
-            let mut backend = layer.on(cuda);
+            let mut backend = load(&layer, cuda);
             for positions in STEPS {
                 let output = run(&mut backend, 0, positions.clone());
                 let reached = output.iter().any(|x| !x.is_finite());
@@ -35,9 +36,9 @@ fn a_bad_value_in_any_weight_reaches_the_output() {
 fn squares_that_overflow_give_nan_and_not_zero() {
     let Some(cuda) = cuda() else { return };
     for format in [Format::F16, Format::Q4_0] {
-        let mut layer = Layer::small(format);
+        let mut layer = small_layer(format);
         layer.values[TABLE][17 * WIDTH] = 1e30;
-        let mut backend = layer.on(cuda);
+        let mut backend = load(&layer, cuda);
         assert!(run(&mut backend, 0, 0..17).iter().all(|x| x.is_finite()));
         assert!(run(&mut backend, 0, 17..18).iter().all(|x| x.is_nan()));
     }
@@ -51,9 +52,9 @@ fn huge_tiny_and_zero_values_stay_right() {
     let float = [(KEY, 0.0), (VALUE, 1e-15), (VALUE, 1e15)];
     for (format, changes) in [(Format::Q8_0, &quantised[..]), (Format::BF16, &float)] {
         for &(id, factor) in changes {
-            let mut layer = Layer::small(format);
+            let mut layer = small_layer(format);
             layer.values[id].iter_mut().for_each(|x| *x *= factor);
-            let (mut backend, mut reference) = (layer.on(cuda), layer.reference());
+            let (mut backend, mut reference) = (load(&layer, cuda), layer.reference());
             for positions in STEPS {
                 let expected = run(&mut reference, 0, positions.clone());
                 let about = format!("{format}, weight {id} × {factor}, {positions:?}");
@@ -67,8 +68,8 @@ fn huge_tiny_and_zero_values_stay_right() {
 #[test]
 fn a_graph_captured_at_the_first_token_holds_for_a_context_of_nine_thousand() {
     let Some(cuda) = cuda() else { return };
-    let layer = Layer::new(Format::F16, CacheFormat::Q16, 32, 9000);
-    let (mut backend, mut reference) = (layer.on(cuda), layer.reference());
+    let layer = layer(Format::F16, CacheFormat::Q16, 32, 9000);
+    let (mut backend, mut reference) = (load(&layer, cuda), layer.reference());
     run(&mut backend, 0, 0..1);
     // Attention over the whole prompt would take the shim minutes, and the cache is full without it.
     for start in (0..8992).step_by(32) {
@@ -87,10 +88,10 @@ fn a_graph_captured_at_the_first_token_holds_for_a_context_of_nine_thousand() {
 #[test]
 fn experts_that_are_declared_in_any_order_take_a_batch_of_two_hundred() {
     let Some(cuda) = cuda() else { return };
-    let mut shapes = vec![(Format::F32, 32, WIDTH), (Format::F32, 32, 4)];
-    shapes.resize(10, (Format::Q4_0, 20, WIDTH));
-    let layer = Layer::of(200, 200, &shapes, |plan| {
-        let [x, scores] = [0, 1].map(|table| plan.embed(WeightId(table)));
+    let layer = model(200, 200, |plan| {
+        let tables = [WIDTH, 4].map(|width| weight(plan, Format::F32, 32, width));
+        let experts = [(); 8].map(|()| weight(plan, Format::Q4_0, 20, WIDTH));
+        let [x, scores] = tables.map(|table| plan.embed(table));
         let routing = Routing {
             picks: 2,
             sharpness: 1.0,
@@ -99,18 +100,14 @@ fn experts_that_are_declared_in_any_order_take_a_batch_of_two_hundred() {
             scales: None,
         };
         let routes = plan.route(scores, routing);
-        let [gates, ups] = [[8, 2, 6, 4], [3, 5, 9, 7]].map(|ids| ids.map(WeightId).to_vec());
+        let [gates, ups] = [[6, 0, 4, 2], [1, 3, 7, 5]].map(|all| all.map(|i| experts[i]).to_vec());
         plan.experts(x, Some(routes), gates, Some((Activation::Silu, ups)))
     });
-    let rows = &Vec::from_iter((0..200).map(|position| Row::new(position % 31, position, 0)));
-    let outputs = &Vec::from_iter(0..200);
-    let run = |backend: &mut dyn Backend| {
-        backend.submit(Step::new(rows, outputs)).unwrap();
-        block_on(backend.finish()).unwrap().to_vec()
-    };
+    let rows = &counting_rows(31, 0, 0..200);
+    let expected = outputs_of(&mut layer.reference(), rows);
     assert_close(
-        &run(&mut layer.on(cuda)),
-        &run(&mut layer.reference()),
+        &outputs_of(&mut load(&layer, cuda), rows),
+        &expected,
         1e-3,
         "",
     );

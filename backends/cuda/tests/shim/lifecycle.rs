@@ -7,8 +7,9 @@ use std::path::Path;
 use pollster::block_on;
 use tokenrail_cuda::{Cuda, CudaBackend, Options};
 use tokenrail_error::Code;
-use tokenrail_plan::{Backend, CacheFormat, CacheId, Probe, Row, StateId, Step, TAPS, WeightId};
+use tokenrail_plan::{Backend, CacheFormat, CacheId, Probe, Row, StateId, Step, TAPS};
 use tokenrail_quant::Format;
+use tokenrail_test_support::plans::weight;
 
 use crate::model::*;
 use crate::{cuda, shim};
@@ -18,9 +19,9 @@ fn decoding_is_one_capture_and_then_only_replays_unless_graphs_are_off() {
     let (Some(shim), Some(cuda)) = (shim(), cuda()) else {
         return;
     };
-    let layer = Layer::small(Format::Q4_0);
+    let layer = small_layer(Format::Q4_0);
     let [(graphed, with), (plain, without)] = [cuda, &cuda.without_graphs()].map(|cuda| {
-        let (mut backend, before) = (layer.on(cuda), shim.tally());
+        let (mut backend, before) = (load(&layer, cuda), shim.tally());
         let outputs = Vec::from_iter((0..70).map(|at| run(&mut backend, 0, at..at + 1)));
         let after = shim.tally();
         assert_eq!(after.allocations, before.allocations);
@@ -39,10 +40,10 @@ fn a_back_end_dropped_in_mid_step_frees_its_memory_and_harms_no_other() {
     let (Some(shim), Some(cuda)) = (shim(), cuda()) else {
         return;
     };
-    let layer = Layer::small(Format::Q4_0);
-    let mut kept = layer.on(cuda);
+    let layer = small_layer(Format::Q4_0);
+    let mut kept = load(&layer, cuda);
     let (expected, before) = (run(&mut kept, 0, 0..1), shim.tally().allocations);
-    let mut dropped = layer.on(cuda);
+    let mut dropped = load(&layer, cuda);
     submit(&mut dropped, 0, 0..1);
     assert!(shim.tally().allocations > before);
     drop(dropped);
@@ -63,7 +64,7 @@ fn a_plan_past_the_devices_memory_or_grids_is_refused_at_load_and_leaves_nothing
         (1, too_many, Code::OutOfMemory, "MiB for a cache"),
         (65_536, 1, Code::BackendUnavailable, "past CUDA's limits"),
     ] {
-        let plan = Layer::new(Format::F16, CacheFormat::Q16, batch, slots).plan;
+        let plan = layer(Format::F16, CacheFormat::Q16, batch, slots).plan;
         let before = shim.tally().allocations;
         let error = CudaBackend::new(cuda, plan).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");
@@ -75,7 +76,7 @@ fn a_plan_past_the_devices_memory_or_grids_is_refused_at_load_and_leaves_nothing
 fn a_kernels_fault_loses_the_device() {
     let Some(cuda) = cuda() else { return };
     // Its weights were never written, which the shim takes for a fault.
-    let mut backend = CudaBackend::new(cuda, Layer::small(Format::F16).plan).unwrap();
+    let mut backend = CudaBackend::new(cuda, small_layer(Format::F16).plan).unwrap();
     submit(&mut backend, 0, 0..1);
     for _ in 0..2 {
         assert_eq!(
@@ -89,8 +90,8 @@ fn a_kernels_fault_loses_the_device() {
 fn slots_read_back_as_the_references_and_serve_another_sequence_once_copied() {
     let Some(cuda) = cuda() else { return };
     for (format, share) in [(CacheFormat::Q16, 1e-4), (CacheFormat::Q8, 1e-2)] {
-        let layer = Layer::new(Format::F16, format, 32, 100);
-        let (mut backend, mut reference) = (layer.on(cuda), layer.reference());
+        let layer = layer(Format::F16, format, 32, 100);
+        let (mut backend, mut reference) = (load(&layer, cuda), layer.reference());
         run(&mut backend, 0, 0..20);
         run(&mut reference, 0, 0..20);
         let actual = block_on(backend.read_cache(CacheId(0), 3..20)).unwrap();
@@ -109,11 +110,12 @@ fn slots_read_back_as_the_references_and_serve_another_sequence_once_copied() {
 #[test]
 fn each_cell_of_a_state_reads_back_as_the_references() {
     let Some(cuda) = cuda() else { return };
-    let shapes = [(Format::F32, 32, WIDTH), (Format::F32, 1, TAPS * WIDTH)];
-    let layer = Layer::of(6, 6, &shapes, |plan| {
+    let layer = model(6, 6, |plan| {
         plan.set_cells(3);
-        let x = plan.embed(WeightId(0));
-        plan.convolve(x, WeightId(1));
+        let table = weight(plan, Format::F32, 32, WIDTH);
+        let taps = weight(plan, Format::F32, 1, TAPS * WIDTH);
+        let x = plan.embed(table);
+        plan.convolve(x, taps);
         x
     });
     let row = |at: u32| Row {
@@ -127,18 +129,21 @@ fn each_cell_of_a_state_reads_back_as_the_references() {
         let probe = backend.probe().unwrap();
         [0, 1, 2].map(|cell| block_on(probe.read_state(StateId(0), cell)).unwrap())
     };
-    assert_eq!(cells(&mut layer.on(cuda)), cells(&mut layer.reference()));
+    assert_eq!(
+        cells(&mut load(&layer, cuda)),
+        cells(&mut layer.reference())
+    );
 }
 
 #[test]
 fn kernels_on_disk_are_used_again_unless_damaged_and_a_bad_folder_only_costs_time() {
     let Some(_) = shim() else { return };
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let layer = Layer::small(Format::F32);
+    let layer = small_layer(Format::F32);
     let run_from = |cache: &Path| {
         let (graphs, cache) = (true, Some(cache.to_owned()));
         let cuda = Cuda::open(&Options { graphs, cache }).unwrap();
-        run(&mut layer.on(&cuda), 0, 0..1)
+        run(&mut load(&layer, &cuda), 0, 0..1)
     };
     let files = || {
         let entries = fs::read_dir(folder.path().join("cuda-v1")).unwrap();

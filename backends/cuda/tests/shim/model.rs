@@ -7,6 +7,9 @@ use pollster::block_on;
 use tokenrail_cuda::{Cuda, CudaBackend};
 use tokenrail_plan::*;
 use tokenrail_quant::Format;
+use tokenrail_test_support::RandomModel;
+use tokenrail_test_support::plans::{ending_in, normed, weight};
+use tokenrail_test_support::steps::{assert_within, counting_rows};
 
 pub const WIDTH: usize = 64;
 /// The indices of some weights.
@@ -14,92 +17,49 @@ pub const TABLE: usize = 0;
 pub const KEY: usize = 3;
 pub const VALUE: usize = 4;
 
-pub struct Layer {
-    pub plan: Arc<Plan>,
-    pub values: Vec<Vec<f32>>,
+pub fn model(
+    batch: usize,
+    slots: usize,
+    ops: impl FnOnce(&mut PlanBuilder) -> BufferId,
+) -> RandomModel {
+    let outputs = batch.min(200);
+    let mut plan = PlanBuilder::new(Limits {
+        batch,
+        outputs,
+        slots,
+    });
+    let result = ops(&mut plan);
+    let range = |weight: &Weight| (if weight.rows == 1 { 1.0 } else { 0.0 }, 0.4);
+    RandomModel::with_noise(ending_in(plan, result), 1, range)
 }
 
-impl Layer {
-    /// Its weights have these formats, rows and columns, in order.
-    pub fn of(
-        batch: usize,
-        slots: usize,
-        shapes: &[(Format, usize, usize)],
-        ops: impl FnOnce(&mut PlanBuilder) -> BufferId,
-    ) -> Self {
-        let outputs = batch.min(200);
-        let mut plan = PlanBuilder::new(Limits {
-            batch,
-            outputs,
-            slots,
-        });
-        let (mut rng, mut values) = (fastrand::Rng::with_seed(1), Vec::new());
-        for &(format, rows, columns) in shapes {
-            let middle = if rows == 1 { 1.0 } else { 0.0 };
-            let noise = (0..rows * columns).map(|_| middle + 0.4 * (rng.f32() - 0.5));
-            values.push(noise.collect());
-            plan.weight(Weight {
-                name: String::new(),
-                format,
-                rows,
-                columns,
-            });
-        }
-        let result = ops(&mut plan);
-        let output = plan.select(result);
-        let plan = Arc::new(plan.finish(output).unwrap());
-        Self { plan, values }
-    }
+/// Attention, and a gated product.
+pub fn layer(format: Format, cache: CacheFormat, batch: usize, slots: usize) -> RandomModel {
+    model(batch, slots, |plan| {
+        let table = weight(plan, Format::F32, 32, WIDTH);
+        let rope = plan.rope(Rope::new(Pairing::Halves, vec![0.3; WIDTH / 2]));
+        let mut shape = Cache::new(1, WIDTH);
+        shape.format = cache;
+        let x = plan.embed(table);
+        let input = normed(plan, x, WIDTH);
+        let [query, key, value, gate, up] = [(); 5].map(|()| weight(plan, format, WIDTH, WIDTH));
+        let heads = plan.linear(input, [query, key, value]);
+        let mixed = plan.attention(heads, None, rope, shape, Scoring::causal(0.2));
+        plan.gated_linear(mixed, [gate, up], Activation::Silu)
+    })
+}
 
-    /// Attention, and a gated product.
-    pub fn new(format: Format, cache: CacheFormat, batch: usize, slots: usize) -> Self {
-        let mut shapes = vec![(Format::F32, 32, WIDTH), (Format::F32, 1, WIDTH)];
-        shapes.resize(7, (format, WIDTH, WIDTH));
-        let [table, gains, query, key, value, gate, up] = std::array::from_fn(WeightId);
-        let normed = |buffer| Input {
-            buffer,
-            norm: Some(Norm {
-                weight: gains,
-                epsilon: 1e-5,
-            }),
-        };
-        Self::of(batch, slots, &shapes, |plan| {
-            let rope = plan.rope(Rope::new(Pairing::Halves, vec![0.3; WIDTH / 2]));
-            let mut shape = Cache::new(1, WIDTH);
-            shape.format = cache;
-            let x = plan.embed(table);
-            let heads = plan.linear(normed(x), [query, key, value]);
-            let mixed = plan.attention(heads, None, rope, shape, Scoring::causal(0.2));
-            plan.gated_linear(mixed, [gate, up], Activation::Silu)
-        })
-    }
+pub fn small_layer(format: Format) -> RandomModel {
+    layer(format, CacheFormat::Q16, 32, 100)
+}
 
-    pub fn small(format: Format) -> Self {
-        Self::new(format, CacheFormat::Q16, 32, 100)
-    }
-
-    fn load<B: Backend>(&self, mut backend: B) -> B {
-        for (id, (weight, values)) in self.plan.weights.iter().zip(&self.values).enumerate() {
-            let mut bytes = vec![0; weight.bytes() as usize];
-            weight.format.encode(values, &mut bytes);
-            backend.write_weight(WeightId(id), 0, &bytes).unwrap();
-        }
-        backend
-    }
-
-    pub fn on(&self, cuda: &Cuda) -> CudaBackend {
-        self.load(CudaBackend::new(cuda, Arc::clone(&self.plan)).unwrap())
-    }
-
-    pub fn reference(&self) -> Reference {
-        self.load(Reference::new(Arc::clone(&self.plan)))
-    }
+pub fn load(model: &RandomModel, cuda: &Cuda) -> CudaBackend {
+    model.load(CudaBackend::new(cuda, Arc::clone(&model.plan)).unwrap())
 }
 
 /// Submits these positions of a sequence whose tokens count up, and asks for the last one's output.
 pub fn submit(backend: &mut dyn Backend, first_slot: u32, positions: Range<u32>) {
-    let row = |position| Row::new(position % 32, position, first_slot);
-    let rows: &Vec<Row> = &positions.map(row).collect();
+    let rows = &counting_rows(32, first_slot, positions);
     let outputs = &[rows.len() as u32 - 1];
     backend.submit(Step::new(rows, outputs)).unwrap();
 }
@@ -109,13 +69,9 @@ pub fn run(backend: &mut dyn Backend, first_slot: u32, positions: Range<u32>) ->
     block_on(backend.finish()).unwrap().to_vec()
 }
 
-/// Values agree to a share of the largest.
+/// Values are finite, and agree to a share of the largest.
 #[track_caller]
 pub fn assert_close(actual: &[f32], expected: &[f32], share: f32, about: &str) {
-    assert_eq!(actual.len(), expected.len(), "{about}");
-    let allowed = share * expected.iter().fold(0.0, |peak, x| x.abs().max(peak));
-    for (actual, expected) in actual.iter().zip(expected) {
-        let is_close = (actual - expected).abs() <= allowed;
-        assert!(is_close, "{about}: {actual} is not {expected}");
-    }
+    assert!(expected.iter().all(|x| x.is_finite()), "{about}");
+    assert_within(actual, expected, share, about);
 }

@@ -4,6 +4,7 @@ use tokenrail_conformance::{Scrutiny, Tracer};
 use tokenrail_dispatch::{Program, Runner};
 use tokenrail_error::Code;
 use tokenrail_plan::{CacheFormat, CacheId, Probe, Reach};
+use tokenrail_test_support::steps::bits;
 
 use super::*;
 use crate::GpuExecutor;
@@ -11,7 +12,7 @@ use crate::GpuExecutor;
 const HEAD: usize = 16;
 
 /// One attention of two heads to a cached head, for two sequences of `context` tokens.
-fn model(reach: Reach, format: CacheFormat, context: usize) -> Model {
+fn model(reach: Reach, format: CacheFormat, context: usize) -> RandomModel {
     let mut plan = builder(128, 2 * context);
     plan.set_context(context);
     let inputs = [2 * HEAD, HEAD, HEAD].map(|width| {
@@ -28,8 +29,7 @@ fn model(reach: Reach, format: CacheFormat, context: usize) -> Model {
         ..Scoring::causal(4.0)
     };
     let result = plan.attention(inputs, None, rope, cache, scoring);
-    let output = plan.select(result);
-    Model::new(plan.finish(output).unwrap())
+    RandomModel::new(ending_in(plan, result))
 }
 
 /// Rows of the sequence that starts at a slot. Their tokens differ from the other sequence's.
@@ -38,36 +38,28 @@ fn sequence(first_slot: u32, positions: Range<u32>) -> Vec<Row> {
     positions.map(row).collect()
 }
 
-fn attend(backend: &mut dyn Backend, rows: &[Row]) -> Vec<f32> {
-    let outputs: Vec<u32> = (0..rows.len() as u32).collect();
-    backend.submit(Step::new(rows, &outputs)).unwrap();
-    block_on(backend.finish()).unwrap().to_vec()
-}
-
-fn bits(values: &[f32]) -> Vec<u32> {
-    values.iter().map(|x| x.to_bits()).collect()
-}
-
 #[test]
 fn a_row_gets_the_same_bits_in_any_step_of_up_to_16_rows() {
     let Some(gpu) = shared() else { return };
     for reach in [Reach::Causal, Reach::Window(150)] {
-        let mut backend = model(reach, CacheFormat::Q16, 2200).on(&gpu, gpu.tuning());
+        let mut backend = load(&model(reach, CacheFormat::Q16, 2200), &gpu, gpu.tuning());
         for rows in sequence(0, 0..2200).chunks(128) {
-            attend(&mut backend, rows);
+            outputs_of(&mut backend, rows);
         }
         // They pass the first split, the end of a page, and the most splits.
         for start in [20, 120, 250, 2040] {
             let rows = sequence(0, start..start + 16);
-            let alone = rows.chunks(1).flat_map(|row| attend(&mut backend, row));
+            let alone = rows.chunks(1).flat_map(|row| outputs_of(&mut backend, row));
             let alone = bits(&alone.collect::<Vec<_>>());
             for count in [2, 5, 16] {
                 let steps = rows.chunks(count);
-                let together: Vec<_> = steps.flat_map(|rows| attend(&mut backend, rows)).collect();
+                let together: Vec<_> = steps
+                    .flat_map(|rows| outputs_of(&mut backend, rows))
+                    .collect();
                 assert_eq!(bits(&together), alone, "{reach:?}: {count} from {start}");
             }
             let beside_a_longer = [rows[0], sequence(0, 2199..2200)[0]];
-            let output = attend(&mut backend, &beside_a_longer);
+            let output = outputs_of(&mut backend, &beside_a_longer);
             assert_eq!(bits(&output[..2 * HEAD]), alone[..2 * HEAD], "{reach:?}");
         }
     }
@@ -101,13 +93,17 @@ fn rings_give_what_whole_caches_do_long_after_they_wrap() {
         steps.push(sequence(0, 1900 - rewind..1901 - rewind));
         steps.push(sequence(CONTEXT, 1900 - rewind..2028 - rewind));
 
-        let (mut rings, mut whole) = (model.on(&gpu, short), model.on(&gpu, gpu.tuning()));
+        let (mut rings, mut whole) = (load(&model, &gpu, short), load(&model, &gpu, gpu.tuning()));
         let mut reference = (format == CacheFormat::Q16).then(|| model.reference());
         for rows in steps {
-            let (actual, about) = (attend(&mut rings, &rows), format!("{:?}", rows[0]));
-            assert_eq!(bits(&actual), bits(&attend(&mut whole, &rows)), "{about}");
+            let (actual, about) = (outputs_of(&mut rings, &rows), format!("{:?}", rows[0]));
+            assert_eq!(
+                bits(&actual),
+                bits(&outputs_of(&mut whole, &rows)),
+                "{about}"
+            );
             if let Some(reference) = &mut reference {
-                assert_close(&actual, &attend(reference, &rows), &about);
+                assert_close(&actual, &outputs_of(reference, &rows), &about);
             }
         }
         let [kept, all] = [&mut rings, &mut whole].map(|backend| {
@@ -192,7 +188,7 @@ fn a_trace_checks_only_the_rows_whose_windows_a_ring_still_holds() {
         memory_is_short: true,
         ..gpu.tuning()
     };
-    let mut backend = model.on(&gpu, tuning);
+    let mut backend = load(&model, &gpu, tuning);
     let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits());
     // A trace keeps the last row that ran alone, and this one's slot is written over.
     let rows = sequence(0, 0..1100);

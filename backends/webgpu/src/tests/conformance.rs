@@ -1,5 +1,6 @@
 //! The suite that every back end passes, in each way that this one can be set up.
 
+use tokenrail_plan::Weight;
 use tokenrail_shaders::BAND_ROWS;
 
 use super::*;
@@ -78,7 +79,7 @@ fn a_prepared_input_conforms_in_tiny_shards_and_submissions() {
 #[test]
 fn a_wrong_shortlist_fails_the_self_check() {
     let Some(gpu) = open() else { return };
-    let plan = Model::llama(1, 1).plan;
+    let plan = llama(1, 1).plan;
     let edits = [
         ("(id % 32u)", "(id % 16u)", "a mask"),
         ("whole.magnitude < INFINITY_BITS", "true", "a NaN"),

@@ -17,7 +17,7 @@ fn echo(executor: &mut GpuExecutor, number: u32) -> Fetch {
 #[test]
 fn fetches_keep_their_own_bytes_in_any_order_and_share_a_few_buffers() {
     let Some(gpu) = shared() else { return };
-    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
+    let mut backend = block_on(gpu.backend(llama(1, 8).plan)).unwrap();
     let executor = backend.executor();
     for first in (0..20u32).step_by(5) {
         let numbers = first..first + 5;
@@ -33,7 +33,7 @@ fn fetches_keep_their_own_bytes_in_any_order_and_share_a_few_buffers() {
 #[test]
 fn a_failed_write_fails_one_fetch_and_a_failed_upload_all_even_if_the_first_is_dropped() {
     let Some(gpu) = shared() else { return };
-    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
+    let mut backend = block_on(gpu.backend(llama(1, 8).plan)).unwrap();
     let (executor, past_the_end) = (backend.executor(), 1 << 30);
     let code = |fetch| block_on::<Fetch>(fetch).err().map(|error| error.code());
     executor.write(Memory(1), past_the_end, &[0; 4]).unwrap();
@@ -57,7 +57,7 @@ fn launches_are_timed_with_timestamps_or_without() {
         ..gpu.clone()
     };
     for gpu in [gpu, plain] {
-        let mut backend = Model::llama(1, 8).on(&gpu, gpu.tuning());
+        let mut backend = load(&llama(1, 8), &gpu, gpu.tuning());
         run(&mut backend, 0..1);
         let step = (backend.program()).schedule(Step::new(&rows(0..1), &[0]), 0..99);
         let seconds = block_on(backend.executor().time(&step[0].launches).unwrap()).unwrap();
@@ -69,7 +69,7 @@ fn launches_are_timed_with_timestamps_or_without() {
 #[test]
 #[ignore = "needs VK_EXT_memory_budget; `cargo xtask test --only variants` runs it"]
 fn memory_past_the_drivers_budget_is_refused() {
-    let plan = Model::llama(1, 8).plan;
+    let plan = llama(1, 8).plan;
     let load = async |share| {
         let gpu = Gpu::new(Device::open_within(share).await?);
         gpu.backend(Arc::clone(&plan)).await.map(drop)
@@ -82,7 +82,7 @@ fn memory_past_the_drivers_budget_is_refused() {
 #[test]
 fn a_profile_has_every_launch_of_a_step_and_shares_that_follow_from_its_times() {
     let Some(gpu) = shared() else { return };
-    let profile = block_on(gpu.profile(&Model::llama(2, 8).plan, 100)).unwrap();
+    let profile = block_on(gpu.profile(&llama(2, 8).plan, 100)).unwrap();
     let (decode, prefill) = (&profile.decode, profile.prefill.as_ref().unwrap());
     let launches = |name: &str| {
         let named = decode.kernels.iter().filter(|it| it.name.contains(name));
@@ -92,7 +92,7 @@ fn a_profile_has_every_launch_of_a_step_and_shares_that_follow_from_its_times() 
     assert!(decode.kernels.iter().all(|kernel| kernel.seconds > 0.0));
 
     // A layer has 128 rows of Q4_0 and 256 of Q8_0, the head 100 of Q8_0, and a row 64 weights.
-    let cache = Model::llama(2, 8).plan.cache_bytes();
+    let cache = llama(2, 8).plan.cache_bytes();
     let bytes = (2 * (128 * 36 + 256 * 68) + 100 * 68 + cache) as f64;
     let products = f64::from((8 * 2 * 384 + 100) * 64);
     let implied = [

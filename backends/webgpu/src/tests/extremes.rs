@@ -1,6 +1,6 @@
 //! Values and sizes that the conformance suite doesn't reach.
 
-use tokenrail_plan::{BufferId, Rounding};
+use tokenrail_plan::{BufferId, PlanBuilder, Rounding};
 use tokenrail_shaders::BAND_ROWS;
 
 use super::*;
@@ -9,16 +9,15 @@ use super::*;
 const STEPS: [Range<u32>; 3] = [0..18, 13..18, 17..18];
 
 /// A model whose first weight is a table of inputs, `width` wide.
-fn model(width: usize, ops: impl Fn(&mut PlanBuilder, BufferId) -> BufferId) -> Model {
+fn model(width: usize, ops: impl Fn(&mut PlanBuilder, BufferId) -> BufferId) -> RandomModel {
     let mut plan = builder(18, 18);
     let table = weight(&mut plan, Format::F32, 100, width);
     let x = plan.embed(table);
     let result = ops(&mut plan, x);
-    let output = plan.select(result);
-    Model::new(plan.finish(output).unwrap())
+    RandomModel::new(ending_in(plan, result))
 }
 
-fn gated(width: usize, format: Format) -> Model {
+fn gated(width: usize, format: Format) -> RandomModel {
     model(width, |plan, x| {
         let input = normed(plan, x, width);
         let weights = [(); 2].map(|()| weight(plan, format, 12, width));
@@ -27,7 +26,7 @@ fn gated(width: usize, format: Format) -> Model {
 }
 
 /// Weights 0, 1 and 2 are the queries, keys and values.
-fn attention(heads: usize, head_size: usize) -> Model {
+fn attention(heads: usize, head_size: usize) -> RandomModel {
     model(heads * head_size, |plan, query| {
         let [key, value] = [(); 2].map(|()| {
             let table = weight(plan, Format::F32, 100, head_size);
@@ -39,8 +38,8 @@ fn attention(heads: usize, head_size: usize) -> Model {
     })
 }
 
-fn check(gpu: &Gpu, model: &Model, about: &str) {
-    compare(&mut model.on(gpu, gpu.tuning()), model, &STEPS, about);
+fn check(gpu: &Gpu, model: &RandomModel, about: &str) {
+    compare(&mut load(model, gpu, gpu.tuning()), model, &STEPS, about);
 }
 
 #[test]
@@ -56,7 +55,7 @@ fn a_bad_value_in_any_weight_reaches_the_output() {
             for bad in [f32::NAN, f32::INFINITY] {
                 let at = (model.plan.weights[id].rows - 1).min(17) * 32 + 3;
                 let good = std::mem::replace(&mut model.values[id][at], bad);
-                let mut backend = model.on(&gpu, gpu.tuning());
+                let mut backend = load(&model, &gpu, gpu.tuning());
                 for positions in STEPS {
                     let output = run(&mut backend, positions.clone());
                     let last = &output[output.len() - output.len() / positions.len()..];
@@ -74,7 +73,7 @@ fn squares_that_overflow_give_nan_and_not_zero() {
     let Some(gpu) = shared() else { return };
     let mut model = gated(32, Format::F16);
     model.values[0][17 * 32] = 1e30;
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let mut backend = load(&model, &gpu, gpu.tuning());
     for positions in STEPS {
         let output = run(&mut backend, positions);
         let (earlier, last) = output.split_at(output.len() - 12);
@@ -85,7 +84,7 @@ fn squares_that_overflow_give_nan_and_not_zero() {
 #[test]
 fn huge_tiny_and_zero_values_stay_right() {
     let Some(gpu) = shared() else { return };
-    let scaled = |mut model: Model, id: usize, factor: f32| {
+    let scaled = |mut model: RandomModel, id: usize, factor: f32| {
         model.values[id].iter_mut().for_each(|x| *x *= factor);
         model
     };
@@ -111,7 +110,7 @@ fn unlike_tunings(gpu: &Gpu) -> [Tuning; 2] {
 }
 
 /// Its input takes several chunks in every variant, and the last is not full.
-fn wide() -> Model {
+fn wide() -> RandomModel {
     let (format, width) = (Format::Q4_K, 4096 + 256);
     model(width, |plan, x| {
         let input = normed(plan, x, width);
@@ -136,7 +135,7 @@ fn wide_rows_are_right(gpu: &Gpu, tunings: &[Tuning]) {
             for outlier in [1.0, 1e6] {
                 let width = model.plan.weights[0].columns;
                 model.values[0][18 * width - 9] = outlier;
-                let (mut backend, mut reference) = (model.on(gpu, tuning), model.reference());
+                let (mut backend, mut reference) = (load(&model, gpu, tuning), model.reference());
                 for positions in STEPS {
                     let about = format!("{:?}, {outlier}, {positions:?}", tuning.variants);
                     let expected = run(&mut reference, positions.clone());
@@ -172,7 +171,7 @@ fn bits_are_the_same(gpu: &Gpu, tunings: &[Tuning]) {
     ];
     for &tuning in tunings {
         for (index, model) in models.iter().enumerate() {
-            let mut backend = model.on(gpu, tuning);
+            let mut backend = load(model, gpu, tuning);
             let alone = (0..16).flat_map(|row| run(&mut backend, row..row + 1));
             let alone: Vec<f32> = alone.collect();
             for rows in [2, 3, 5, 16] {
@@ -201,7 +200,7 @@ fn rounding_passes_on_a_bad_input() {
         };
         for bad in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
             model.values[0][17 * 128 + 70] = bad;
-            let mut backend = model.on(&gpu, tuning);
+            let mut backend = load(&model, &gpu, tuning);
             for positions in STEPS {
                 let output = run(&mut backend, positions.clone());
                 let (earlier, last) = output.split_at(output.len() - 12);
@@ -227,8 +226,8 @@ fn more_bands_than_a_dispatch_has_workgroups() {
     let x = plan.embed(table);
     let x = plan.select(x);
     let [logits] = plan.linear(x, [table]);
-    let model = Model::new(plan.finish(logits).unwrap());
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let model = RandomModel::new(plan.finish(logits).unwrap());
+    let mut backend = load(&model, &gpu, gpu.tuning());
     let actual = run(&mut backend, 0..1);
     assert_close(&actual, &run(&mut model.reference(), 0..1), "a tall head");
 }

@@ -1,6 +1,7 @@
 //! Abandoned steps, limits, faults and memory.
 
 use tokenrail_error::{Code, Error};
+use tokenrail_plan::WeightId;
 
 use super::*;
 
@@ -22,8 +23,8 @@ fn misuse(gpu: &Gpu) {
 #[test]
 fn steps_that_nobody_waits_for_still_count() {
     let Some(gpu) = shared() else { return };
-    let model = Model::llama(1, 16);
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let model = llama(1, 16);
+    let mut backend = load(&model, &gpu, gpu.tuning());
     submit(&mut backend, 0..5).unwrap();
     submit(&mut backend, 5..8).unwrap();
     drop(backend.finish());
@@ -36,7 +37,7 @@ fn steps_that_nobody_waits_for_still_count() {
 #[test]
 fn what_cannot_fit_is_named_at_load() {
     let Some(gpu) = shared() else { return };
-    let error = refusal(&gpu, &Model::llama(1, 1 << 30).plan, gpu.tuning());
+    let error = refusal(&gpu, &llama(1, 1 << 30).plan, gpu.tuning());
     assert_eq!(error.code(), Code::BackendUnavailable);
     assert!(error.to_string().contains("cache of 1073741824 tokens"));
 
@@ -44,7 +45,7 @@ fn what_cannot_fit_is_named_at_load() {
         max_shard: 16 * 68 - 1,
         ..gpu.tuning()
     };
-    let error = refusal(&gpu, &Model::llama(1, 8).plan, tuning);
+    let error = refusal(&gpu, &llama(1, 8).plan, tuning);
     assert_eq!(error.code(), Code::BackendUnavailable);
     assert_eq!(error.place(), Some("tensor `100x64`"));
 }
@@ -52,7 +53,7 @@ fn what_cannot_fit_is_named_at_load() {
 #[test]
 fn rows_out_of_order_are_refused() {
     let Some(gpu) = shared() else { return };
-    let mut backend = block_on(gpu.backend(Model::llama(1, 8).plan)).unwrap();
+    let mut backend = block_on(gpu.backend(llama(1, 8).plan)).unwrap();
     let error = backend.write_weight(WeightId(0), 1, &[0; 68]).unwrap_err();
     assert_eq!(error.code(), Code::Internal);
 }
@@ -69,8 +70,8 @@ fn a_fault_in_a_scope_is_kept_there() {
 #[test]
 fn an_uncaptured_fault_fails_one_step_and_not_the_next() {
     let Some(gpu) = open() else { return };
-    let model = Model::llama(1, 8);
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let model = llama(1, 8);
+    let mut backend = load(&model, &gpu, gpu.tuning());
     submit(&mut backend, 0..3).unwrap();
     misuse(&gpu);
     let error = block_on(backend.finish()).unwrap_err();
@@ -81,8 +82,8 @@ fn an_uncaptured_fault_fails_one_step_and_not_the_next() {
 #[test]
 fn a_lost_device_is_an_error_and_another_can_be_opened() {
     let Some(gpu) = open() else { return };
-    let model = Model::llama(1, 8);
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let model = llama(1, 8);
+    let mut backend = load(&model, &gpu, gpu.tuning());
     submit(&mut backend, 0..3).unwrap();
     gpu.lose();
     let errors = [
@@ -96,7 +97,7 @@ fn a_lost_device_is_an_error_and_another_can_be_opened() {
         assert!(error.to_string().starts_with("the GPU was lost"), "{error}");
     }
     let gpu = open().unwrap();
-    let mut backend = model.on(&gpu, gpu.tuning());
+    let mut backend = load(&model, &gpu, gpu.tuning());
     compare(&mut backend, &model, &[0..3, 3..4], "on a new device");
 }
 

@@ -2,27 +2,13 @@
 
 use tokenrail_conformance::{Blame, Scrutiny, Trace, Tracer, run_named};
 use tokenrail_error::Code;
-use tokenrail_plan::{LocalFuture, WeightRows};
 
 use super::*;
 use crate::sabotage::Narrowing;
 
-impl WeightRows for Model {
-    fn read<'a>(
-        &'a mut self,
-        weight: WeightId,
-        rows: Range<usize>,
-        take: &'a mut dyn FnMut(&[u8]),
-    ) -> LocalFuture<'a, Result<()>> {
-        let row_bytes = self.plan[weight].row_bytes();
-        take(&self.bytes(weight)[rows.start * row_bytes..rows.end * row_bytes]);
-        Box::pin(async { Ok(()) })
-    }
-}
-
 /// Its second layer's values, and so what its attention gives, reach a million.
-fn with_outliers() -> Model {
-    let mut model = Model::llama(2, 140);
+fn with_outliers() -> RandomModel {
+    let mut model = llama(2, 140);
     let values = model.plan.body[7].matrices()[2];
     model.values[values.0].iter_mut().for_each(|x| *x *= 5e5);
     model
@@ -30,7 +16,7 @@ fn with_outliers() -> Model {
 
 fn trace(gpu: &Gpu) -> Trace {
     let mut model = with_outliers();
-    let mut backend = model.on(gpu, gpu.tuning());
+    let mut backend = load(&model, gpu, gpu.tuning());
     let mut tracer = Tracer::new(Arc::clone(&model.plan), backend.traits());
     for positions in [0..1, 1..6, 6..128, 128..129] {
         let (rows, outputs) = (&rows(positions), &[0]);

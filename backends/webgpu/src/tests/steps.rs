@@ -5,12 +5,12 @@ use super::*;
 #[test]
 fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
     let Some(gpu) = open() else { return };
-    let model = Model::llama(3, 300);
+    let model = llama(3, 300);
     let tuning = Tuning {
         budget: 1,
         ..gpu.tuning()
     };
-    let mut backend = model.on(&gpu, tuning);
+    let mut backend = load(&model, &gpu, tuning);
     let made = backend.executor().resources.made();
     // Beside the layers there are the embedding, the selection, the output head and the stamp.
     let decode = |per_layer: usize| vec![4 + 3 * per_layer];
@@ -32,7 +32,7 @@ fn a_decode_step_is_one_submission_of_at_most_seven_dispatches_a_layer() {
 fn layers_and_back_ends_share_pipelines() {
     let Some(gpu) = open() else { return };
     let [one, four] = [1, 4].map(|layers| {
-        let mut backend = Model::llama(layers, 8).on(&gpu, gpu.tuning());
+        let mut backend = load(&llama(layers, 8), &gpu, gpu.tuning());
         backend.executor().resources.made()[1]
     });
     assert_eq!(one, four);
@@ -41,14 +41,14 @@ fn layers_and_back_ends_share_pipelines() {
 #[test]
 fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
     let Some(gpu) = shared() else { return };
-    let model = Model::llama(2, 128);
+    let model = llama(2, 128);
     // A layer's 24,576 weights and its attention take 5.2 million multiplications for 128 rows.
     let [(whole, one), (cut, several)] = [u64::MAX, 5_300_000].map(|budget| {
         let tuning = Tuning {
             budget,
             ..gpu.tuning()
         };
-        let mut backend = model.on(&gpu, tuning);
+        let mut backend = load(&model, &gpu, tuning);
         backend.executor().submitted.clear();
         (
             run(&mut backend, 0..128),
@@ -62,7 +62,7 @@ fn a_large_prefill_is_cut_into_submissions_with_the_same_result() {
 #[test]
 fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
     let Some(gpu) = shared() else { return };
-    let model = Model::llama(5, 512);
+    let model = llama(5, 512);
     // For 128 rows a product takes up to a million multiplications. Attention takes two in the first
     // step and eight in the last, and one tile of it a quarter of that.
     let long = [0..128, 128..256, 256..371, 371..384, 384..512];
@@ -72,7 +72,7 @@ fn no_submission_passes_the_budget_even_where_one_dispatch_would() {
                 budget,
                 ..gpu.tuning()
             };
-            model.on(&gpu, tuning)
+            load(&model, &gpu, tuning)
         });
         for positions in steps {
             let expected = run(&mut whole, positions.clone());

@@ -43,8 +43,7 @@ fn large() -> Arc<Plan> {
     let x = plan.embed(table);
     let matrix = weight(&mut plan, Format::Q8_0, 16_384, 256);
     let [y] = plan.linear(x, [matrix]);
-    let output = plan.select(y);
-    Arc::new(plan.finish(output).unwrap())
+    Arc::new(ending_in(plan, y))
 }
 
 fn tuner<'a>(gpu: &Gpu, plan: Arc<Plan>, log: &'a Log) -> Tuner<&'a Log> {
@@ -106,7 +105,7 @@ fn a_small_model_is_not_timed_and_wrong_plain_kernels_are_an_error() {
         return;
     };
     let gpu = gpu.editing(&[("fn main", "fn fn")]);
-    let mut tuner = tuner(&gpu, Model::llama(1, 8).plan, &log);
+    let mut tuner = tuner(&gpu, llama(1, 8).plan, &log);
     assert_eq!(tuner.gpu().variants(), gpu.variants());
     assert_eq!(
         block_on(tuner.prove()).unwrap_err().code(),
@@ -122,7 +121,7 @@ fn a_compiler_that_folds_away_the_tests_for_nan_fails_the_self_check() {
     let folded = "let all = bitcast<vec4u>(values) & vec4u(0x7fffffffu);
         let bits = select(all, vec4u(), all >= vec4u(INFINITY_BITS)); //";
     let gpu = gpu.editing(&[("let bits = bitcast<vec4u>(values) &", folded)]);
-    let refusal = block_on(gpu.checked(Model::llama(1, 8).plan)).err();
+    let refusal = block_on(gpu.checked(llama(1, 8).plan)).err();
     let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
     assert!(
         refusal.contains("attention") && refusal.contains("not NaN"),
