@@ -72,6 +72,20 @@ impl Lexicon {
         lexicon
     }
 
+    /// One token for each byte, and then the end.
+    pub(crate) fn of_bytes() -> Self {
+        Self {
+            bytes: (0..=u8::MAX).collect(),
+            starts: (0..=256).chain([256]).collect(),
+            ends: vec![256],
+            markers: Vec::new(),
+            free_mask: [u32::MAX; 8].into_iter().chain([1]).collect(),
+            vocabulary: OnceLock::new(),
+            in_byte_order: OnceLock::new(),
+            singles: [true; 256],
+        }
+    }
+
     pub(crate) fn bytes(&self, token: u32) -> &[u8] {
         match self.starts.get(token as usize..) {
             Some(&[start, end, ..]) => &self.bytes[start..end],
@@ -131,6 +145,11 @@ impl Lexicon {
     /// The fewest tokens that make exactly `text`, if the vocabulary can. Encoding it instead might
     /// add a space in front.
     pub(crate) fn spell(&self, text: &[u8]) -> Option<Vec<u32>> {
+        self.spell_without(text, &[])
+    }
+
+    /// The same with none of the `barred` tokens.
+    pub(crate) fn spell_without(&self, text: &[u8], barred: &[u32]) -> Option<Vec<u32>> {
         // Sorted tokens serve as a trie. Of equal ones the highest id comes first, since
         // byte-fallback tokens have low ids.
         let sorted = self.in_byte_order.get_or_init(|| {
@@ -147,7 +166,9 @@ impl Lexicon {
                 let at_depth = |&id: &u32| self.bytes(id).get(depth);
                 ids = &ids[ids.partition_point(|id| at_depth(id) < Some(byte))..];
                 ids = &ids[..ids.partition_point(|id| at_depth(id) == Some(byte))];
-                let Some(&id) = ids.first() else { break };
+                let Some(&id) = ids.iter().find(|id| !barred.contains(id)) else {
+                    break;
+                };
                 let rest = best[start + depth + 1].filter(|_| self.bytes(id).len() == depth + 1);
                 if let Some((count, _)) = rest
                     && best[start].is_none_or(|(fewest, _)| count < fewest)

@@ -1,28 +1,23 @@
 //! Tests constraints against texts without generating.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenrail_error::Result;
-use tokenrail_grammar::{Matcher, Vocabulary};
 use tokenrail_models::Text;
+use tokenrail_text::Tokenizer;
 
-use crate::constraint::{Answer, json_options};
+use crate::constraint::{Answer, Compiled, Recent, json_options};
 use crate::hash::Hash;
 use crate::lexicon::{Lexicon, allows};
+use crate::prompt::conversation::Chat;
 use crate::request::invalid;
 use crate::request::long_integers::keep_long_integers;
-
-/// The end token of [`Vocabulary::bytes`].
-const BYTES_END: u32 = 256;
 
 /// Answers the lines of `tokenrail match`. A text matches when the masks that generation would use
 /// allow each of its tokens, and then the end.
 pub struct Checker {
-    model: Option<(Text, Lexicon)>,
-    vocabulary: Arc<Vocabulary>,
-    end: u32,
+    tokenizer: Option<Tokenizer>,
+    lexicon: Lexicon,
 }
 
 #[derive(Deserialize)]
@@ -49,19 +44,14 @@ enum Kind {
 impl Checker {
     /// Checks with a model's tokens, or else with one token for each byte.
     pub fn new(text: Option<Text>) -> Result<Self> {
-        let Some(text) = text else {
-            return Ok(Self {
-                model: None,
-                vocabulary: Arc::new(Vocabulary::bytes()),
-                end: BYTES_END,
-            });
-        };
-        let lexicon = Lexicon::new(&text, text.tokenizer.len(), "");
-        Ok(Self {
-            vocabulary: lexicon.vocabulary()?,
-            end: text.end_tokens.first().copied().unwrap_or_default(),
-            model: Some((text, lexicon)),
-        })
+        let lexicon = text.as_ref().map_or_else(Lexicon::of_bytes, |text| {
+            let markup = Chat::new(text).map(|chat| chat.markup());
+            Lexicon::new(text, text.tokenizer.len(), &markup.unwrap_or_default())
+        });
+        // Tokens that serve no constraint are refused once, and not on every line.
+        lexicon.vocabulary()?;
+        let tokenizer = text.map(|text| text.tokenizer);
+        Ok(Self { tokenizer, lexicon })
     }
 
     /// Turns `{"kind", "source", "texts"}` into `{"matches"}` or `{"error"}`. With `"digests": true`
@@ -85,24 +75,27 @@ impl Checker {
             Kind::Lark => Answer::Lark(source()?),
             Kind::Gbnf => Answer::Gbnf(source()?),
         };
-        let grammar = answer.compile(&json_options(line.any_order))?;
-        let mut matcher = Matcher::new(Arc::new(grammar), Arc::clone(&self.vocabulary));
-        let (mut matches, mut digests) = (Vec::new(), Vec::new());
+        let (json, lexicon) = (json_options(line.any_order), &self.lexicon);
+        let compiled = Compiled::new(Some(&answer), None, &json, lexicon, &Recent::default())?;
+        let mut compiled = compiled.ok_or_else(|| invalid("there is no constraint"))?;
+        let (mut mask, mut matches, mut digests) = (Vec::new(), Vec::new(), Vec::new());
         for text in &line.texts {
-            matcher.reset();
+            compiled.matcher.reset();
             let mut hash = Hash::EMPTY;
-            let mut allowed = |matcher: &mut Matcher, token| {
-                let mask = matcher.mask();
+            let mut allows_any = |compiled: &mut Compiled, tokens: &[u32]| {
+                // Without tools, nothing is a tag.
+                compiled.write_mask(&mut mask, lexicon, &|_| false);
                 if line.digests {
-                    hash = hash.add(mask);
+                    hash = hash.add(&mask);
                 }
-                allows(mask, token)
+                tokens.iter().any(|&token| allows(&mask, token))
             };
             matches.push(self.tokens(text).is_some_and(|tokens| {
-                let step = |token| allowed(&mut matcher, token) && matcher.advance(token);
-                tokens.into_iter().all(step) && allowed(&mut matcher, self.end)
+                let step =
+                    |token| allows_any(&mut compiled, &[token]) && compiled.matcher.advance(token);
+                tokens.into_iter().all(step) && allows_any(&mut compiled, &lexicon.ends)
             }));
-            matcher.check_ambiguity()?;
+            compiled.matcher.check_ambiguity()?;
             digests.push(format!("{:016x}", hash.0));
         }
         Ok(match line.digests {
@@ -113,7 +106,7 @@ impl Checker {
 
     /// The tokenizer's own split where that gives back the text, and otherwise any that does.
     fn tokens(&self, text: &str) -> Option<Vec<u32>> {
-        let Some((Text { tokenizer, .. }, lexicon)) = &self.model else {
+        let Some(tokenizer) = &self.tokenizer else {
             return Some(text.bytes().map(u32::from).collect());
         };
         let exact = |tokens: &Vec<u32>| {
@@ -121,6 +114,7 @@ impl Checker {
             pieces.flatten().eq(text.as_bytes())
         };
         let encoded = tokenizer.encode(text).ok().filter(exact);
-        encoded.or_else(|| lexicon.spell(text.as_bytes()))
+        let lexicon = &self.lexicon;
+        encoded.or_else(|| lexicon.spell_without(text.as_bytes(), &lexicon.markers))
     }
 }

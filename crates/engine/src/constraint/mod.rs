@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokenrail_error::Result;
 use tokenrail_grammar::{Grammar, GrammarBuilder, JsonOptions, Matcher};
 
-use crate::lexicon::Lexicon;
+use crate::lexicon::{Lexicon, set};
 use crate::request::{Request, invalid};
 use crate::tools::{Calls, Readers};
 
@@ -128,6 +128,22 @@ impl Compiled {
             grammar,
             readers: Arc::new(readers),
         }))
+    }
+
+    /// Replaces `mask` with the tokens that may come next. `is_tag` says whether a marker's name
+    /// would be a tag of the call syntax here.
+    pub(crate) fn write_mask(
+        &mut self,
+        mask: &mut Vec<u32>,
+        lexicon: &Lexicon,
+        is_tag: &dyn Fn(&[u8]) -> bool,
+    ) {
+        mask.clear();
+        mask.extend(self.matcher.mask());
+        // A marker's name is fair text for a string, but the control token is not.
+        let is_text = |&&id: &&u32| !is_tag(lexicon.bytes(id));
+        let forbidden = lexicon.markers.iter().filter(is_text);
+        forbidden.for_each(|&id| set(mask, id, false));
     }
 }
 

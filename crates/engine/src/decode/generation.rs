@@ -157,15 +157,11 @@ impl Generation {
         self.sampler
             .hold_greedy(self.answers_greedily && is_answering);
         let (lexicon, mut mask) = (Arc::clone(&self.lexicon), std::mem::take(&mut self.mask));
-        mask.clear();
-        if let Some(matcher) = self.constraint() {
-            mask.extend(matcher.mask());
-            // A marker's name is fair text for a string, but the control token is not.
-            let is_text = |&&id: &&u32| !self.reply.reads_as_tag(lexicon.bytes(id));
-            let forbidden = lexicon.markers.iter().filter(is_text);
-            forbidden.for_each(|&id| set(&mut mask, id, false));
+        let is_governed = self.constraint().is_some();
+        if let Some(compiled) = self.compiled.as_mut().filter(|_| is_governed) {
+            compiled.write_mask(&mut mask, &lexicon, &|name| self.reply.reads_as_tag(name));
         } else {
-            mask.extend(&lexicon.free_mask);
+            mask.clone_from(&lexicon.free_mask);
             // Reasoning may not end a reply that owes an answer.
             let forbidden = lexicon.ends.iter().filter(|_| self.reply.is_constrained());
             forbidden.for_each(|&id| set(&mut mask, id, false));

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use tokenrail_engine::{Checker, Code};
+use tokenrail_test_support::fixture;
 
 use crate::script::{Rig, assert_contains, calls, saying};
 
@@ -67,4 +68,24 @@ fn too_much_ambiguity_is_one_error_in_generating_and_in_matching() {
         &answer,
         "too many readings to follow under the rule `start`",
     );
+}
+
+#[test]
+fn a_byte_without_a_token_is_one_error_in_generating_and_in_matching() {
+    // That is how a byte-level vocabulary spells 0x04.
+    let tokenizer = std::fs::read_to_string(fixture("tiny-llama/tokenizer.json")).unwrap();
+    let mut rig = Rig::with_files([("tokenizer.json", tokenizer.replace('Ą', "ĄĄ"))]);
+    let (source, cause) = (r"b|a\x04", "needs the byte 0x04");
+    assert_contains(&rig.refusal(json!({ "regex": source })), cause);
+
+    let answer = rig.check(&json!({ "kind": "regex", "source": source, "texts": ["b"] }));
+    assert_eq!(answer["error"]["code"], "constraint_unsupported");
+    assert_contains(&answer.to_string(), cause);
+}
+
+#[test]
+fn the_name_of_a_marker_matches_as_text() {
+    let rig = Rig::with_markers("[TOOL_CALLS]", &["[TOOL_CALLS]"]);
+    let line = json!({ "kind": "regex", "source": ".+", "texts": ["a [TOOL_CALLS] b"] });
+    assert_eq!(rig.check(&line), json!({ "matches": [true] }));
 }

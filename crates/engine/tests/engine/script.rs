@@ -8,7 +8,8 @@ use std::rc::Rc;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{
-    Backend, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source, Step,
+    Backend, Checker, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source,
+    Step, Text,
 };
 use tokenrail_plan::{
     BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
@@ -19,6 +20,22 @@ pub const END: usize = 2;
 
 /// The fixture's files, some of them replaced.
 struct Folder(HashMap<String, Vec<u8>>);
+
+impl Folder {
+    fn with(replaced: &HashMap<String, String>) -> Self {
+        let entries = std::fs::read_dir(fixture("tiny-llama"))
+            .unwrap()
+            .map(|entry| {
+                let entry = entry.unwrap();
+                let name = entry.file_name().into_string().unwrap();
+                (name, std::fs::read(entry.path()).unwrap())
+            });
+        let changes = replaced
+            .iter()
+            .map(|(name, text)| (name.clone(), text.clone().into()));
+        Self(entries.chain(changes).collect())
+    }
+}
 
 impl Files for Folder {
     fn describe(&self, name: &str) -> String {
@@ -164,20 +181,8 @@ impl Rig {
     }
 
     pub fn with_files<const N: usize>(replaced: [(&str, String); N]) -> Self {
-        let entries = std::fs::read_dir(fixture("tiny-llama"))
-            .unwrap()
-            .map(|entry| {
-                let entry = entry.unwrap();
-                let name = entry.file_name().into_string().unwrap();
-                (name, std::fs::read(entry.path()).unwrap())
-            });
         let replaced = HashMap::from(replaced.map(|(name, text)| (name.to_owned(), text)));
-        let changes = replaced.clone().into_iter();
-        let mut files = Folder(
-            entries
-                .chain(changes.map(|(name, text)| (name, text.into())))
-                .collect(),
-        );
+        let mut files = Folder::with(&replaced);
         let options = LoadOptions::default();
         let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
         let tokenizer = &model.text().tokenizer;
@@ -288,6 +293,16 @@ impl Rig {
         let error = self.try_run(request, saying("", 1)).unwrap_err();
         assert_eq!(self.rows_run(), 0, "refused only after prefill");
         format!("{}: {error}", error.code().as_str())
+    }
+
+    /// What `tokenrail match` answers with this model's tokens.
+    pub fn check(&self, line: &Value) -> Value {
+        let text = block_on(Text::open(
+            &mut Folder::with(&self.replaced),
+            &Source::Folder,
+        ));
+        let checker = Checker::new(Some(text.unwrap())).unwrap();
+        serde_json::from_str(&checker.check_line(&line.to_string())).unwrap()
     }
 
     /// The text of a request's prompt.
