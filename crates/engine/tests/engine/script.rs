@@ -8,20 +8,34 @@ use std::rc::Rc;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{
-    Backend, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source, Step,
+    Backend, Checker, Engine, Event, Files, LoadOptions, Model, Outcome, Request, Result, Source,
+    Step, Text,
 };
 use tokenrail_plan::{
     BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
 };
+use tokenrail_test_support::fixture;
 
 pub const END: usize = 2;
-const FIXTURE: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../tests/fixtures/tiny-llama"
-);
 
 /// The fixture's files, some of them replaced.
 struct Folder(HashMap<String, Vec<u8>>);
+
+impl Folder {
+    fn with(replaced: &HashMap<String, String>) -> Self {
+        let entries = std::fs::read_dir(fixture("tiny-llama"))
+            .unwrap()
+            .map(|entry| {
+                let entry = entry.unwrap();
+                let name = entry.file_name().into_string().unwrap();
+                (name, std::fs::read(entry.path()).unwrap())
+            });
+        let changes = replaced
+            .iter()
+            .map(|(name, text)| (name.clone(), text.clone().into()));
+        Self(entries.chain(changes).collect())
+    }
+}
 
 impl Files for Folder {
     fn describe(&self, name: &str) -> String {
@@ -145,7 +159,7 @@ impl Rig {
 
     /// The tokenizer's last tokens, which no merge needs, give way to these control tokens.
     pub fn with_markers(template: &str, markers: &[&str]) -> Self {
-        let tokenizer = std::fs::read(format!("{FIXTURE}/tokenizer.json")).unwrap();
+        let tokenizer = std::fs::read(fixture("tiny-llama/tokenizer.json")).unwrap();
         let mut tokenizer: Value = serde_json::from_slice(&tokenizer).unwrap();
         for marker in markers {
             let merge = tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
@@ -167,18 +181,8 @@ impl Rig {
     }
 
     pub fn with_files<const N: usize>(replaced: [(&str, String); N]) -> Self {
-        let entries = std::fs::read_dir(FIXTURE).unwrap().map(|entry| {
-            let entry = entry.unwrap();
-            let name = entry.file_name().into_string().unwrap();
-            (name, std::fs::read(entry.path()).unwrap())
-        });
         let replaced = HashMap::from(replaced.map(|(name, text)| (name.to_owned(), text)));
-        let changes = replaced.clone().into_iter();
-        let mut files = Folder(
-            entries
-                .chain(changes.map(|(name, text)| (name, text.into())))
-                .collect(),
-        );
+        let mut files = Folder::with(&replaced);
         let options = LoadOptions::default();
         let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
         let tokenizer = &model.text().tokenizer;
@@ -291,6 +295,16 @@ impl Rig {
         format!("{}: {error}", error.code().as_str())
     }
 
+    /// What `tokenrail match` answers with this model's tokens.
+    pub fn check(&self, line: &Value) -> Value {
+        let text = block_on(Text::open(
+            &mut Folder::with(&self.replaced),
+            &Source::Folder,
+        ));
+        let checker = Checker::new(Some(text.unwrap())).unwrap();
+        serde_json::from_str(&checker.check_line(&line.to_string())).unwrap()
+    }
+
     /// The text of a request's prompt.
     #[track_caller]
     pub fn render(&self, request: Value) -> String {
@@ -382,22 +396,4 @@ fn pairs(calls: &Value) -> Value {
     calls
         .map(|call| json!([call["name"], call["arguments"]]))
         .collect()
-}
-
-pub fn json_lines(text: &str) -> Vec<Value> {
-    let lines = text.lines().map(|line| serde_json::from_str(line).unwrap());
-    lines.collect()
-}
-
-/// The folder of outside data sets, if there is one.
-pub fn data_folder() -> Option<std::path::PathBuf> {
-    let folder = std::env::var_os("TOKENRAIL_TEST_DATA");
-    if folder.is_none() {
-        // Straight to stderr, which the test harness would otherwise swallow.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            b"skipped: TOKENRAIL_TEST_DATA is not set\n",
-        );
-    }
-    folder.map(Into::into)
 }
