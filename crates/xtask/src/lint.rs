@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 use crate::setup::{self, node_tool};
 use crate::shell::{Run, command, files, root, step};
 use crate::toolchain::{Cross, Toolchain};
-use crate::wasm::{PACKAGES, RELAXED, WASM};
+use crate::wasm::{BOUND_PACKAGES, CPU_PACKAGE, RELAXED, WASM};
 
 const MACOS: Cross = Cross {
     triple: "aarch64-apple-darwin",
@@ -51,8 +51,10 @@ fn rust_checks() -> Result<Checks> {
     };
     let native = command("cargo", "clippy --workspace --all-targets");
     let toolchain = Toolchain::find(WASM)?;
-    let wasm = toolchain.cargo(&format!("clippy {PACKAGES}"))?;
-    let relaxed = toolchain.cargo(&format!("clippy {PACKAGES} {RELAXED}"))?;
+    // These share the macros that they build, with each other and with the modules' own build.
+    let web = format!("clippy {BOUND_PACKAGES} {CPU_PACKAGE} --profile wasm");
+    let wasm = toolchain.cargo(&web)?;
+    let relaxed = toolchain.cargo(&format!("{web} {RELAXED}"))?;
     // These hold all the code that is only for macOS. The binary would need Apple's C headers.
     let macos = Toolchain::find(MACOS)?
         .cargo("clippy --package tokenrail-metal --package tokenrail-cpu")?;

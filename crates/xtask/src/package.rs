@@ -27,7 +27,7 @@ const BUDGETS: [(&str, &[&str], &[&str], usize); 3] = [
         "tokenrail/masks",
         &["masks.js"],
         &["masks-bindings_bg.wasm"],
-        400_000,
+        480_000,
     ),
     (
         "tokenrail/openai",

@@ -31,9 +31,9 @@ const BOUND: [(&str, &str); 3] = [
     ("tokenrail_web_masks", "masks-bindings"),
 ];
 
-/// Every command names them all, so that they share their dependencies' builds.
-pub(crate) const PACKAGES: &str = "--package tokenrail-web --package tokenrail-web-cpu \
-                                   --package tokenrail-web-dialects --package tokenrail-web-masks";
+pub(crate) const BOUND_PACKAGES: &str =
+    "--package tokenrail-web --package tokenrail-web-dialects --package tokenrail-web-masks";
+pub(crate) const CPU_PACKAGE: &str = "--package tokenrail-web-cpu";
 
 fn built(name: &str) -> PathBuf {
     target("wasm").join(format!("{TRIPLE}/wasm/{name}.wasm"))
@@ -42,10 +42,13 @@ fn built(name: &str) -> PathBuf {
 /// Puts each module and its script in `dist`.
 pub(crate) fn build(dist: &Path) -> Result<()> {
     let toolchain = Toolchain::find(WASM)?;
+    step("building the wasm modules");
+    let build = format!("build {BOUND_PACKAGES} --profile wasm");
+    toolchain.cargo(&build)?.run()?;
     for (set, features) in [("simd128", ""), ("relaxed-simd", RELAXED)] {
-        step(&format!("building the wasm modules for {set}"));
-        let build = format!("build {PACKAGES} --profile wasm {features}");
-        toolchain.cargo(build.trim_end())?.run()?;
+        step(&format!("building the CPU module for {set}"));
+        let build = format!("build {CPU_PACKAGE} --profile wasm {features}");
+        toolchain.cargo(&build)?.run()?;
         write_cpu(set, &dist.join("cpu"))?;
     }
     for (name, script) in BOUND {
@@ -85,17 +88,15 @@ fn bind(built: &Path, script: &str, toolchain: &Toolchain) -> Result<PathBuf> {
 fn write_cpu(set: &str, out: &Path) -> Result<()> {
     fs::create_dir_all(out)?;
     let mut config = walrus::ModuleConfig::new();
-    config
-        .generate_name_section(false)
-        .generate_producers_section(false);
-    let mut module = config.parse(&reorder::by_name(&read(&built("tokenrail_web_cpu"))?)?)?;
-    module.emit_wasm_file(out.join(format!("{set}-shared.wasm")))?;
+    config.generate_producers_section(false);
+    let mut module = config.parse(&read(&built("tokenrail_web_cpu"))?)?;
     // A module takes only the kind of memory that it declares. Its code suits both.
-    module
-        .memories
-        .iter_mut()
-        .for_each(|memory| memory.shared = false);
-    module.emit_wasm_file(out.join(format!("{set}.wasm")))
+    for (suffix, is_shared) in [("-shared", true), ("", false)] {
+        (module.memories.iter_mut()).for_each(|memory| memory.shared = is_shared);
+        let ordered = reorder::by_name(&module.emit_wasm())?;
+        fs::write(out.join(format!("{set}{suffix}.wasm")), ordered)?;
+    }
+    Ok(())
 }
 
 fn optimize(optimizer: Option<&Path>, module: &Path) -> Result<()> {

@@ -464,8 +464,7 @@ mod tests {
     #[test]
     fn auto_leaves_a_faulty_gpu_and_says_why_but_a_named_one_fails() {
         let Ok(gpu) = block_on(Wgpu::open()) else {
-            assert!(std::env::var_os("CI").is_none(), "there is no GPU adapter");
-            return writeln!(std::io::stderr(), "skipped: there is no GPU adapter").unwrap();
+            return tokenrail_test_support::skip("there is no GPU adapter");
         };
         assert_eq!(settle(Choice::Auto, &gpu), Ok(("wgpu", String::new())));
         let check = |gpu: &Wgpu, code, cause| {
