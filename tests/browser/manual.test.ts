@@ -2,7 +2,14 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { join, resolve } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
@@ -29,26 +36,26 @@ async function node(...args: string[]): Promise<string> {
   return (await run.catch(failed)).stdout;
 }
 
-/** Compiles a page's examples as one program, and gives its file. */
-async function compile(page: string, name: string): Promise<string> {
+/** Writes a page's examples as one program, and gives its name. */
+function writeExamples(page: string, name: string): string[] {
   const examples = Array.from(
     readFileSync(page, "utf8").matchAll(/^```ts\n(.*?)^```/gms),
     ([, code]) => code,
   );
-  assert.ok(examples.length > 0);
   writeFileSync(join(project, `${name}.ts`), examples.join("\n"));
-  const flags = [
-    "--strict",
-    "--module",
-    "nodenext",
-    ...(name === "manual" ? ["--skipLibCheck"] : []),
-  ];
-  await node(resolve("node_modules/typescript/bin/tsc"), ...flags, `${name}.ts`);
-  return `${name}.js`;
+  return examples.length > 0 ? [name] : [];
+}
+
+async function compile(names: string[], ...flags: string[]): Promise<void> {
+  assert.ok(names.length > 0);
+  const sources = names.map((name) => `${name}.ts`);
+  const tsc = resolve("node_modules/typescript/bin/tsc");
+  await node(tsc, "--strict", "--module", "nodenext", ...flags, ...sources);
 }
 
 test("the README's example runs in Node and in a page", { timeout: 300_000 }, async () => {
-  const script = await compile("README.md", "readme");
+  await compile(writeExamples("README.md", "readme"));
+  const script = "readme.js";
   assert.match(await node(script), /get_weather.*city: 'Paris'/s);
 
   const page = await (await launch("none"))(hub);
@@ -67,10 +74,15 @@ test("the README's example runs in Node and in a page", { timeout: 300_000 }, as
   );
 });
 
-test("the manual's examples run", { timeout: 300_000 }, async () => {
-  const printed = await node(
-    await compile(join(project, "node_modules/tokenrail/README.md"), "manual"),
+test("the examples of the manual and of each guide run", { timeout: 600_000 }, async () => {
+  const manual = writeExamples(join(project, "node_modules/tokenrail/README.md"), "manual");
+  const guides = readdirSync("docs/guides").flatMap((page, index) =>
+    writeExamples(join("docs/guides", page), `guide-${index}`),
   );
+  assert.ok(guides.length > 0);
+  await compile([...manual, ...guides], "--skipLibCheck");
+  for (const guide of guides) assert.ok(await node(`${guide}.js`), `${guide} prints nothing`);
+  const printed = await node("manual.js");
   for (const expected of [/city: 'Paris'/, /Mara 34/, /^2 384$/m, /constraint_invalid/])
     assert.match(printed, expected);
 });

@@ -10,6 +10,7 @@ import { promisify } from "node:util";
 
 import type * as Tokenrail from "tokenrail";
 import type * as Openai from "tokenrail/openai";
+import { z } from "zod";
 
 import { DIST, HELLO, project, provided, serve, TINY, tinyGguf } from "./harness.js";
 import { startServer } from "./serving.js";
@@ -33,7 +34,10 @@ const allowed = { mode: "required", tools: [described("pong")] };
 
 /** What each request adds to a greeting, and what its reply or its error must show. */
 const REQUESTS: [object, RegExp][] = [
-  [{ unheard_of: 1, user: "a", n: 1, tools: null }, /"finish_reason":"length"/],
+  [
+    { user: "a", n: 1, tools: null, top_logprobs: 1, max_completion_tokens: 4 },
+    /"finish_reason":"length"/,
+  ],
   [{ temperature: 2, seed: 1, top_k: 1, min_p: 0.5, repeat_penalty: 1.1 }, /"content":".+"/],
   [{ regex: "yes" }, /"content":"yes".*"finish_reason"|"finish_reason":"stop".*"yes"/],
   [{ grammar: 'root ::= "7"', max_tokens: -1 }, /"content":"7"/],
@@ -103,6 +107,20 @@ for (const stream of [false, true]) {
   });
 }
 
+test("only the package refuses an unknown field, and it keeps a library's schema whole", async () => {
+  const create = (fields: object): Promise<unknown> =>
+    fromPackage({ messages: HELLO.messages, max_tokens: 8, ...fields });
+  assert.equal(await create({ toolChoice: "required" }), "toolChoice: there is no such field");
+  const misspelt = { response_format: { type: "json_object", schmea: {} } };
+  assert.equal(await create(misspelt), "response_format, schmea: there is no such field");
+  // As ArkType's are: JSON.stringify sees only what `toJSON` gives.
+  const schema = Object.assign(z.literal(7), { toJSON: () => ({}) });
+  const reply = await create({ response_format: { type: "json_schema", json_schema: { schema } } });
+  assert.match(comparable(reply), /"content":"7"/);
+  const wrapped = await create({ json_schema: { name: "x", schema: z.literal(7) } });
+  assert.match(String(wrapped), /must be plain JSON/);
+});
+
 type Folder = Record<string, string>;
 const filesIn = (folder: string, prefix = ""): Folder =>
   Object.fromEntries(readdirSync(folder).map((name) => [prefix + name, join(folder, name)]));
@@ -167,14 +185,14 @@ const NAMES: [string, string][] = [
   ["o/plain/config.json", whole],
   ["o/plain/model.safetensors", whole],
   ["o/picked/b.safetensors", whole],
-  ["HUB/o/plain", whole],
+  ["https://huggingface.co/o/plain", whole],
   ["HUB/o/plain/tree/main", whole],
   ["HUB/o/plain/resolve/main/", whole],
   ["HUB/o/plain/blob/main/model.safetensors", whole],
   ["o/ggufs", whole],
   ["o/ggufs:q4_0", rounded],
   ["o/ggufs/a b-F32.gguf", whole],
-  ["HUB/o/ggufs:Q4_0", rounded],
+  ["https://huggingface.co/o/ggufs:Q4_0", rounded],
   ["HUB/o/ggufs/blob/main/parts/tiny-Q4_0-00002-of-00003.gguf", rounded],
   ["HUB/o/ggufs/resolve/main/a%20b-F32.gguf?download=true", whole],
   ["o/busy", whole],

@@ -60,7 +60,7 @@ pub fn locate_url(url: &str, hub: &str, may_be_page: bool) -> JsValue {
         }
         _ => {
             let (folder, entry) = Link::in_folder(url);
-            located(folder, url.trim_end_matches('/'), &entry, hub, None)
+            located(folder, url, &entry, hub, None)
         }
     }
 }

@@ -13,25 +13,45 @@ export type * from "./openai-types.js";
 
 const start = starter(init, () => new URL("./dialects-bindings_bg.wasm", import.meta.url));
 
+/** Where a request may have a schema. `*` is each item of a list. */
+const SCHEMA_PLACES = [
+  ["json_schema"],
+  ["response_format", "schema"],
+  ["response_format", "json_schema", "schema"],
+  ["tools", "*", "function", "parameters"],
+];
+
+/** A copy in which `change` has been applied at a place, if there is such a place. */
+function changed(
+  value: unknown,
+  [key, ...rest]: string[],
+  change: (value: unknown) => unknown,
+): unknown {
+  if (key === undefined) return change(value);
+  if (Array.isArray(value))
+    return key === "*" ? value.map((item) => changed(item, rest, change)) : value;
+  if (typeof value !== "object" || value === null || !(key in value)) return value;
+  return { ...value, [key]: changed((value as Record<string, unknown>)[key], rest, change) };
+}
+
 /** Reads a request. A Zod schema is no JSON, so a name stands for it on the way through wasm. */
 function read(params: object): [Exchange, ChatRequest<Schema>] {
-  const schemas = new Map<unknown, Schema>();
-  const body = plainJson(params, (key, value) => {
-    if (key === "execute" && typeof value === "function") return undefined;
-    if (!["schema", "json_schema", "parameters"].includes(key) || !isStandard(value)) return value;
+  const schemas = new Map<unknown, unknown>();
+  const named = (schema: unknown): unknown => {
+    if (!isStandard(schema)) return schema;
     const name = `schema ${randomSeed()}`;
-    schemas.set(name, value);
+    schemas.set(name, schema);
     return name;
-  });
+  };
+  let plain = changed(params, ["tools", "*", "execute"], () => undefined);
+  for (const place of SCHEMA_PLACES) plain = changed(plain, place, named);
+  const body = plainJson(plain);
   const exchange = call(() => Exchange.chat(body, randomSeed(), Date.now() / 1000));
-  const request = parseExactly(exchange.request()) as ChatRequest<Schema>;
-  request.schema = schemas.get(request.schema) ?? request.schema;
-  for (const tool of request.tools ?? []) {
-    const described = (tool as Partial<typeof tool> | null)?.function;
-    const parameters = schemas.get(described?.parameters);
-    if (described && parameters) described.parameters = parameters;
+  let request: unknown = parseExactly(exchange.request());
+  for (const place of [["schema"], ["tools", "*", "function", "parameters"]]) {
+    request = changed(request, place, (schema) => schemas.get(schema) ?? schema);
   }
-  return [exchange, request];
+  return [exchange, request as ChatRequest<Schema>];
 }
 
 function write(exchange: Exchange, event: StreamEvent<Schema>): string[] {

@@ -76,13 +76,10 @@ export function serialize(request: ChatRequest<Schema>): string {
   return plainJson(fields);
 }
 
-/** Refuses what JSON can't carry, unless `replace` makes something else of it. */
-export function plainJson(
-  request: object,
-  replace = (_key: string, value: unknown): unknown => value,
-): string {
+/** Refuses what JSON can't carry. */
+export function plainJson(request: unknown): string {
   try {
-    return stringify(request, (key, value) => onlyJson(key, replace(key, value)));
+    return stringify(request, onlyJson);
   } catch (thrown) {
     const message = `the request must be plain JSON data: ${messageOf(thrown)}`;
     throw new TokenrailError("invalid_request", message);

@@ -10,8 +10,16 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Code::InvalidRequest.error(message)
 }
 
-/// An object whose fields are taken one by one, so that an error can name its own. Those that are
-/// never taken are ignored.
+/// These say nothing about the reply.
+const BOOKKEEPING: [&str; 5] = [
+    "user",
+    "metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+];
+
+/// An object whose fields are taken one by one, so that an error can name its own.
 #[derive(Default, serde::Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Fields(Map<String, Value>);
@@ -42,15 +50,32 @@ impl Fields {
 
     /// The first of these names that is given.
     pub(crate) fn take_any<T: DeserializeOwned>(&mut self, names: &[&str]) -> Result<Option<T>> {
-        let values = names.iter().map(|name| self.take(name));
-        values.filter_map(Result::transpose).next().transpose()
+        let mut first = None;
+        for name in names {
+            first = first.or(self.take(name)?);
+        }
+        Ok(first)
     }
 
     /// Refuses fields that would change the reply, unless they have their harmless value.
-    pub(crate) fn refuse(&self, names: &[&str], harmless: &Value, advice: &str) -> Result<()> {
-        let matters = |value: &Value| !value.is_null() && value != harmless;
-        match names.iter().find(|n| self.0.get(**n).is_some_and(matters)) {
-            Some(name) => Err(invalid(format!("this is not supported: {advice}")).at(name)),
+    pub(crate) fn refuse(&mut self, names: &[&str], harmless: &Value, advice: &str) -> Result<()> {
+        for name in names {
+            if self
+                .take(name)?
+                .is_some_and(|value: Value| value != *harmless)
+            {
+                return Err(invalid(format!("this is not supported: {advice}")).at(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ignores the fields that are left, or refuses them if the front end wants that.
+    pub(crate) fn finish(self, context: &Context) -> Result<()> {
+        let is_idle = |name: &str| BOOKKEEPING.contains(&name) || name.starts_with("prompt_cache_");
+        let mut left = self.0.iter().filter(|_| context.refuses_unknown);
+        match left.find(|(name, value)| !value.is_null() && !is_idle(name)) {
+            Some((name, _)) => Err(invalid("there is no such field").at(name)),
             None => Ok(()),
         }
     }

@@ -24,6 +24,9 @@ pub struct Context<'a> {
     pub model: &'a str,
     /// The default for `on_limit`.
     pub on_limit: Option<OnLimit>,
+    /// Whether a field that OpenAI's routes don't know is refused. A server's clients send many, but
+    /// in a call to a library it is most likely a misspelt constraint.
+    pub refuses_unknown: bool,
     /// A new random number for each request.
     pub entropy: u64,
     /// The time, in seconds since 1970.

@@ -66,7 +66,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
         ..Request::default()
     };
     if let Some(format) = fields.take("response_format")? {
-        set_format(&mut request, format).map_err(|error| error.at("response_format"))?;
+        set_format(&mut request, format, context).map_err(|error| error.at("response_format"))?;
     }
     Ok(request)
 }
@@ -87,7 +87,7 @@ fn logit_bias(fields: &mut Fields) -> Result<BTreeMap<u32, f32>> {
     biases.map_err(|error| invalid(error.to_string()).at("logit_bias"))
 }
 
-fn set_format(request: &mut Request, mut format: Fields) -> Result<()> {
+fn set_format(request: &mut Request, mut format: Fields, context: &Context) -> Result<()> {
     // llama.cpp takes the schema beside the type too.
     let mut schema: Option<Value> = format.take("schema")?;
     if let Some(mut named) = format.take::<Fields>("json_schema")? {
@@ -98,7 +98,9 @@ fn set_format(request: &mut Request, mut format: Fields) -> Result<()> {
             return Err(invalid("give `schema` or `json_schema`, not both"));
         }
     }
-    match (format.require::<String>("type")?.as_str(), schema) {
+    let kind: String = format.require("type")?;
+    format.finish(context)?;
+    match (kind.as_str(), schema) {
         ("text", None) => Ok(()),
         ("json_object" | "json_schema", Some(schema)) => set_schema(request, schema),
         ("json_object", None) => set_schema(request, json!({ "type": "object" })),

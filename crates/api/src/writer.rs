@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokenrail_engine::{Error, Event, OnLimit, Outcome, Request, TokenNote, ToolCall, Usage};
 
@@ -152,10 +153,10 @@ impl Writer {
     }
 
     fn end(&mut self, outcome: Outcome, out: &mut Vec<Frame>) {
-        if self.holds_calls {
-            let may_run = |call: &Call| outcome.tool_calls.iter().any(|it| it.id == call.id);
-            self.gathered.calls.retain(may_run);
-        }
+        let may_run = |call: &Call| outcome.tool_calls.iter().any(|it| it.id == call.id);
+        let is_cut = |call: &Call| serde_json::from_str::<IgnoredAny>(&call.arguments).is_err();
+        let wants_cut = !self.holds_calls;
+        (self.gathered.calls).retain(|call| may_run(call) || wants_cut && is_cut(call));
         if !self.streams {
             return out.push(self.style.whole(outcome, &self.gathered));
         }

@@ -10,6 +10,8 @@ use crate::urls::COMPONENT;
 /// The Hugging Face Hub. Its links count as a mirror's too.
 pub const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
+const VIEWS: [&str; 3] = ["resolve", "blob", "tree"];
+
 /// A repository on a hub. As parsed, its fields are safe in paths and URLs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Repo {
@@ -53,9 +55,10 @@ pub enum Link<'a> {
 impl<'a> Link<'a> {
     /// Reads a URL that has no query.
     pub fn parse(url: &'a str, endpoint: &str) -> Self {
-        let within = |endpoint| url.strip_prefix(endpoint)?.strip_prefix('/');
-        let path = within(endpoint).or_else(|| within(DEFAULT_ENDPOINT));
-        match path.and_then(|path| parse_hub_path(&decode(path.trim_end_matches('/')))) {
+        let path = |endpoint| Some(decode(url.strip_prefix(endpoint)?.strip_prefix('/')?));
+        let on_hub = path(DEFAULT_ENDPOINT).and_then(|path| in_view(&path).or_else(|| bare(&path)));
+        // A mirror may serve plain folders too, so there only a link with a revision counts.
+        match on_hub.or_else(|| in_view(&path(endpoint)?)) {
             Some((repo, entry)) => Self::Hub(repo, entry),
             None => {
                 let (folder, entry) = Self::in_folder(url);
@@ -66,10 +69,14 @@ impl<'a> Link<'a> {
 
     /// Reads it as one on any other server, where it is a folder unless it names a model's file.
     pub fn in_folder(url: &str) -> (&str, Entry) {
-        let url = url.trim_end_matches('/');
         let file = url.rsplit_once('/');
         let file = file.and_then(|(folder, name)| Some((folder, Entry::of(&decode(name))?)));
-        file.unwrap_or((url, Entry::Folder))
+        let stays_inside = |(_, entry): &(_, Entry)| match entry {
+            Entry::Safetensors(name) => is_safe_name(name),
+            Entry::Folder | Entry::Gguf(_) => true,
+        };
+        let folder = (url.trim_end_matches('/'), Entry::Folder);
+        file.filter(stays_inside).unwrap_or(folder)
     }
 }
 
@@ -77,15 +84,20 @@ fn decode(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 
-fn parse_hub_path(path: &str) -> Option<(Repo, Entry)> {
-    match path.split('/').collect::<Vec<_>>()[..] {
-        [owner, name, view, revision, ref file @ ..]
-            if ["resolve", "blob", "tree"].contains(&view) =>
-        {
+/// `owner/name/VIEW/REVISION/FILE`
+fn in_view(path: &str) -> Option<(Repo, Entry)> {
+    match path.trim_end_matches('/').split('/').collect::<Vec<_>>()[..] {
+        [owner, name, view, revision, ref file @ ..] if VIEWS.contains(&view) => {
             in_hub(owner, name, revision, file)
         }
-        _ => Repo::parse(path),
+        _ => None,
     }
+}
+
+/// An id as a path. With a view somewhere else in it, it is rather a data set's or a space's file.
+fn bare(path: &str) -> Option<(Repo, Entry)> {
+    let has_view = path.split('/').any(|part| VIEWS.contains(&part));
+    Repo::parse(path.trim_end_matches('/')).filter(|_| !has_view)
 }
 
 /// A repository without a file. Its name may end in a tag.

@@ -421,7 +421,6 @@ impl Device {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
 
     use pollster::block_on;
     use tokenrail_engine::{LoadOptions, Model};

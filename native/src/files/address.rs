@@ -64,7 +64,10 @@ fn parse_url(model: &str, hub_endpoint: &str) -> Result<(Address, Entry)> {
     let url =
         Url::parse(model).map_err(|e| invalid(format!("the model's URL is malformed: {e}")))?;
     if !["http", "https"].contains(&url.scheme()) {
-        return Err(invalid("only http and https URLs are supported".into()).at(model));
+        return Err(invalid(format!(
+            "only http and https URLs are supported, not {}",
+            url.scheme()
+        )));
     }
     Ok(
         match Link::parse(&url[..Position::AfterPath], hub_endpoint) {
@@ -131,8 +134,18 @@ mod tests {
             let expected = (Address::Web { folder, query }, entry);
             assert_eq!(parse(model).unwrap(), expected, "{model}");
         }
-        let lookalike = parse("https://huggingface.co.test/o/r").unwrap();
-        assert!(matches!(lookalike.0, Address::Web { .. }));
+        for url in [
+            "https://huggingface.co.test/o/r",
+            "https://huggingface.co/datasets/o/r/resolve/main/m.gguf",
+            "http://mirror.test/models/small/",
+        ] {
+            assert!(
+                matches!(parse(url).unwrap().0, Address::Web { .. }),
+                "{url}"
+            );
+        }
+        let climbing = parse("https://a.test/m/..%2Fx.safetensors").unwrap();
+        assert_eq!(climbing.1, Entry::Folder);
     }
 
     #[test]

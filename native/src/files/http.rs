@@ -134,6 +134,12 @@ pub(super) fn parse_url(url: &str) -> Result<Url> {
     Url::parse(url).map_err(|error| failed(format!("the URL is malformed: {error}")))
 }
 
+/// A URL for messages: without its query and any password, which may be secrets.
+pub(super) fn display_url(url: &str) -> String {
+    let shown = |url: Url| url.origin().ascii_serialization() + url.path().trim_end_matches('/');
+    Url::parse(url).map_or_else(|_| url.to_owned(), shown)
+}
+
 /// Where a `Location` header leads from `url`.
 fn redirect(url: &Url, location: &str) -> Result<Url> {
     let target = url.join(location);

@@ -17,7 +17,7 @@ use tokenrail_hub::{CONFIG, Commit, Repo, encode_path, pinned_url};
 
 use super::disk::Disk;
 use super::etag::Etag;
-use super::http::{Client, Response, failed, header_number, header_text, refused};
+use super::http::{Client, Response, display_url, failed, header_number, header_text, refused};
 use super::hub_cache::RepoCache;
 use super::hub_listing::list;
 use super::hub_settings::Settings;
@@ -329,17 +329,17 @@ impl Server {
 fn connect(repo: &Repo, first_file: &str, settings: &Settings) -> Result<(Commit, Server)> {
     settings.require_online()?;
     let (endpoint, client) = (&settings.endpoint, settings.client());
-    let folder = repo.url(endpoint);
+    let (folder, shown) = (repo.url(endpoint), display_url(endpoint));
     let unreachable = |error: Error| {
         failed(format!(
-            "it is not a local path, and asking {endpoint} for it failed: {error}"
+            "it is not a local path, and asking {shown} for it failed: {error}"
         ))
     };
     let response = head(&client, &folder, first_file).map_err(unreachable)?;
     if matches!(response.status().as_u16(), 401 | 403 | 404) {
         let (status, id) = (response.status(), &repo.id);
         let mut message = format!(
-            "it is not a local path, and {endpoint} answered {status} for its {first_file}. \
+            "it is not a local path, and {shown} answered {status} for its {first_file}. \
              Check the name; a private or gated model needs HF_TOKEN"
         );
         if first_file == CONFIG {

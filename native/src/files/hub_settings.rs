@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use tokenrail_engine::{Code, Result};
 use tokenrail_hub::DEFAULT_ENDPOINT;
+use url::Url;
 
 use super::http::Client;
 
@@ -20,6 +21,7 @@ pub(super) struct Settings {
 impl Settings {
     pub(super) fn from_environment() -> Self {
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
+        let endpoint = Url::parse(&endpoint).map_or(endpoint, String::from);
         let offline = variable("HF_HUB_OFFLINE").unwrap_or_default();
         let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {

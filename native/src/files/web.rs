@@ -5,10 +5,9 @@ use std::collections::hash_map::Entry;
 
 use tokenrail_engine::{Code, Result};
 use tokenrail_hub::encode_path;
-use url::Url;
 
 use super::Store;
-use super::http::Client;
+use super::http::{Client, display_url};
 use super::remote::RemoteFile;
 
 pub(super) struct Web {
@@ -52,14 +51,8 @@ impl Web {
 }
 
 impl Store for Web {
-    /// Leaves out the query and any password, which may be secrets.
     fn describe(&self, name: &str) -> String {
-        let folder =
-            Url::parse(&self.folder).map(|url| url.origin().ascii_serialization() + url.path());
-        format!(
-            "{}/{name}",
-            folder.unwrap_or_default().trim_end_matches('/')
-        )
+        format!("{}/{name}", display_url(&self.folder))
     }
 
     fn size(&mut self, name: &str) -> Result<Option<u64>> {

@@ -54,6 +54,7 @@ fn context(server: &Server) -> Context<'_> {
     Context {
         model: &server.model,
         on_limit: server.settings.on_limit.map(OnLimit::from),
+        refuses_unknown: false,
         entropy: random_seed(),
         now: now.unwrap_or_default().as_secs(),
     }

@@ -23,6 +23,7 @@ impl Exchange {
         let context = Context {
             model: "tokenrail",
             on_limit: None,
+            refuses_unknown: true,
             entropy: entropy as u64,
             now: now as u64,
         };

@@ -31,10 +31,22 @@ export function splitUrl({ href, search, hash }: URL): [string, string] {
   return [href.replace(/[?#].*/, ""), search + hash];
 }
 
-function absolute(url: string, base: string | undefined): URL {
-  if (URL.canParse(url, base)) return new URL(url, base);
-  if (base !== undefined || url.includes("://")) throw invalid(`"${url}" is not a URL`);
-  throw new TokenrailError("model_not_found", invalid(`there is no file "${url}"`).message);
+function parseUrl(url: string, base?: string): URL | undefined {
+  try {
+    return new URL(url, base);
+  } catch {
+    return undefined;
+  }
+}
+
+function absolute(text: string, base: string | undefined): URL {
+  const url = parseUrl(text, base);
+  // `fetch` refuses these, in a message that quotes them.
+  if (url && url.username + url.password)
+    throw invalid("a URL can't have a user name or a password");
+  if (url) return url;
+  if (base !== undefined || text.includes("://")) throw invalid("that is not a URL");
+  throw new TokenrailError("model_not_found", invalid(`there is no file "${text}"`).message);
 }
 
 function locateName({ name, base, revision, ...source }: NamedSource): RemoteLocation {
@@ -43,8 +55,7 @@ function locateName({ name, base, revision, ...source }: NamedSource): RemoteLoc
   const hub = root.replace(/\/$/, "");
   const complete = (found: Located, query: string): RemoteLocation => ({
     ...found,
-    // A file's name is added to a repository's URL, and a page's query means nothing to it.
-    url: found.isRepository ? found.url : found.url + query,
+    url: found.url + query,
     ...(found.listing !== undefined && { hub, token: source.token }),
   });
   const byId = locateId(name, hub, revision);
@@ -57,7 +68,9 @@ function locateName({ name, base, revision, ...source }: NamedSource): RemoteLoc
     throw invalid(`a page can't fetch ${url.protocol} URLs (pass a local file as a File)`);
   }
   const [path, query] = splitUrl(url);
-  return complete(locateUrl(path, hub, URL.canParse(name)), query);
+  const found = locateUrl(path, hub, parseUrl(name) !== undefined);
+  // A page's query means nothing to its repository.
+  return complete(found, found.isRepository ? "" : query);
 }
 
 function ggufAmong(names: string[]): string | undefined {

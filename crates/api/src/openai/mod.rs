@@ -44,6 +44,7 @@ fn exchange(
         has_logprobs: request.top_tokens.is_some(),
         offset: 0,
     };
+    fields.finish(context)?;
     let writer = Writer::for_vendor(style, &request, streams);
     Ok(Exchange { request, writer })
 }

@@ -35,9 +35,8 @@ pub(super) fn chat(fields: &mut Fields, context: &Context) -> Result<Request> {
     let choice = fields.take("tool_choice")?.unwrap_or_default();
     set_choice(&mut request, choice).map_err(|error| error.at("tool_choice"))?;
     request.parallel_tool_calls = fields.take("parallel_tool_calls")?;
-    if fields.take("logprobs")? == Some(true) {
-        request.top_tokens = fields.take("top_logprobs")?.or(Some(0));
-    }
+    let top_tokens = fields.take("top_logprobs")?.unwrap_or(0);
+    request.top_tokens = (fields.take("logprobs")? == Some(true)).then_some(top_tokens);
     request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
     if let Some(effort) = fields.take::<String>("reasoning_effort")? {
         (request.chat_template_kwargs).insert("reasoning_effort".into(), effort.into());

@@ -75,6 +75,10 @@ fn find(json: &str) -> Vec<LongInteger<'_>> {
 }
 
 fn is_rounded(number: &str) -> bool {
+    let number = match number.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|byte| byte == b'0') => whole,
+        _ => number,
+    };
     let size = number.strip_prefix('-').unwrap_or(number);
     size.bytes().all(|byte| byte.is_ascii_digit())
         && number.parse::<u64>().is_err()

@@ -91,7 +91,7 @@ fn a_reply_ends_where_the_context_does() {
 #[test]
 fn an_integer_past_64_bits_is_refused_in_a_schema_and_keeps_its_digits_in_a_message() {
     let long = "123456789012345678901234567";
-    for number in [long, "99999999999999999999", "-9223372036854775809"] {
+    for number in [long, "99999999999999999999.0", "-9223372036854775809"] {
         let json = format!("{{\"prompt\": \"messages\",\n\"schema\": {{\"const\": {number}}}}}");
         let refusal = Request::from_json(&json).unwrap_err().to_string();
         assert_contains(
