@@ -277,7 +277,9 @@ test("a request that takes long to compile holds up no other's stream", async ()
 test("a request with slow masks sits out most passes", async () => {
   const [own, leaving] = [await start("--threads 1"), new AbortController()];
   const endless = { ...HI, loop_limit: 0, stop_when_done: false, logit_bias: { 0: -100, 2: -100 } };
-  const grammar = 'root ::= x "\\x00"\nx ::= x x | x x x | [a-z ]';
+  // A larger grammar may take more steps for each byte before it is refused.
+  const padding = `pad ::= "(" ${"pad ".repeat(5000)}")" | ""`;
+  const grammar = `root ::= x "\\x00" pad\nx ::= x x | x x x | [a-z ]\n${padding}`;
   const slow = await post(
     `${own.url}/chat/completions`,
     { ...endless, grammar, max_tokens: 1500, stream: true },

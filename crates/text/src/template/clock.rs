@@ -1,6 +1,7 @@
 //! `strftime_now`, in UTC and in English, so that every target writes the same prompt.
 
 use chrono::DateTime;
+use chrono::format::{Fixed, Item, StrftimeItems};
 use minijinja::Error;
 use web_time::{SystemTime, UNIX_EPOCH};
 
@@ -12,11 +13,19 @@ pub(super) fn strftime_now(format: &str) -> Result<String, Error> {
 }
 
 fn strftime(seconds: i64, format: &str) -> Result<String, Error> {
-    let (moment, mut text) = (DateTime::from_timestamp_secs(seconds), String::new());
-    let written = moment
-        .unwrap_or_default()
-        .format(format)
-        .write_to(&mut text);
+    let moment = DateTime::from_timestamp_secs(seconds).unwrap_or_default();
+    // transformers' clock has no time zone.
+    let is_zone = |item: &Item| {
+        matches!(
+            item,
+            Item::Fixed(Fixed::TimezoneName | Fixed::TimezoneOffset)
+        )
+    };
+    let (items, mut text) = (
+        StrftimeItems::new(format).filter(|it| !is_zone(it)),
+        String::new(),
+    );
+    let written = moment.format_with_items(items).write_to(&mut text);
     written.map_err(|_| raise(format!("strftime_now can't write {format:?}")))?;
     Ok(text)
 }
@@ -27,7 +36,7 @@ mod tests {
 
     #[test]
     fn formats_as_gnu_date_does() {
-        let format = "%A %-d %B %y, day %j, %I%p|%c|%F|%%";
+        let format = "%A %-d %B %y, day %j, %I%p|%c|%F|%z%Z%%";
         for (seconds, expected) in [
             (
                 0,
