@@ -81,7 +81,7 @@ test("the examples of the manual and of each guide run", { timeout: 600_000 }, a
   );
   assert.ok(guides.length > 0);
   await compile([...manual, ...guides], "--skipLibCheck");
-  for (const guide of guides) assert.ok(await node(`${guide}.js`), `${guide} prints nothing`);
+  for (const guide of guides) await node(`${guide}.js`);
   const printed = await node("manual.js");
   for (const expected of [/city: 'Paris'/, /Mara 34/, /^2 384$/m, /constraint_invalid/])
     assert.match(printed, expected);

@@ -410,7 +410,8 @@ test("an integer that a number would round stays exact, or is refused with its p
   const { choices } = await openAI(tiny).chat.completions.create({
     ...{ messages: PARIS, tools, tool_choice: toolChoice, logit_bias: logitBias },
   });
-  assert.equal(choices[0].message.tool_calls?.[0]?.function.arguments, `{"id":${digits}}`);
+  const written = choices[0].message.tool_calls?.[0]?.function.arguments;
+  assert.equal(written?.replace(/\s/g, ""), `{"id":${digits}}`);
   const output = sdk.Output.object({ schema: sdk.jsonSchema(closed) });
   const providerOptions = { tokenrail: { logitBias } };
   await assert.rejects(

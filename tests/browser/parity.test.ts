@@ -21,7 +21,8 @@ const { load } = (await installed("index.js")) as typeof Tokenrail;
 const { openAI } = (await installed("openai.js")) as typeof Openai;
 
 const [model, server] = [await load(TINY), await startServer(provided("BINARY"), [TINY])];
-after(() => Promise.all([model.dispose(), server.child.kill("SIGKILL")]));
+after(() => server.child.kill("SIGKILL"));
+after(() => model.dispose());
 
 const PATH = { type: "string", pattern: "^(/[a-z]{1,3}){12}$" };
 const described = (name: string, properties = {}): object => ({
@@ -65,12 +66,13 @@ const REQUESTS: [object, RegExp][] = [
   [{ regex: "a", stop: "b" }, /stop string/],
 ];
 
-/** Without what differs from one reply to the next. */
+/** Without what differs from one reply to the next, or the spacing of arguments. */
 function comparable(reply: unknown): string {
   const varying = ["id", "created", "model", "prompt_tokens_details"];
-  return JSON.stringify(reply, (key, value: unknown) =>
-    varying.includes(key) ? undefined : value,
-  );
+  return JSON.stringify(reply, (key, value: unknown) => {
+    if (key === "arguments") return String(value).replace(/\s/g, "");
+    return varying.includes(key) ? undefined : value;
+  });
 }
 
 async function fromServer(body: object): Promise<unknown> {

@@ -3,7 +3,8 @@
 //! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
 
 use std::path::PathBuf;
-use std::{env, fs, thread};
+use std::thread::{self, ScopedJoinHandle};
+use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -66,31 +67,35 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     remove(&transcripts)?;
     fs::create_dir_all(&transcripts)?;
     variables.push(("TOKENRAIL_TEST_TRANSCRIPTS", transcripts));
-    // The binary that cargo builds for the tests serves, since its kernels are optimised.
-    step("building the Rust tests");
-    command("cargo", "test --workspace --no-run").run()?;
-    variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
+    thread::scope(|scope| {
+        // Installs mostly wait for the network. They come before packing, since apt can't run twice
+        // at once.
+        let wants_rust = only != Some(Part::Browser);
+        let installing = scope.spawn(move || match wants_rust {
+            true => with_oracles(Variables::new()),
+            false => Ok(Variables::new()),
+        });
+        step("building the Rust tests");
+        command("cargo", "test --workspace --no-run").run()?;
+        // The binary that cargo builds for the tests serves, since its kernels are optimised.
+        variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
+        let for_rust = [variables.clone(), joined(installing)?].concat();
+        if only == Some(Part::Rust) {
+            return rust(&for_rust, "");
+        }
 
-    match only {
-        Some(Part::Rust) => rust(with_oracles(variables)?),
-        Some(_) => {
-            step("recording the requests that the browser replays");
-            let record = "test --workspace --test engine endings::";
-            command("cargo", record).envs(variables.clone()).run()?;
-            browser(variables, packed()?, ".test.js")
-        }
-        None => {
-            // Installs come first, since apt can't run twice at once.
-            let for_rust = with_oracles(variables.clone())?;
-            // The wasm build and many of the tests each use one core.
-            let (tested, packed) = thread::scope(|scope| {
-                let packing = scope.spawn(packed);
-                (rust(for_rust), packing.join())
-            });
-            let packed = packed.map_err(|_| anyhow!("packing panicked"))?;
-            tested.and_then(|()| browser(variables, packed?, ".test.js"))
-        }
-    }
+        let packing = scope.spawn(packed);
+        // These record the requests that the browser replays.
+        let recorded = rust(&for_rust, "--test engine endings::");
+        // Each half often leaves a core idle, so they run side by side.
+        let rest = wants_rust.then(|| scope.spawn(move || rust(&for_rust, "-- --skip endings::")));
+        let in_browser = joined(packing).and_then(|packed| browser(variables, packed, ".test.js"));
+        recorded.and(rest.map_or(Ok(()), joined)).and(in_browser)
+    })
+}
+
+fn joined<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| anyhow!("a task panicked"))?
 }
 
 /// What only some tests need: without it they say that they are skipped, but CI must run them all.
@@ -127,11 +132,10 @@ fn for_variants(mut variables: Variables) -> Result<Variables> {
     Ok(variables)
 }
 
-fn rust(variables: Variables) -> Result<()> {
-    step("running the Rust tests");
-    command("cargo", "test --workspace --no-fail-fast")
-        .envs(variables)
-        .run()
+fn rust(variables: &Variables, filter: &str) -> Result<()> {
+    let args = format!("test --workspace --no-fail-fast {filter}");
+    step(&format!("running cargo {args}"));
+    command("cargo", &args).envs(variables.clone()).run()
 }
 
 /// What the browser tests need beyond the others.
