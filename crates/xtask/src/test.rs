@@ -1,4 +1,4 @@
-//! `cargo xtask test`: the Rust tests, then the packed package in a browser.
+//! `cargo xtask test`: the Rust tests, and the packed package in a browser.
 //!
 //! Tests find what was set up for them through `TOKENRAIL_TEST_*` variables.
 
