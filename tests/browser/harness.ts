@@ -98,6 +98,14 @@ export async function serve(quirk?: Quirk): Promise<string> {
   return origin;
 }
 
+/** They replace Playwright's own list, so those of it that matter here are repeated. */
+const UNWANTED_FEATURES = [
+  // Chromium builds the address bar's popups for each window, which is most of a page's cost.
+  "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup",
+  "AimEnabled,DestroyProfileOnBrowserClose,LensOverlay,MediaRouter,OptimizationHints",
+  "AvoidUnnecessaryBeforeUnloadCheckSync,NetworkTimeServiceQuerying,PaintHolding",
+];
+
 /** Starts Chromium with SwiftShader or with no adapter, whatever GPU the machine has. */
 export async function launch(
   adapter: "software" | "none",
@@ -105,7 +113,10 @@ export async function launch(
   const software = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"];
   const browser = await chromium.launch({
     executablePath: provided("BROWSER"),
-    args: adapter === "software" ? software : ["--disable-gpu"],
+    args: [
+      ...(adapter === "software" ? software : ["--disable-gpu"]),
+      `--disable-features=${UNWANTED_FEATURES.join(",")}`,
+    ],
   });
   after(() => browser.close());
   return async (origin) => {

@@ -28,10 +28,12 @@ fn other_variants_conform(among: fn(&Gpu) -> Vec<Variants>, wanted: fn(&str) -> 
     }
 }
 
+/// One test, since the second run finds its shaders in the driver's cache only if it comes later.
 #[test]
-fn the_usual_kernels_conform() {
+fn the_usual_kernels_conform_whole_and_in_tiny_shards_and_submissions() {
     let Some(gpu) = shared() else { return };
     conforms(&gpu, |_| true, |_| gpu.tuning());
+    conforms(&gpu, |_| true, |plan| tiny(&gpu, plan));
 }
 
 #[test]
@@ -59,12 +61,6 @@ fn tiny(gpu: &Gpu, plan: &Plan) -> Tuning {
         budget: 1,
         ..gpu.tuning()
     }
-}
-
-#[test]
-fn tiny_shards_and_submissions_conform() {
-    let Some(gpu) = shared() else { return };
-    conforms(&gpu, |_| true, |plan| tiny(&gpu, plan));
 }
 
 #[test]
