@@ -18,6 +18,8 @@ const { create } = (await import(dawn)) as { create: (flags: string[]) => unknow
 const gpu = create(["enable-dawn-features=allow_unsafe_apis"]);
 Object.defineProperty(globalThis, "navigator", { value: { gpu } });
 
+// It has the parts read from the disk.
+await import(pathToFileURL(join(dist, "node/setup.js")).href);
 const bindings = (await import(pathToFileURL(join(dist, "bindings.js")).href)) as typeof Bindings;
 const module = WebAssembly.compile(await readFile(join(dist, "bindings_bg.wasm")));
 await bindings.default({ module_or_path: module });

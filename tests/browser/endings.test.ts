@@ -75,7 +75,7 @@ for (const name of transcripts) {
         for (const request of requests) {
           let events = "";
           try {
-            session.start(request);
+            await session.start(request);
             while (session.isRunning()) events = await session.advance();
           } catch (failure) {
             events = JSON.stringify(failure);

@@ -53,12 +53,12 @@ async function choose(url: string, on = page, backend = "cpu"): Promise<void> {
   await on.keyboard.press("Enter");
 }
 
-async function constrain(kind: string, source: string): Promise<Locator> {
-  const panel = await tab("Playground");
+async function constrain(kind: string, source: string, on = page): Promise<Locator> {
+  const panel = await tab("Playground", on);
   await panel.getByRole("radio", { name: kind }).check();
   await panel.getByRole("textbox", { name: "Constraint" }).fill(source);
   await panel.getByRole("button", { name: "Run" }).click();
-  return done(page.locator("#tokens"));
+  return done(on.locator("#tokens"));
 }
 
 test("it loads the served model, and says where it runs", async () => {
@@ -206,9 +206,13 @@ test("on a static host it isolates itself, and lives through bad luck", async ()
   for (const on of [page, other]) await answers(on);
   await other.close();
 
+  const lastPart = `${host}/site/tokenrail/parts/webgpu.wasm`;
+  await until(() => page.evaluate(async (url) => !!(await caches.match(url)), lastPart));
   network.down = true;
   await page.reload();
   await answers(page);
+  // It had no grammar while it had a network.
+  assert.equal(await (await constrain("Lark", 'start: "yes"', page)).textContent(), "yes");
   network.down = false;
 
   await limitQuota(page, 1);

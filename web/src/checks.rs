@@ -2,7 +2,8 @@
 //! that the tests hold that very code to the native build and to the reference.
 
 use js_sys::Function;
-use tokenrail_engine::{Code, Text};
+use tokenrail_engine::{Code, Error, Text};
+use tokenrail_parts::{CHECKS, GRAMMARS};
 use wasm_bindgen::prelude::*;
 
 use crate::device::{Device, DeviceInfo};
@@ -18,18 +19,22 @@ pub struct Checker(tokenrail_engine::Checker);
 impl Checker {
     /// Checks with the tokens of the model in `files`, or else with bytes.
     pub async fn open(files: Option<JsFiles>) -> Result<Checker, Failure> {
-        let mut text = None;
-        if let Some(mut files) = files {
-            let source = files.source();
-            text = Some(Text::open(&mut files, &source).await?);
-        }
-        Ok(Self(tokenrail_engine::Checker::new(text)?))
+        GRAMMARS.fetch().await?;
+        let open = async || {
+            let mut text = None;
+            if let Some(mut files) = files {
+                let source = files.source();
+                text = Some(Text::open(&mut files, &source).await?);
+            }
+            tokenrail_engine::Checker::new(text)
+        };
+        Ok(Self(CHECKS.run(open).await?))
     }
 
     /// One input line to one output line.
     #[wasm_bindgen(js_name = checkLine)]
-    pub fn check_line(&self, line: &str) -> String {
-        self.0.check_line(line)
+    pub fn check_line(&self, line: &str) -> Result<String, Failure> {
+        Ok(CHECKS.call(|| Ok(self.0.check_line(line)))?)
     }
 }
 
@@ -42,6 +47,17 @@ pub async fn selftest(
     variants: bool,
     report: Function,
 ) -> Result<JsValue, Failure> {
+    Ok(CHECKS
+        .run(|| test(settings, only, variants, report))
+        .await?)
+}
+
+async fn test(
+    settings: JsValue,
+    only: String,
+    variants: bool,
+    report: Function,
+) -> Result<JsValue, Error> {
     let settings = Settings::parse(settings)?;
     let (gpu, fallback) = settings.gpu().await?;
     let device = match &gpu {
@@ -58,7 +74,7 @@ pub async fn selftest(
     }
     if verdicts.is_empty() {
         let message = format!("no case's name holds `{only}`");
-        return Err(Code::InvalidRequest.error(message).into());
+        return Err(Code::InvalidRequest.error(message));
     }
     Ok(to_js(&DeviceInfo::new(&device, fallback)))
 }

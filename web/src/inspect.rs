@@ -2,6 +2,7 @@
 
 use js_sys::Function;
 use tokenrail_engine::{Code, Inspection, Inspector};
+use tokenrail_parts::INSPECT;
 use wasm_bindgen::prelude::*;
 
 use crate::Failure;
@@ -18,11 +19,14 @@ pub async fn inspect(
     progress: Function,
 ) -> Result<String, Failure> {
     let (source, options) = (files.source(), Settings::parse(settings)?.options()?);
-    let mut inspector = Inspector::open(&mut files, &source, &options).await?;
-    if !headers_only {
-        let checked = inspector.check_values(&mut files, reporter(&progress));
-        checked.await?;
-    }
-    let json = serde_json::to_string(&Inspection::of(&inspector));
-    Ok(json.map_err(|error| Code::Internal.error(error.to_string()))?)
+    let describe = async move || {
+        let mut inspector = Inspector::open(&mut files, &source, &options).await?;
+        if !headers_only {
+            let checked = inspector.check_values(&mut files, reporter(&progress));
+            checked.await?;
+        }
+        let json = serde_json::to_string(&Inspection::of(&inspector));
+        json.map_err(|error| Code::Internal.error(error.to_string()))
+    };
+    Ok(INSPECT.run(describe).await?)
 }

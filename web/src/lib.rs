@@ -12,6 +12,7 @@ mod files;
 mod fill;
 mod hub;
 mod inspect;
+mod parts;
 mod profile;
 mod session;
 mod settings;

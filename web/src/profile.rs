@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokenrail_engine::{CacheFormat, Code, gpu_batch};
+use tokenrail_engine::{CacheFormat, Code, Error, gpu_batch};
 use tokenrail_models::Shape;
+use tokenrail_parts::CHECKS;
 use tokenrail_webgpu::{Gpu, Profile, Tuner};
 use wasm_bindgen::prelude::*;
 
@@ -22,10 +23,14 @@ struct Report {
 /// Times a made-up model of some shape on the GPU, with the kernels that a real one would get.
 #[wasm_bindgen]
 pub async fn profile(shape: String, prompt: usize) -> Result<JsValue, Failure> {
+    Ok(CHECKS.run(|| measure(shape, prompt)).await?)
+}
+
+async fn measure(shape: String, prompt: usize) -> Result<JsValue, Error> {
     let Some(shape) = Shape::ALL.iter().find(|known| known.name == shape) else {
         let names: Vec<_> = Shape::ALL.iter().map(|known| known.name).collect();
         let message = format!("`shape` is one of {}", names.join(", "));
-        return Err(Code::InvalidRequest.error(message).into());
+        return Err(Code::InvalidRequest.error(message));
     };
     let (gpu, plan) = (
         Gpu::open().await?,

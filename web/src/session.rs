@@ -3,6 +3,7 @@
 use js_sys::{Float32Array, Function};
 use serde::Serialize;
 use tokenrail_engine::{Code, Embedding, Engine, Error, Event, Generation, Model, Request};
+use tokenrail_parts::{WEBGPU, fetching};
 use wasm_bindgen::prelude::*;
 
 use crate::device::DeviceInfo;
@@ -43,7 +44,7 @@ impl Session {
         };
         let mut filled = None;
         if let Some(gpu) = gpu {
-            match load.on_gpu(&gpu).await {
+            match WEBGPU.run(|| load.on_gpu(&gpu)).await {
                 Err(error) if settings.is_auto() && error.code().blames_device() => {
                     fallback = Some(error);
                 }
@@ -74,9 +75,9 @@ impl Session {
     }
 
     /// Starts a request in place of any other, and gives its warnings.
-    pub fn start(&mut self, request: &str) -> Result<Vec<String>, Failure> {
+    pub async fn start(&mut self, request: &str) -> Result<Vec<String>, Failure> {
         self.generation = None;
-        let generation = self.engine.start(Request::from_json(request)?)?;
+        let generation = fetching(|| self.engine.start(Request::from_json(request)?)).await?;
         Ok(self.generation.insert(generation).warnings().to_vec())
     }
 

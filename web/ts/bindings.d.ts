@@ -29,7 +29,7 @@ export class Session {
   info(): DeviceInfo;
   context(): number;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
-  start(request: string): string[];
+  start(request: string): Promise<string[]>;
   cachedTokens(): number;
   /** Takes one step, of at most `stride` tokens of the prompt. Gives a JSON array of events. */
   advance(stride?: number): Promise<string>;

@@ -106,7 +106,8 @@ async function measure(id: number, input: Jobs["profile"]["input"]): Promise<voi
 
 async function generate(job: Job, session: Session, request: string): Promise<void> {
   const emit = (output: string): void => send({ type: "output", id: job.id, output });
-  emit(JSON.stringify(session.start(request).map((message) => ({ type: "warning", message }))));
+  const warnings = await session.start(request);
+  emit(JSON.stringify(warnings.map((message) => ({ type: "warning", message }))));
   while (session.isRunning()) {
     await host.nextTurn();
     const [before, started] = [session.cachedTokens(), performance.now()];

@@ -20,3 +20,17 @@ export async function goOffline(): Promise<void> {
     console.warn("The page will not work offline:", error);
   }
 }
+
+/**
+ * Has the service worker keep the parts of tokenrail that are fetched on demand, such as Lark. Once
+ * a model has loaded they cost little, and the page may next be used with no network.
+ */
+export async function keepParts(): Promise<void> {
+  try {
+    if (!navigator.serviceWorker.controller) return;
+    const files = (await (await fetch("files.json")).json()) as string[];
+    for (const file of files) if (file.includes("/parts/")) await (await fetch(file)).blob();
+  } catch (error) {
+    console.warn("Some of the page may not work offline:", error);
+  }
+}

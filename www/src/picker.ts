@@ -3,6 +3,7 @@
 import { type Backend, checkFit, listCache, load, type Model, type Progress } from "tokenrail";
 
 import { byId, describe, element, megabytes } from "./dom.js";
+import { keepParts } from "./offline.js";
 import { current, setLoaded } from "./state.js";
 
 const PRESETS = [
@@ -122,6 +123,7 @@ async function open(wanted: string | File[], anyway = false): Promise<void> {
     if (typeof wanted === "string") remember(wanted.trim());
     setLoaded({ model, name, source: wanted, options });
     showState(name, model);
+    void keepParts();
   } catch (error) {
     if (!signal.aborted) fail(describe(error));
   }

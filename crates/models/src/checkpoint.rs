@@ -1,7 +1,9 @@
 //! A model's configuration and the table of its tensors, from either kind of file.
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::{FOLDER, GGUF, fetching};
 use tokenrail_plan::Pairing;
+use tokenrail_text::ChatTemplate;
 use tokenrail_weights::gguf::Metadata;
 use tokenrail_weights::{Files, Tensor};
 
@@ -43,53 +45,57 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     pub(crate) async fn open(files: &mut impl Files, source: &Source) -> Result<Self> {
         match source {
-            Source::Gguf(name) => {
-                let parts = GgufParts::open(files, name).await?;
-                // An unknown architecture is the better reason, when a tensor type is unknown too.
-                let family = Family::of_gguf(&parts.metadata).map_err(|e| e.at(&parts.place))?;
-                let tensors = parts.tensors(files).await?;
-                let (metadata, place) = (parts.metadata, parts.place);
-                let divisors = read_divisors(files, &tensors).await?;
-                let header = Header::new(family.gguf_name, &metadata, &tensors, &divisors);
-                let architecture = match tensors.is_empty() {
-                    true => Err(Code::ModelUnsupported.error("the file holds no weights")),
-                    false => family.read_gguf(&header),
-                };
-                Ok(Self {
-                    family,
-                    architecture: architecture.map_err(|error| error.at(&place))?,
-                    tensors,
-                    description: Description::Gguf(metadata),
-                    place,
-                })
-            }
-            Source::Folder => {
-                let config = Json::open(files, CONFIG).await?;
-                let config = config.ok_or_else(|| missing(files, CONFIG))?;
-                let (family, mut architecture) =
-                    Family::read_config(&config).map_err(|e| e.at(files.describe(CONFIG)))?;
-                let text_files = TextFiles::open(files, &config).await?;
-                let tensors = open_safetensors(files).await?;
-                match &mut architecture.ending {
-                    // As in transformers, an output matrix in the file wins over the configuration.
-                    Ending::Logits { tied, .. } => {
-                        let output = Part::Output
-                            .role()
-                            .name(Naming::Transformers(&family.names));
-                        let output = bare_name(&output);
-                        *tied &= tensors.iter().all(|t| bare_name(&t.name) != output);
-                    }
-                    Ending::Embedding(pooling) => *pooling = Pooling::of_folder(files).await?,
-                }
-                Ok(Self {
-                    family,
-                    architecture,
-                    description: Description::Folder(Box::new(text_files)),
-                    tensors,
-                    place: files.describe(""),
-                })
-            }
+            Source::Gguf(name) => GGUF.run(|| Self::open_gguf(files, name)).await,
+            Source::Folder => FOLDER.run(|| Self::open_folder(files)).await,
         }
+    }
+
+    async fn open_gguf(files: &mut impl Files, name: &str) -> Result<Self> {
+        let parts = GgufParts::open(files, name).await?;
+        // An unknown architecture is the better reason, when a tensor type is unknown too.
+        let family = Family::of_gguf(&parts.metadata).map_err(|e| e.at(&parts.place))?;
+        let tensors = parts.tensors(files).await?;
+        let (metadata, place) = (parts.metadata, parts.place);
+        let divisors = read_divisors(files, &tensors).await?;
+        let header = Header::new(family.gguf_name, &metadata, &tensors, &divisors);
+        let architecture = match tensors.is_empty() {
+            true => Err(Code::ModelUnsupported.error("the file holds no weights")),
+            false => family.read_gguf(&header),
+        };
+        Ok(Self {
+            family,
+            architecture: architecture.map_err(|error| error.at(&place))?,
+            tensors,
+            description: Description::Gguf(metadata),
+            place,
+        })
+    }
+
+    async fn open_folder(files: &mut impl Files) -> Result<Self> {
+        let config = Json::open(files, CONFIG).await?;
+        let config = config.ok_or_else(|| missing(files, CONFIG))?;
+        let (family, mut architecture) =
+            Family::read_config(&config).map_err(|e| e.at(files.describe(CONFIG)))?;
+        let text_files = TextFiles::open(files, &config).await?;
+        let tensors = open_safetensors(files).await?;
+        match &mut architecture.ending {
+            // As in transformers, an output matrix in the file wins over the configuration.
+            Ending::Logits { tied, .. } => {
+                let output = Part::Output
+                    .role()
+                    .name(Naming::Transformers(&family.names));
+                let output = bare_name(&output);
+                *tied &= tensors.iter().all(|t| bare_name(&t.name) != output);
+            }
+            Ending::Embedding(pooling) => *pooling = Pooling::of_folder(files).await?,
+        }
+        Ok(Self {
+            family,
+            architecture,
+            description: Description::Folder(Box::new(text_files)),
+            tensors,
+            place: files.describe(""),
+        })
     }
 
     pub(crate) fn naming(&self) -> Naming {
@@ -121,11 +127,22 @@ impl Checkpoint {
             Naming::Transformers(_) => Pairing::Halves,
         }
     }
+}
 
-    pub(crate) fn text(&self) -> Result<Text> {
-        match &self.description {
-            Description::Gguf(metadata) => Text::from_gguf(metadata).map_err(|e| e.at(&self.place)),
-            Description::Folder(text_files) => text_files.text(),
+impl Description {
+    /// `place` is the GGUF's. A folder's files know their own.
+    pub(crate) async fn text(&self, place: &str) -> Result<Text> {
+        let build = || match self {
+            Self::Gguf(metadata) => {
+                GGUF.call(|| Text::from_gguf(metadata).map_err(|e| e.at(place)))
+            }
+            Self::Folder(text_files) => FOLDER.call(|| text_files.text()),
+        };
+        let text = fetching(build).await?;
+        text.tokenizer.fetch_parts().await?;
+        for template in text.template.iter().chain(&text.tool_template) {
+            ChatTemplate::fetch_parts(template).await?;
         }
+        Ok(text)
     }
 }

@@ -136,7 +136,7 @@ impl Model {
         Ok(Self {
             plan: Arc::new(plan),
             bindings,
-            text: Arc::new(checkpoint.text()?),
+            text: Arc::new(checkpoint.description.text(&checkpoint.place).await?),
             context,
             trained_context,
             pooling,

@@ -9,7 +9,7 @@ pub(crate) enum Naming {
 }
 
 /// What a family's safetensors call its layers, and any parts that Llama's call something else.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Names {
     pub(crate) layers: &'static str,
     pub(crate) parts: &'static [(Part, &'static str)],

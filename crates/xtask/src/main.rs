@@ -6,7 +6,6 @@ mod bench;
 mod demo;
 mod lint;
 mod package;
-mod reorder;
 mod setup;
 mod shell;
 mod test;

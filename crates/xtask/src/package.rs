@@ -1,49 +1,14 @@
 //! Assembles the npm package and the page that uses it.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use serde_json::{Map, Value};
 
 use crate::setup::{node_tool, npm};
-use crate::shell::{Run, command, copy, files, read, remove, root, step, target};
+use crate::shell::{Run, command, copy, copy_all, files, read, remove, root, step, target};
 use crate::wasm;
-
-/// The most that each use of the package may download, gzipped, before any model: its name, its
-/// scripts, which bring their imports, its modules, and the bytes. The larger CPU module stands for both.
-const BUDGETS: [(&str, &[&str], &[&str], usize); 3] = [
-    (
-        "the runtime",
-        &["index.js", "worker.js", "cpu/helper.js"],
-        &["bindings_bg.wasm", "cpu/simd128-shared.wasm"],
-        1_500_000,
-    ),
-    (
-        "tokenrail/masks",
-        &["masks.js"],
-        &["masks-bindings_bg.wasm"],
-        480_000,
-    ),
-    (
-        "tokenrail/openai",
-        &["openai.js"],
-        &["dialects-bindings_bg.wasm"],
-        150_000,
-    ),
-];
-
-/// Copies the files under `from` whose names end with `suffix`.
-fn copy_all(from: &Path, suffix: &str, to: &Path) -> Result<()> {
-    for file in files(from, suffix)? {
-        copy(&file, &to.join(file.strip_prefix(from)?))?;
-    }
-    Ok(())
-}
 
 /// Lays out the package in `target/package` and the page in `target/site`. All the TypeScript,
 /// the tests too, is compiled to `target/js` on the way.
@@ -113,42 +78,6 @@ pub(crate) fn pack() -> Result<PathBuf> {
         name == format!("tokenrail-{}.tgz", env!("CARGO_PKG_VERSION")),
         "npm wrote {name}: package.json and Cargo.toml must give the same version"
     );
-
-    for (part, scripts, modules, budget) in BUDGETS {
-        let mut files = with_imports(scripts)?;
-        files.extend(modules.iter().map(|name| target("package/dist").join(name)));
-        let size = files
-            .iter()
-            .map(|file| gzipped(file))
-            .sum::<Result<usize>>()?;
-        let (kilobytes, allowed) = (size.div_ceil(1000), budget / 1000);
-        println!("dist/{name}: {part} is {kilobytes} kB gzipped, of {allowed} kB allowed");
-        ensure!(size <= budget, "{part} is too large");
-    }
+    println!("dist/{name}");
     Ok(dist.join(name))
-}
-
-/// The package's scripts, and all that they import.
-fn with_imports(scripts: &[&str]) -> Result<BTreeSet<PathBuf>> {
-    let mut waiting = Vec::from_iter(scripts.iter().map(|it| target("package/dist").join(it)));
-    let mut found = BTreeSet::new();
-    while let Some(script) = waiting.pop() {
-        let script = script.canonicalize()?;
-        if found.insert(script.clone()) {
-            // They are minified, so an import has only these two spellings.
-            let text = fs::read_to_string(&script)?.replace("import\"", "from\"");
-            let paths = text
-                .split("from\".")
-                .skip(1)
-                .filter_map(|rest| rest.split('"').next());
-            waiting.extend(paths.map(|path| script.with_file_name(format!(".{path}"))));
-        }
-    }
-    Ok(found)
-}
-
-fn gzipped(file: &Path) -> Result<usize> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(&read(file)?)?;
-    Ok(encoder.finish()?.len())
 }

@@ -104,6 +104,14 @@ pub(crate) fn copy(from: &Path, to: &Path) -> Result<()> {
     copied.with_context(|| format!("could not copy {}", from.display()))
 }
 
+/// Copies the files under `from` whose names end with `suffix`.
+pub(crate) fn copy_all(from: &Path, suffix: &str, to: &Path) -> Result<()> {
+    for file in files(from, suffix)? {
+        copy(&file, &to.join(file.strip_prefix(from)?))?;
+    }
+    Ok(())
+}
+
 /// Removes a folder, if it is there.
 pub(crate) fn remove(dir: &Path) -> Result<()> {
     if dir.exists() {

@@ -1,10 +1,11 @@
 //! Finds or installs a Rust that can build for another target.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
 use crate::setup::conda;
 use crate::shell::{Run, command, target, which};
@@ -53,7 +54,7 @@ impl Toolchain {
         })
     }
 
-    pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
+    fn program(&self, name: &str) -> Option<PathBuf> {
         self.bin
             .as_ref()
             .map_or_else(|| which(name), |bin| Some(bin.join(name)))
@@ -70,6 +71,17 @@ impl Toolchain {
         cargo
             .env_remove("RUSTFLAGS")
             .env_remove("CARGO_ENCODED_RUSTFLAGS");
+        // What ships is not compiled by clippy, which leaves out some optimisation.
+        cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+        // A panic names its file, which must not give away the builder's home folder.
+        if let Some(home) = env::var_os("CARGO_HOME") {
+            let sources = Path::new(&home).join("registry/src");
+            for registry in fs::read_dir(sources).into_iter().flatten() {
+                let flag = format!("--remap-path-prefix={}=", registry?.path().display());
+                let (triple, flag) = (self.cross.triple, Value::from(flag));
+                cargo.arg(format!("--config=target.{triple}.rustflags=[{flag}]"));
+            }
+        }
         if let Some(bin) = &self.bin {
             let path = env::var_os("PATH").unwrap_or_default();
             let path = [bin.clone()].into_iter().chain(env::split_paths(&path));

@@ -6,8 +6,9 @@ pub(crate) mod masks;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use tokenrail_error::Result;
+use tokenrail_error::{Error, Result};
 use tokenrail_grammar::{Grammar, GrammarBuilder, JsonOptions, Matcher};
+use tokenrail_parts::GRAMMARS;
 
 use crate::lexicon::{Lexicon, set};
 use crate::request::{Request, invalid};
@@ -43,13 +44,14 @@ impl Answer {
     }
 
     pub(crate) fn compile(&self, json: &JsonOptions) -> Result<Grammar> {
+        let in_grammar = |error: Error| error.at("grammar");
         match self {
             Self::Schema(schema) => {
                 Grammar::json_schema_with(schema, json).map_err(|e| e.at("schema"))
             }
             Self::Regex(pattern) => Grammar::regex(pattern).map_err(|e| e.at("regex")),
-            Self::Lark(source) => Grammar::lark(source).map_err(|e| e.at("grammar")),
-            Self::Gbnf(source) => Grammar::gbnf(source).map_err(|e| e.at("grammar")),
+            Self::Lark(source) => GRAMMARS.call(|| Grammar::lark(source).map_err(in_grammar)),
+            Self::Gbnf(source) => GRAMMARS.call(|| Grammar::gbnf(source).map_err(in_grammar)),
         }
     }
 }

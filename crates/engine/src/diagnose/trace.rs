@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokenrail_conformance::{Scrutiny, Trace, Tracer};
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_models::Model;
+use tokenrail_parts::{TRACE, fetching};
 use tokenrail_plan::{Backend, CacheId, LocalFuture, Probe, Row, Slot, Step, WeightId, WeightRows};
 use tokenrail_weights::Files;
 
@@ -71,7 +72,7 @@ impl Engine {
     /// request has a token limit, only the start of its reply is generated.
     pub async fn trace(&mut self, request: Request) -> Result<Trace> {
         let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
-        let mut generation = self.start(request)?;
+        let mut generation = fetching(|| self.start(request.clone())).await?;
         for lane in &mut self.lanes.all {
             lane.cached.clear();
             // A reply that is forced from end to end takes no step to replace the old ones.
@@ -87,13 +88,9 @@ impl Engine {
         let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
         lane.cached.clear();
         let weights = Weights(&self.model, &mut self.files);
-        replay(
-            self.backend.as_mut(),
-            lane.history.steps(),
-            weights,
-            Scrutiny::Every,
-        )
-        .await
+        let (backend, steps) = (self.backend.as_mut(), lane.history.steps());
+        let replayed = || replay(backend, steps, weights, Scrutiny::Every);
+        TRACE.run(replayed).await
     }
 
     /// Replaces an error of non-finite logits by one that says where they came from. The lane must
@@ -103,7 +100,8 @@ impl Engine {
         if code != Code::NonFiniteLogits || self.backend.probe().is_none() {
             return error;
         }
-        match self.replay_failure(lane).await.map(|trace| trace.fault) {
+        let replayed = TRACE.run(|| self.replay_failure(lane)).await;
+        match replayed.map(|trace| trace.fault) {
             Ok(Some(fault)) => {
                 let message = format!("the logits are not finite, and {}", fault.message);
                 code.error(message).at(fault.place)

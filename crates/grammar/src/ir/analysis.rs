@@ -92,7 +92,9 @@ impl Ir {
             }
         }
         // Sweeps go round and round, so a rule with many callees waits for them all to settle.
-        let mut stale: BTreeSet<usize> = (first..self.rules.len()).collect();
+        // `collect` would bring a sort into the download.
+        let mut stale = BTreeSet::new();
+        stale.extend(first..self.rules.len());
         let (mut last, mut work) = (self.rules.len(), 0);
         while let Some(&rule) = stale.range(..last).next_back().or(stale.last()) {
             stale.remove(&rule);

@@ -87,7 +87,7 @@ impl Bounds {
     }
 
     /// Adds to a count. With no maximum it stops at the minimum, so that states come round again.
-    #[inline]
+    #[inline(always)]
     pub fn add(self, count: u32, more: u32) -> u32 {
         let sum = count.saturating_add(more);
         if self.max == INFINITE {

@@ -48,7 +48,7 @@ impl Span {
         self.low..self.end
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn index(self, byte: u8) -> Option<usize> {
         let offset = u16::from(byte).wrapping_sub(self.low);
         (offset < self.end - self.low).then(|| self.start as usize + usize::from(offset))
@@ -109,7 +109,7 @@ impl Lexer {
         self.set_bytes + 4 * self.table.capacity() + 96 * self.states.capacity()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&self, state: StateId) -> State {
         self.states[state as usize]
     }
@@ -182,7 +182,7 @@ impl Lexer {
     }
 
     /// The next state, and the length that `byte` adds.
-    #[inline]
+    #[inline(always)]
     pub fn transition(&mut self, state: StateId, byte: u8) -> (StateId, u32) {
         let entry = match self
             .state(state)
@@ -217,7 +217,7 @@ impl Lexer {
     }
 
     /// Reads a byte, unless that leaves no way to finish within the limits.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, limits: Limits, from: Cursor, byte: u8) -> Option<Cursor> {
         let (state, added) = self.transition(from.state, byte);
         let next = Cursor {
@@ -228,13 +228,13 @@ impl Lexer {
             .then_some(next)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_viable(&self, limits: Limits, cursor: Cursor) -> bool {
         limits.bounds.admits(self.final_length(limits, cursor))
     }
 
     /// The least length, no less than the minimum, at which the lexeme can finish.
-    #[inline]
+    #[inline(always)]
     pub fn final_length(&self, limits: Limits, cursor: Cursor) -> u32 {
         let more = match limits.bounds.min.saturating_sub(cursor.length) {
             0 => self.state(cursor.state).shortest,
@@ -267,7 +267,7 @@ impl Lexer {
     }
 
     /// The tag with which the lexeme may end at `cursor`, or [`NO_TAG`].
-    #[inline]
+    #[inline(always)]
     pub fn tag(&self, limits: Limits, cursor: Cursor) -> u32 {
         if cursor.length >= limits.bounds.min {
             self.state(cursor.state).tag

@@ -76,7 +76,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn descend(&mut self, cache: &mut Cache, node: u32, position: PositionId) {
         if !self.trie.children(node).is_empty() {
             self.pending.push((

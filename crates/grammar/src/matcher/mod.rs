@@ -47,12 +47,12 @@ impl Cache {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn heap_bytes(&self) -> usize {
         self.positions.heap_bytes() + self.scans.heap_bytes + self.recipe_bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_full(&self) -> bool {
         self.heap_bytes() > self.budget
     }

@@ -111,7 +111,7 @@ impl Positions {
     }
 
     /// The bytes that may lead on from `position`.
-    #[inline]
+    #[inline(always)]
     pub fn span(&mut self, position: PositionId) -> Span {
         self.positions[position as usize]
             .span
@@ -156,7 +156,7 @@ impl Positions {
     }
 
     /// The position after `byte`, for a walk that keeps no text. It may be [`DOUBTFUL`].
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, position: PositionId, byte: u8) -> PositionId {
         let Some(index) = self.span(position).index(byte) else {
             return STUCK;

@@ -3,7 +3,7 @@
 
 use super::lexer::{Cursor, DEAD, Lexer, Limits, StateId};
 use crate::automaton::{INFINITE, NO_TAG};
-use crate::collections::{Map, Set};
+use crate::collections::{Map, Order, Set};
 use crate::ir::Bounds;
 use crate::vocabulary::bits::TokenSet;
 use crate::vocabulary::trie::ROOT;
@@ -120,7 +120,7 @@ impl Scans {
         for trie in tries {
             scan.walk(lexer, vocabulary, trie, limits, cursor, budget)?;
         }
-        scan.exits.sort_by_key(|exit| exit.tag);
+        scan.exits.order_by_key(|exit| exit.tag);
         self.heap_bytes +=
             256 + scan.tokens.heap_bytes() + scan.exits.capacity() * size_of::<Exit>();
         self.index.insert((limits, cursor), self.all.len());
@@ -203,8 +203,8 @@ fn read_character(lexer: &mut Lexer, slice: &Slice, state: StateId) -> Vec<Curso
         for range in sequence {
             let mut next = Vec::new();
             for from in layer {
-                for byte in range.start..=range.end {
-                    let (state, added) = lexer.transition(from.state, byte);
+                for byte in u16::from(range.start)..u16::from(range.end) + 1 {
+                    let (state, added) = lexer.transition(from.state, byte as u8);
                     let to = Cursor {
                         state,
                         length: if state == DEAD {

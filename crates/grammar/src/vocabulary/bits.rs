@@ -1,6 +1,6 @@
 //! Sets of tokens as bit masks: token `id` is bit `id % 32` of word `id / 32`.
 
-#[inline]
+#[inline(always)]
 pub(crate) fn set(mask: &mut [u32], token: u32) {
     mask[token as usize / 32] |= 1 << (token % 32);
 }
@@ -32,7 +32,7 @@ pub(crate) struct TokenSet {
 }
 
 impl TokenSet {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, tokens: &[u32], words: usize) {
         for &token in tokens {
             if !self.mask.is_empty() {

@@ -57,14 +57,14 @@ impl Trie {
         trie
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn children(&self, node: u32) -> Range<u32> {
         let node = &self.nodes[node as usize];
         node.first_child..node.children_end
     }
 
     /// The children of `node` whose bytes lie in `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn children_in(&self, node: u32, bytes: Range<u16>) -> Range<u32> {
         let all = self.children(node);
         let labels = &self.labels[all.start as usize..all.end as usize];
@@ -86,13 +86,13 @@ impl Trie {
             .next()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn label(&self, node: u32) -> u8 {
         self.labels[node as usize]
     }
 
     /// The tokens that end at `node`.
-    #[inline]
+    #[inline(always)]
     pub fn tokens_at(&self, node: u32) -> &[u32] {
         let node = &self.nodes[node as usize];
         &self.tokens[node.first_token as usize..node.own_end as usize]

@@ -46,6 +46,26 @@ const FAMILIES: &[Family] = &[
     bert::BERT,
 ];
 
+static IN_FOLDERS: [Family; FAMILIES.len()] = with_one_reader(false);
+static IN_GGUFS: [Family; FAMILIES.len()] = with_one_reader(true);
+
+/// A page downloads the code for only one kind of file, so that must not lead to the other's.
+const fn with_one_reader(is_gguf: bool) -> [Family; FAMILIES.len()] {
+    fn other_kind() -> Result<Architecture> {
+        Err(Code::Internal.error("the family was found in another kind of file"))
+    }
+    let (mut all, mut index) = ([FAMILIES[0]; _], 0);
+    while index < FAMILIES.len() {
+        all[index] = FAMILIES[index];
+        match is_gguf {
+            true => all[index].from_config = |_| other_kind(),
+            false => all[index].from_gguf = |_| other_kind(),
+        }
+        index += 1;
+    }
+    all
+}
+
 /// Beside the families' own, the models of images or sound that leave their text model as it is.
 const WRAPPERS: [&str; 5] = ["llava", "vipllava", "internvl", "qwen2_audio", "voxtral"];
 
@@ -53,7 +73,7 @@ pub(crate) const ARCHITECTURE_KEY: &str = "general.architecture";
 const TYPE_KEY: &str = "general.type";
 
 /// How one family describes itself in each kind of file.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Family {
     /// `model_type` in `config.json`, less any `_text` at its end.
     model_type: &'static str,
@@ -82,11 +102,15 @@ impl Family {
             .get("model_type")?
             .ok_or_else(|| unnamed("model_type"))?;
         if !WRAPPERS.contains(&outer.as_str()) {
-            Self::find(outer.trim_end_matches("_text"), |f| f.model_type)?;
+            Self::find(&IN_FOLDERS, outer.trim_end_matches("_text"), |f| {
+                f.model_type
+            })?;
         }
         let inner = config.object("text_config")?;
         let name = inner.get("model_type")?.unwrap_or(outer.clone());
-        let family = Self::find(name.trim_end_matches("_text"), |f| f.model_type)?;
+        let family = Self::find(&IN_FOLDERS, name.trim_end_matches("_text"), |f| {
+            f.model_type
+        })?;
         // A wrapper decides for its text model, and Mistral's ties unless it says otherwise.
         let tied = config
             .get("tie_word_embeddings")?
@@ -114,7 +138,7 @@ impl Family {
         let name: String = metadata
             .get(ARCHITECTURE_KEY)?
             .ok_or_else(|| unnamed(ARCHITECTURE_KEY))?;
-        Self::find(&name, |family| family.gguf_name)
+        Self::find(&IN_GGUFS, &name, |family| family.gguf_name)
     }
 
     pub(crate) fn read_gguf(&self, header: &Header<'_>) -> Result<Architecture> {
@@ -123,10 +147,14 @@ impl Family {
         model.checked()
     }
 
-    fn find(name: &str, name_of: fn(&Self) -> &'static str) -> Result<&'static Self> {
-        let family = FAMILIES.iter().find(|family| name_of(family) == name);
+    fn find(
+        all: &'static [Self],
+        name: &str,
+        name_of: fn(&Self) -> &'static str,
+    ) -> Result<&'static Self> {
+        let family = all.iter().find(|family| name_of(family) == name);
         family.ok_or_else(|| {
-            let mut known: Vec<_> = FAMILIES.iter().map(name_of).collect();
+            let mut known: Vec<_> = all.iter().map(name_of).collect();
             known.dedup();
             let known = known.join(", ");
             let message = format!("the architecture `{name}` is not supported. These are: {known}");

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use tokenrail_error::{Error, Result};
+use tokenrail_parts::GGUF;
 use tokenrail_text::{GgufVocabulary, SpecialTokens, Tokenizer};
 use tokenrail_weights::Files;
 use tokenrail_weights::gguf::Metadata;
@@ -148,6 +149,11 @@ impl TextFiles {
                 None,
             ));
         }
+        // It is read as a GGUF's vocabulary.
+        GGUF.call(|| self.tekken())
+    }
+
+    fn tekken(&self) -> Result<(Tokenizer, Option<String>)> {
         let (vocabulary, version) = GgufVocabulary::from_tekken(&self.tokenizer, 0)?;
         let tokenizer = Tokenizer::from_gguf(vocabulary)?;
         let template = tekken::template(&version, tokenizer.token_id("[THINK]").is_some());

@@ -9,7 +9,7 @@ use tokenrail_error::Result;
 use tokenrail_text::Tokenizer;
 use tokenrail_weights::Files;
 
-use crate::checkpoint::{CONFIG, Source};
+use crate::checkpoint::{CONFIG, Description, Source};
 use crate::json::Json;
 use crate::parts::GgufParts;
 pub(crate) use folder::TextFiles;
@@ -58,11 +58,12 @@ impl Text {
         match source {
             Source::Gguf(name) => {
                 let parts = GgufParts::open(files, name).await?;
-                Self::from_gguf(&parts.metadata).map_err(|error| error.at(&parts.place))
+                Description::Gguf(parts.metadata).text(&parts.place).await
             }
             Source::Folder => {
                 let config = Json::open(files, CONFIG).await?.unwrap_or_default();
-                TextFiles::open(files, &config).await?.text()
+                let text_files = Box::new(TextFiles::open(files, &config).await?);
+                Description::Folder(text_files).text("").await
             }
         }
     }

@@ -3,13 +3,18 @@
 use chrono::DateTime;
 use chrono::format::{Fixed, Item, StrftimeItems};
 use minijinja::Error;
+use tokenrail_parts::CLOCK;
 use web_time::{SystemTime, UNIX_EPOCH};
 
 use super::raise;
 
+pub(super) const NAME: &str = "strftime_now";
+
 pub(super) fn strftime_now(format: &str) -> Result<String, Error> {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
-    strftime(since_epoch.unwrap_or_default().as_secs() as i64, format)
+    let seconds = since_epoch.unwrap_or_default().as_secs() as i64;
+    let written = CLOCK.call(|| Ok(strftime(seconds, format)));
+    written.map_err(|error| raise(error.to_string()))?
 }
 
 fn strftime(seconds: i64, format: &str) -> Result<String, Error> {

@@ -48,6 +48,14 @@ impl ChatTemplate {
         })
     }
 
+    /// Fetches the code that rendering a template may need, which it can't wait for.
+    pub async fn fetch_parts(source: &str) -> Result<()> {
+        if source.contains(clock::NAME) {
+            tokenrail_parts::CLOCK.fetch().await?;
+        }
+        Ok(())
+    }
+
     /// The template as it was given.
     pub fn source(&self) -> &str {
         &self.source

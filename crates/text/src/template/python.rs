@@ -29,7 +29,7 @@ pub(super) fn install(environment: &mut Environment) {
     environment.add_filter("float", |state: &State, value: &Value, default, named| {
         minijinja::filters::float(state, value, or_zero(default, &named, 0.0), named)
     });
-    environment.add_function("strftime_now", clock::strftime_now);
+    environment.add_function(clock::NAME, clock::strftime_now);
     environment.add_function("raise_exception", |message: String| {
         Err::<Value, _>(raise(message))
     });

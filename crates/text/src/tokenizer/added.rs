@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use serde::Deserialize;
 use tokenrail_error::Result;
 
 use super::description::{invalid, quoted};
+use super::spellings::Spellings;
 use crate::Prompt;
 
 /// Bounds how far a search can look past the match that it reports.
@@ -70,7 +70,7 @@ impl<'a> Plain<'a> {
 
 pub(super) struct AddedTokens {
     tokens: Vec<AddedToken>,
-    matcher: AhoCorasick,
+    spellings: Spellings,
 }
 
 impl AddedTokens {
@@ -83,12 +83,8 @@ impl AddedTokens {
                 quoted(long)
             )));
         }
-        let matcher = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .build(texts)
-            .map_err(invalid)?;
-        Ok(Self { tokens, matcher })
+        let spellings = Spellings::new(texts);
+        Ok(Self { tokens, spellings })
     }
 
     pub fn control_ids(&self) -> impl Iterator<Item = u32> {
@@ -98,11 +94,8 @@ impl AddedTokens {
 
     /// The token with just this spelling.
     pub fn spelled(&self, text: &str) -> Option<u32> {
-        let found = self
-            .matcher
-            .find(text)
-            .filter(|it| it.len() == text.len())?;
-        Some(self.tokens[found.pattern().as_usize()].id)
+        let (found, index) = self.spellings.find(text, 0)?;
+        (found.len() == text.len()).then(|| self.tokens[index].id)
     }
 
     /// Cuts `text` at its added tokens.
@@ -119,9 +112,9 @@ impl AddedTokens {
             })
         };
         let (mut taken, mut searched) = (0, 0);
-        while let Some(found) = self.matcher.find(Input::new(text).range(searched..)) {
-            let token = self.tokens[found.pattern().as_usize()];
-            let Range { mut start, mut end } = found.range();
+        while let Some((found, index)) = self.spellings.find(text, searched) {
+            let token = self.tokens[index];
+            let Range { mut start, mut end } = found;
             if plain.is_structure(token) && plain.touches(start..end) {
                 searched = start + 1;
                 continue;

@@ -1,175 +1,212 @@
-//! Builds the `tokenizers` crate's byte-pair model from checked parts, and runs it.
+//! Byte-pair merging, with the same tokens as the `tokenizers` library gives.
 
-use tokenizers::Model;
-use tokenizers::models::bpe::{BPE, Vocab};
-use tokenrail_error::{Code, Result};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use foldhash::{HashMap, HashMapExt};
+use tokenrail_error::Result;
 
 use super::description::{Merging, Token, invalid, quoted};
-use super::vocabulary::Vocabulary;
-use super::{Ids, check_length};
+use super::vocabulary::{Vocabulary, fallback_byte};
 
-/// Merging takes about 100 bytes of memory a character, so a long word is merged in windows.
-const WINDOW_BYTES: usize = 16 << 10;
-/// How much of a window's end is merged again in the next.
-const OVERLAP_BYTES: usize = 2 << 10;
-/// The longest word that is merged whole, when its windows disagree.
-const MAX_WORD_BYTES: usize = 1 << 20;
+/// A token of a word.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub id: u32,
+    /// How many of the word's bytes it stands for.
+    pub len: usize,
+}
 
-/// The model is given only the tokens that are text, so no merge can ever make a control token.
-pub(super) fn build(tokens: Vec<Token>, merging: Merging, all: &Vocabulary) -> Result<BPE> {
-    let mut texts = Vocab::with_capacity(tokens.len() + 1);
-    for (id, token) in (0..).zip(tokens) {
-        if token.kind.is_text() {
-            texts.insert(token.text, id);
+/// It knows only the tokens that are text, so no merge can ever make a control token.
+pub(super) struct Merger {
+    /// Each character's own token.
+    characters: HashMap<char, u32>,
+    /// For the other characters.
+    bytes: [Option<u32>; 256],
+    unknown: Option<u32>,
+    fuse_unknown: bool,
+    /// Each pair's rank, of which the lowest merges first, and the token that it makes.
+    pairs: HashMap<(u32, u32), (u32, u32)>,
+    /// For each token, whether a word that spells it is taken without merging.
+    is_whole_word: Vec<bool>,
+}
+
+impl Merger {
+    pub fn new(tokens: &[Token], merging: Merging, all: &Vocabulary) -> Result<Self> {
+        let whole_words = tokens.iter().filter(|_| merging.whole_words);
+        let mut this = Self {
+            characters: HashMap::new(),
+            bytes: [None; 256],
+            unknown: merging.unknown,
+            fuse_unknown: merging.fuse_unknown,
+            pairs: HashMap::with_capacity(merging.merges.len()),
+            is_whole_word: whole_words.map(|token| token.kind.is_text()).collect(),
+        };
+        let mut texts = HashMap::with_capacity(tokens.len());
+        for (id, token) in (0..).zip(tokens).filter(|it| it.1.kind.is_text()) {
+            texts.insert(token.text.as_str(), id);
+            if let Ok(character) = token.text.parse() {
+                this.characters.insert(character, id);
+            }
+            if let Some(byte) = fallback_byte(&token.text).filter(|_| merging.byte_fallback) {
+                this.bytes[usize::from(byte)] = Some(id);
+            }
         }
+        let mut joined = String::new();
+        for (rank, (left, right)) in (0..).zip(&merging.merges) {
+            joined.clone_from(left);
+            joined.push_str(right);
+            let id = |part: &str| match texts.get(part) {
+                None if all.id(part).is_none() => {
+                    let error = invalid(format!("{} is not in the vocabulary", quoted(part)));
+                    Err(error.at(format_args!("merge {rank}")))
+                }
+                id => Ok(id.copied()),
+            };
+            if let (Some(left), Some(right), Some(joined)) = (id(left)?, id(right)?, id(&joined)?) {
+                this.pairs.insert((left, right), (rank, joined));
+            }
+        }
+        Ok(this)
     }
 
-    // The library panics on a merge whose result is longer than every token, so check them first.
-    let mut merges = merging.merges;
-    let mut usable = Vec::with_capacity(merges.len());
-    let mut joined = String::new();
-    for (rank, (left, right)) in merges.iter().enumerate() {
-        joined.clear();
-        joined.extend([left.as_str(), right.as_str()]);
-        let mut all_text = true;
-        for part in [left, right, &joined] {
-            if texts.contains_key(part) {
+    /// The token that a word is, if such words are not merged.
+    pub fn whole_word(&self, word: &str, all: &Vocabulary) -> Option<u32> {
+        let id = (!self.is_whole_word.is_empty()).then(|| all.id(word))??;
+        self.is_whole_word[id as usize].then_some(id)
+    }
+
+    /// Whether a character is left out, for lack of any token.
+    pub fn drops(&self, character: char) -> bool {
+        !self.characters.contains_key(&character)
+            && self.letters(character.encode_utf8(&mut [0; 4])).is_empty()
+    }
+
+    pub fn merge(&self, word: &str) -> Vec<Piece> {
+        let mut pieces = self.letters(word);
+        let end = pieces.len();
+        // The pieces before and after each. One that has been merged away has no length.
+        let mut links = Vec::from_iter((0..end).map(|at| (at.wrapping_sub(1), at + 1)));
+        let pair = |pieces: &[Piece], left: usize, right: usize| {
+            let ids = (pieces.get(left)?.id, pieces.get(right)?.id);
+            self.pairs.get(&ids).copied()
+        };
+        let offer =
+            |pieces: &[Piece], left, right| Some(Reverse((pair(pieces, left, right)?.0, left)));
+        let mut offers =
+            BinaryHeap::from_iter((1..end).filter_map(|at| offer(&pieces, at - 1, at)));
+        while let Some(Reverse((rank, left))) = offers.pop() {
+            let (before, right) = links[left];
+            let current = pair(&pieces, left, right).filter(|it| it.0 == rank);
+            let Some((_, id)) = current.filter(|_| pieces[left].len > 0) else {
                 continue;
+            };
+            let len = pieces[left].len + std::mem::take(&mut pieces[right].len);
+            let after = links[right].1;
+            (pieces[left], links[left].1) = (Piece { id, len }, after);
+            if let Some(link) = links.get_mut(after) {
+                link.0 = left;
             }
-            all_text = false;
-            if all.id(part).is_none() {
-                let error = invalid(format!("{} is not in the vocabulary", quoted(part)));
-                return Err(error.at(format_args!("merge {rank}")));
-            }
-        }
-        usable.push(all_text);
-    }
-    let mut usable = usable.into_iter();
-    merges.retain(|_| usable.next() == Some(true));
-
-    // The library's cache is per thread and outlives the model, so it is turned off.
-    let mut builder = BPE::builder()
-        .cache_capacity(0)
-        .fuse_unk(merging.fuse_unknown)
-        .byte_fallback(merging.byte_fallback)
-        .ignore_merges(merging.whole_words);
-    if let Some(unknown) = merging.unknown {
-        // Under the empty spelling no word can match it.
-        texts.insert(String::new(), unknown);
-        builder = builder.unk_token(String::new());
-    }
-    let built = builder.vocab_and_merges(texts, merges).build();
-    built.map_err(invalid)
-}
-
-pub(super) fn encode(merger: &BPE, word: &str, ids: &mut Ids) -> Result<()> {
-    let before = ids.all.len();
-    if word.len() > WINDOW_BYTES && encode_in_windows(merger, word, ids)? {
-        return Ok(());
-    }
-    ids.all.truncate(before);
-    check_length("an unbroken run of the text", word, MAX_WORD_BYTES)?;
-    let tokens = merge(merger, word)?;
-    tokens.iter().try_for_each(|token| ids.push(token.id))
-}
-
-/// Tokens are a word's own if each two neighbours are what their joined text merges into. That holds
-/// within a window, and across two if the second starts with the token at which the first was cut.
-/// Says whether it did each time, as it does unless merges depend on text far away.
-fn encode_in_windows(merger: &BPE, word: &str, ids: &mut Ids) -> Result<bool> {
-    let (mut rest, mut window, mut expected) = (word.chars(), String::new(), None);
-    loop {
-        while window.len() < WINDOW_BYTES
-            && let Some(character) = rest.next()
-        {
-            let mut bytes = [0; 4];
-            let character = &*character.encode_utf8(&mut bytes);
-            // One that has no token is left out, and would put the tokens' offsets wrong.
-            if merger.token_to_id(character).is_some() || !merge(merger, character)?.is_empty() {
-                window.push_str(character);
+            for (left, right) in [(before, left), (left, after)] {
+                if let Some(offer) = offer(&pieces, left, right) {
+                    offers.push(offer);
+                }
             }
         }
-        let tokens = merge(merger, &window)?;
-        if expected.is_some() && expected != tokens.first().map(|token| token.id) {
-            return Ok(false);
-        }
-        let may_cut = |token: &tokenizers::Token| {
-            let start = token.offsets.0;
-            (1..WINDOW_BYTES - OVERLAP_BYTES).contains(&start) && window.is_char_boundary(start)
-        };
-        let cut = match rest.as_str() {
-            "" => Some(tokens.len()),
-            _ => tokens.iter().rposition(may_cut),
-        };
-        let Some(cut) = cut else { return Ok(false) };
-        tokens[..cut].iter().try_for_each(|it| ids.push(it.id))?;
-        let Some(next) = tokens.get(cut) else {
-            return Ok(true);
-        };
-        (window, expected) = (window[next.offsets.0..].to_owned(), Some(next.id));
+        pieces.retain(|piece| piece.len > 0);
+        pieces
     }
-}
 
-fn merge(merger: &BPE, word: &str) -> Result<Vec<tokenizers::Token>> {
-    let failure = |error| Code::ModelInvalid.error(format!("the tokenizer failed: {error}"));
-    merger.tokenize(word).map_err(failure)
+    /// A word before any merging.
+    fn letters(&self, word: &str) -> Vec<Piece> {
+        // As in the library, an unknown token waits for the next known character, even past bytes.
+        let (mut pieces, mut unknown) = (Vec::with_capacity(word.len()), None::<Piece>);
+        for (at, character) in word.char_indices() {
+            let len = character.len_utf8();
+            let bytes = word.as_bytes()[at..at + len].iter();
+            let bytes = bytes.map(|&byte| self.bytes[usize::from(byte)]);
+            if let Some(&id) = self.characters.get(&character) {
+                pieces.extend(unknown.take());
+                pieces.push(Piece { id, len });
+            } else if bytes.clone().all(|id| id.is_some()) {
+                pieces.extend(bytes.flatten().map(|id| Piece { id, len: 1 }));
+            } else if let Some(run) = unknown.as_mut().filter(|_| self.fuse_unknown) {
+                run.len += len;
+            } else if let Some(id) = self.unknown {
+                pieces.extend(unknown.replace(Piece { id, len }));
+            }
+        }
+        pieces.extend(unknown);
+        pieces
+    }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use tokenizers::Model;
+    use tokenizers::models::bpe::{BPE, Vocab};
+
     use super::*;
+    use crate::tokenizer::description::{Alphabet, Kind};
 
-    fn model(merges: &[(&str, &str)]) -> BPE {
-        let mut vocabulary = Vocab::new();
-        for text in merges
-            .iter()
-            .flat_map(|&(a, b)| [a.into(), b.into(), [a, b].concat()])
-        {
-            let id = vocabulary.len() as u32;
-            vocabulary.entry(text).or_insert(id);
-        }
-        let merges = merges.iter().map(|&(a, b)| (a.into(), b.into())).collect();
-        let builder = BPE::builder().cache_capacity(0);
-        builder
-            .vocab_and_merges(vocabulary, merges)
-            .build()
-            .unwrap()
-    }
-
-    /// Whether the windows agreed.
-    fn assert_as_if_whole(merger: &BPE, word: &str) -> bool {
-        let [mut ids, mut spare] = [usize::MAX; 2].map(|most| Ids { all: vec![], most });
-        encode(merger, word, &mut ids).unwrap();
-        let whole = merge(merger, word).unwrap();
-        assert!(whole.iter().map(|token| token.id).eq(ids.all));
-        encode_in_windows(merger, word, &mut spare).unwrap()
+    /// The vocabulary is the `others`, and then all that the merges name.
+    pub fn model(others: &[&str], merging: Merging) -> (Merger, Vocabulary) {
+        let merges = merging.merges.iter();
+        let parts = merges.flat_map(|(a, b)| [a.clone(), b.clone(), format!("{a}{b}")]);
+        let mut seen = std::collections::HashSet::new();
+        let texts = others.iter().map(|&text| text.to_owned()).chain(parts);
+        let texts = texts.filter(|text| seen.insert(text.clone()));
+        let kind = Kind::Normal;
+        let tokens = Vec::from_iter(texts.map(|text| Token { text, kind }));
+        let all = Vocabulary::new(&tokens, Alphabet::SentencePiece).unwrap();
+        (Merger::new(&tokens, merging, &all).unwrap(), all)
     }
 
     #[test]
-    fn a_long_word_gets_the_same_tokens_in_windows() {
-        let merger = model(&[
-            ("a", "é"),
-            ("a", "a"),
-            ("b", "aé"),
-            ("aa", "aa"),
-            ("é", "b"),
-        ]);
-        let letter = |n: usize| ['a', 'a', 'b', 'é', '?'][n * n / 7 % 5];
-        for word in ["a".repeat(40_001), (0..50_000).map(letter).collect()] {
-            assert!(assert_as_if_whole(&merger, &word));
+    fn random_models_give_the_tokens_of_the_library() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..400 {
+            let [fuse_unknown, byte_fallback, whole_words, has_unknown] =
+                [1, 2, 4, 8].map(|bit| round & bit != 0);
+            let mut texts = Vec::from(["a", "b", "é", "<0xC3>", "<0xA8>"].map(String::from));
+            let mut merges = Vec::new();
+            for _ in 0..random.usize(..16) {
+                let [a, b] = [(); 2].map(|()| random.choice(&texts).unwrap().clone());
+                texts.push(format!("{a}{b}"));
+                merges.push((a, b));
+            }
+            random.shuffle(&mut merges);
+            let merging = Merging {
+                merges: merges.clone(),
+                unknown: has_unknown.then_some(0),
+                fuse_unknown,
+                byte_fallback,
+                whole_words,
+            };
+            let (ours, all) = model(&["<unk>", "ab", "<0xC3>", "<0xA8>"], merging);
+            let ids = 0..all.len() as u32;
+            let vocabulary = Vocab::from_iter(ids.map(|id| (all.spelling(id).unwrap().into(), id)));
+            let mut library = (BPE::builder().vocab_and_merges(vocabulary, merges))
+                .fuse_unk(fuse_unknown)
+                .byte_fallback(byte_fallback)
+                .ignore_merges(whole_words);
+            if has_unknown {
+                library = library.unk_token("<unk>".into());
+            }
+            let library = library.build().unwrap();
+            for len in 1..24 {
+                let word = String::from_iter((0..len).flat_map(|_| random.choice(&LETTERS)));
+                let expected = library.tokenize(&word).unwrap().into_iter();
+                let expected = expected.map(|it| (it.id, it.offsets.1 - it.offsets.0));
+                let found = match ours.whole_word(&word, &all) {
+                    Some(id) => vec![(id, word.len())],
+                    None => ours.merge(&word).iter().map(|it| (it.id, it.len)).collect(),
+                };
+                assert_eq!(found, Vec::from_iter(expected), "{word}, round {round}");
+            }
         }
     }
 
-    #[test]
-    fn merges_that_depend_on_far_text_are_done_whole() {
-        // Later pairs merge first, so where the word ends decides all its tokens.
-        let letters: Vec<String> = ('\u{4e00}'..).take(9001).map(String::from).collect();
-        let pairs = letters.array_windows().rev();
-        let merger = model(&Vec::from_iter(
-            pairs.map(|[a, b]| (a.as_str(), b.as_str())),
-        ));
-        let agreed =
-            [0, 1].map(|less| assert_as_if_whole(&merger, &letters[..9001 - less].concat()));
-        assert!(agreed.contains(&false));
-    }
+    /// Of the last two, one has only tokens for its bytes, and one has none.
+    const LETTERS: [char; 8] = ['a', 'a', 'a', 'b', 'b', 'é', 'è', '?'];
 }

@@ -3,19 +3,20 @@
 //! A tokenizer.json and a GGUF vocabulary both become a [`Description`], from which one pipeline
 //! is built: find added tokens, normalise, cut into words, and turn each word into tokens.
 //!
-//! The `tokenizers` crate does the merging. The stages round it are here because the crate's own
-//! can't be made safe from outside: its loader panics on some files,
-//! its backtracking regexes give up silently on long runs, and it can't be told that one
-//! occurrence of a control token is plain text.
+//! The `tokenizers` crate is only the tests' oracle. It can't be made safe from outside: its loader
+//! panics on some files, its backtracking regexes give up silently on long runs, and it can't be
+//! told that one occurrence of a control token is plain text.
 
 mod added;
 mod description;
 mod families;
 mod gguf;
 mod json;
+mod long_words;
 mod merger;
 mod normalize;
 mod pattern;
+mod spellings;
 mod tekken;
 mod to_gguf;
 mod unicode;
@@ -25,14 +26,14 @@ mod words;
 
 use std::fmt;
 
-use tokenizers::models::bpe::BPE;
 use tokenrail_error::{Code, Result};
 
 use crate::Prompt;
 use added::{AddedTokens, Piece, Plain};
 use description::{Description, Frame, Method};
 pub use gguf::GgufVocabulary;
-use normalize::Normalizer;
+use merger::Merger;
+use normalize::{Normalizer, Rewrite};
 use vocabulary::Vocabulary;
 use words::WordCutter;
 
@@ -75,7 +76,7 @@ pub struct Tokenizer {
     normalizer: Normalizer,
     normalized_tokens: AddedTokens,
     words: WordCutter,
-    method: Method<Box<BPE>>,
+    method: Method<Box<Merger>>,
     frame: Frame,
 }
 
@@ -137,13 +138,21 @@ impl Tokenizer {
             method: match method {
                 Method::WordPiece(pieces) => Method::WordPiece(pieces),
                 Method::Merging(merging) => {
-                    Method::Merging(Box::new(merger::build(tokens, merging, &vocabulary)?))
+                    Method::Merging(Box::new(Merger::new(&tokens, merging, &vocabulary)?))
                 }
             },
             vocabulary,
             normalizer,
             frame,
         })
+    }
+
+    /// Fetches the code that encoding may need, which it can't wait for.
+    pub async fn fetch_parts(&self) -> Result<()> {
+        if self.normalizer.0.iter().any(Rewrite::is_normal_form) {
+            tokenrail_parts::NORMAL_FORMS.fetch().await?;
+        }
+        Ok(())
     }
 
     /// One more than the highest token id. A model may have more logits than this.
@@ -279,7 +288,10 @@ impl Tokenizer {
 
     fn encode_word(&self, word: &str, ids: &mut Ids) -> Result<()> {
         match &self.method {
-            Method::Merging(merger) => merger::encode(merger, word, ids),
+            Method::Merging(merger) => match merger.whole_word(word, &self.vocabulary) {
+                Some(id) => ids.push(id),
+                None => long_words::encode(merger, word, ids),
+            },
             Method::WordPiece(pieces) => {
                 pieces.encode(word, &self.vocabulary, &mut ids.all);
                 Ok(())

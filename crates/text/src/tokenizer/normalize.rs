@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use tokenrail_error::Result;
+use tokenrail_parts::NORMAL_FORMS;
 use unicode_normalization_alignments::UnicodeNormalization;
 
 use super::description::{METASPACE, invalid};
@@ -62,13 +63,17 @@ impl Normalizer {
                     "the normalizer makes text over {MAX_GROWTH} times longer"
                 )));
             }
-            text = Cow::Owned(rewrite.apply(&text));
+            text = Cow::Owned(rewrite.apply(&text)?);
         }
         Ok(text)
     }
 }
 
 impl Rewrite {
+    pub fn is_normal_form(&self) -> bool {
+        matches!(self, Self::Nfc | Self::Nfd | Self::Nfkc | Self::Nfkd)
+    }
+
     fn inserted_bytes(&self, text: &str) -> usize {
         match self {
             Self::Prepend(prefix) => prefix.len(),
@@ -77,16 +82,16 @@ impl Rewrite {
         }
     }
 
-    fn apply(&self, text: &str) -> String {
-        let unicode = |form: &mut dyn Iterator<Item = (char, isize)>| match text.is_ascii() {
-            true => text.to_owned(),
-            false => form.map(|(character, _)| character).collect(),
+    fn apply(&self, text: &str) -> Result<String> {
+        let plain = |form: &mut dyn Iterator<Item = (char, isize)>| {
+            Ok(form.map(|(character, _)| character).collect())
         };
-        match self {
-            Self::Nfc => unicode(&mut text.nfc()),
-            Self::Nfd => unicode(&mut text.nfd()),
-            Self::Nfkc => unicode(&mut text.nfkc()),
-            Self::Nfkd => unicode(&mut text.nfkd()),
+        Ok(match self {
+            _ if self.is_normal_form() && text.is_ascii() => text.to_owned(),
+            Self::Nfc => NORMAL_FORMS.call(|| plain(&mut text.nfc()))?,
+            Self::Nfd => NORMAL_FORMS.call(|| plain(&mut text.nfd()))?,
+            Self::Nfkc => NORMAL_FORMS.call(|| plain(&mut text.nfkc()))?,
+            Self::Nfkd => NORMAL_FORMS.call(|| plain(&mut text.nfkd()))?,
             Self::Lowercase => text.chars().flat_map(char::to_lowercase).collect(),
             Self::Clean => (text.chars().filter(|&each| !INVISIBLE.contains(each)))
                 .map(|each| if each.is_whitespace() { ' ' } else { each })
@@ -109,6 +114,6 @@ impl Rewrite {
             Self::Prepend(_) if text.is_empty() => String::new(),
             Self::Prepend(prefix) => format!("{prefix}{text}"),
             Self::Replace { from, to } => text.replace(from, to),
-        }
+        })
     }
 }

@@ -1,0 +1,168 @@
+//! Marks the code that a page downloads only when it is needed.
+//!
+//! Work that is passed to [`Part::run`] or [`Part::call`] belongs to that *part*. After linking,
+//! `cargo xtask pack` moves whatever can be reached only through such a call, code and constants
+//! alike, to a wasm file of its own. It follows the linker's own references, so a part that is marked
+//! in the wrong place makes the download larger, and can't make the program wrong.
+//!
+//! Without a [`Fetch`], as in the binary, every part is there from the start.
+
+mod tables;
+
+use std::cell::Cell;
+use std::hint::black_box;
+use std::pin::Pin;
+
+use tokenrail_error::{Code, Result};
+
+pub use tables::{Packer, UNPACK_EXPORT};
+
+/// The WebGPU back end, but for opening a device.
+pub const WEBGPU: Part<0> = Part;
+/// Reading a GGUF file.
+pub const GGUF: Part<1> = Part;
+/// Reading a folder as transformers saves it.
+pub const FOLDER: Part<2> = Part;
+/// Unicode's normal forms, which only some tokenizers use.
+pub const NORMAL_FORMS: Part<3> = Part;
+/// Lark and GBNF.
+pub const GRAMMARS: Part<4> = Part;
+/// Replaying steps an op at a time.
+pub const TRACE: Part<5> = Part;
+/// `selftest`, `profile`, and matching texts for the tests.
+pub const CHECKS: Part<6> = Part;
+/// `strftime_now`, which only some chat templates call.
+pub const CLOCK: Part<7> = Part;
+/// `inspect`, and so `checkFit`.
+pub const INSPECT: Part<8> = Part;
+
+/// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
+pub const NAMES: [&str; 9] = [
+    "webgpu",
+    "gguf",
+    "folder",
+    "normal-forms",
+    "grammars",
+    "trace",
+    "checks",
+    "clock",
+    "inspect",
+];
+
+/// The constant by which the build knows a function that is the way into a part.
+pub const fn mark(index: usize) -> [u8; 8] {
+    [0xff, b'p', b'a', b'r', b't', 0xff, 0, index as u8]
+}
+
+/// Downloads the part of this name, and links it to the running module.
+pub type Fetch = fn(&'static str) -> Pin<Box<dyn Future<Output = Result<()>>>>;
+
+thread_local! {
+    static FETCH: Cell<Option<Fetch>> = const { Cell::new(None) };
+    /// A bit for each part that is yet to be fetched.
+    static ABSENT: Cell<u32> = const { Cell::new(0) };
+    /// The part that a [`Part::call`] last lacked.
+    static MISSED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Says that this module has been split, and how it gets its parts.
+pub fn fetch_with(fetch: Fetch) {
+    FETCH.set(Some(fetch));
+    ABSENT.set(u32::MAX);
+}
+
+fn is_absent(index: usize) -> bool {
+    ABSENT.get() & 1 << index != 0
+}
+
+async fn fetch(index: usize) -> Result<()> {
+    if let Some(fetch) = FETCH.get().filter(|_| is_absent(index)) {
+        fetch(NAMES[index]).await?;
+        ABSENT.set(ABSENT.get() & !(1 << index));
+    }
+    Ok(())
+}
+
+/// Some of the program.
+#[derive(Clone, Copy)]
+pub struct Part<const INDEX: usize>;
+
+impl<const INDEX: usize> Part<INDEX> {
+    /// Makes sure that it is here. After a failure it can be tried again.
+    pub async fn fetch(self) -> Result<()> {
+        fetch(INDEX).await
+    }
+
+    /// Fetches the part, and does its work.
+    pub async fn run<T, F: Future<Output = Result<T>>>(
+        self,
+        work: impl FnOnce() -> F,
+    ) -> Result<T> {
+        fetch(INDEX).await?;
+        // With its type hidden, only the part refers to the code that polls it and drops it.
+        Self::enter(|| black_box::<Pin<Box<dyn Future<Output = _>>>>(Box::pin(work()))).await
+    }
+
+    /// Does work that can't wait for a download. It fails unless the part has been fetched, so
+    /// either do that first or call it from within [`fetching`].
+    pub fn call<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if is_absent(INDEX) {
+            MISSED.set(Some(INDEX));
+            return Err(Code::Internal.error("some of the runtime has not been fetched"));
+        }
+        Self::enter(work)
+    }
+
+    #[inline(never)]
+    fn enter<T>(work: impl FnOnce() -> T) -> T {
+        black_box(&const { mark(INDEX) });
+        work()
+    }
+}
+
+/// Does `work`, and again whenever it lacked a part, once that has been fetched.
+pub async fn fetching<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        MISSED.set(None);
+        let outcome = work();
+        match MISSED.take() {
+            Some(index) => fetch(index).await?,
+            None => return outcome,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use pollster::block_on;
+
+    use super::*;
+
+    thread_local! {
+        static ASKED: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) };
+    }
+
+    #[test]
+    fn each_part_is_fetched_once_when_it_is_first_needed_and_again_after_a_failure() {
+        assert_eq!(GGUF.call(|| Ok(1)), Ok(1));
+        fetch_with(|name| {
+            ASKED.with_borrow_mut(|asked| asked.push(name));
+            let is_first = ASKED.with_borrow(Vec::len) == 1;
+            Box::pin(async move {
+                match is_first {
+                    true => Err(Code::DownloadFailed.error("offline")),
+                    false => Ok(()),
+                }
+            })
+        });
+        // Even work that makes light of an error is done again.
+        let nested = || GGUF.call(|| Ok(GRAMMARS.call(|| Ok(2)).unwrap_or(0)));
+        let offline = block_on(fetching(nested)).unwrap_err();
+        assert_eq!(offline.code(), Code::DownloadFailed);
+        assert_eq!(block_on(fetching(nested)), Ok(2));
+        assert_eq!(block_on(GGUF.run(|| TRACE.run(async || Ok(3)))), Ok(3));
+        assert_eq!(ASKED.take(), ["gguf", "gguf", "grammars", "trace"]);
+    }
+}

@@ -1,0 +1,30 @@
+/** Links the engine's module to a part of it, when `crates/parts` asks for one. */
+
+import { messageOf } from "./error.js";
+import { host } from "./host.js";
+
+/** Each is spelt out for bundlers. */
+const URLS = {
+  webgpu: () => new URL("./parts/webgpu.wasm", import.meta.url),
+  gguf: () => new URL("./parts/gguf.wasm", import.meta.url),
+  folder: () => new URL("./parts/folder.wasm", import.meta.url),
+  "normal-forms": () => new URL("./parts/normal-forms.wasm", import.meta.url),
+  grammars: () => new URL("./parts/grammars.wasm", import.meta.url),
+  trace: () => new URL("./parts/trace.wasm", import.meta.url),
+  checks: () => new URL("./parts/checks.wasm", import.meta.url),
+  clock: () => new URL("./parts/clock.wasm", import.meta.url),
+  inspect: () => new URL("./parts/inspect.wasm", import.meta.url),
+};
+
+export async function addPart(name: keyof typeof URLS, main: WebAssembly.Exports): Promise<void> {
+  try {
+    await WebAssembly.instantiate(await host.compile(URLS[name]()), { main });
+  } catch (thrown) {
+    const advice =
+      thrown instanceof WebAssembly.LinkError
+        ? "it is from another release, so reload the page"
+        : "check the network, and that it is served";
+    const message = `tokenrail's ${name}.wasm did not load: ${advice} (${messageOf(thrown)})`;
+    throw new Error(message, { cause: thrown });
+  }
+}
