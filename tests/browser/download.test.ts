@@ -109,6 +109,17 @@ test("a part that can't be fetched fails only what needs it, until it can be", a
   assert.equal((await chat(model, { ...HELLO, lark: 'start: "no"' })).text, "no");
 });
 
+test("a request that waits for a part can be aborted, and holds up no other", async () => {
+  const [page] = await watched(({ url }) => url === `${DIST}/parts/grammars.wasm`);
+  const model = await load(page, "/tiny", { backend: "cpu" });
+  const { finishReason } = await model.evaluate((model) =>
+    model.chat({ prompt: "1", gbnf: 'root ::= "yes"', signal: AbortSignal.timeout(300) }),
+  );
+  assert.equal(finishReason, "abort");
+  assert.equal((await chat(model, CALL)).toolCalls.length, 1);
+  await page.close();
+});
+
 test("what a model's own tokenizer and template need comes as it loads", async () => {
   const folder = join(project, "needy");
   cpSync(TINY, folder, { recursive: true });

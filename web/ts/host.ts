@@ -8,7 +8,7 @@ export interface Host {
   /** The class that starts a worker, if there is one. */
   workerClass(): typeof Worker | undefined;
   /** Compiles one of the package's own modules. */
-  compile(url: URL): Promise<WebAssembly.Module>;
+  compile(url: URL, signal?: AbortSignal): Promise<WebAssembly.Module>;
   /** How many threads can run at once over shared memory. */
   cores(): number;
   /** Whether workers can share memory at all. */
@@ -43,8 +43,8 @@ function workerClass(): typeof Worker | undefined {
   };
 }
 
-async function compile(url: URL): Promise<WebAssembly.Module> {
-  const response = await fetch(url);
+async function compile(url: URL, signal?: AbortSignal): Promise<WebAssembly.Module> {
+  const response = await fetch(url, { signal: signal ?? null });
   if (!response.ok) throw new Error(`the server answered ${response.status} for ${url.href}`);
   // Streaming lets the browser cache the compiled code, but it insists on the type.
   return response.headers.get("content-type") === "application/wasm"

@@ -16,9 +16,17 @@ const URLS = {
   inspect: () => new URL("./parts/inspect.wasm", import.meta.url),
 };
 
+let fetching: AbortController | undefined;
+
+/** Gives up on the part that is on its way, if any, since its server may never answer. */
+export function abortPart(): void {
+  fetching?.abort();
+}
+
 export async function addPart(name: keyof typeof URLS, main: WebAssembly.Exports): Promise<void> {
+  const { signal } = (fetching = new AbortController());
   try {
-    await WebAssembly.instantiate(await host.compile(URLS[name]()), { main });
+    await WebAssembly.instantiate(await host.compile(URLS[name](), signal), { main });
   } catch (thrown) {
     const advice =
       thrown instanceof WebAssembly.LinkError

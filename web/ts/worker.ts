@@ -5,6 +5,7 @@ import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
 import { host } from "./host.js";
+import { abortPart } from "./parts.js";
 import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
 import { Stride } from "./stride.js";
 import type { Progress } from "./types.js";
@@ -106,7 +107,10 @@ async function measure(id: number, input: Jobs["profile"]["input"]): Promise<voi
 
 async function generate(job: Job, session: Session, request: string): Promise<void> {
   const emit = (output: string): void => send({ type: "output", id: job.id, output });
-  const warnings = await session.start(request);
+  const warnings = await session.start(request).catch((thrown: unknown) => {
+    if (job.aborted && isFailure(thrown)) return [];
+    throw thrown;
+  });
   emit(JSON.stringify(warnings.map((message) => ({ type: "warning", message }))));
   while (session.isRunning()) {
     await host.nextTurn();
@@ -174,8 +178,10 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       enqueue(id, embed, data.input);
       break;
     case "abort":
-      if (running?.id === id) running.aborted = true;
-      else if (waiting.delete(id)) send({ type: "end", id });
+      if (running?.id === id) {
+        running.aborted = true;
+        abortPart();
+      } else if (waiting.delete(id)) send({ type: "end", id });
       break;
   }
 });

@@ -2,8 +2,8 @@
 //!
 //! Work that is passed to [`Part::run`] or [`Part::call`] belongs to that *part*. After linking,
 //! `cargo xtask pack` moves whatever can be reached only through such a call, code and constants
-//! alike, to a wasm file of its own. It follows the linker's own references, so a part that is marked
-//! in the wrong place makes the download larger, and can't make the program wrong.
+//! alike, to a wasm file of its own. It follows the linker's own references, so nothing can run or
+//! read what has not arrived: at worst a [`Part::call`] fails, or the download is larger.
 //!
 //! Without a [`Fetch`], as in the binary, every part is there from the start.
 

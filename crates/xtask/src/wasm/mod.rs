@@ -97,7 +97,7 @@ fn finish(linked: &[u8], path: &Path, has_parts: bool) -> Result<()> {
     let module = Module::parse(&bound)?;
     let split = Split::new(&module, &links, has_parts)?;
     let mut stamp = DefaultHasher::new();
-    bound.hash(&mut stamp);
+    (&bound, &split).hash(&mut stamp);
     let stamp = format!("memory of build {:016x}", stamp.finish());
     let (writer, image) = (
         Writer::new(&module, &split, &stamp)?,

@@ -1,7 +1,8 @@
-//! Puts a wasm module's functions next to those that they are most like, and drops their names.
+//! Merges a wasm module's equal functions, puts each next to those that it is most like, and drops
+//! their names.
 //!
 //! The copies of a generic function are nearly alike, but gzip looks back only 32 kB. Side by side
-//! they cost next to nothing, which takes about a fifteenth off the download.
+//! they cost next to nothing.
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;

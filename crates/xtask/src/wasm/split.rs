@@ -10,13 +10,14 @@ use super::links::{Links, Target};
 use super::module::Module;
 
 /// What goes in one file.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub(super) struct Contents {
     pub functions: BTreeSet<u32>,
     /// Indices into [`Links::data`].
     pub data: BTreeSet<usize>,
 }
 
+#[derive(Hash)]
 pub(super) struct Split {
     pub main: Contents,
     /// What two of them share and the main file lacks is in both.
@@ -49,8 +50,10 @@ impl Split {
         let part_count = if has_parts { NAMES.len() } else { 0 };
         for function in indices() {
             for &target in addresses(module, links, function) {
-                let is_mark = |&part: &usize| matches!(target, Target::Data(index) if links.data[index].bytes == mark(part));
-                let part = (0..part_count).find(is_mark);
+                let Target::Data(index) = target else {
+                    continue;
+                };
+                let part = (0..part_count).find(|&part| links.data[index].bytes == mark(part));
                 this.entries.extend(part.map(|part| (function, part)));
             }
         }
