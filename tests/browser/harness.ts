@@ -4,8 +4,8 @@
  */
 
 import assert from "node:assert/strict";
-import { execFileSync, execSync } from "node:child_process";
-import { copyFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
@@ -19,7 +19,7 @@ import { isolate, listen, type Mounts, serveFile } from "../../www/server/static
 
 /** Something that `cargo xtask test` has set up. */
 export function provided(
-  name: "BINARY" | "BROWSER" | "ENCODER" | "LAVAPIPE" | "MODEL" | "TARBALL" | "TRANSCRIPTS",
+  name: "BINARY" | "BROWSER" | "ENCODER" | "LAVAPIPE" | "MODEL" | "PROJECT" | "TRANSCRIPTS",
 ): string {
   const value = process.env[`TOKENRAIL_TEST_${name}`];
   assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);
@@ -40,9 +40,7 @@ export const HELLO = { messages: [{ role: "user", content: "Hello" }], maxTokens
 /** A user's project, with the package installed. */
 export const project = mkdtempSync(join(tmpdir(), "tokenrail-test-"));
 after(() => rmSync(project, { recursive: true }));
-copyFileSync(provided("TARBALL"), join(project, "tokenrail.tgz"));
-writeFileSync(join(project, "package.json"), '{ "private": true, "type": "module" }');
-execSync("npm install --offline --no-audit --no-fund ./tokenrail.tgz", { cwd: project });
+cpSync(provided("PROJECT"), project, { recursive: true });
 export const DIST = "/node_modules/tokenrail/dist";
 const importMap = JSON.stringify({ imports: { tokenrail: `${DIST}/index.js` } });
 const html = `<!doctype html><script type="importmap">${importMap}</script><input type="file" multiple>`;

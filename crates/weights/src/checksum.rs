@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use tokenrail_error::{Code, Result};
 
-use crate::files::Files;
+use crate::files::{Files, resize};
 
 /// Bytes that nobody asked for are read in pieces of this size.
 const PIECE_BYTES: u64 = 1 << 20;
@@ -93,7 +93,7 @@ impl Hashing {
     async fn catch_up(&mut self, files: &mut impl Files, name: &str, end: u64) -> Result<()> {
         let mut piece = Vec::new();
         while self.position < end {
-            piece.resize((end - self.position).min(PIECE_BYTES) as usize, 0);
+            resize(&mut piece, (end - self.position).min(PIECE_BYTES) as usize);
             files.read(name, self.position, &mut piece).await?;
             self.add(&piece);
         }

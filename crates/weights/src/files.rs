@@ -157,7 +157,7 @@ impl<'a, F: Files> Header<'a, F> {
         let end = end + Self::READ_AHEAD + have as u64 / 2;
         let end = end.min(self.file_size).min(MAX_HEADER_BYTES);
         self.bytes.reserve_exact(end as usize - have);
-        self.bytes.resize(end as usize, 0);
+        resize(&mut self.bytes, end as usize);
         let fresh = &mut self.bytes[have..];
         if fresh.is_empty() {
             return Ok(());
@@ -175,4 +175,10 @@ pub(crate) fn truncated(size: u64, place: &str) -> Error {
     Code::ModelTruncated.error(format!(
         "the file is truncated: it ends after {size} bytes, {place}. Download it again"
     ))
+}
+
+/// Generic code is compiled in its caller's crate, where a test build would fill this a byte at a time.
+#[inline(never)]
+pub(crate) fn resize(buffer: &mut Vec<u8>, len: usize) {
+    buffer.resize(len, 0);
 }

@@ -3,7 +3,7 @@
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_quant::Format;
 
-use crate::files::Files;
+use crate::files::{Files, resize};
 use crate::health::find_damage;
 
 /// Values in one piece of a streamed tensor: at most 4 MiB in any format.
@@ -115,7 +115,7 @@ impl<'a> RowReader<'a> {
         }
         let row_bytes = tensor.format.bytes_for(tensor.columns());
         let len = (tensor.bytes - done).min(self.piece_rows as u64 * row_bytes as u64);
-        self.stored.resize(len as usize, 0);
+        resize(&mut self.stored, len as usize);
         let offset = tensor.offset + done;
         files.read(&tensor.file, offset, &mut self.stored).await?;
         self.rows_done += self.stored.len() / row_bytes;

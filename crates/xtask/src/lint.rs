@@ -1,9 +1,10 @@
 //! `cargo xtask lint`: every formatter, linter and type checker.
 
 use std::process::Command;
-use std::thread;
+use std::{env, thread};
 
 use anyhow::{Result, anyhow, ensure};
+use serde_json::Value;
 
 use crate::setup::{self, node_tool};
 use crate::shell::{Run, command, files, root, step};
@@ -23,7 +24,7 @@ pub(crate) fn run() -> Result<()> {
     // The scripts' tools are slow to install, and each uses one core.
     let (rust, scripts) = thread::scope(|scope| {
         let scripts = scope.spawn(|| script_checks().map(failures));
-        (rust_checks().map(failures), scripts.join())
+        (rust_failures(), scripts.join())
     });
     let scripts = scripts.map_err(|_| anyhow!("checking the scripts panicked"))?;
     let failed = [rust?, scripts?].concat();
@@ -44,12 +45,37 @@ fn failures(checks: Checks) -> Vec<&'static str> {
     failed
 }
 
+fn rust_failures() -> Result<Vec<&'static str>> {
+    let mut failed = failures(rust_checks()?);
+    step("clippy");
+    if let Err(error) = native_clippy() {
+        eprintln!("{error:#}");
+        failed.push("clippy");
+    }
+    Ok(failed)
+}
+
+/// Where clippy is the compiler, as in CI, building the tests lints all the code on the way.
+fn native_clippy() -> Result<()> {
+    let wrapper = env::var_os("RUSTC_WORKSPACE_WRAPPER");
+    if wrapper.is_none_or(|wrapper| wrapper != "clippy-driver") {
+        return command("cargo", "clippy --workspace --all-targets -- -D warnings").run();
+    }
+    command("cargo", "test --workspace --no-run").run()?;
+    // Cargo repeats the warnings of what is already built.
+    let lines = command("cargo", "test --workspace --no-run --message-format json").read()?;
+    for line in lines.lines() {
+        let line: Value = serde_json::from_str(line)?;
+        ensure!(line["reason"] != "compiler-message", "there are warnings");
+    }
+    Ok(())
+}
+
 fn rust_checks() -> Result<Checks> {
     let deny_warnings = |mut clippy: Command| {
         clippy.args(["--", "-D", "warnings"]);
         clippy
     };
-    let native = command("cargo", "clippy --workspace --all-targets");
     let toolchain = Toolchain::find(WASM)?;
     // These share the macros that they build, with each other and with the modules' own build.
     let web = format!("clippy {BOUND_PACKAGES} {CPU_PACKAGE} --profile wasm");
@@ -60,7 +86,6 @@ fn rust_checks() -> Result<Checks> {
         .cargo("clippy --package tokenrail-metal --package tokenrail-cpu")?;
     Ok(vec![
         ("rustfmt", command("cargo", "fmt --all --check")),
-        ("clippy", deny_warnings(native)),
         ("clippy for wasm", deny_warnings(wasm)),
         ("clippy for relaxed SIMD", deny_warnings(relaxed)),
         ("clippy for macOS", deny_warnings(macos)),

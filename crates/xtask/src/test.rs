@@ -142,7 +142,15 @@ fn rust(variables: &Variables, filter: &str) -> Result<()> {
 fn packed() -> Result<Variables> {
     let mut variables = vec![("TOKENRAIL_TEST_BROWSER", setup::browser()?)];
     variables.extend(optional(setup::firefox())?.map(|path| ("TOKENRAIL_TEST_FIREFOX", path)));
-    variables.push(("TOKENRAIL_TEST_TARBALL", package::pack()?));
+    // Each file of tests takes a copy of this, which is quicker than an install of its own.
+    let (tarball, project) = (package::pack()?, target("project"));
+    remove(&project)?;
+    fs::create_dir_all(&project)?;
+    let manifest = r#"{ "private": true, "type": "module" }"#;
+    fs::write(project.join("package.json"), manifest)?;
+    let mut install = setup::npm("install --offline --no-audit --no-fund")?;
+    install.arg(tarball).current_dir(&project).read()?;
+    variables.push(("TOKENRAIL_TEST_PROJECT", project));
     Ok(variables)
 }
 

@@ -154,3 +154,31 @@ impl<'a, F: Value> Packed<'a> for Floats<'a, F> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use core::array::from_fn;
+
+    use super::Value;
+    use crate::simd::{Simd, lanes};
+
+    #[test]
+    fn every_signed_byte_converts_exactly() {
+        fn check<S: Simd>(simd: S) {
+            let bytes: [i8; 256] = from_fn(|i| i as i8);
+            for bytes in bytes.windows(S::LANES) {
+                let expected = bytes.iter().map(|&byte| f32::from(byte));
+                let loaded = i8::load(simd, bytes);
+                assert!(
+                    expected.eq(lanes::<f32>(&loaded).iter().copied()),
+                    "{bytes:?}"
+                );
+            }
+        }
+        check(crate::simd::portable::Portable);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(&simd) = crate::simd::avx2::Avx2::<crate::simd::avx2::Maddubs>::detect() {
+            check(simd);
+        }
+    }
+}

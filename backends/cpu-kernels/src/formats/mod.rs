@@ -6,8 +6,6 @@ mod bits;
 pub(crate) mod float;
 pub(crate) mod quantised;
 mod rows;
-#[cfg(test)]
-mod tests;
 
 use bytemuck::Pod;
 

@@ -167,54 +167,46 @@ fn chain(length: usize, link: fn(Value) -> Value) -> Value {
 
 #[test]
 fn depth_compiles_or_is_too_large_on_a_small_stack() {
-    // Unoptimised, regex-automata's compiler takes some 20 KiB for each level of nesting.
-    on_stack(
-        if cfg!(debug_assertions) {
-            2 << 20
-        } else {
-            256 << 10
-        },
-        || {
-            let nested = |open: &str, close: &str, depth| {
-                format!("{}\"a\"{}", open.repeat(depth), close.repeat(depth))
-            };
-            for (depth, fits) in [(60, true), (100_000, false)] {
-                for result in [
-                    Grammar::regex(&nested("(b|c", ")*", depth)),
-                    Grammar::regex(&(nested("(?=.", ")", depth) + ".*")),
-                    Grammar::lark(&format!(
-                        "start: {}",
-                        nested("(\"b\" | \"c\" ", ")*", depth)
-                    )),
-                    Grammar::gbnf(&format!(
-                        "root ::= {}",
-                        nested("(\"b\" | \"c\" ", ")*+?", depth)
-                    )),
-                    Grammar::json_schema(&chain(
-                        depth.min(5000),
-                        |next| json!({"anyOf": [{"const": 1}, next]}),
-                    )),
-                ] {
-                    assert_eq!(
-                        result.err().map(|error| error.code()),
-                        (!fits).then_some(Code::ConstraintTooLarge)
-                    );
-                }
+    on_stack(256 << 10, || {
+        let nested = |open: &str, close: &str, depth| {
+            format!("{}\"a\"{}", open.repeat(depth), close.repeat(depth))
+        };
+        for (depth, fits) in [(60, true), (100_000, false)] {
+            for result in [
+                Grammar::regex(&nested("(b|c", ")*", depth)),
+                Grammar::regex(&(nested("(?=.", ")", depth) + ".*")),
+                Grammar::lark(&format!(
+                    "start: {}",
+                    nested("(\"b\" | \"c\" ", ")*", depth)
+                )),
+                Grammar::gbnf(&format!(
+                    "root ::= {}",
+                    nested("(\"b\" | \"c\" ", ")*+?", depth)
+                )),
+                Grammar::json_schema(&chain(
+                    depth.min(5000),
+                    |next| json!({"anyOf": [{"const": 1}, next]}),
+                )),
+            ] {
+                assert_eq!(
+                    result.err().map(|error| error.code()),
+                    (!fits).then_some(Code::ConstraintTooLarge)
+                );
             }
-            Grammar::json_schema(&chain(
-                5000,
-                |next| json!({"type": "object", "properties": {"a": next}, "required": ["a"]}),
-            ))
-            .unwrap();
-            Grammar::gbnf(&(0..5000).fold(
-                "root ::= r0\nr5000 ::= \"a\"\n".to_owned(),
-                |rules, index| rules + &format!("r{index} ::= \"a\" r{}?\n", index + 1),
-            ))
-            .unwrap();
-            let result = Grammar::lark("start: A\nA: \"a\" A?");
-            assert_eq!(result.unwrap_err().code(), Code::ConstraintTooLarge);
-        },
-    );
+        }
+        Grammar::json_schema(&chain(
+            5000,
+            |next| json!({"type": "object", "properties": {"a": next}, "required": ["a"]}),
+        ))
+        .unwrap();
+        Grammar::gbnf(&(0..5000).fold(
+            "root ::= r0\nr5000 ::= \"a\"\n".to_owned(),
+            |rules, index| rules + &format!("r{index} ::= \"a\" r{}?\n", index + 1),
+        ))
+        .unwrap();
+        let result = Grammar::lark("start: A\nA: \"a\" A?");
+        assert_eq!(result.unwrap_err().code(), Code::ConstraintTooLarge);
+    });
 }
 
 #[test]

@@ -3,11 +3,8 @@
 use core::array::from_fn;
 
 use bytemuck::{bytes_of, cast_slice_mut};
+use tokenrail_cpu_kernels::{Layout, PANEL, available, pack_row};
 use tokenrail_quant::Format;
-
-use super::float::Value;
-use crate::simd::{Simd, lanes};
-use crate::{Layout, PANEL, available, pack_row};
 
 #[test]
 fn every_f16_weight_converts_exactly() {
@@ -108,25 +105,5 @@ fn a_result_is_the_same_in_any_tile() {
                 assert_eq!(together, &alone[..count], "{format} on {}", kernels.name());
             }
         }
-    }
-}
-
-#[test]
-fn every_signed_byte_converts_exactly() {
-    fn check<S: Simd>(simd: S) {
-        let bytes: [i8; 256] = from_fn(|i| i as i8);
-        for bytes in bytes.windows(S::LANES) {
-            let expected = bytes.iter().map(|&byte| f32::from(byte));
-            let loaded = i8::load(simd, bytes);
-            assert!(
-                expected.eq(lanes::<f32>(&loaded).iter().copied()),
-                "{bytes:?}"
-            );
-        }
-    }
-    check(crate::simd::portable::Portable);
-    #[cfg(target_arch = "x86_64")]
-    if let Some(&simd) = crate::simd::avx2::Avx2::<crate::simd::avx2::Maddubs>::detect() {
-        check(simd);
     }
 }
