@@ -45,6 +45,13 @@ GEMMA = SIZES | {
     "num_key_value_heads": 1,
     "sliding_window": 20,
 }
+GRANITE = SIZES | {
+    "attention_multiplier": 0.25,
+    "embedding_multiplier": 0.3,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 0.8,
+    "rope_theta": 5000.0,
+}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 12}
 QWEN35 = SIZES | {
     "num_hidden_layers": 3,
@@ -202,6 +209,27 @@ MODELS = {
             "no_rope_layers": [1, 1, 1, 0],
             "rope_theta": 5000.0,
             "pad_token_id": 0,
+        },
+    ),
+    "granite3": Tiny("GraniteForCausalLM", "dbrx", GRANITE | {"model_type": "granite"}),
+    "granite4": Tiny(
+        "GraniteMoeHybridForCausalLM",
+        "dbrx",
+        GRANITE
+        | {
+            "model_type": "granitemoehybrid",
+            "layer_types": ["attention", "attention"],
+            "position_embedding_type": "rope",
+            "shared_intermediate_size": 64,
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "tie_word_embeddings": True,
+            "mamba_d_conv": 4,
+            "mamba_d_head": 16,
+            "mamba_d_state": 8,
+            "mamba_expand": 2,
+            "mamba_n_groups": 1,
+            "mamba_n_heads": 4,
         },
     ),
     "gemma2": Tiny(

@@ -22,6 +22,7 @@ LLAMA3 = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{MARKS}[\r\n]*|{SPACES}
 PATTERNS = {
     "llama-bpe": LLAMA3,
     "smaug-bpe": LLAMA3,
+    "dbrx": LLAMA3,
     "qwen2": LLAMA3.replace("{1,3}", ""),
     "qwen35": rf"{CONTRACTIONS}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
     rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}",

@@ -21,12 +21,21 @@ pub(crate) struct Architecture {
     /// The longest sequence that it was trained for.
     pub(crate) context: usize,
     pub(crate) embedding_scale: f32,
+    pub(crate) scales: Option<Scales>,
     /// The width of the embedding that each layer gets of a token, or 0.
     pub(crate) layer_embedding: usize,
     pub(crate) norms: Norms,
     pub(crate) norm_epsilon: f32,
     pub(crate) layers: Vec<Layer>,
     pub(crate) ending: Ending,
+}
+
+/// What Granite scales beside its embeddings and scores.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Scales {
+    /// Of each block's result, as it is added to the stream.
+    pub(crate) blocks: f32,
+    pub(crate) logit_divisor: f32,
 }
 
 /// Where the norms of each residual block stand.
@@ -300,6 +309,11 @@ impl Architecture {
         check_size("the width", self.width)?;
         check_size("the context length", self.context.min(MAX_SIZE))?;
         check_positive("the norm's epsilon", self.norm_epsilon)?;
+        check_positive("the scale of embeddings", self.embedding_scale)?;
+        if let Some(scales) = self.scales {
+            check_positive("the scale of blocks", scales.blocks)?;
+            check_positive("the divisor of logits", scales.logit_divisor)?;
+        }
         if let Ending::Logits { cap: Some(cap), .. } = self.ending {
             check_positive("the cap on logits", cap)?;
         }

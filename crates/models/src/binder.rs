@@ -65,6 +65,13 @@ impl<'a> Binder<'a> {
         Ok(self.bind(role, tensor, (Format::F32, Layout::Vector), &[shape])[0])
     }
 
+    /// Multiplies the values of the last vector, in the plan but not in a file that is written.
+    pub(crate) fn scale_last_vector(&mut self, scale: f32) {
+        if let Some(binding) = self.bindings.tensors.last_mut() {
+            binding.scale = scale;
+        }
+    }
+
     /// Gains that change nothing.
     pub(crate) fn ones(&mut self, columns: usize) -> WeightId {
         let id = self.plan.weight(Weight {
@@ -122,6 +129,18 @@ impl<'a> Binder<'a> {
                 self.matrix(second, second_rows, columns)?,
             ]),
         }
+    }
+
+    /// Two matrices of one shape that lie in the tensor `both`, and that GGUF keeps apart.
+    pub(crate) fn halves(
+        &mut self,
+        both: Role,
+        roles: [Role; 2],
+        [rows, columns]: [usize; 2],
+    ) -> Result<[WeightId; 2]> {
+        let ids = self.stacked(both, [rows; 2], columns)?;
+        self.alternate(&ids, roles);
+        Ok(ids)
     }
 
     /// So many matrices of one shape, from one tensor or from one for each.
@@ -313,6 +332,7 @@ impl<'a> Binder<'a> {
             tensor: tensor.clone(),
             format,
             reading,
+            scale: 1.0,
             layout,
             weights,
         });

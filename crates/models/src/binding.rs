@@ -15,7 +15,7 @@ use crate::roles::Role;
 pub(crate) struct Bindings {
     /// In file order.
     pub(crate) tensors: Vec<Binding>,
-    /// Matrices that GGUF stacks in one tensor, however the file has them.
+    /// The matrices that GGUF has in one tensor, however the file has them.
     pub(crate) banks: Vec<(Role, Vec<WeightId>)>,
     /// Gains for norms that have none.
     pub(crate) ones: Vec<WeightId>,
@@ -31,6 +31,8 @@ pub(crate) struct Binding {
     /// What it is converted to.
     pub(crate) format: Format,
     pub(crate) reading: Reading,
+    /// What the plan's copy of a vector is multiplied by.
+    pub(crate) scale: f32,
     pub(crate) layout: Layout,
     /// Each weight, with its bytes among those of the tensor once it is converted and laid out.
     pub(crate) weights: Vec<(WeightId, Range<u64>)>,
@@ -126,7 +128,8 @@ impl Binding {
     /// A piece as the plan wants it, from the same as it was read. `room` may be used.
     pub(crate) fn laid_out<'a>(&self, piece: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
         let stored = piece.as_chunks().0;
-        let value = |i: usize| self.reading.of(f32::from_le_bytes(stored[i])).to_le_bytes();
+        let read = |i: usize| self.reading.of(f32::from_le_bytes(stored[i]));
+        let value = |i: usize| (read(i) * self.scale).to_le_bytes();
         room.clear();
         match self.layout {
             Layout::Rows => return piece,

@@ -15,6 +15,13 @@ pub(crate) struct Names {
     pub(crate) parts: &'static [(Part, &'static str)],
 }
 
+impl Naming {
+    /// Whether it has a name of its own for a part.
+    pub(crate) fn renames(self, part: Part) -> bool {
+        matches!(self, Self::Transformers(names) if names.parts.iter().any(|(own, _)| *own == part))
+    }
+}
+
 impl Names {
     pub(crate) const LLAMA: Self = Self {
         layers: "model.layers",

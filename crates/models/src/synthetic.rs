@@ -98,6 +98,7 @@ impl Shape {
             width: self.width,
             context,
             embedding_scale: 1.0,
+            scales: None,
             layer_embedding: 0,
             norms: Norms::Before,
             norm_epsilon: 1e-5,

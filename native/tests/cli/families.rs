@@ -228,6 +228,10 @@ families! {
     qwen2: { "/rope_scaling/original_max_position_embeddings": 512, "/max_window_layers": 0 }
     qwen3: { "/rope_scaling/beta_fast": 2, "/rope_scaling/attention_factor": 1.2 }
     smollm3: { "/no_rope_layers/3": 1 }
+    granite4: {
+        "/attention_multiplier": 0.27, "/embedding_multiplier": 0.32, "/residual_multiplier": 0.42,
+        "/logits_scaling": 0.82, "/rms_norm_eps": 5e-4, "/position_embedding_type": "nope"
+    }
     gemma2: {
         "/sliding_window": 19, "/query_pre_attn_scalar": 16, "/hidden_activation": "silu",
         "/attn_logit_softcapping": 3.5, "/final_logit_softcapping": 4.5
@@ -344,6 +348,30 @@ fn gemma4_and_mistral_load_under_their_other_names() {
     ];
     for (name, file) in files {
         assert!(distance_from_record(name, file) <= FAST, "{file:?}");
+    }
+}
+
+/// Its plan is Granite 4's, so one back end is enough.
+#[test]
+fn granite3_is_read_from_each_kind_of_file() {
+    let scratch = Scratch::new();
+    let converted = scratch.convert(&path("granite3"), "F32");
+    for file in [path("granite3"), path("granite3.gguf"), converted] {
+        assert!(distance_from_record("granite3", &file) <= FAST, "{file:?}");
+    }
+}
+
+#[test]
+fn granite4_with_mamba_layers_or_experts_is_refused() {
+    for (key, value) in [
+        ("layer_types", json!(["attention", "mamba"])),
+        ("layer_types", Value::Null),
+        ("num_local_experts", json!(4)),
+    ] {
+        let copy = Scratch::with_copy_of("families/granite4");
+        copy.edit_json("config.json", |config| config[key] = value.clone());
+        let run = tokenrail("run --raw").arg(copy.path()).arg("a");
+        run.fails("model_unsupported", &[key]);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::checkpoint::{Checkpoint, Description, Source};
 use crate::families::gguf::{Divisors, describe, read_divisors};
 use crate::lower::{Choices, lower};
 use crate::model::limits;
-use crate::roles::Naming;
+use crate::roles::{Naming, Part};
 use order::Order;
 
 /// The revision of ggml's block layouts, which llama.cpp expects a file to state.
@@ -122,10 +122,11 @@ fn list<'a>(
     });
     let banks = bindings.banks.iter().filter_map(|(role, ids)| {
         let (first, stored) = (&plan[ids[0]], &bindings.find(ids[0])?.0.tensor);
+        let is_dense = matches!(role.part, Part::Gate | Part::Up);
         let tensor = Tensor {
             name: role.name(Naming::Gguf),
             format: first.format,
-            shape: vec![ids.len(), first.rows, first.columns],
+            shape: [ids.len(), first.rows, first.columns][usize::from(is_dense)..].to_vec(),
             bytes: (ids.len() * first.rows) as u64 * stored.format.bytes_for(first.columns) as u64,
             ..stored.clone()
         };

@@ -66,6 +66,7 @@ fn from_config(config: &Json) -> Result<Architecture> {
         width,
         context: config.require("max_position_embeddings")?,
         embedding_scale: 1.0,
+        scales: None,
         layer_embedding: 0,
         norms: Norms::After {
             token_types: config.require("type_vocab_size")?,
@@ -93,6 +94,7 @@ fn from_gguf(header: &Header<'_>) -> Result<Architecture> {
         width: header.size(key::WIDTH)?,
         context: header.size(key::CONTEXT)?,
         embedding_scale: 1.0,
+        scales: None,
         layer_embedding: 0,
         norms: Norms::After {
             token_types: header.metadata.require::<u32>(key::TOKEN_TYPES)? as usize,

@@ -57,6 +57,7 @@ pub(super) fn decoder_with(config: &Json, rope: &Json, share: f64) -> Result<Arc
         width,
         context: context.max(rotation.context().unwrap_or(0)),
         embedding_scale: 1.0,
+        scales: None,
         layer_embedding: 0,
         norms: Norms::Before,
         norm_epsilon: config.get("rms_norm_eps")?.unwrap_or(1e-6),

@@ -8,6 +8,7 @@ mod config;
 mod gemma;
 mod gemma4;
 pub(crate) mod gguf;
+mod granite;
 pub(crate) mod llama;
 mod mistral4;
 mod phi;
@@ -43,6 +44,8 @@ const FAMILIES: &[Family] = &[
     gemma4::GEMMA4,
     gemma4::GEMMA4_UNIFIED,
     phi::PHI3,
+    granite::GRANITE,
+    granite::GRANITE4,
     bert::BERT,
 ];
 

@@ -64,8 +64,12 @@ impl Lowering<'_> {
     ) -> Result<(BufferId, WeightId)> {
         let ([gate, up, down], width) = (parts.map(|part| part.of_layer(gated.layer)), gated.width);
         let (binder, columns) = (&mut self.binder, self.model.width);
+        let both = Part::GateUp.of_layer(gated.layer);
         let weights = match self.checkpoint.family.is_stacked {
-            true => binder.stacked(Part::GateUp.of_layer(gated.layer), [width; 2], columns)?,
+            true => binder.stacked(both, [width; 2], columns)?,
+            false if self.checkpoint.naming().renames(both.part) => {
+                binder.halves(both, [gate, up], [width, columns])?
+            }
             false => [
                 binder.matrix(gate, width, columns)?,
                 binder.matrix(up, width, columns)?,

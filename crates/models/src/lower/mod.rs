@@ -102,6 +102,9 @@ impl Lowering<'_> {
         };
         if let Ending::Logits { tied, cap } = model.ending {
             let input = self.normed(Part::OutputNorm.role(), output)?;
+            if let Some(scales) = model.scales {
+                self.binder.scale_last_vector(scales.logit_divisor.recip());
+            }
             let matrix = match tied {
                 true => table,
                 false => {
@@ -117,9 +120,16 @@ impl Lowering<'_> {
         Ok((plan.finish(output)?, bindings))
     }
 
+    /// How much larger the plan's stream is than the model's. Only norms read the stream, so making
+    /// it larger does the same as scaling each block's result down, and needs no op.
+    fn stream_scale(&self) -> f32 {
+        (self.model.scales).map_or(1.0, |scales| scales.blocks.recip())
+    }
+
     fn embed(&mut self, table: WeightId) -> Result<BufferId> {
+        let scale = self.model.embedding_scale * self.stream_scale();
         let (model, binder) = (self.model, &mut self.binder);
-        let stream = binder.plan.embed_scaled(table, model.embedding_scale);
+        let stream = binder.plan.embed_scaled(table, scale);
         let Norms::After { token_types } = model.norms else {
             return Ok(stream);
         };
@@ -258,7 +268,7 @@ impl Lowering<'_> {
     fn norm(&mut self, role: Role, width: usize) -> Result<Norm> {
         Ok(Norm {
             weight: self.binder.vector(role, width)?,
-            epsilon: self.model.norm_epsilon,
+            epsilon: self.model.norm_epsilon * self.stream_scale() * self.stream_scale(),
         })
     }
 

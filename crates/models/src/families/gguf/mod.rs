@@ -218,6 +218,7 @@ impl<'a> Header<'a> {
             width: self.size(key::WIDTH)?,
             context,
             embedding_scale: 1.0,
+            scales: None,
             layer_embedding: 0,
             norms: Norms::Before,
             norm_epsilon: self.require(key::RMS_EPSILON)?,

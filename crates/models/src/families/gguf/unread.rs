@@ -35,7 +35,7 @@ const HARMLESS: &[&str] = &[
     "rope.section_order",
     // Embeddings are always normalised, and the rest only say how the file was made.
     "normalize_embeddings",
-    "rope.scaling.finetuned",
+    key::GRANITE_ROTATES,
     "tensor_data_layout",
 ];
 

@@ -127,6 +127,13 @@ impl Writer {
             }
         }
         self.set_any(key::SCORE_CAP, attention.scoring.cap);
+        if let Some(scales) = model.scales {
+            self.set(key::EMBEDDING_SCALE, model.embedding_scale);
+            self.set(key::SCALE, attention.scoring.scale);
+            self.set(key::BLOCK_SCALE, scales.blocks);
+            self.set(key::LOGIT_DIVISOR, scales.logit_divisor);
+            self.set(key::GRANITE_ROTATES, attention.rotation.is_some());
+        }
         if let Some(growth) = attention.growth {
             self.set(key::GROWTH_RATE, growth.rate);
             self.set(key::GROWTH_PERIOD, growth.period.get());
