@@ -109,6 +109,28 @@ test("a part that can't be fetched fails only what needs it, until it can be", a
   assert.equal((await chat(model, { ...HELLO, lark: 'start: "no"' })).text, "no");
 });
 
+test("a schema is enforced with no network, and a warning says what is missing", async () => {
+  let isDown = false;
+  const [page] = await watched(({ socket }) => isDown && !!socket.destroy());
+  const model = await load(page, "/tiny", { backend: "cpu" });
+  const ask = (): Promise<string[]> =>
+    model.evaluate(async (model, request) => {
+      const seen: string[] = [];
+      for await (const event of model.stream({ ...request, schema: { const: 1 } })) {
+        if (event.type === "warning") seen.push(event.message);
+        if (event.type === "result") seen.push(event.result.text);
+      }
+      return seen;
+    }, HELLO);
+  isDown = true;
+  assert.match((await ask()).join("|"), /^answers\.wasm did not load.*\|1$/);
+  const weighed = { ...HELLO, confidence: true };
+  const failure = await failureOf(model, (model, request) => model.chat(request), weighed);
+  assertFailure(failure, "backend_unavailable", /answers\.wasm did not load/);
+  isDown = false;
+  assert.deepEqual(await ask(), ["1"]);
+});
+
 test("a request that waits for a part can be aborted, and holds up no other", async () => {
   const [page] = await watched(({ url }) => url === `${DIST}/parts/grammars.wasm`);
   const model = await load(page, "/tiny", { backend: "cpu" });

@@ -61,6 +61,29 @@ test("a seed repeats hot sampling, natively too, and no seed varies it", async (
   assert.equal((JSON.parse(tokenrail(["run", TINY, ...args])) as { text: string }).text, seeded);
 });
 
+test("labels, confidence and quotes are the binary's, on each back end", async () => {
+  const args = ["run", TINY, "Hello", ..."--backend cpu --json --label no --label not".split(" ")];
+  const native = JSON.parse(tokenrail(args)) as { probabilities: { no: number } };
+  const schema = { type: "object", properties: { a: { "x-quote": true, type: "string" } } };
+  const quoting = { messages: HELLO.messages, confidence: true, showSchema: false, maxTokens: 40 };
+  for (const model of [cpu, gpu]) {
+    const { label, probabilities } = await model.evaluate(
+      (model, messages) => model.choose({ messages, labels: ["no", "not"] }),
+      HELLO.messages,
+    );
+    assert.ok(Math.abs(probabilities.no - native.probabilities.no) < 0.01);
+    assert.ok(Math.abs(probabilities.no + probabilities.not - 1) < 1e-5);
+    assert.ok(probabilities[label] >= 0.5);
+    const result = await chat(model, { ...quoting, schema: { ...schema, required: ["a"] } });
+    assert.deepEqual(result.quotes, [{ pointer: "/a", message: 0, start: 0, end: 5 }]);
+    assert.deepEqual(Object.keys(result.confidence ?? {}), ["/a"]);
+  }
+  const stopped = await cpu.evaluate((model) =>
+    model.choose({ prompt: "a", labels: ["b"], signal: AbortSignal.abort("why") }).catch(String),
+  );
+  assert.equal(stopped, "why");
+});
+
 test("streamed text adds up to the result", async () => {
   const events = await stream({ ...LONG, maxTokens: 30 });
   const last = events.pop();

@@ -1,12 +1,14 @@
 //! Makes a back end, and streams a model's weights into it.
 
 use std::cell::Cell;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use futures_util::future::try_join;
 use js_sys::Function;
 use tokenrail_engine::{Backend, Code, Files, Model, Result, gpu_batch};
-use tokenrail_plan::Pending;
+use tokenrail_parts::SPLIT;
+use tokenrail_plan::{LocalFuture, Pending};
 use tokenrail_wasm_bridge::Client;
 use tokenrail_webgpu::{Gpu, Tuner};
 
@@ -94,23 +96,27 @@ fn is_split(model: &Model) -> bool {
 /// A back end that takes weights, and the wait for its kernels.
 async fn placed(gpu: &Gpu, model: &Model) -> Result<(Box<dyn Backend>, Pending<()>)> {
     let plan = Arc::clone(model.plan());
-    let mut compiled: Pending<()> = Box::pin(async { Ok(()) });
-    let mut on_gpu = async |plan| {
-        let backend;
-        (backend, compiled) = gpu.early(plan).await?;
-        Ok(Box::new(backend) as Box<dyn Backend>)
+    let compiled: &Cell<Pending<()>> = &Cell::new(Box::pin(async { Ok(()) }));
+    let on_gpu = |plan| -> LocalFuture<'_, Result<Box<dyn Backend>>> {
+        Box::pin(async move {
+            let (backend, wait) = gpu.early(plan).await?;
+            compiled.set(wait);
+            Ok(Box::new(backend) as _)
+        })
     };
+    // With its type hidden, the part holds no copy of the GPU's back end.
+    let on_gpu = black_box::<&dyn Fn(_) -> _>(&on_gpu);
     let backend = match is_split(model) {
         true => {
             let cpu = Cpu::start(Some(1.0), 0).await?;
             let on_cpu = |plan| Ok(Box::new(Client::new(cpu, plan)?) as _);
             let all = Some(plan.layer_starts.len());
-            let placed = tokenrail_split::place(plan, all, on_cpu, on_gpu).await?;
-            placed.backend
+            let place = || tokenrail_split::place(plan, all, on_cpu, async |it| on_gpu(it).await);
+            SPLIT.run(place).await?.backend
         }
         false => on_gpu(plan).await?,
     };
-    Ok((backend, compiled))
+    Ok((backend, compiled.replace(Box::pin(async { Ok(()) }))))
 }
 
 /// Files whose reads fail once a flag is set. A read that has begun can't be abandoned.

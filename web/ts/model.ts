@@ -1,6 +1,7 @@
 /** `load`, and the model that it gives: a thin handle on a worker. */
 
 import { runAgent } from "./agent.js";
+import { choose } from "./choose.js";
 import { Connection } from "./connection.js";
 import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
@@ -15,13 +16,14 @@ import type { ChatRequest, LoadOptions, Model, ModelSource, Schema, StreamEvent 
 export function repliesOf(
   generate: Generate,
   disposed: AbortSignal,
-): Pick<Model, "chat" | "stream" | "agent"> {
+): Pick<Model, "chat" | "stream" | "agent" | "choose"> {
   // The schema's own validation is what gives values their types.
   return {
     chat: (request) => resultOf(stream(generate, request)),
     stream: (request) => stream(generate, request),
     agent: (request) => runAgent(generate, request as never, disposed),
-  } as Pick<Model, "chat" | "stream" | "agent">;
+    choose: (request) => choose(generate, request),
+  } as Pick<Model, "chat" | "stream" | "agent" | "choose">;
 }
 
 function handle(connection: Connection, info: ModelInfo): Model {
@@ -62,7 +64,7 @@ function handle(connection: Connection, info: ModelInfo): Model {
  * Loads a model into a worker of its own.
  *
  * ```ts
- * const model = await load("HuggingFaceTB/SmolLM2-360M-Instruct", { quantize: "Q8_0" });
+ * const model = await load("ibm-granite/granite-4.0-350m", { quantize: "Q8_0" });
  * const { text } = await model.chat({ messages: [{ role: "user", content: "Hello" }] });
  * ```
  */

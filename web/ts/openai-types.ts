@@ -1,6 +1,6 @@
 /** As much of OpenAI's chat API as `tokenrail/openai` has. Its own package's types fit these. */
 
-import type { Json, Schema } from "./types.js";
+import type { Json, Quote, Schema } from "./types.js";
 
 type Nullable<T> = { [K in keyof T]?: T[K] | null | undefined };
 
@@ -48,6 +48,9 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   regex: string;
   lark: string;
   any_order: boolean;
+  show_schema: boolean;
+  confidence: boolean;
+  labels: readonly string[];
   loop_limit: number;
   stop_when_done: boolean;
   drafting: boolean;
@@ -105,6 +108,11 @@ export interface Extras {
   forced?: string[];
   /** The calls that were left out for that. */
   forced_calls?: { id: string; name: string; arguments: string }[];
+  doubted?: Record<string, string>;
+  quotes?: Quote[];
+  confidence?: Record<string, number>;
+  /** Of each of the request's `labels`. */
+  probabilities?: Record<string, number>;
   warnings?: string[];
 }
 

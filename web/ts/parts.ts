@@ -14,6 +14,8 @@ const URLS = {
   checks: () => new URL("./parts/checks.wasm", import.meta.url),
   clock: () => new URL("./parts/clock.wasm", import.meta.url),
   inspect: () => new URL("./parts/inspect.wasm", import.meta.url),
+  answers: () => new URL("./parts/answers.wasm", import.meta.url),
+  split: () => new URL("./parts/split.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

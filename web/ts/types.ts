@@ -143,6 +143,10 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   parallelToolCalls: boolean;
   /** The reply is JSON that this accepts. Give at most one of `schema`, `regex`, `lark`, `gbnf`. */
   schema: S;
+  /** `false` leaves the schema out of the prompt, where the model otherwise reads it. */
+  showSchema: boolean;
+  /** Asks for the result's `confidence`. */
+  confidence: boolean;
   /** The whole reply matches this pattern. */
   regex: string;
   /** The reply is in this Lark grammar's language. */
@@ -209,6 +213,17 @@ export interface Usage {
   completionTokens: number;
 }
 
+/** A string of a reply, and where the conversation has it. */
+export interface Quote {
+  /** To the string, as in `forced`. */
+  pointer: string;
+  /** The index of the message, or 0 for a raw `prompt`. */
+  message: number;
+  /** What to give `slice` on that message's text. */
+  start: number;
+  end: number;
+}
+
 /** A finished reply. */
 export interface ChatResult<Value = Json> {
   text: string;
@@ -224,8 +239,27 @@ export interface ChatResult<Value = Json> {
   finishReason: FinishReason;
   /** JSON pointers to what a guard cut short or filled in: in `value`, or in both lists of calls as one. */
   forced: string[];
+  /** What the model wrote for optional fields that were left out as made up, by their pointers. */
+  doubted?: Record<string, string>;
+  /** If a schema has `x-quote`, where each string that is a passage of the conversation stands. */
+  quotes?: Quote[];
+  /** If it was asked for, the probability of each call and each scalar, by pointers as in `forced`. */
+  confidence?: Record<string, number>;
   /** Whether `onLimit: "truncate"` cut it off, so that its events may end in half a call. */
   truncated?: boolean;
+  usage: Usage;
+}
+
+/** A question whose answer is one of some labels. */
+export type ChooseRequest<Label extends string = string> = {
+  labels: readonly Label[];
+} & Pick<GenerationOptions, "showSchema" | "chatTemplateKwargs" | "signal"> &
+  ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
+
+/** The likeliest label, and the probability of each. They add up to 1. */
+export interface Choice<Label extends string = string> {
+  label: Label;
+  probabilities: Record<Label, number>;
   usage: Usage;
 }
 
@@ -290,6 +324,8 @@ export interface ChatModel {
   ): AsyncIterableIterator<StreamEvent<S>>;
   /** Replies, runs the calls of tools that have an `execute`, and replies again, until it answers. */
   agent<S extends Schema = JsonSchema>(request: AgentRequest<S>): Promise<AgentResult<ValueOf<S>>>;
+  /** Weighs each label as the answer, and writes nothing. An abort rejects with the signal's reason. */
+  choose<const Label extends string>(request: ChooseRequest<Label>): Promise<Choice<Label>>;
   /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
   dispose(): Promise<void>;
 }

@@ -180,9 +180,14 @@ pub(crate) fn with_extras(mut object: Value, outcome: &Outcome, warnings: &[Stri
     let lists = [
         ("forced", json!(outcome.forced)),
         ("forced_calls", forced_calls),
+        ("doubted", json!(outcome.doubted)),
+        ("quotes", json!(outcome.quotes)),
+        ("confidence", json!(outcome.confidence)),
+        ("probabilities", json!(outcome.probabilities)),
         ("warnings", json!(warnings)),
     ];
-    for (name, list) in lists.into_iter().filter(|(_, list)| *list != json!([])) {
+    let is_empty = |list: &Value| [Value::Null, json!([]), json!({})].contains(list);
+    for (name, list) in lists.into_iter().filter(|(_, list)| !is_empty(list)) {
         object[name] = list;
     }
     object

@@ -28,6 +28,7 @@ pub use diagnose::inspect::{ChatReport, Inspection};
 pub use embedding::Embedding;
 pub use engine::Engine;
 pub use reply::outcome::{Continued, Event, FinishReason, Outcome, ToolCall, Usage};
+pub use reply::quotes::Quote;
 pub use reply::token_notes::{Candidate, Origin, TokenNote};
 pub use request::long_integers::keep_long_integers;
 pub use request::start::{RenderedPrompt, Starter};

@@ -45,5 +45,5 @@ mod vocabulary;
 pub use grammar::{Grammar, GrammarBuilder, Rule};
 pub use matcher::{Matcher, Snapshot};
 pub use notation::{Notation, Reader};
-pub use schema::JsonOptions;
+pub use schema::{JsonOptions, is_passage};
 pub use vocabulary::Vocabulary;

@@ -1,4 +1,4 @@
-//! Every size limit. All but that on ambiguity apply while a constraint compiles.
+//! Every size limit. All but those on ambiguity and on a way out apply while a constraint compiles.
 
 use tokenrail_error::{Code, Error};
 
@@ -20,6 +20,10 @@ pub(crate) const SCHEMA_WORK: usize = 40_000_000;
 pub(crate) const SHORTEST_TEXT: u64 = 1 << 24;
 /// The least number of items or keys, where they must all differ.
 pub(crate) const DISTINCT_TEXTS: u32 = 50_000;
+/// Names in an `enum` of keys that a negated schema bears on.
+pub(crate) const LISTED_KEYS: usize = 100;
+/// The places that are tried for a way to make an item differ from those before it.
+pub(crate) const WAY_OUT_STEPS: usize = 1 << 12;
 /// The parser's steps for one byte under a Lark or GBNF grammar, beyond [`STEPS_PER_SYMBOL`] for
 /// each of its symbols. Only a text with hundreds of readings at once takes so many.
 pub(crate) const STEPS_PER_BYTE: usize = 1 << 15;

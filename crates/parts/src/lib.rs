@@ -35,9 +35,16 @@ pub const CHECKS: Part<6> = Part;
 pub const CLOCK: Part<7> = Part;
 /// `inspect`, and so `checkFit`.
 pub const INSPECT: Part<8> = Part;
+/// All that an answer needs beyond masks, and the keywords that few schemas have.
+pub const ANSWERS: Part<9> = Part;
+/// Leaving a table on the CPU beside WebGPU, as Gemma 4 does.
+pub const SPLIT: Part<10> = Part;
+
+/// Proof that [`ANSWERS`] is here.
+pub type Answers = Here<9>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 11] = [
     "webgpu",
     "gguf",
     "folder",
@@ -47,6 +54,8 @@ pub const NAMES: [&str; 9] = [
     "checks",
     "clock",
     "inspect",
+    "answers",
+    "split",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.
@@ -100,34 +109,50 @@ impl<const INDEX: usize> Part<INDEX> {
     ) -> Result<T> {
         fetch(INDEX).await?;
         // With its type hidden, only the part refers to the code that polls it and drops it.
-        Self::enter(|| black_box::<Pin<Box<dyn Future<Output = _>>>>(Box::pin(work()))).await
+        let hidden = || black_box::<Pin<Box<dyn Future<Output = _>>>>(Box::pin(work()));
+        self.here()?.enter(hidden).await
     }
 
     /// Does work that can't wait for a download. It fails unless the part has been fetched, so
     /// either do that first or call it from within [`fetching`].
     pub fn call<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.here()?.enter(work)
+    }
+
+    /// Proof for later work that can't fail. It fails itself as [`Self::call`] does.
+    pub fn here(self) -> Result<Here<INDEX>> {
         if is_absent(INDEX) {
             MISSED.set(Some(INDEX));
             return Err(Code::Internal.error("some of the runtime has not been fetched"));
         }
-        Self::enter(work)
+        Ok(Here(()))
     }
+}
 
+/// Proof that a part has been fetched.
+#[derive(Clone, Copy, Debug)]
+pub struct Here<const INDEX: usize>(());
+
+impl<const INDEX: usize> Here<INDEX> {
+    /// Does work of the part's.
     #[inline(never)]
-    fn enter<T>(work: impl FnOnce() -> T) -> T {
+    pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
         black_box(&const { mark(INDEX) });
         work()
     }
 }
 
-/// Does `work`, and again whenever it lacked a part, once that has been fetched.
+/// Does `work`, and again whenever it lacked a part, once that has been fetched. If that fails,
+/// work that did without the part stands.
 pub async fn fetching<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         MISSED.set(None);
         let outcome = work();
-        match MISSED.take() {
-            Some(index) => fetch(index).await?,
-            None => return outcome,
+        let Some(index) = MISSED.take() else {
+            return outcome;
+        };
+        if let Err(error) = fetch(index).await {
+            return outcome.or(Err(error));
         }
     }
 }
@@ -149,9 +174,9 @@ mod tests {
         assert_eq!(GGUF.call(|| Ok(1)), Ok(1));
         fetch_with(|name| {
             ASKED.with_borrow_mut(|asked| asked.push(name));
-            let is_first = ASKED.with_borrow(Vec::len) == 1;
+            let is_down = ASKED.with_borrow(Vec::len) <= 2;
             Box::pin(async move {
-                match is_first {
+                match is_down {
                     true => Err(Code::DownloadFailed.error("offline")),
                     false => Ok(()),
                 }
@@ -161,8 +186,10 @@ mod tests {
         let nested = || GGUF.call(|| Ok(GRAMMARS.call(|| Ok(2)).unwrap_or(0)));
         let offline = block_on(fetching(nested)).unwrap_err();
         assert_eq!(offline.code(), Code::DownloadFailed);
+        let optional = || Ok(CLOCK.here().is_ok());
+        assert_eq!(block_on(fetching(optional)), Ok(false));
         assert_eq!(block_on(fetching(nested)), Ok(2));
         assert_eq!(block_on(GGUF.run(|| TRACE.run(async || Ok(3)))), Ok(3));
-        assert_eq!(ASKED.take(), ["gguf", "gguf", "grammars", "trace"]);
+        assert_eq!(ASKED.take(), ["gguf", "clock", "gguf", "grammars", "trace"]);
     }
 }

@@ -53,6 +53,13 @@ pub(crate) struct Standing {
     held: usize,
 }
 
+impl Standing {
+    /// Notes that the generation's tokens after so many are about to change.
+    pub(crate) fn keep_only(&mut self, tokens: usize) {
+        self.held = self.held.min(tokens);
+    }
+}
+
 pub(crate) struct Lanes {
     pub(crate) all: Vec<Lane>,
     context: usize,

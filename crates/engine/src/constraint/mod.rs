@@ -1,7 +1,9 @@
 //! What a request allows the reply to be, and compiling that.
 
 pub(crate) mod checker;
+pub(crate) mod form;
 pub(crate) mod masks;
+pub(crate) mod shapes;
 
 use std::sync::{Arc, Mutex};
 
@@ -40,6 +42,13 @@ impl Answer {
         match (given.next(), given.next()) {
             (answer, None) => Ok(answer),
             _ => Err(invalid("give one schema, regex or grammar, not several")),
+        }
+    }
+
+    pub(crate) fn schema(&self) -> Option<&Value> {
+        match self {
+            Self::Schema(schema) => Some(schema),
+            _ => None,
         }
     }
 

@@ -14,6 +14,7 @@ use tokenrail_sampler::Sampler;
 
 use crate::cache::lanes::Standing;
 use crate::constraint::Compiled;
+use crate::decode::choice::Choice;
 use crate::decode::draft::Draft;
 use crate::decode::earlier_text::Recall;
 use crate::decode::escape::Escape;
@@ -21,6 +22,7 @@ use crate::decode::loops::{Footprint, LoopDetector};
 use crate::decode::pick::{Pick, Scores};
 use crate::decode::run_ahead::Trust;
 use crate::lexicon::{Lexicon, set};
+use crate::reply::confidence::Odds;
 use crate::reply::outcome::{Continued, Event, FinishReason, Outcome, Usage};
 use crate::reply::reasoning::{Reasoning, Stage};
 use crate::reply::token_notes::Notes;
@@ -54,6 +56,8 @@ pub struct Generation {
     pub(crate) recall: Option<Recall>,
     pub(crate) trust: Trust,
     pub(crate) notes: Option<Notes>,
+    pub(crate) choice: Option<Choice>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) sampler: Sampler,
     /// Whether the sampler draws only for reasoning.
     pub(crate) answers_greedily: bool,
@@ -93,7 +97,7 @@ pub(crate) enum Verdict {
 impl Generation {
     /// What the constraint holds that has no effect, such as an unknown `format`.
     pub fn warnings(&self) -> &[String] {
-        self.compiled.as_ref().map_or(&[], |c| c.grammar.warnings())
+        &self.warnings
     }
 
     /// The prompt, with the template's control tokens spelled out.
@@ -135,6 +139,7 @@ impl Generation {
         Outcome {
             reasoning: self.reasoning.text.clone(),
             continued: self.continued.clone(),
+            probabilities: self.choice.as_ref().and_then(Choice::probabilities),
             is_truncated: self.guards.on_limit == OnLimit::Truncate && reason != FinishReason::Stop,
             ..self.reply.finish(reason, whole, self.usage, events)
         }
@@ -189,6 +194,16 @@ impl Generation {
             } else if is_done {
                 self.end(FinishReason::Stop)?;
             } else {
+                if let (Scores::All(logits), true) = (scores, self.reasoning.stage != Stage::Inside)
+                {
+                    let (mask, lexicon) = (&self.mask, &self.lexicon);
+                    let odds = Odds {
+                        logits,
+                        mask,
+                        lexicon,
+                    };
+                    self.reply.weigh(lexicon.bytes(token), &odds);
+                }
                 match self.take(token, events)? {
                     Verdict::Taken => {
                         self.weigh(scores);

@@ -31,6 +31,7 @@ impl Generation {
                 token: self.sampler.sample(logits, Some(&self.mask))?,
                 is_done: may_stop && !allows(&self.mask, self.sampler.first_choice(logits)?),
             }),
+            Scores::Listed(..) if self.reply.wants_odds() => None,
             Scores::Listed(list, mask) => self.pick_listed(list, mask.as_deref(), may_stop),
         })
     }

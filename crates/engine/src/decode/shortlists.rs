@@ -22,7 +22,8 @@ fn chooser_of(backend: &mut dyn Backend) -> Result<&mut dyn Chooser> {
 impl Generation {
     /// Whether shortlists are likely to serve it.
     pub(crate) fn takes_lists(&self) -> bool {
-        self.notes.is_none() && self.sampler.ask(0).is_some()
+        let needs_all = self.notes.is_some() || self.choice.is_some() || self.reply.is_weighed();
+        !needs_all && self.sampler.ask(0).is_some()
     }
 
     fn ask(&self) -> Result<Ask> {

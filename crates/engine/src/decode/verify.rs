@@ -102,6 +102,10 @@ impl Generation {
         scores: &Scores<'_>,
         events: &mut Vec<Event>,
     ) -> Result<Progress> {
+        if let Some(part) = self.choice.as_ref().map(|choice| choice.part) {
+            part.enter(|| self.pass_fork(scores, events))?;
+            return Ok(Progress::Over);
+        }
         let len = self.tokens.len();
         if !self.extend(scores, events)? {
             return Ok(Progress::Unsettled);

@@ -56,7 +56,7 @@ impl ChatReport {
             messages: vec![greeting],
             ..Request::default()
         };
-        chat.prompt(text, &mut request, None, usize::MAX)?;
+        chat.prompt(text, &mut request, (None, None), usize::MAX)?;
         Ok(Self {
             tool_syntax: chat.syntax.name,
             tool_call_example: chat.syntax.example(),

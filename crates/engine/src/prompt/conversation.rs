@@ -6,13 +6,14 @@ use tokenrail_models::Text;
 use tokenrail_text::{ChatTemplate, Disguise, Prompt};
 
 use crate::prompt::continuation::Prefill;
+use crate::prompt::expected::Expected;
 use crate::prompt::message::{self, Message, Role};
 use crate::prompt::outside_text::{Structure, disguised};
 use crate::prompt::template_habits::Habits;
 use crate::prompt::{turns, variables};
 use crate::reply::reasoning::Tags;
 use crate::request::Request;
-use crate::tools::{Calls, Syntax, describe_tools, write_calls, write_results};
+use crate::tools::{Calls, Syntax, Tool, describe_tools, make_plain, write_calls, write_results};
 
 /// All that a template is given from a request.
 #[derive(Clone)]
@@ -102,15 +103,24 @@ impl Chat {
         &self,
         text: &Text,
         request: &mut Request,
-        calls: Option<&Calls>,
+        (calls, expected): (Option<&Calls>, Option<&Expected>),
         most_tokens: usize,
     ) -> Result<(Prompt, Option<Prefill>)> {
         let syntax = calls.map_or(self.syntax, |calls| calls.syntax);
         let mut messages = message::parse_all(std::mem::take(&mut request.messages))?;
         (messages.iter_mut()).for_each(|message| message.tidy_names(syntax.has_ids()));
         let prefill = Prefill::of(&mut messages, self.reasoning)?;
-        let definitions =
-            |calls: &Calls| calls.tools.iter().map(|t| t.definition.clone()).collect();
+        if let Some(expected) = expected {
+            expected.add_to(&mut messages, calls.is_some());
+        }
+        let definition = |tool: &Tool| {
+            let mut definition = tool.definition.clone();
+            if self.habits.needs_plain_types && self.describes_tools(syntax) {
+                make_plain(&mut definition["function"]["parameters"]);
+            }
+            definition
+        };
+        let definitions = |calls: &Calls| calls.tools.iter().map(definition).collect();
         let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
         let conversation = Conversation {
             required: calls.is_some_and(|calls| calls.required),

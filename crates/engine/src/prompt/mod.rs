@@ -2,6 +2,7 @@
 
 pub(crate) mod continuation;
 pub(crate) mod conversation;
+pub(crate) mod expected;
 pub(crate) mod message;
 pub(crate) mod outside_text;
 pub(crate) mod samples;

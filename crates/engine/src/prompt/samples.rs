@@ -10,6 +10,8 @@ pub(crate) const QUESTION: &str = "sampleQuestion";
 pub(crate) const THOUGHT: &str = "sampleThought";
 pub(crate) const TEXT: &str = "sampleText";
 pub(crate) const RESULT: &str = "sampleResult";
+pub(crate) const PARAMETER: &str = "sampleParameter";
+pub(crate) const OPTION: &str = "sampleOption";
 pub(crate) const DESCRIPTION: &str = "sampleQuote\"sampleDescription";
 
 fn opening() -> Vec<Message> {
@@ -42,7 +44,9 @@ pub(crate) fn with_tools() -> Conversation {
     let mut messages = opening();
     messages.extend([reply, result]);
 
-    let properties = json!({ name: { "type": "string", "description": name } });
+    let option = json!({ "type": "string", "description": OPTION });
+    let properties =
+        json!({ name: { "type": "string", "description": PARAMETER, "anyOf": [option] } });
     let parameters = json!({ "type": "object", "properties": properties });
     let function = json!({ "name": name, "description": DESCRIPTION, "parameters": parameters });
     let tools = json!([{ "type": "function", "function": function }]);

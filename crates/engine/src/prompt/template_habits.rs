@@ -5,7 +5,7 @@
 
 use crate::prompt::conversation::Conversation;
 use crate::prompt::message::{Message, Role};
-use crate::prompt::samples::{self, DESCRIPTION, RESULT, SYSTEM, TEXT, THOUGHT};
+use crate::prompt::samples::{self, DESCRIPTION, OPTION, PARAMETER, RESULT, SYSTEM, TEXT, THOUGHT};
 use crate::prompt::turns::append;
 use crate::reply::reasoning::Tags;
 
@@ -25,6 +25,8 @@ pub(crate) struct Habits {
     pub(crate) describes_tools: bool,
     /// and puts their descriptions into JSON with no escapes, as Hermes's and Nemo's do.
     pub(crate) pastes_descriptions: bool,
+    /// Whether it walks a tool's parameters itself, and so passes over `anyOf` and `$ref`.
+    pub(crate) needs_plain_types: bool,
     /// Whether it writes the system message only if the user spoke last, as Nemo's does.
     pub(crate) system_needs_question: bool,
 }
@@ -64,6 +66,7 @@ impl Habits {
             after_text: line_breaks(after(written, TEXT)),
             describes_tools: DESCRIPTION.split('"').all(|word| plain.contains(word)),
             pastes_descriptions: plain.contains(DESCRIPTION) && plain.contains("\"description\": "),
+            needs_plain_types: plain.contains(PARAMETER) && !plain.contains(OPTION),
             system_needs_question: !render(&Self::default(), answered).contains(SYSTEM),
         }
     }

@@ -2,6 +2,8 @@
 
 use tokenrail_grammar::Notation;
 
+use crate::reply::confidence::Within;
+
 #[derive(Clone, Debug)]
 enum Place {
     Item(usize),
@@ -50,8 +52,14 @@ pub(crate) struct Cursor {
     /// The nesting of an open value that is listed already.
     listed_at: Option<usize>,
     key_was_forced: bool,
+    /// Whether a key has ended, and its value not begun.
+    awaits_value: bool,
     /// JSON pointers.
     pub(crate) forced: Vec<String>,
+    /// The probability of the token that is being pushed, if it is wanted. A scalar leaves it at 1.
+    pub(crate) token: Option<f32>,
+    /// Each scalar's pointer, with the product of those.
+    pub(crate) confidence: Vec<(String, f32)>,
 }
 
 impl Cursor {
@@ -62,6 +70,46 @@ impl Cursor {
 
     pub(crate) fn is_in_string(&self) -> bool {
         matches!(self.lexeme, Lexeme::String { .. })
+    }
+
+    pub(crate) fn is_in_string_value(&self) -> bool {
+        matches!(self.lexeme, Lexeme::String { is_key: false, .. })
+    }
+
+    /// Whether a key has begun, and its value not.
+    pub(crate) fn is_in_key_or_after(&self) -> bool {
+        self.awaits_value || self.is_in_string() && !self.is_in_string_value()
+    }
+
+    /// Whether the innermost array or object is an item of an array.
+    pub(crate) fn is_item(&self) -> bool {
+        matches!(
+            self.frames[..],
+            [
+                ..,
+                Frame {
+                    place: Place::Item(_),
+                    ..
+                },
+                _
+            ]
+        )
+    }
+
+    pub(crate) fn within(&self) -> Within {
+        match self.lexeme {
+            Lexeme::String { .. } => Within::String,
+            Lexeme::Number => Within::Number,
+            Lexeme::None | Lexeme::Word(_) => Within::Neither,
+        }
+    }
+
+    /// The key whose value comes next.
+    pub(crate) fn key_awaiting_value(&self) -> Option<String> {
+        match &self.frames.last().filter(|_| self.awaits_value)?.place {
+            Place::Member(key) => serde_json::from_slice(key).ok(),
+            Place::Item(_) => None,
+        }
     }
 
     pub(crate) fn open_value(&self, notation: Notation) -> Option<OpenValue> {
@@ -78,6 +126,9 @@ impl Cursor {
 
     pub(crate) fn push(&mut self, byte: u8, forced: bool) {
         self.lexeme_len += 1;
+        if self.is_in_string_value() || matches!(self.lexeme, Lexeme::Number | Lexeme::Word(_)) {
+            self.weigh();
+        }
         match self.lexeme {
             Lexeme::None => self.push_between(byte, forced),
             Lexeme::String { is_key, escaped } => {
@@ -136,6 +187,7 @@ impl Cursor {
 
     fn push_key(&mut self, byte: u8, forced: bool) {
         self.key_was_forced |= forced;
+        self.awaits_value = self.lexeme == Lexeme::None;
         if let Some(Place::Member(key)) = self.frames.last_mut().map(|frame| &mut frame.place) {
             key.push(byte);
         }
@@ -145,7 +197,11 @@ impl Cursor {
         if std::mem::take(&mut self.key_was_forced) || forced {
             self.list();
         }
-        self.lexeme_len = 0;
+        (self.lexeme_len, self.awaits_value) = (0, false);
+        if self.token.is_some() && !matches!(byte, b'[' | b'{') {
+            self.confidence.push((self.pointer(), 1.0));
+            self.weigh();
+        }
         let listed = self.forced.len();
         let mut open = |place| self.frames.push(Frame { place, listed });
         match byte {
@@ -160,6 +216,12 @@ impl Cursor {
                 }
             }
             _ => self.lexeme = Lexeme::Number,
+        }
+    }
+
+    fn weigh(&mut self) {
+        if let (Some(token), Some((_, scalar))) = (&mut self.token, self.confidence.last_mut()) {
+            *scalar *= std::mem::replace(token, 1.0);
         }
     }
 
@@ -178,6 +240,11 @@ impl Cursor {
             return;
         }
         self.listed_at = Some(self.frames.len());
+        self.forced.push(self.pointer());
+    }
+
+    /// To the value that is open, or has just ended.
+    pub(crate) fn pointer(&self) -> String {
         let step = |frame: &Frame| match &frame.place {
             Place::Item(index) => format!("/{index}"),
             Place::Member(key) => {
@@ -185,7 +252,7 @@ impl Cursor {
                 format!("/{}", key.replace('~', "~0").replace('/', "~1"))
             }
         };
-        self.forced.push(self.frames.iter().map(step).collect());
+        self.frames.iter().map(step).collect()
     }
 }
 

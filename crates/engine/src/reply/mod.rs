@@ -1,21 +1,28 @@
 //! Sorts the text of a reply into answer and calls.
 
+pub(crate) mod confidence;
 pub(crate) mod json_cursor;
 pub(crate) mod outcome;
+pub(crate) mod quotes;
 pub(crate) mod reasoning;
+pub(crate) mod remarks;
 pub(crate) mod search;
+pub(crate) mod sieve;
 pub(crate) mod token_notes;
 
 use std::borrow::Cow;
 
+use serde_json::Map;
 use serde_json::value::RawValue;
 use tokenrail_grammar::Notation;
 use tokenrail_text::Utf8Stream;
 
 use crate::constraint::Answer;
 use crate::decode::draft::Situation;
+use crate::reply::confidence::{Odds, Within};
 use crate::reply::json_cursor::Cursor;
 use crate::reply::outcome::{Event, FinishReason, Outcome, Usage};
+use crate::reply::remarks::Remarks;
 use crate::reply::search::Search;
 use crate::tools::{CallParser, Calls, Syntax};
 
@@ -39,6 +46,7 @@ pub(crate) struct Reply {
     notation: Notation,
     /// Follows an answer that is JSON.
     cursor: Option<Cursor>,
+    pub(crate) remarks: Option<Remarks>,
     characters: Utf8Stream,
     text: String,
     /// How much of the text has been given out as events.
@@ -74,7 +82,8 @@ impl Reply {
             stop: None,
             parser,
             notation: syntax.notation,
-            cursor: matches!(answer, Some(Answer::Schema(_))).then(Cursor::default),
+            cursor: answer.and_then(Answer::schema).map(|_| Cursor::default()),
+            remarks: None,
             characters: Utf8Stream::default(),
             text: String::new(),
             sent: 0,
@@ -147,8 +156,55 @@ impl Reply {
         )
     }
 
+    pub(crate) fn is_weighed(&self) -> bool {
+        self.remarks.as_ref().is_some_and(|it| it.is_weighed)
+    }
+
+    /// Whether [`Self::weigh`] needs the logits of the next position.
+    pub(crate) fn wants_odds(&self) -> bool {
+        self.remarks.as_ref().is_some_and(Remarks::wants_odds)
+    }
+
+    /// Notes what the model made of a token that is about to be pushed.
+    pub(crate) fn weigh(&mut self, token: &[u8], odds: &Odds<'_>) {
+        let Some(remarks) = &mut self.remarks else {
+            return;
+        };
+        let probability = remarks.part.enter(|| {
+            (remarks.sieve.iter_mut()).for_each(|sieve| sieve.weigh(token, odds));
+            let in_call = self.parser.cursor().filter(|_| self.phase == Phase::Calls);
+            let within = in_call.or(self.cursor.as_ref()).map(Cursor::within);
+            let within = within.unwrap_or(Within::Neither);
+            remarks.is_weighed.then(|| odds.of_meaning(token, within))
+        });
+        if let Some(probability) = probability {
+            self.note_probability(probability);
+        }
+    }
+
+    fn note_probability(&mut self, probability: f32) {
+        self.parser.weigh(probability);
+        if let Some(cursor) = &mut self.cursor {
+            cursor.token = Some(probability);
+        }
+    }
+
     /// Adds bytes that the constraint has accepted. `forced` ones come from a guard.
     pub(crate) fn push(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
+        if self.is_weighed() && forced {
+            self.note_probability(0.0);
+        }
+        self.sort(bytes, forced, events);
+        if self.is_weighed() {
+            // The next may be one that the constraint leaves no choice about.
+            self.note_probability(1.0);
+            if self.phase != Phase::Calls && self.search.trigger_progress() == 0 {
+                self.parser.lead = 1.0;
+            }
+        }
+    }
+
+    fn sort(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
         (self.least_depth, self.strayed) = (self.depth(), None);
         if self.phase == Phase::Calls {
             return self.add_calls(bytes, forced, events);
@@ -196,13 +252,15 @@ impl Reply {
         self.parser.flush(forced, events);
     }
 
-    fn add_text(&mut self, mut bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
+    fn add_text(&mut self, bytes: &[u8], forced: bool, events: &mut Vec<Event>) {
         if let Some(cursor) = &mut self.cursor {
             for &byte in bytes {
                 cursor.push(byte, forced);
                 self.least_depth = self.least_depth.min(cursor.depth());
             }
         }
+        let sifted = self.remarks.as_mut().and_then(|it| it.sift(bytes));
+        let mut bytes = sifted.as_deref().unwrap_or(bytes);
         if self.trim_start && self.phase == Phase::Free && self.text.is_empty() {
             bytes = bytes.trim_ascii_start();
         }
@@ -240,7 +298,7 @@ impl Reply {
 
         let calls = self.parser.whole_calls();
         let (tool_calls, mut forced) = (calls.given, calls.pointers);
-        let mut value = None;
+        let (mut value, mut weighed) = (None, &calls.confidence);
         if let Some(cursor) = self
             .cursor
             .as_ref()
@@ -248,12 +306,17 @@ impl Reply {
         {
             value = RawValue::from_string(self.text.clone()).ok();
             forced.clone_from(&cursor.forced);
+            weighed = &cursor.confidence;
         }
         // It is valid, but the model did not choose to end it here.
         if whole && self.is_constrained() && reason != FinishReason::Stop && forced.is_empty() {
             forced.push(String::new());
         }
-        Outcome {
+        let mut outcome = Outcome {
+            doubted: Map::new(),
+            quotes: Vec::new(),
+            confidence: None,
+            probabilities: None,
             text: self.text.clone(),
             reasoning: String::new(),
             continued: None,
@@ -268,6 +331,10 @@ impl Reply {
             usage,
             stop: self.stop.clone(),
             is_truncated: false,
+        };
+        if let Some(remarks) = &self.remarks {
+            remarks.add_to(&mut outcome, weighed);
         }
+        outcome
     }
 }

@@ -4,12 +4,15 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
+use crate::reply::quotes::Quote;
 use crate::reply::token_notes::TokenNote;
 
 /// Something that a step produced.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
+#[allow(clippy::large_enum_variant, reason = "a step has only a few")]
 pub enum Event {
     /// More of the answer. It never splits a character.
     Text {
@@ -72,6 +75,20 @@ pub struct Outcome {
     /// into `tool_calls` followed by `forced_calls`. The empty pointer says that the whole was ended
     /// for the model.
     pub forced: Vec<String>,
+    /// The strings that the model wrote for optional members but that were left out as made up,
+    /// each under the pointer that it would have had.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub doubted: Map<String, Value>,
+    /// If a schema has `x-quote`, where each string that is a passage of the conversation stands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quotes: Vec<Quote>,
+    /// If the request asks for it, the probability of each call and of each string, number, boolean
+    /// and null, under pointers like those of `forced`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Map<String, Value>>,
+    /// The probability of each of the request's labels. The text is the likeliest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probabilities: Option<Map<String, Value>>,
     /// Token counts.
     pub usage: Usage,
     /// The stop string that ended it, if one did.

@@ -39,6 +39,12 @@ pub struct Request {
     pub lark: Option<String>,
     /// A GBNF grammar for the answer.
     pub gbnf: Option<String>,
+    /// Texts to choose among, in place of writing a reply. The result has the probability of each.
+    pub labels: Option<Vec<String>>,
+    /// Whether the prompt describes the schema or the labels. It does by default.
+    pub show_schema: Option<bool>,
+    /// Asks for the probability of each value and call.
+    pub confidence: bool,
     /// Lets the required properties of an object come in any order, not only as its schema has them.
     pub any_order: bool,
     /// Strings that end free text. They are left out of it.

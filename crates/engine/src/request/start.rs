@@ -9,7 +9,9 @@ use tokenrail_models::{Model, Text};
 use tokenrail_sampler::Sampler;
 use tokenrail_text::Prompt as Written;
 
-use crate::constraint::{Answer, Compiled, Recent, json_options};
+use crate::constraint::form::Form;
+use crate::constraint::{Answer, Recent};
+use crate::decode::choice::{Choice, take_labels};
 use crate::decode::earlier_text::Recall;
 use crate::decode::escape::Escape;
 use crate::decode::generation::{Generation, Guards, MAX_OWED_BYTES};
@@ -19,6 +21,7 @@ use crate::hash::Hash;
 use crate::lexicon::Lexicon;
 use crate::prompt::continuation::Prefill;
 use crate::prompt::conversation::Chat;
+use crate::prompt::expected::Expected;
 use crate::reply::Reply;
 use crate::reply::outcome::Usage;
 use crate::reply::reasoning::{Reasoning, Stage, Tags};
@@ -31,6 +34,8 @@ const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
 /// How far past the context a prompt is still counted, to say how much too long it is.
 const MAX_EXCESS_TOKENS: usize = 1 << 15;
+const NO_ROOM: &str = "the context has no room to show the model the schema or labels. They are \
+    enforced all the same";
 
 /// What a model would be given for a request.
 #[derive(Clone, Debug)]
@@ -88,9 +93,10 @@ impl Starter {
     /// request is refused here, before any work on the back end.
     pub fn start(&self, mut request: Request) -> Result<Generation> {
         self.check_generates()?;
-        let answer = Answer::take(&mut request)?;
+        let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let calls = self.calls(&request, answer.as_ref())?;
         let (answer, calls) = (answer.as_ref(), calls.as_ref());
+        let mut form = Form::of(&request, answer, calls, labels.as_deref())?;
         check_stops(&request.stop, answer.is_some())?;
         if request.top_tokens > Some(MAX_TOP_TOKENS) {
             return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
@@ -100,12 +106,15 @@ impl Starter {
         let seed = request.seed.unwrap_or(request.entropy);
         let seed = [seed as u32, (seed >> 32) as u32];
         let sampler = Sampler::new(settings, self.logits)?;
-        let (json, recent) = (json_options(request.any_order), &self.recent);
-        let mut compiled = Compiled::new(answer, calls, &json, &self.lexicon, recent)?;
+        let caches = (&*self.lexicon, &self.recent);
+        let (mut compiled, mut warnings) =
+            form.compile((answer, calls), request.any_order, caches)?;
         let free_text = self.chat.as_ref().ok().filter(|_| answer.is_none());
         let stray = free_text.map(|chat| stray_tags(&request, chat.syntax, calls.is_some()));
         let stray = stray.transpose()?.unwrap_or_default();
-        let prompt = self.prompt(&mut request, calls, self.context + MAX_EXCESS_TOKENS)?;
+        warnings.append(&mut form.warnings);
+        let most = self.context + MAX_EXCESS_TOKENS;
+        let prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
         let readers = compiled.as_ref().map(|c| Arc::clone(&c.readers));
@@ -117,6 +126,7 @@ impl Starter {
         if let Some(prefill) = &prompt.prefill {
             prefill.resume(calls, &mut reply, compiled.as_mut())?;
         }
+        reply.remarks = form.remarks(request.confidence);
         let owed = compiled.as_mut().filter(|_| reply.is_constrained());
         let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
         let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
@@ -140,6 +150,8 @@ impl Starter {
             withdraw_to: None,
             recall: drafts.then(Recall::default),
             notes: request.top_tokens.map(Notes::new),
+            choice: None,
+            warnings,
             sampler,
             answers_greedily,
             reasoning,
@@ -162,15 +174,26 @@ impl Starter {
         if prompt.thinking && generation.reasoning.limit == 0 {
             generation.end_reasoning(&mut Vec::new());
         }
+        if let Some((labels, part)) = labels.zip(form.part) {
+            let (start, tokenizer) = (generation.tokens.len(), &self.text.tokenizer);
+            let last = generation.tokens[start - 1];
+            let tokenize = |text: &str| self.lexicon.tokenize_after(last, text, tokenizer);
+            let choice = part.enter(|| Choice::new(part, labels, start, &tokenize))?;
+            self.budget(start, choice.longest(), None)?;
+            generation.choice = Some(choice);
+        }
         Ok(generation)
     }
 
     /// Renders a request's prompt, however long, and neither compiles nor runs anything.
     pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
         self.check_generates()?;
-        let answer = Answer::take(&mut request)?;
+        let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let calls = self.calls(&request, answer.as_ref())?;
-        let Prompt { text, tokens, .. } = self.prompt(&mut request, calls.as_ref(), usize::MAX)?;
+        let (calls, warnings) = (calls.as_ref(), &mut Vec::new());
+        let form = Form::of(&request, answer.as_ref(), calls, labels.as_deref())?;
+        let Prompt { text, tokens, .. } =
+            self.telling_prompt(&mut request, calls, &form, usize::MAX, warnings)?;
         let tokens = tokens.len();
         Ok(RenderedPrompt { text, tokens })
     }
@@ -192,8 +215,54 @@ impl Starter {
         Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
     }
 
+    /// The prompt, with what is expected of the answer if there is room for that.
+    fn telling_prompt(
+        &self,
+        request: &mut Request,
+        calls: Option<&Calls>,
+        form: &Form,
+        most: usize,
+        warnings: &mut Vec<String>,
+    ) -> Result<Prompt> {
+        let expected = form.expected.as_ref().filter(|_| request.prompt.is_none());
+        if let Some((expected, part)) = expected.zip(form.part) {
+            match part.enter(|| self.prompt_with(expected, request, calls))? {
+                Some(prompt) => return Ok(prompt),
+                None => warnings.push(NO_ROOM.to_owned()),
+            }
+        }
+        self.prompt(request, (calls, None), most)
+    }
+
+    /// `None` if `expected` would take over half of the room that the answer has, and leave it less
+    /// than it asks for. The request is then as it was.
+    fn prompt_with(
+        &self,
+        expected: &Expected,
+        request: &mut Request,
+        calls: Option<&Calls>,
+    ) -> Result<Option<Prompt>> {
+        let mut copy = request.clone();
+        let prompt = match self.prompt(&mut copy, (calls, Some(expected)), self.context) {
+            Err(error) if error.code() == Code::ContextExceeded => return Ok(None),
+            prompt => prompt?,
+        };
+        let cost = self.text.tokenizer.encode(&expected.0)?.len();
+        let wanted = request.max_tokens.map_or(cost, |n| cost.min(n as usize));
+        if prompt.tokens.len() + wanted > self.context {
+            return Ok(None);
+        }
+        *request = copy;
+        Ok(Some(prompt))
+    }
+
     /// Refuses a prompt as soon as it has over `most` tokens.
-    fn prompt(&self, request: &mut Request, calls: Option<&Calls>, most: usize) -> Result<Prompt> {
+    fn prompt(
+        &self,
+        request: &mut Request,
+        asked: (Option<&Calls>, Option<&Expected>),
+        most: usize,
+    ) -> Result<Prompt> {
         let (text, context) = (&*self.text, self.context);
         let advise = |error: Error| match error.code() {
             code @ Code::ContextExceeded => code.error(format!(
@@ -204,7 +273,7 @@ impl Starter {
         let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
             (None, false) => {
                 let chat = self.chat.as_ref().map_err(Clone::clone)?;
-                let (written, prefill) = chat.prompt(text, request, calls, most).map_err(advise)?;
+                let (written, prefill) = chat.prompt(text, request, asked, most).map_err(advise)?;
                 let has_answered = prefill.as_ref().is_some_and(|it| !it.is_thinking);
                 (written, prefill, chat.reasoning.filter(|_| !has_answered))
             }

@@ -67,7 +67,7 @@ pub(crate) fn describe_tools(
 }
 
 /// JSON with a space after each comma and colon, as models saw it in training.
-fn spaced_json(value: &Value) -> String {
+pub(crate) fn spaced_json(value: &Value) -> String {
     struct Spaced;
 
     fn comma<W: io::Write + ?Sized>(out: &mut W, first: bool) -> io::Result<()> {

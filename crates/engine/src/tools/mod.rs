@@ -3,6 +3,7 @@
 mod definition;
 mod explain;
 mod parser;
+mod plain_form;
 mod stray;
 mod syntax;
 
@@ -13,8 +14,9 @@ use tokenrail_grammar::{GrammarBuilder, JsonOptions, Reader, Rule};
 
 use crate::request::{Request, ToolChoice, invalid};
 pub(crate) use definition::{Tool, is_name_character};
-pub(crate) use explain::{describe_tools, write_calls, write_results};
+pub(crate) use explain::{describe_tools, spaced_json, write_calls, write_results};
 pub(crate) use parser::CallParser;
+pub(crate) use plain_form::make_plain;
 pub(crate) use stray::stray_tags;
 pub(crate) use syntax::{Syntax, is_plain_id, plain_id};
 

@@ -40,6 +40,8 @@ struct Call {
     compact: Vec<u8>,
     /// Whether it is whole, and an earlier call is the same.
     is_repeat: bool,
+    /// The probability of the tokens that led up to its arguments.
+    lead: f32,
     reader: Reader,
     cursor: Cursor,
 }
@@ -56,6 +58,7 @@ pub(crate) struct WholeCalls {
     pub(crate) withheld: Vec<ToolCall>,
     /// To what was forced, in both lists as one.
     pub(crate) pointers: Vec<String>,
+    pub(crate) confidence: Vec<(String, f32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +68,10 @@ pub(crate) struct CallParser {
     pub(crate) minds_repeats: bool,
     /// Whether the model is making one call again and again.
     pub(crate) is_looping: bool,
+    /// The probability of the tokens since the last call, or since the trigger began.
+    pub(crate) lead: f32,
+    /// That of the last token, if it is wanted.
+    token: Option<f32>,
     /// Whether the rest is kept from the stream.
     is_silent: bool,
     before_name: Vec<u8>,
@@ -89,6 +96,8 @@ impl CallParser {
             gives_forced: false,
             minds_repeats: false,
             is_looping: false,
+            lead: 1.0,
+            token: None,
             is_silent: false,
             before_name: visible(syntax.before_name),
             after_name: visible(syntax.after_name),
@@ -109,6 +118,15 @@ impl CallParser {
     /// Follows the current call's arguments.
     pub(crate) fn cursor(&self) -> Option<&Cursor> {
         self.calls.last().map(|call| &call.cursor)
+    }
+
+    /// Notes the probability of the token that is about to be pushed.
+    pub(crate) fn weigh(&mut self, probability: f32) {
+        self.lead *= probability;
+        self.token = Some(probability);
+        if let Some(call) = self.calls.last_mut() {
+            call.cursor.token = self.token;
+        }
     }
 
     pub(crate) fn push(&mut self, byte: u8, forced: bool, events: &mut Vec<Event>) {
@@ -146,6 +164,7 @@ impl CallParser {
                 if self.depth() == 0 {
                     self.flush(forced, events);
                     self.count_repeats();
+                    self.lead = 1.0;
                     self.state = State::BeforeName(Vec::new());
                 }
             }
@@ -201,6 +220,12 @@ impl CallParser {
                 let pointers = call.cursor.forced.iter();
                 (whole.pointers).extend(pointers.map(|rest| format!("/{index}/arguments{rest}")));
             }
+            let values = &call.cursor.confidence;
+            let all = (values.iter()).fold(call.lead, |all, (_, one)| all * one);
+            whole.confidence.push((format!("/{index}"), all));
+            let each = values.iter();
+            (whole.confidence)
+                .extend(each.map(|(rest, p)| (format!("/{index}/arguments{rest}"), *p)));
             let list = match self.gives_forced || whole.pointers.is_empty() {
                 true => &mut whole.given,
                 false => &mut whole.withheld,
@@ -227,6 +252,8 @@ impl CallParser {
         };
         let index = self.calls.len();
         let id = plain_id(self.ids.add(&[index as u32, 0]));
+        let mut cursor = Cursor::default();
+        cursor.token = self.token.map(|_| 1.0);
         self.calls.push(Call {
             id,
             name,
@@ -234,8 +261,9 @@ impl CallParser {
             arguments: String::new(),
             compact: Vec::new(),
             is_repeat: false,
+            lead: self.lead,
             reader,
-            cursor: Cursor::default(),
+            cursor,
         });
     }
 }

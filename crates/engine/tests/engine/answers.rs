@@ -34,7 +34,9 @@ fn free_text_ends_at_the_token_limit() {
 #[test]
 fn a_schema_gives_a_value_and_needs_no_pass_for_the_end_token() {
     let mut rig = Rig::new();
-    let schema = json!({ "properties": { "n": { "type": "integer" } }, "type": "object" });
+    let properties = json!({ "n": { "type": "integer" } });
+    let schema =
+        json!({ "properties": properties, "type": "object", "additionalProperties": true });
     let result = rig.try_run(json!({ "schema": schema }), saying(r#"{"n": 12}"#, 1));
     let result = result.unwrap();
     assert_eq!(result["value"], json!({ "n": 12 }));

@@ -29,7 +29,9 @@ fn optional_properties_cost_a_draft_of_the_required_ones_no_pass() {
         let members = properties.as_object_mut().unwrap();
         members.extend(optional.as_object().unwrap().clone());
         let required = ["first", "second"];
-        let schema = json!({ "type": "object", "properties": properties, "required": required });
+        let mut schema =
+            json!({ "type": "object", "properties": properties, "required": required });
+        schema["additionalProperties"] = json!(true);
         let mut rig = Rig::new();
         let text = r#"{"first": 1, "second": "b"}"#;
         let result = rig.try_run(json!({ "schema": schema }), saying(text, usize::MAX));

@@ -2,13 +2,16 @@
 
 #![cfg(test)]
 
+mod absence;
 mod answers;
 mod calls;
 mod constraints;
 mod conversations;
 mod drafts;
 mod endings;
+mod expectations;
 mod guards;
+mod odds;
 mod outside;
 mod prefill;
 mod reasoning;

@@ -397,3 +397,32 @@ fn pairs(calls: &Value) -> Value {
         .map(|call| json!([call["name"], call["arguments"]]))
         .collect()
 }
+
+/// A model that has these probabilities for the next text after each reply. Elsewhere it is sure of
+/// `text`.
+pub fn wavering(
+    text: &str,
+    forks: &[(&str, &[(&str, f32)])],
+) -> impl FnMut(&Pieces, &[u8]) -> Vec<f32> + use<> {
+    let own = |&(next, probability): &(&str, f32)| (next.as_bytes().to_vec(), probability);
+    let fork = |&(reply, options): &(&str, &[(&str, f32)])| {
+        (
+            reply.as_bytes().to_vec(),
+            Vec::from_iter(options.iter().map(own)),
+        )
+    };
+    let (forks, mut sure): (Vec<_>, _) = (forks.iter().map(fork).collect(), saying(text, 1));
+    move |pieces, reply| {
+        let Some((_, options)) = forks.iter().find(|(end, _)| reply.ends_with(end)) else {
+            return sure(pieces, reply)
+                .iter()
+                .map(|logit| 9.0 * logit)
+                .collect();
+        };
+        let logit = |piece: &Vec<u8>| options.iter().find(|(next, _)| next == piece);
+        (pieces
+            .iter()
+            .map(|piece| logit(piece).map_or(-50.0, |(_, p)| p.ln())))
+        .collect()
+    }
+}

@@ -4,8 +4,19 @@ use tokenrail_error::Result;
 
 use super::{EdgeKind, NO_TAG, Nfa, Scratch, explore};
 
+/// An automaton with more edges than this has them from unrolled repetitions, as a rule.
+const LARGE: usize = 1 << 15;
+
 impl Nfa {
     pub fn intersection(&self, other: &Self) -> Result<Self> {
+        // Most of those edges are empty, and pairing each with each of the other's would multiply them.
+        for (small, large) in [(self, other), (other, self)] {
+            if large.size() > LARGE.max(small.size())
+                && let Ok(both) = small.judged_by(large, true)
+            {
+                return Ok(both);
+            }
+        }
         explore((0, 0), |(left, right), out| {
             if self.tag(left) != NO_TAG && other.tag(right) != NO_TAG {
                 out.accept(0);
@@ -40,9 +51,14 @@ impl Nfa {
 
     /// The texts of `self` that `other` rejects.
     pub fn difference(&self, other: &Self) -> Result<Self> {
+        self.judged_by(other, false)
+    }
+
+    /// The texts of `self` that `other` accepts, or else rejects. It follows sets of `other`'s states.
+    fn judged_by(&self, other: &Self, accepts: bool) -> Result<Self> {
         let scratch = &mut Scratch::default();
         explore((0, other.start(scratch)), |(state, set), out| {
-            if self.tag(state) != NO_TAG && other.tag_of(&set) == NO_TAG {
+            if self.tag(state) != NO_TAG && (other.tag_of(&set) != NO_TAG) == accepts {
                 out.accept(0);
             }
             for edge in self.edges(state) {
@@ -56,7 +72,9 @@ impl Nfa {
                     let step = other.step(&set, low, scratch);
                     next = step.high.checked_add(1);
                     out.charge(set.len() + step.set.len());
-                    out.bytes(low, step.high.min(edge.high), (edge.to, step.set));
+                    if !(accepts && step.set.is_empty()) {
+                        out.bytes(low, step.high.min(edge.high), (edge.to, step.set));
+                    }
                 }
             }
             Ok(())

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::automaton::{Lengths, Nfa, NfaBuilder};
 use crate::collections::Set;
+use crate::notation::Notation;
 
 #[derive(Default)]
 pub(crate) struct ArrayState {
@@ -32,6 +33,9 @@ pub(crate) enum Items {
 pub(crate) struct ArrayRule {
     pub punctuation: Punctuation,
     pub items: Items,
+    /// The notation of items that must differ, but have too many spellings for [`Items::Unique`].
+    /// The matcher sees to that, and counts on no more than one being required.
+    pub distinct: Option<Notation>,
     pub size: Bounds,
     /// The shape of the automaton without its impossible items, once it is pruned.
     pub lengths: Option<(Nfa, Lengths)>,

@@ -14,6 +14,7 @@ mod seen;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
+use tokenrail_parts::Answers;
 
 pub(crate) use analysis::{Cost, Costs, IMPOSSIBLE};
 pub(crate) use frame::{Frame, Move, Moves, Phase};
@@ -25,6 +26,7 @@ use crate::collections::Map;
 use crate::limits::{
     GRAMMAR_EDGES, SHORTEST_TEXT, STEPS_PER_BYTE, STEPS_PER_SYMBOL, shortest_too_long, too_large,
 };
+use crate::notation::Notation;
 use array::ArrayRule;
 use object::ObjectRule;
 
@@ -66,6 +68,8 @@ pub(crate) struct Ir {
     pub costs: Costs,
     /// The rules that a Lark or GBNF grammar has named, for saying which is to blame.
     pub names: Vec<(RuleId, String)>,
+    /// If any array has [`ArrayRule::distinct`] items, the code that keeps them so.
+    pub distinct: Option<Answers>,
     /// About how many symbols the analysed rules have.
     symbols: usize,
     word_lists: Map<Arc<[Vec<u8>]>, LexemeId>,
@@ -84,6 +88,14 @@ impl Ir {
 
     pub fn rule(&self, rule: RuleId) -> &RuleKind {
         &self.rules[rule as usize]
+    }
+
+    /// [`ArrayRule::distinct`], if the rule is an array's.
+    pub fn distinct_items(&self, rule: RuleId) -> Option<Notation> {
+        match self.rule(rule) {
+            RuleKind::Array(array) => array.distinct,
+            _ => None,
+        }
     }
 
     /// The most steps that the parser may take for one byte. Only Lark and GBNF have a limit: the

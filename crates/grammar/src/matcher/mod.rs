@@ -1,10 +1,12 @@
 //! Follows a text through a grammar, and says which tokens may come next.
 
 mod closing;
+mod distinct;
 mod lexer;
 mod mask;
 mod parser;
 mod positions;
+mod repeats;
 mod scan;
 mod stack;
 
@@ -19,11 +21,11 @@ use crate::vocabulary::bits;
 use crate::vocabulary::trie::ROOT;
 use crate::{Grammar, Vocabulary};
 use closing::{Closer, Memo, Piece};
+use distinct::Past;
 use mask::{Found, Recipe, Walk};
 use parser::Role;
 use positions::{PositionId, Positions, STUCK, Saved};
 use scan::Scans;
-use stack::Tail;
 
 const DEFAULT_CACHE_BYTES: usize = 64 << 20;
 
@@ -65,7 +67,7 @@ impl Cache {
 pub struct Snapshot {
     grammar: Arc<Grammar>,
     position: Saved,
-    tail: Tail,
+    past: Past,
 }
 
 /// The state of one constrained text. Once made, nothing it does can fail, short of the
@@ -75,7 +77,7 @@ pub struct Matcher {
     vocabulary: Arc<Vocabulary>,
     cache: Cache,
     position: PositionId,
-    tail: Tail,
+    past: Past,
     is_complete: bool,
     mask: Vec<u32>,
     /// The position that `mask` is for, if it depends on nothing else.
@@ -94,7 +96,7 @@ impl Matcher {
             grammar,
             vocabulary,
             position: STUCK,
-            tail: Tail::default(),
+            past: Past::default(),
             is_complete: false,
             masked: None,
             memo: Memo::default(),
@@ -121,7 +123,7 @@ impl Matcher {
     pub fn reset(&mut self) {
         self.is_overworked = false;
         let start = self.cache.positions.begin();
-        self.settle(start, Tail::default());
+        self.settle(start, Past::default());
     }
 
     /// Whether the text so far is a whole match.
@@ -141,12 +143,19 @@ impl Matcher {
         self.mask.fill(0);
         let steps = self.grammar.ir.step_limit().saturating_mul(BYTES_PER_MASK);
         self.cache.positions.allowance = if self.is_overworked { 0 } else { steps };
-        let doubtful = match self.prepare_recipe(&vocabulary) {
+        let mut doubtful = match self.prepare_recipe(&vocabulary) {
             true => {
                 self.cache.recipes[&self.position].apply(&self.cache, &vocabulary, &mut self.mask)
             }
             false => self.walk_whole_trie(&vocabulary),
         };
+        if let Some(part) = self.grammar.ir.distinct {
+            let may_repeat = |&token: &u32| {
+                let bytes = bits::get(&self.mask, token).then(|| vocabulary.token(token));
+                (bytes.flatten()).is_some_and(|it| !self.past.repeats.is_surely_safe_after(it))
+            };
+            part.enter(|| doubtful.extend((0..vocabulary.len() as u32).filter(may_repeat)));
+        }
         for &token in &doubtful {
             match vocabulary
                 .token(token)
@@ -174,7 +183,7 @@ impl Matcher {
         let ends = self.is_complete && !self.is_overworked && vocabulary.end.contains(&token);
         if ends {
             let ended = self.cache.positions.intern(Vec::new(), true);
-            self.settle(ended, Tail::default());
+            self.settle(ended, Past::default());
         }
         ends
     }
@@ -182,7 +191,7 @@ impl Matcher {
     /// Takes all of `bytes`, or returns false and takes none.
     pub fn advance_bytes(&mut self, bytes: &[u8]) -> bool {
         self.try_bytes(bytes, self.grammar.ir.step_limit())
-            .map(|(position, tail)| self.settle(position, tail))
+            .map(|(position, past)| self.settle(position, past))
             .is_some()
     }
 
@@ -247,10 +256,17 @@ impl Matcher {
         if self.is_complete {
             return Vec::new();
         }
-        self.cache.positions.span(self.position);
-        let threads = Vec::from_iter(self.cache.positions.threads(self.position).cloned());
-        let (tail, start) = (self.tail.clone(), self.grammar.start);
-        self.closer().plan(&threads, &tail, start)
+        let (way_out, start) = (self.past.way_out.clone(), self.grammar.start);
+        let Some((position, past)) = self.try_bytes(&way_out, usize::MAX) else {
+            return Vec::new();
+        };
+        let mut pieces = Vec::new();
+        if !self.cache.positions.is_complete(position) {
+            let threads = Vec::from_iter(self.cache.positions.threads(position).cloned());
+            pieces = self.closer().plan(&threads, &past.tail, start);
+        }
+        pieces.push(Piece::Text(way_out));
+        pieces
     }
 
     fn closer(&mut self) -> Closer<'_> {
@@ -267,7 +283,7 @@ impl Matcher {
         Snapshot {
             grammar: self.grammar.clone(),
             position: self.cache.positions.save(self.position),
-            tail: self.tail.clone(),
+            past: self.past.clone(),
         }
     }
 
@@ -277,12 +293,13 @@ impl Matcher {
             return Err(Code::InvalidRequest.error("the snapshot was taken under another grammar"));
         }
         let position = self.cache.positions.restore(&snapshot.position);
-        self.settle(position, snapshot.tail.clone());
+        self.settle(position, snapshot.past.clone());
         Ok(())
     }
 
-    fn settle(&mut self, position: PositionId, tail: Tail) {
-        (self.position, self.tail) = (position, tail);
+    fn settle(&mut self, position: PositionId, past: Past) {
+        (self.position, self.past) = (position, past);
+        self.masked.take_if(|_| self.grammar.ir.distinct.is_some());
         if self.cache.is_full() {
             self.evict(&mut []);
         }
@@ -290,14 +307,17 @@ impl Matcher {
     }
 
     /// It goes on from no position that took the parser more than `step_limit` steps.
-    fn try_bytes(&mut self, bytes: &[u8], step_limit: usize) -> Option<(PositionId, Tail)> {
-        let (mut position, mut tail) = (self.position, self.tail.clone());
+    fn try_bytes(&mut self, bytes: &[u8], step_limit: usize) -> Option<(PositionId, Past)> {
+        let (mut position, mut past) = (self.position, self.past.clone());
         for &byte in bytes {
             if self.cache.is_full() {
                 self.evict(&mut [&mut position]);
             }
             let steps = self.cache.positions.steps(position);
-            position = self.cache.positions.read(position, &mut tail, byte);
+            position = self
+                .cache
+                .positions
+                .read_distinct(position, &mut past, byte);
             if position == STUCK {
                 return None;
             } else if steps > step_limit || self.is_overworked {
@@ -305,7 +325,13 @@ impl Matcher {
                 return None;
             }
         }
-        Some((position, tail))
+        let known = std::mem::take(&mut past.way_out);
+        if let Some(part) = self.grammar.ir.distinct.filter(|_| !past.repeats.is_safe()) {
+            let (rest, positions) = (known.strip_prefix(bytes), &mut self.cache.positions);
+            let find = || positions.find_way_out(position, &past, &self.vocabulary);
+            past.way_out = part.enter(|| rest.map(<[u8]>::to_vec).or_else(find))?;
+        }
+        Some((position, past))
     }
 
     /// Empties the cache, and renumbers the present position and those in `kept`.

@@ -50,6 +50,14 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// Whether every byte so far has been passed on.
+    pub fn holds_nothing(&self) -> bool {
+        !matches!(
+            self.state,
+            State::Quote(_) | State::String(Until { matched: 1.. })
+        )
+    }
+
     pub fn push(&mut self, byte: u8, json: &mut Vec<u8>) {
         self.state = match (self.state, byte) {
             (State::Between, _) | (State::BeforeKey, b'}' | b'<') => self.between(byte, json),

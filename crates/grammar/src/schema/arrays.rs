@@ -1,6 +1,7 @@
 //! Lowers facts about an array to a rule.
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::ANSWERS;
 
 use super::Compiler;
 use super::expand::{Facts, check_count};
@@ -8,7 +9,7 @@ use super::terms::{Atom, FALSE, Fact, Formula, Kind};
 use crate::automaton::INFINITE;
 use crate::collections::{IndexMap, IndexSet, Map};
 use crate::ir::array::{ArrayRule, ArrayState, Items};
-use crate::ir::{Bounds, IMPOSSIBLE, RuleId, RuleKind};
+use crate::ir::{Bounds, IMPOSSIBLE, LexemeId, RuleId, RuleKind};
 
 struct Summary {
     size: Bounds,
@@ -94,15 +95,22 @@ impl Compiler<'_> {
         if self.conjuncts(&summary.item(alike))? == [FALSE] {
             summary.size.max = summary.size.max.min(alike);
         }
-        let items = match summary.unique {
-            Some(fact) if !fact.holds || summary.size.max > 1 => {
-                self.unique_items(&summary, fact)?
-            }
-            _ => Items::Automaton(self.item_automaton(&summary)?),
+        let unique = (summary.unique).filter(|fact| !fact.holds || summary.size.max > 1);
+        let scalars = unique.map(|fact| self.unique_scalars(&summary, fact));
+        let (items, distinct) = match scalars.transpose()?.flatten() {
+            Some(lexemes) => (Items::Unique(lexemes), None),
+            None => (
+                Items::Automaton(self.item_automaton(&summary)?),
+                unique.map(|_| self.notation),
+            ),
         };
+        if distinct.is_some() {
+            self.ir.distinct = Some(ANSWERS.here()?);
+        }
         let rule = ArrayRule {
             punctuation: self.brackets,
             items,
+            distinct,
             size: summary.size,
             lengths: None,
         };
@@ -165,7 +173,8 @@ impl Compiler<'_> {
         Ok(states)
     }
 
-    fn unique_items(&mut self, summary: &Summary, fact: Fact) -> Result<Items> {
+    /// The lexemes of items that must differ, if each value has one spelling.
+    fn unique_scalars(&mut self, summary: &Summary, fact: Fact) -> Result<Option<Vec<LexemeId>>> {
         let place = self.terms.pointer_to_fact(fact);
         let refuse = |why: &str| {
             Err(Code::ConstraintUnsupported
@@ -177,32 +186,38 @@ impl Compiler<'_> {
                 "where it must fail, as under `not` or in overlapping branches of `oneOf`",
             );
         }
-        if summary.prefix_length() > 0
-            || summary
-                .tallies
-                .values()
-                .any(|times| times.max > 0 || times.min > 0)
-        {
-            return refuse("together with `prefixItems` or `contains`; remove one of them");
+        if summary.tallies.values().any(|times| times.min > 0) {
+            return refuse("together with `contains`; remove one of them");
         }
         let parts = self.conjuncts(&summary.item(0))?;
-        let mut lexemes = Vec::new();
+        let are_alike = summary.prefix_length() == 0;
+        let mut are_plain = are_alike && summary.tallies.values().all(|times| times.max == 0);
+        let mut scalars = Vec::new();
         for kind in self.terms.possible_kinds(&parts) {
             for facts in self.expand(&parts, kind)? {
-                if matches!(kind, Kind::Array | Kind::Object)
-                    || kind == Kind::Number && !self.number_has_one_spelling(&facts)
-                {
-                    return refuse(
-                        "on arrays, objects or fractions; give the items a type or an `enum`, or remove it",
-                    );
-                }
-                lexemes.push(self.scalar(kind, &facts, true)?);
+                are_plain &= !matches!(kind, Kind::Array | Kind::Object)
+                    && (kind != Kind::Number || self.number_has_one_spelling(&facts));
+                scalars.push((kind, facts));
             }
+        }
+        match (are_plain, summary.size.min) {
+            (true, _) => {}
+            (false, 0 | 1) => return Ok(None),
+            (false, _) => {
+                return refuse(
+                    "beside a `minItems` over 1, on arrays, objects or fractions or with \
+                     `prefixItems`; remove one of them",
+                );
+            }
+        }
+        let mut lexemes = Vec::new();
+        for (kind, facts) in scalars {
+            lexemes.push(self.scalar(kind, &facts, true)?);
         }
         lexemes.retain(|&lexeme| self.ir.lexeme(lexeme).cost != IMPOSSIBLE);
         if self.ir.count_texts(&lexemes, &[], summary.size.min)? < summary.size.min {
             lexemes.clear();
         }
-        Ok(Items::Unique(lexemes))
+        Ok(Some(lexemes))
     }
 }

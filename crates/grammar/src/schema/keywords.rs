@@ -16,20 +16,21 @@ const WARNINGS: usize = 100;
 const ASSERTIONS: &str = "additionalProperties allOf anyOf const contains dependencies enum exclusiveMaximum \
     exclusiveMinimum format if items maxItems maxLength maxProperties maximum minItems minLength \
     minProperties minimum multipleOf not oneOf pattern patternProperties properties propertyNames \
-    required uniqueItems";
+    required uniqueItems x-quote";
 
 pub(super) struct Reader<'a> {
     pub terms: Terms<'a>,
     pub references: References<'a>,
     /// Up to draft-07, `$ref` hides the keywords beside it.
     pub ref_hides_siblings: bool,
+    can_quote: bool,
     formulas: Map<*const Value, Formula>,
     unread: Vec<(Formula, Located<'a>)>,
     warnings: Vec<(&'a Value, String)>,
 }
 
 /// Reads every schema that `document` can reach. Returns the terms, its formula and any warnings.
-pub(super) fn read(document: &Value) -> Result<(Terms<'_>, Formula, Vec<String>)> {
+pub(super) fn read(document: &Value, can_quote: bool) -> Result<(Terms<'_>, Formula, Vec<String>)> {
     let dialect = document
         .get("$schema")
         .and_then(Value::as_str)
@@ -39,6 +40,7 @@ pub(super) fn read(document: &Value) -> Result<(Terms<'_>, Formula, Vec<String>)
         terms: Terms::new(document),
         references: References::new(document, !is_draft(&["draft-06", "draft-07", "/draft/20"])),
         ref_hides_siblings: is_draft(&["draft-0"]),
+        can_quote,
         formulas: Map::default(),
         unread: Vec::new(),
         warnings: Vec::new(),
@@ -195,7 +197,7 @@ impl<'a> Reader<'a> {
             "multipleOf" | "divisibleBy" => (Atom::MultipleOf(number(value)?), true),
             "minItems" => (Atom::MinItems(count(value)?), true),
             "maxItems" => (Atom::MinItems(count(value)? + 1), false),
-            "uniqueItems"
+            "uniqueItems" | "x-quote"
                 if !value
                     .as_bool()
                     .ok_or_else(|| expected("`true` or `false`"))? =>
@@ -203,6 +205,11 @@ impl<'a> Reader<'a> {
                 return Ok(TRUE);
             }
             "uniqueItems" => (Atom::Unique, true),
+            "x-quote" if self.can_quote => (Atom::Quote, true),
+            "x-quote" => {
+                let message = "`x-quote` needs a conversation to quote from";
+                return Err(Code::ConstraintUnsupported.error(message));
+            }
             "minProperties" => (Atom::MinProperties(count(value)?), true),
             "maxProperties" => (Atom::MinProperties(count(value)? + 1), false),
             "format" => match Format::named(text(value)?) {

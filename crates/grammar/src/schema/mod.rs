@@ -20,6 +20,7 @@ mod multiples;
 mod notations;
 mod numbers;
 mod objects;
+mod passages;
 mod quoting;
 mod references;
 mod strings;
@@ -43,6 +44,7 @@ use crate::notation::{Enclosure, Notation, Reader, Reading, bare, xml};
 use crate::regex::RegexCompiler;
 use expand::Facts;
 use formats::Reach;
+pub use passages::is_passage;
 pub(crate) use terms::Kind;
 use terms::{Fact, Formula, Terms};
 
@@ -54,6 +56,8 @@ pub struct JsonOptions {
     pub any_order: bool,
     /// The most whitespace characters between two JSON tokens: 32 by default.
     pub max_whitespace: u16,
+    /// The texts of which a string with `x-quote` is a passage. Without any, the keyword is refused.
+    pub quotable: Vec<String>,
 }
 
 impl Default for JsonOptions {
@@ -61,6 +65,7 @@ impl Default for JsonOptions {
         Self {
             any_order: false,
             max_whitespace: 32,
+            quotable: Vec::new(),
         }
     }
 }
@@ -115,7 +120,7 @@ pub(crate) fn compile(
     options: &JsonOptions,
     notation: Notation,
 ) -> Result<(RuleId, Reader, Vec<String>)> {
-    let (mut terms, root, warnings) = keywords::read(schema)?;
+    let (mut terms, root, warnings) = keywords::read(schema, !options.quotable.is_empty())?;
     let mut formulas = vec![root];
     formulas.extend((notation != Notation::Json).then(|| terms.of_kind(Kind::Object)));
     let space = (options.max_whitespace > 0)

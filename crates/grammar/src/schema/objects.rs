@@ -9,13 +9,14 @@ use std::sync::OnceLock;
 use tokenrail_error::{Code, Result};
 
 use super::expand::{Facts, check_count};
+use super::formats::Reach;
 use super::terms::{Atom, FALSE, Fact, Formula, Kind};
 use super::{Compiler, Place};
 use crate::automaton::INFINITE;
 use crate::collections::{IndexMap, Order};
 use crate::ir::object::{KeyClass, ObjectRule, Property};
 use crate::ir::{Bounds, IMPOSSIBLE, RuleId, RuleKind, Supply};
-use crate::limits::too_large;
+use crate::limits::{LISTED_KEYS, too_large};
 use crate::notation::Notation;
 
 #[derive(Clone, Copy, Default)]
@@ -143,7 +144,13 @@ impl<'a> Compiler<'a> {
         let is_demand =
             |&fact: &Fact| !fact.holds && matches!(*self.terms.atom(fact), Atom::Members { .. });
         let (demands, plain): (Facts, Facts) = facts.iter().copied().partition(is_demand);
-        let names = self.names(facts);
+        let mut names = self.names(facts);
+        if !demands.is_empty() {
+            // Few keys could run out before a demand is met. Declared, each is a way to meet it.
+            for name in self.listed_keys(facts)? {
+                names.entry(name).or_default();
+            }
+        }
         // A demand that stays among the facts is one that an undeclared member must meet.
         let mut alternatives = vec![plain];
         for demand in demands {
@@ -158,6 +165,26 @@ impl<'a> Compiler<'a> {
             .iter()
             .map(|facts| self.object(facts, &names))
             .collect()
+    }
+
+    /// The names in any short `enum` that says which keys a schema applies to, or which it doesn't.
+    fn listed_keys(&mut self, facts: &Facts) -> Result<Vec<&'a str>> {
+        let mut names = Vec::new();
+        for &fact in facts {
+            if let Atom::Members { keys, .. } = *self.terms.atom(fact) {
+                let keys = keys.negated_if(fact.holds);
+                for facts in self.apply(vec![Facts::new()], keys, Kind::String)? {
+                    let listed = self.listed_strings(&facts, Reach::Valid, LISTED_KEYS + 1)?;
+                    names.extend(
+                        listed
+                            .filter(|it| it.len() <= LISTED_KEYS)
+                            .into_iter()
+                            .flatten(),
+                    );
+                }
+            }
+        }
+        Ok(names)
     }
 
     /// The ways in which an object with `facts` can meet `demand`.

@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use tokenrail_error::Result;
+use tokenrail_parts::ANSWERS;
 
 use super::expand::Facts;
 use super::formats::Reach;
 use super::terms::{Atom, Fact, Formula, Kind};
-use super::{Compiler, quoting};
+use super::{Compiler, passages, quoting};
 use crate::automaton::Nfa;
 use crate::collections::Order;
 use crate::ir::{Bounds, LexemeId};
@@ -56,6 +57,9 @@ impl<'a> Compiler<'a> {
                 .compile(pattern, Usage::Search)
                 .map_err(|error| error.at(self.terms.pointer_to_fact(fact)()))?,
             Atom::Strings(strings) => Nfa::words(strings),
+            Atom::Quote => ANSWERS
+                .here()?
+                .enter(|| passages::language(&self.options.quotable)),
             _ => return Ok(ANY_CHARACTERS.clone()),
         };
         self.remember(key, nfa)
@@ -119,7 +123,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// If `facts` include an `enum`, those of its strings that have them all, up to `enough`.
-    fn listed_strings(
+    pub(super) fn listed_strings(
         &mut self,
         facts: &Facts,
         reach: Reach,

@@ -112,6 +112,8 @@ pub(super) enum Atom<'a> {
     MinLength(u32),
     Pattern(&'a str),
     Format(&'static Format),
+    /// It is a passage of the quotable texts.
+    Quote,
     /// Sorted.
     Strings(Vec<&'a str>),
 
@@ -154,9 +156,11 @@ pub(super) enum Atom<'a> {
 impl Atom<'_> {
     pub fn kind(&self) -> Kind {
         match self {
-            Self::MinLength(_) | Self::Pattern(_) | Self::Format(_) | Self::Strings(_) => {
-                Kind::String
-            }
+            Self::MinLength(_)
+            | Self::Pattern(_)
+            | Self::Format(_)
+            | Self::Quote
+            | Self::Strings(_) => Kind::String,
             Self::Integer | Self::Above { .. } | Self::MultipleOf(_) | Self::Numbers(_) => {
                 Kind::Number
             }

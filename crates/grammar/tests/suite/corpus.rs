@@ -72,7 +72,7 @@ fn more_real_schemas_pass_in_any_order() {
     };
     let mut options = JsonOptions::default();
     options.any_order = true;
-    assert!(pass_rate(&groups, &options) >= 0.99);
+    assert!(pass_rate(&groups, &options) >= 0.996);
 }
 
 #[test]

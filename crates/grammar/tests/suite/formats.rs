@@ -3,16 +3,15 @@
 //! `TOKENRAIL_TEST_PYTHON` names an interpreter that has `tests/requirements.txt`, and
 //! `TOKENRAIL_TEST_NODE` a Node that finds the checkout's `node_modules`.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use tokenrail_grammar::{Grammar, Matcher};
-use tokenrail_test_support::{provided, reference_script};
 
 use crate::generated::seeds;
-use crate::support::{BYTES, accepts, parse_strictly, random_text, validator, vocabulary_of};
+use crate::support::{
+    BYTES, accepts, parse_strictly, random_text, run_script, validator, vocabulary_of,
+};
 
 const FORMATS: &str = "date time date-time duration email idn-email hostname idn-hostname ipv4 ipv6 \
     uri uri-reference iri iri-reference uri-template uuid uuid4 json-pointer relative-json-pointer regex";
@@ -47,21 +46,9 @@ static SAMPLES: LazyLock<Vec<(&str, Value)>> = LazyLock::new(|| {
 
 /// Runs a script of `tests/reference` on the samples. It prints those that are rejected.
 fn assert_none_rejected(interpreter: &str, script: &str) {
-    let Some(program) = provided(interpreter) else {
-        return;
-    };
-    let mut child = Command::new(program)
-        .arg(reference_script(script))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
     let lines = String::from_iter(SAMPLES.iter().map(|sample| format!("{}\n", json!(sample))));
-    let mut input = child.stdin.take().unwrap();
-    std::thread::spawn(move || input.write_all(lines.as_bytes()));
-    let output = child.wait_with_output().unwrap();
-    let rejected = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && rejected.is_empty(), "{rejected}");
+    let rejected = run_script(interpreter, &[script], lines).unwrap_or_default();
+    assert!(rejected.is_empty(), "{rejected}");
 }
 
 #[test]
@@ -130,6 +117,19 @@ fn everyday_values_can_be_written_and_disputed_ones_cannot() {
             }
         }
     }
+}
+
+#[test]
+fn a_format_holds_beside_a_pattern_that_counts_its_length() {
+    let label = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?";
+    let pattern = format!(r"^(?=.{{1,253}}\.?$){label}(?:\.{label})*\.?$");
+    let schema = json!({ "type": "string", "format": "hostname", "pattern": pattern });
+    let mut matcher = Matcher::new(
+        Arc::new(Grammar::json_schema(&schema).unwrap()),
+        BYTES.clone(),
+    );
+    assert!(accepts(&mut matcher, r#""tides.example""#));
+    assert!(!accepts(&mut matcher, r#""Tides.example""#) && !accepts(&mut matcher, r#""-a.b""#));
 }
 
 #[test]

@@ -3,10 +3,13 @@
 
 mod cases;
 mod corpus;
+mod distinct;
+mod field_types;
 mod formats;
 mod generated;
 mod interface;
 mod notations;
+mod quotes;
 mod refusals;
 mod scale;
 mod spacing;

@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// Reply in the language of this .lark or .gbnf grammar
     #[arg(long, value_name = "FILE", group = "shape")]
     grammar: Option<PathBuf>,
+    /// Answer with the likeliest of these texts; --json gives the probability of each
+    #[arg(long = "label", value_name = "TEXT", group = "shape")]
+    labels: Vec<String>,
     /// Offer these tools: a JSON array in OpenAI's shape
     #[arg(long, value_name = "FILE")]
     tools: Option<PathBuf>,
@@ -34,11 +37,20 @@ pub(super) struct Args {
     /// Let an object's required properties come in any order, not only as its schema lists them
     #[arg(long)]
     any_order: bool,
+    /// Leave the schema or the labels out of the prompt
+    #[arg(long)]
+    hide_schema: bool,
+    /// With --json, give the probability of each value and call
+    #[arg(long)]
+    confidence: bool,
 }
 
 impl Args {
     pub(super) fn apply(&self, request: &mut Request) -> Result<()> {
         request.any_order = self.any_order;
+        request.show_schema = Some(!self.hide_schema);
+        request.confidence = self.confidence;
+        request.labels = Some(self.labels.clone()).filter(|labels| !labels.is_empty());
         request.regex.clone_from(&self.regex);
         if let Some(path) = &self.schema {
             request.schema = Some(input::read_json(path, Code::ConstraintInvalid)?);
