@@ -30,7 +30,7 @@ pub(crate) struct Options {
     /// What to measure [default: all that it has the data for]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     only: Vec<Part>,
-    /// A folder with bfcl.jsonl and schemas.jsonl, for calls, masks and bfcl
+    /// A folder with the data sets, for calls, masks, bfcl and accuracy
     #[arg(long, value_name = "DIR")]
     data: Option<String>,
     /// As for `demo` [default: SmolLM2 135M and 1.7B]
@@ -54,7 +54,7 @@ pub(crate) struct Options {
     /// Of 512 tokens of that text [default: 16, and 4 for formats]
     #[arg(long, value_name = "N")]
     chunks: Option<NonZeroU32>,
-    /// For bfcl, any OpenAI-compatible server; --model is then its name there
+    /// For bfcl and accuracy, any OpenAI-compatible server; --model is then its name there
     #[arg(long)]
     url: Option<String>,
     /// For bfcl
@@ -66,6 +66,12 @@ pub(crate) struct Options {
     /// Where bfcl keeps replies, and resumes from [default: target/bench/bfcl.jsonl]
     #[arg(long, value_name = "FILE")]
     results: Option<PathBuf>,
+    /// For accuracy, of extraction, quoted, required, writing, calls and loops
+    #[arg(long, value_name = "A,B")]
+    tasks: Option<String>,
+    /// For accuracy, the cases that defaults are chosen on, or the others
+    #[arg(long, default_value = "report", value_parser = ["tuning", "report"])]
+    half: String,
     /// For waits, another build of the package, unpacked
     #[arg(long, value_name = "DIR")]
     against: Option<String>,
@@ -107,23 +113,29 @@ enum Part {
     Masks,
     Load,
     Bfcl,
+    Accuracy,
     Isa,
     Waits,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let data = options.data.as_deref();
-    let can_run =
-        |part: &Part| data.is_some() || !matches!(part, Part::Calls | Part::Masks | Part::Bfcl);
+    let can_run = |part: &Part| {
+        data.is_some()
+            || !matches!(
+                part,
+                Part::Calls | Part::Masks | Part::Bfcl | Part::Accuracy
+            )
+    };
     let mut parts = options.only.clone();
     ensure!(
         parts.iter().all(can_run),
-        "calls, masks and bfcl need `--data`"
+        "calls, masks, bfcl and accuracy need `--data`"
     );
     if parts.is_empty() {
         parts.extend(Part::value_variants().iter().copied().filter(can_run));
         if data.is_none() {
-            step("skipping calls, masks and bfcl, which need `--data`");
+            step("skipping calls, masks, bfcl and accuracy, which need `--data`");
         }
     }
     let count = |given: Option<NonZeroU32>, default| given.map_or(default, NonZeroU32::get);
@@ -155,6 +167,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Masks => masks::compare(data),
             Part::Load => server::load(&usual()?),
             Part::Bfcl => server::bfcl(options, Path::new(data), usual),
+            Part::Accuracy => server::accuracy(options, Path::new(data)),
             Part::Isa => isa::compare(),
             Part::Waits => waits::compare(options.against.as_deref(), slow_rounds),
         }?;
