@@ -56,7 +56,7 @@ TYPES: dict[str, Any] = {
     "ipv4": ipaddress.IPv4Address,
     "ipv6": ipaddress.IPv6Address,
     "enum": Tide,
-    "literal": Literal["a", 1, None],
+    "literal": Literal["a", 1, True],
     "bounded string": Annotated[str, Field(min_length=2, max_length=5, pattern="^a")],
     "bounded number": Annotated[float, Field(gt=-1, le=2.5)],
     "multiple": Annotated[int, Field(ge=0, multiple_of=5)],

@@ -3,7 +3,7 @@
 
 use js_sys::Function;
 use tokenrail_engine::{Code, Error, Text};
-use tokenrail_parts::{CHECKS, GRAMMARS};
+use tokenrail_parts::{ANSWERS, CHECKS, GRAMMARS};
 use wasm_bindgen::prelude::*;
 
 use crate::device::{Device, DeviceInfo};
@@ -20,6 +20,7 @@ impl Checker {
     /// Checks with the tokens of the model in `files`, or else with bytes.
     pub async fn open(files: Option<JsFiles>) -> Result<Checker, Failure> {
         GRAMMARS.fetch().await?;
+        ANSWERS.fetch().await?;
         let open = async || {
             let mut text = None;
             if let Some(mut files) = files {

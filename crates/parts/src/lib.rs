@@ -143,7 +143,7 @@ impl<const INDEX: usize> Here<INDEX> {
 }
 
 /// Does `work`, and again whenever it lacked a part, once that has been fetched. If that fails,
-/// work that did without the part stands.
+/// whatever came of doing without the part stands.
 pub async fn fetching<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         MISSED.set(None);
@@ -152,7 +152,13 @@ pub async fn fetching<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
             return outcome;
         };
         if let Err(error) = fetch(index).await {
-            return outcome.or(Err(error));
+            return outcome.map_err(|own| {
+                if own.code() == Code::Internal {
+                    error
+                } else {
+                    own
+                }
+            });
         }
     }
 }
@@ -174,7 +180,7 @@ mod tests {
         assert_eq!(GGUF.call(|| Ok(1)), Ok(1));
         fetch_with(|name| {
             ASKED.with_borrow_mut(|asked| asked.push(name));
-            let is_down = ASKED.with_borrow(Vec::len) <= 2;
+            let is_down = ASKED.with_borrow(Vec::len) <= 3;
             Box::pin(async move {
                 match is_down {
                     true => Err(Code::DownloadFailed.error("offline")),
@@ -188,8 +194,14 @@ mod tests {
         assert_eq!(offline.code(), Code::DownloadFailed);
         let optional = || Ok(CLOCK.here().is_ok());
         assert_eq!(block_on(fetching(optional)), Ok(false));
+        let bad = Code::InvalidRequest.error("bad");
+        let refused = || optional().and(Err::<(), _>(bad.clone()));
+        assert_eq!(block_on(fetching(refused)), Err(bad.clone()));
         assert_eq!(block_on(fetching(nested)), Ok(2));
         assert_eq!(block_on(GGUF.run(|| TRACE.run(async || Ok(3)))), Ok(3));
-        assert_eq!(ASKED.take(), ["gguf", "clock", "gguf", "grammars", "trace"]);
+        assert_eq!(
+            ASKED.take(),
+            ["gguf", "clock", "clock", "gguf", "grammars", "trace"]
+        );
     }
 }

@@ -6,6 +6,7 @@
 //! but its own schema speaks of a member. Everything else is left as it is.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
@@ -18,6 +19,10 @@ const NOTES: &str =
     "description title default examples deprecated $schema $comment $defs definitions";
 /// Those that any string of one length satisfies alike.
 const OF_FREE_TEXT: &str = "type nullable minLength maxLength x-quote";
+
+const NULL_STEPS: usize = 64;
+/// A schema is left as it is if the pointers to its parts take more, as only absurd names make them.
+const MAX_POINTER_BYTES: usize = 1 << 22;
 
 /// The first is the whole answer's.
 #[derive(Debug, Default)]
@@ -35,8 +40,10 @@ pub(crate) struct Shape {
 pub(crate) struct Member {
     pub(crate) shape: usize,
     pub(crate) is_required: bool,
-    /// By the request's own schema.
-    pub(crate) is_nullable: bool,
+    /// Whether the request's own schema is known to allow null,
+    is_nullable: bool,
+    /// or known not to, in a member that may be left out.
+    pub(crate) null_is_absence: bool,
     /// Whether it is a string of no set form, which the sieve may take for made up.
     pub(crate) is_free_text: bool,
     /// Whether it is free text that the sieve has to hold to `x-quote`, since the masks don't.
@@ -79,6 +86,26 @@ fn has_type(schema: &Value, name: &str) -> bool {
     types == name || (types.as_array()).is_some_and(|all| all.iter().any(|own| own == name))
 }
 
+/// Whether a schema is sure to, as far as can be told in so many `steps`.
+fn rejects_null(schema: &Value, root: &Value, steps: &mut Range<usize>) -> bool {
+    if steps.next().is_none() || schema["nullable"] == true {
+        return false;
+    }
+    if let Some(reference) = schema["$ref"].as_str() {
+        let target = reference.strip_prefix('#').and_then(|it| root.pointer(it));
+        return target.is_some_and(|target| rejects_null(target, root, steps));
+    }
+    let mut each_rejects = |keyword| {
+        let options = schema.get(keyword).and_then(Value::as_array);
+        options.is_some_and(|all| all.iter().all(|it| rejects_null(it, root, steps)))
+    };
+    schema.get("type").is_some() && !has_type(schema, "null") && !has_type(schema, "any")
+        || (schema["enum"].as_array()).is_some_and(|all| !all.contains(&Value::Null))
+        || !schema["const"].is_null()
+        || each_rejects("anyOf")
+        || each_rejects("oneOf")
+}
+
 /// How many objects within a value pass a test.
 pub(crate) fn count_objects(value: &Value, test: &dyn Fn(&Map<String, Value>) -> bool) -> usize {
     let (mut count, mut pending) = (0, vec![value]);
@@ -105,6 +132,7 @@ impl Shapes {
             schema,
             pointers: vec![String::new()],
             edits: Vec::new(),
+            pointer_bytes: 0,
         };
         let (mut shapes, mut targets) = (Self::default(), HashMap::from([(String::new(), 0)]));
         let mut followed = 0;
@@ -122,7 +150,7 @@ impl Shapes {
             {
                 shape.item =
                     (node["items"].is_object()).then(|| walk.add(format!("{pointer}/items")));
-                shape.members = walk.members(node, &pointer);
+                shape.members = walk.members(node, &pointer)?;
             }
             shapes.0.push(shape);
         }
@@ -177,17 +205,19 @@ struct Walk<'a> {
     /// To the schema of each shape.
     pointers: Vec<String>,
     edits: Vec<(String, Edit)>,
+    pointer_bytes: usize,
 }
 
 impl Walk<'_> {
     fn add(&mut self, pointer: String) -> usize {
+        self.pointer_bytes += pointer.len();
         self.pointers.push(pointer);
         self.pointers.len() - 1
     }
 
-    fn members(&mut self, node: &Value, pointer: &str) -> HashMap<String, Member> {
+    fn members(&mut self, node: &Value, pointer: &str) -> Option<HashMap<String, Member>> {
         let Some(properties) = node["properties"].as_object().filter(|it| !it.is_empty()) else {
-            return HashMap::new();
+            return Some(HashMap::new());
         };
         let required = node["required"].as_array().into_iter().flatten();
         let required: HashSet<&str> = required.filter_map(Value::as_str).collect();
@@ -198,6 +228,9 @@ impl Walk<'_> {
         }
         let mut members = HashMap::new();
         for (name, schema) in properties {
+            if self.pointer_bytes > MAX_POINTER_BYTES {
+                return None;
+            }
             let pointer = child(pointer, "properties", name);
             let beside = beside_null(schema);
             let inner = pointer.clone() + beside.as_deref().unwrap_or_default();
@@ -209,13 +242,15 @@ impl Walk<'_> {
                 shape: self.add(pointer.clone()),
                 is_required: required.contains(name.as_str()) || schema["required"] == true,
                 is_nullable: beside.is_some() || says_null,
+                null_is_absence: false,
                 is_free_text,
                 is_quote: false,
             };
             member.is_free_text &= schema["x-quote"] != false && text["x-quote"] != false;
             // Under `oneOf`, a null that both options allow is no valid value.
             member.is_free_text &= !(beside.is_some() && says_null);
-            if !(member.is_required || member.is_nullable) {
+            if !member.is_required && rejects_null(schema, self.schema, &mut (0..NULL_STEPS)) {
+                member.null_is_absence = true;
                 let or_null: Edit = |it| *it = json!({ "anyOf": [it.take(), { "type": "null" }] });
                 self.edits.push((pointer.clone(), or_null));
             }
@@ -226,6 +261,6 @@ impl Walk<'_> {
             }
             members.insert(name.clone(), member);
         }
-        members
+        Some(members)
     }
 }

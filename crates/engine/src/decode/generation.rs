@@ -406,6 +406,9 @@ impl Generation {
             matcher.check_ambiguity()?;
             return Err(Code::Internal.error("the constrained output could not be completed"));
         }
+        if owed && self.reply.is_spoilt() {
+            return Err(Code::Internal.error("the answer was spoilt as members were taken out"));
+        }
         Ok(())
     }
 }

@@ -156,6 +156,14 @@ impl Reply {
         )
     }
 
+    /// Whether taking members out has left a whole answer something other than JSON.
+    pub(crate) fn is_spoilt(&self) -> bool {
+        let is_sifted = self.remarks.as_ref().is_some_and(|it| it.sieve.is_some());
+        is_sifted
+            && self.phase == Phase::Answer
+            && RawValue::from_string(self.text.clone()).is_err()
+    }
+
     pub(crate) fn is_weighed(&self) -> bool {
         self.remarks.as_ref().is_some_and(|it| it.is_weighed)
     }

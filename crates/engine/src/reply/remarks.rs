@@ -48,8 +48,8 @@ impl Remarks {
     /// `weighed` has the probability of each value that the model wrote.
     pub(crate) fn add_to(&self, outcome: &mut Outcome, weighed: &[(String, f32)]) {
         self.part.enter(|| {
-            for (pointer, text) in self.sieve.iter().flat_map(|sieve| &sieve.absent) {
-                outcome.doubted.insert(pointer.clone(), text.clone().into());
+            for (pointer, text) in self.sieve.iter().flat_map(Sieve::absent) {
+                outcome.doubted.insert(pointer.to_owned(), text.into());
             }
             let mut confidence = Map::new();
             for (pointer, probability) in weighed {

@@ -37,14 +37,15 @@ pub(crate) struct Sieve {
     on_trial: Option<Member>,
     doubt: f32,
     passages: usize,
-    /// Pointers to what was taken out or made null, each with its text if it had any.
-    pub(crate) absent: Vec<(String, Option<String>)>,
+    taken_out: Vec<Doubtful>,
 }
 
 /// An array or object.
 #[derive(Clone, Debug, Default)]
 struct Open {
     shape: Option<usize>,
+    /// Whether it is an object with members that its shape knows.
+    is_sifted: bool,
     /// Whether any of its members has been let through.
     has_members: bool,
     passages: Vec<String>,
@@ -73,8 +74,16 @@ impl Sieve {
             on_trial: None,
             doubt: 0.0,
             passages: 0,
-            absent: Vec::new(),
+            taken_out: Vec::new(),
         }
+    }
+
+    /// Pointers to the values that the model finished and that the answer lacks, each with its text
+    /// if it had any. An answer that is cut off also lacks those that were waiting.
+    pub(crate) fn absent(&self) -> impl Iterator<Item = (&str, Option<String>)> {
+        let waiting = self.open.iter().flat_map(|open| &open.waiting);
+        let all = self.taken_out.iter().chain(waiting);
+        all.map(|it| (it.pointer.as_str(), serde_json::from_slice(&it.value).ok()))
     }
 
     fn shape(&self) -> Option<&Shape> {
@@ -113,7 +122,7 @@ impl Sieve {
         if is_in_value {
             return self.push_value(byte, out);
         }
-        let is_sifted = self.shape().is_some_and(|shape| !shape.members.is_empty());
+        let is_sifted = self.open.last().is_some_and(|open| open.is_sifted);
         if is_sifted && (self.cursor.is_in_key_or_after() || b" \t\r\n,".contains(&byte)) {
             return self.held.push(byte);
         }
@@ -121,7 +130,7 @@ impl Sieve {
         self.on_trial = due
             .filter(Member::may_be_absent)
             .filter(|member| match byte {
-                b'n' => !member.is_nullable,
+                b'n' => member.null_is_absence,
                 b'"' => member.is_quote || member.is_free_text && self.doubt > 0.0,
                 _ => false,
             });
@@ -142,7 +151,7 @@ impl Sieve {
         }
         out.push(byte);
         if is_between && matches!(byte, b'[' | b'{') {
-            self.enter(due);
+            self.enter(due, byte == b'{');
         }
     }
 
@@ -207,12 +216,11 @@ impl Sieve {
     }
 
     fn take_out(&mut self, member: Doubtful, out: &mut Vec<u8>) {
-        let text = serde_json::from_slice(&member.value).ok();
-        self.absent.push((member.pointer, text));
         if member.is_required {
             self.write_key(&member.key, out);
             out.extend(b"null");
         }
+        self.taken_out.push(member);
     }
 
     /// Writes all that comes before a member's value, with a comma if it now needs one.
@@ -226,14 +234,16 @@ impl Sieve {
         }
     }
 
-    fn enter(&mut self, member: Option<Member>) {
+    fn enter(&mut self, member: Option<Member>, is_object: bool) {
         let shape = match self.open.is_empty() {
             true => Some(0),
             false if self.cursor.is_item() => self.shape().and_then(|shape| shape.item),
             false => member.map(|member| member.shape),
         };
+        let known = shape.and_then(|shape| self.shapes.get(shape));
         self.open.push(Open {
             shape,
+            is_sifted: is_object && known.is_some_and(|shape| !shape.members.is_empty()),
             ..Open::default()
         });
     }

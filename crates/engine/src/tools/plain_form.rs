@@ -6,11 +6,11 @@ use serde_json::{Map, Value};
 
 /// A recursive schema has no end when it is written out, and a shared one may be repeated very often.
 const MAX_DEPTH: usize = 6;
-const MAX_REFERENCES: usize = 200;
+const MAX_COPIED_BYTES: usize = 1 << 16;
 
 /// Writes out references, and turns each choice of schemas into one that says `nullable`.
 pub(crate) fn make_plain(parameters: &mut Value) {
-    let (root, mut references) = (parameters.clone(), 0..MAX_REFERENCES);
+    let (root, mut copied) = (parameters.clone(), 0);
     let mut pending = std::collections::VecDeque::from([(parameters, 0)]);
     while let Some((schema, depth)) = pending.pop_front() {
         let Value::Object(schema) = schema else {
@@ -19,15 +19,17 @@ pub(crate) fn make_plain(parameters: &mut Value) {
         loop {
             let reference = schema.shift_remove("$ref");
             let target = (reference.as_ref()).and_then(|to| root.pointer(to.as_str()?.get(1..)?));
-            let Some(Value::Object(inner)) = (target.cloned()).or_else(|| take_choice(schema))
-            else {
+            if let Some(target) = target {
+                if depth > MAX_DEPTH || copied > MAX_COPIED_BYTES {
+                    let kind = target["type"].as_str();
+                    schema.extend(kind.map(|kind| ("type".to_owned(), kind.into())));
+                    break;
+                }
+                copied += target.to_string().len();
+            }
+            let Some(Value::Object(inner)) = target.cloned().or_else(|| take_choice(schema)) else {
                 break;
             };
-            if reference.is_some() && (depth > MAX_DEPTH || references.next().is_none()) {
-                let kind = inner.get("type").cloned();
-                schema.extend(kind.map(|kind| ("type".to_owned(), kind)));
-                break;
-            }
             for (keyword, value) in inner {
                 schema.entry(keyword).or_insert(value);
             }

@@ -63,6 +63,40 @@ fn null_for_an_optional_member_leaves_it_out_unless_the_schema_allows_null() {
 }
 
 #[test]
+fn a_null_that_the_schema_may_allow_stays() {
+    let three = json!([{ "type": "string" }, { "type": "integer" }, { "type": "null" }]);
+    for member in [
+        json!({ "anyOf": three }),
+        json!({ "enum": ["x", null] }),
+        json!({ "const": null }),
+        json!({ "$ref": "#/$defs/maybe" }),
+        json!({}),
+    ] {
+        let mut schema = object(json!({ "a": member }), &[]);
+        schema["$defs"] = json!({ "maybe": { "type": ["integer", "null"] } });
+        let result = Rig::new().run(asking(&schema), r#"{"a": null}"#);
+        assert_eq!(result["value"], json!({ "a": null }), "{member}");
+    }
+}
+
+#[test]
+fn an_array_under_a_schema_that_also_lists_properties_is_left_alone() {
+    let schema = json!({ "properties": { "a": { "type": "string" } } });
+    let said = r#"[1, 1, "x"]"#;
+    assert_eq!(Rig::new().run(asking(&schema), said)["text"], said);
+}
+
+#[test]
+fn an_answer_that_is_cut_off_says_what_was_still_in_doubt() {
+    let mut request = asking(&object(strings("a b", json!({ "type": "string" })), &["b"]));
+    (request["onLimit"], request["maxTokens"]) = (json!("truncate"), json!(24));
+    let forks: [(&str, &[(&str, f32)]); 1] = [(r#""a": "#, &[("n", 0.1), ("\"", 0.9)])];
+    let policy = wavering(r#"{"a": "1", "b": "1234567890123456"}"#, &forks);
+    let result = Rig::new().try_run(request, policy).unwrap();
+    assert_eq!(result["doubted"], json!({ "/a": "1" }), "{result}");
+}
+
+#[test]
 fn a_plain_list_of_properties_takes_no_others() {
     let said = r#"{"answer": 4, "steps": []}"#;
     let mut schema = object(json!({ "answer": { "type": "integer" } }), &["answer"]);
@@ -205,6 +239,7 @@ fn random_schema(rng: &mut Rng, depth: u32) -> Value {
                 0 => schema["minProperties"] = json!(2),
                 1 => schema["dependentRequired"] = json!({ "a": ["c"] }),
                 2 => schema["additionalProperties"] = json!({ "type": "string" }),
+                4 => schema["type"] = json!(["object", "array"]),
                 3 => schema["not"] = json!({ "$ref": "#/$defs/shared" }),
                 _ => {}
             }

@@ -92,3 +92,16 @@ fn a_template_that_reads_only_plain_types_is_given_them() {
         r##"{"$ref": "#/$defs/Stop""##,
     );
 }
+
+#[test]
+fn references_that_multiply_are_written_out_only_so_far() {
+    let walking = "{# <tool_call> arguments\": tool_calls #}{% for t in tools or [] %}\
+        {% for name, p in t.function.parameters.properties | items %}{{ p.description }}{{ p.type }}\
+        {% endfor %}{% endfor %}{{ messages[0].content }}";
+    let properties = Value::from_iter((0..2000).map(|n| (n.to_string(), json!({ "$ref": "#" }))));
+    let parameters = json!({ "type": "object", "properties": properties });
+    let tools = json!([{ "name": "grow", "parameters": parameters }]);
+    let request = json!({ "messages": [{ "role": "user", "content": "Go." }], "tools": tools });
+    let prompt = Rig::with_template(walking).render(request);
+    assert_eq!(prompt.matches("object").count(), 2000);
+}

@@ -11,8 +11,16 @@ fn is_boundary(text: &str, at: usize) -> bool {
         _ => 0,
     };
     let (before, after) = text.split_at(at);
+    let is_separator = |at: usize| {
+        let around = text
+            .as_bytes()
+            .get(at.wrapping_sub(1)..)
+            .unwrap_or_default();
+        matches!(around, [b'0'..=b'9', b'.' | b',', b'0'..=b'9', ..])
+    };
     let before = before.chars().next_back().map_or(0, class);
-    before == 0 || before != after.chars().next().map_or(0, class)
+    (before == 0 || before != after.chars().next().map_or(0, class))
+        && !(is_separator(at) || is_separator(at.wrapping_sub(1)))
 }
 
 /// Whether `x-quote` allows the part of `text` in this range of bytes.

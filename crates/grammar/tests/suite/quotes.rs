@@ -8,7 +8,7 @@ use tokenrail_grammar::{Grammar, JsonOptions, Matcher, is_passage};
 
 use crate::support::{BYTES, accepts};
 
-const TEXTS: [&str; 2] = ["Sail  to \"Århus\",\n12kg", "東京へ 120"];
+const TEXTS: [&str; 2] = ["Sail  to \"Århus\",\n12kg", "東京へ 120 $1,299.99."];
 
 fn compile(mut schema: Value) -> Result<Matcher> {
     let mut options = JsonOptions::default();
@@ -22,11 +22,19 @@ fn compile(mut schema: Value) -> Result<Matcher> {
 fn a_passage_is_whole_words_of_one_text() {
     let mut matcher = compile(json!({})).unwrap();
     let mut takes = |text: &str| accepts(&mut matcher, &json!(text).to_string());
-    for passage in ["Sail  to", "\"Århus\",\n12", "Århus", "kg", "東京", "120"] {
+    for passage in [
+        "Sail  to",
+        "\"Århus\",\n12",
+        "Århus",
+        "kg",
+        "東京",
+        "120",
+        "1,299.99",
+    ] {
         assert!(takes(passage), "{passage}");
     }
     for other in [
-        "", " to", "Sail ", "ail", "rhus", "sail", "Sail to", "20", "kg東",
+        "", " to", "Sail ", "ail", "rhus", "sail", "Sail to", "20", "299", "1,", "99", "kg東",
     ] {
         assert!(!takes(other), "{other}");
     }
