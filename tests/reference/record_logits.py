@@ -52,7 +52,9 @@ def continue_greedily(model: Any, prompt: list[int]) -> list[int]:
     generated: list[int] = []
     cache = None
     for _ in range(GREEDY_TOKENS):
-        output = model(torch.tensor([generated[-1:] or prompt]), past_key_values=cache)
+        # Some models' configurations turn the cache off.
+        tokens = torch.tensor([generated[-1:] or prompt])
+        output = model(tokens, past_key_values=cache, use_cache=True)
         cache = output.past_key_values
         generated.append(int(output.logits[0, -1].argmax()))
     return generated

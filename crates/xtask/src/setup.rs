@@ -203,6 +203,33 @@ pub(crate) fn test_encoder() -> Result<PathBuf> {
     hub_folder("TOKENRAIL_TEST_ENCODER", TEST_ENCODER, &TEST_ENCODER_FILES)
 }
 
+/// Those of the models that only the slow tests run, each with its variable.
+pub(crate) fn trained_models() -> Result<Vec<(&'static str, PathBuf)>> {
+    let [texts @ .., whole] = TEST_MODEL_FILES;
+    let shards = [
+        "model.safetensors.index.json",
+        "model-00001-of-00002.safetensors",
+        "model-00002-of-00002.safetensors",
+    ];
+    let models = [
+        (
+            "TOKENRAIL_TEST_GRANITE",
+            "ibm-granite/granite-4.0-350m",
+            &[whole][..],
+        ),
+        (
+            "TOKENRAIL_TEST_SMOLLM3",
+            "HuggingFaceTB/SmolLM3-3B",
+            &shards,
+        ),
+    ];
+    let fetch = |(variable, model, weights)| {
+        let names = [&texts[..], &["chat_template.jinja"], weights].concat();
+        Ok((variable, hub_folder(variable, model, &names)?))
+    };
+    models.into_iter().map(fetch).collect()
+}
+
 /// The folder that a variable names, or else one with these files of a model.
 fn hub_folder(variable: &str, model: &str, names: &[&str]) -> Result<PathBuf> {
     if let Some(dir) = env::var_os(variable) {

@@ -33,6 +33,8 @@ enum Part {
     Large,
     /// Slow: an install from a git URL
     Git,
+    /// Slow: Granite 4 and SmolLM3 with their real weights
+    Models,
     /// Slow: all variants of the GPU's kernels
     Variants,
 }
@@ -40,6 +42,10 @@ enum Part {
 pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     if only == Some(Part::Arm) {
         return arm::test();
+    }
+    if only == Some(Part::Models) {
+        let tests = "--test cli -- --ignored trained::";
+        return rust(&setup::trained_models()?, tests);
     }
     let mut variables = Variables::new();
     if let Some(data) = data {
@@ -59,7 +65,7 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     }
     if only == Some(Part::Variants) {
         let variables = for_variants(with_oracles(variables)?)?;
-        let native = "test --workspace --lib --test cli -- --ignored";
+        let native = "test --workspace --lib --test cli -- --ignored --skip trained::";
         command("cargo", native).envs(variables.clone()).run()?;
         return browser(variables, packed()?, "variants.slow.js");
     }

@@ -192,18 +192,23 @@ fn activations_far_past_f16_give_the_same_logits_in_batches_of_any_size() {
 
 #[test]
 fn the_real_model_on_the_cpu() {
-    let Some(model) = provided("MODEL") else {
+    check_real_model("MODEL", REAL, FAST);
+}
+
+/// Holds the model that a variable names to a record's logits and greedy tokens, on the CPU.
+pub fn check_real_model(variable: &str, record: &str, tolerance: f32) {
+    let Some(model) = provided(variable) else {
         return;
     };
-    let (_turn, record) = (take_turn(), Record::of(REAL));
-    let mut runner = Runner::load(&model, FAST, on_cpu);
+    let (_turn, record) = (take_turn(), Record::of(record));
+    let mut runner = Runner::load(&model, tolerance, on_cpu);
     for (case, steps) in record
         .cases
         .iter()
         .zip([Steps::Single, Steps::Uneven, Steps::Full])
     {
         assert!(
-            case.greedy_margin > 2.0 * FAST,
+            case.greedy_margin > 2.0 * tolerance,
             "the greedy tokens must be identical"
         );
         runner.check(case, record.stride, steps);
