@@ -28,7 +28,7 @@ const CLOSED_PIPE: u8 = 141;
 
 const EXAMPLES: &str = "\
 Examples:
-  tokenrail chat HuggingFaceTB/SmolLM2-360M-Instruct --quantize Q8_0
+  tokenrail chat ibm-granite/granite-4.0-350m --quantize Q8_0
   tokenrail run model.gguf \"Describe Lisbon.\" --schema city.json
   tokenrail serve model.gguf --port 8080";
 

@@ -19,7 +19,7 @@ test("from a git URL, the package runs the README's example", { timeout: 3_600_0
   writeFileSync(join(cwd, "example.js"), example);
   await promisify(exec)(`npm install --no-audit --no-fund git+${pathToFileURL(".").href}`, { cwd });
 
-  mounts["/HuggingFaceTB/SmolLM2-360M-Instruct/resolve/main"] = provided("MODEL");
+  mounts["/ibm-granite/granite-4.0-350m/resolve/main"] = provided("MODEL");
   const env = { ...process.env, HF_ENDPOINT: await serve(), TOKENRAIL_CACHE: join(cwd, "cache") };
   const { stdout } = await promisify(exec)("node example.js", { cwd, env });
   assert.match(stdout, /get_weather.*city: 'Paris'/s);

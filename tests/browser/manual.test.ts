@@ -16,8 +16,8 @@ import { promisify } from "node:util";
 
 import { launch, mounts, project, provided, serve, tinyGguf } from "./harness.js";
 
-// The smaller model of the family stands in for the one that the examples name.
-const REPOSITORY = "/HuggingFaceTB/SmolLM2-360M-Instruct/resolve/main";
+// A smaller model stands in for the one that the examples name.
+const REPOSITORY = "/ibm-granite/granite-4.0-350m/resolve/main";
 mounts[REPOSITORY] = provided("MODEL");
 mounts["/sentence-transformers/all-MiniLM-L6-v2/resolve/main"] = provided("ENCODER");
 const hub = await serve((_, response) => !response.setHeader("access-control-allow-origin", "*"));

@@ -7,9 +7,9 @@ import { keepParts } from "./offline.js";
 import { current, setLoaded } from "./state.js";
 
 const PRESETS = [
-  ["SmolLM2-135M-Instruct", "270 MB, quickest"],
-  ["SmolLM2-360M-Instruct", "720 MB, a good start"],
-  ["SmolLM2-1.7B-Instruct", "3.4 GB, trained for tools"],
+  ["HuggingFaceTB", "SmolLM2-135M-Instruct", "270 MB, quickest"],
+  ["ibm-granite", "granite-4.0-350m", "705 MB, a good start, trained for tools"],
+  ["HuggingFaceTB", "SmolLM2-1.7B-Instruct", "3.4 GB, knows more"],
 ] as const;
 const LAST_MODEL = "tokenrail-model";
 
@@ -163,7 +163,7 @@ export function startPicker(): void {
     if (files.files?.length) void open(Array.from(files.files));
     files.value = "";
   };
-  for (const [name, note] of PRESETS) {
+  for (const [owner, name, note] of PRESETS) {
     const button = element(
       "button",
       "",
@@ -171,7 +171,7 @@ export function startPicker(): void {
       element("span", "hint", note),
     );
     button.type = "button";
-    button.onclick = () => void open((source.value = `HuggingFaceTB/${name}`));
+    button.onclick = () => void open((source.value = `${owner}/${name}`));
     byId("presets", HTMLElement).append(button);
   }
   acceptDrops();

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::shell::{Run, command, step, target};
 use crate::{package, setup};
 
-const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
