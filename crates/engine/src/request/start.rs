@@ -1,13 +1,14 @@
 //! Turns a request into a generation, or refuses it.
 
+mod prompt;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenrail_error::{Code, Error, Result};
+use tokenrail_error::{Code, Result};
 use tokenrail_models::{Model, Text};
 use tokenrail_sampler::Sampler;
-use tokenrail_text::Prompt as Written;
 
 use crate::constraint::form::Form;
 use crate::constraint::{Answer, Recent};
@@ -19,23 +20,20 @@ use crate::decode::loops::{self, LoopDetector};
 use crate::decode::run_ahead::Trust;
 use crate::hash::Hash;
 use crate::lexicon::Lexicon;
-use crate::prompt::continuation::Prefill;
 use crate::prompt::conversation::Chat;
-use crate::prompt::expected::Expected;
 use crate::reply::Reply;
 use crate::reply::outcome::Usage;
-use crate::reply::reasoning::{Reasoning, Stage, Tags};
+use crate::reply::reasoning::{Reasoning, Stage};
 use crate::reply::token_notes::{MAX_TOP_TOKENS, Notes};
 use crate::request::{OnLimit, Request, invalid};
 use crate::tools::{CallParser, Calls, Syntax, stray_tags};
+use prompt::Prompt;
 
 /// OpenAI's limit is 4.
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 4096;
 /// How far past the context a prompt is still counted, to say how much too long it is.
 const MAX_EXCESS_TOKENS: usize = 1 << 15;
-const NO_ROOM: &str = "the context has no room to show the model the schema or labels. They are \
-    enforced all the same";
 
 /// What a model would be given for a request.
 #[derive(Clone, Debug)]
@@ -45,17 +43,6 @@ pub struct RenderedPrompt {
     pub text: String,
     /// How many tokens that is.
     pub tokens: usize,
-}
-
-struct Prompt {
-    text: String,
-    tokens: Vec<u32>,
-    /// The tags of the model's reasoning, if it has any.
-    tags: Option<&'static Tags>,
-    /// Whether the prompt ends inside them.
-    thinking: bool,
-    /// The start of the reply, if the request gives it.
-    prefill: Option<Prefill>,
 }
 
 /// All that a request needs before it meets the back end. A large schema or prompt keeps it busy for
@@ -213,94 +200,6 @@ impl Starter {
         // A bare call could not be told from an answer that is JSON too.
         let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
         Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
-    }
-
-    /// The prompt, with what is expected of the answer if there is room for that.
-    fn telling_prompt(
-        &self,
-        request: &mut Request,
-        calls: Option<&Calls>,
-        form: &Form,
-        most: usize,
-        warnings: &mut Vec<String>,
-    ) -> Result<Prompt> {
-        let expected = form.expected.as_ref().filter(|_| request.prompt.is_none());
-        if let Some((expected, part)) = expected.zip(form.part) {
-            match part.enter(|| self.prompt_with(expected, request, calls))? {
-                Some(prompt) => return Ok(prompt),
-                None => warnings.push(NO_ROOM.to_owned()),
-            }
-        }
-        self.prompt(request, (calls, None), most)
-    }
-
-    /// `None` if `expected` would take over half of the room that the answer has, and leave it less
-    /// than it asks for. The request is then as it was.
-    fn prompt_with(
-        &self,
-        expected: &Expected,
-        request: &mut Request,
-        calls: Option<&Calls>,
-    ) -> Result<Option<Prompt>> {
-        let mut copy = request.clone();
-        let prompt = match self.prompt(&mut copy, (calls, Some(expected)), self.context) {
-            Err(error) if error.code() == Code::ContextExceeded => return Ok(None),
-            prompt => prompt?,
-        };
-        let cost = self.text.tokenizer.encode(&expected.0)?.len();
-        let wanted = request.max_tokens.map_or(cost, |n| cost.min(n as usize));
-        if prompt.tokens.len() + wanted > self.context {
-            return Ok(None);
-        }
-        *request = copy;
-        Ok(Some(prompt))
-    }
-
-    /// Refuses a prompt as soon as it has over `most` tokens.
-    fn prompt(
-        &self,
-        request: &mut Request,
-        asked: (Option<&Calls>, Option<&Expected>),
-        most: usize,
-    ) -> Result<Prompt> {
-        let (text, context) = (&*self.text, self.context);
-        let advise = |error: Error| match error.code() {
-            code @ Code::ContextExceeded => code.error(format!(
-                "{error}, and the context is {context} tokens. Shorten the prompt"
-            )),
-            _ => error,
-        };
-        let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
-            (None, false) => {
-                let chat = self.chat.as_ref().map_err(Clone::clone)?;
-                let (written, prefill) = chat.prompt(text, request, asked, most).map_err(advise)?;
-                let has_answered = prefill.as_ref().is_some_and(|it| !it.is_thinking);
-                (written, prefill, chat.reasoning.filter(|_| !has_answered))
-            }
-            (Some(_), true) if !request.chat_template_kwargs.is_empty() => {
-                return Err(invalid("a raw prompt has no template to take variables"));
-            }
-            (Some(prompt), true) => (Written::trusted(prompt), None, None),
-            (None, true) => return Err(invalid("there are no messages")),
-            (Some(_), false) => return Err(invalid("give messages or a prompt, not both")),
-        };
-        let thinking = tags.is_some_and(|t| prefill.is_some() || t.opened_by(written.text()));
-        let mut tokens = (text.tokenizer.encode_prompt(&written, most)).map_err(advise)?;
-        text.tokenizer.ensure_bos(&mut tokens);
-        let size = self.logits;
-        match tokens.iter().max() {
-            None => Err(invalid("the prompt is empty")),
-            Some(&token) if token as usize >= size => Err(Code::ModelInvalid.error(format!(
-                "the tokenizer made token {token}, but the model has only {size}"
-            ))),
-            Some(_) => Ok(Prompt {
-                text: written.into_text(),
-                tokens,
-                tags,
-                thinking,
-                prefill,
-            }),
-        }
     }
 
     /// The reply's budget, and the part of it that reasoning may use. `shortest` is the shortest
