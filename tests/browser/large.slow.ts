@@ -63,8 +63,13 @@ test(
   "over 4 GiB of weights reach WebGPU through little wasm memory",
   { timeout: 1_800_000 },
   async (t) => {
+    // The first instance is the engine's, whose memory its parts share.
     const watch = beforeWorker(`{ const { instantiate } = WebAssembly;
-    WebAssembly.instantiate = async (...args) => (globalThis.instance = await instantiate(...args)) }`);
+    WebAssembly.instantiate = async (...args) => {
+      const made = await instantiate(...args);
+      globalThis.instance ??= made;
+      return made;
+    } }`);
     const origin = await serve((request, response) => {
       if (request.url !== "/large/model.safetensors") return watch(request, response);
       const start = Number(/\d+/.exec(request.headers.range ?? "0")?.[0]);
