@@ -10,6 +10,8 @@ use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
+use crate::reply::json_cursor::pointer_step;
+
 /// The keywords by which an object or array says more of its parts than their own schemas do.
 const ENTANGLING: &str = "allOf anyOf oneOf not if enum const $ref patternProperties propertyNames \
     unevaluatedProperties minProperties maxProperties dependencies dependentRequired \
@@ -119,11 +121,6 @@ pub(crate) fn count_objects(value: &Value, test: &dyn Fn(&Map<String, Value>) ->
     count
 }
 
-fn child(pointer: &str, keyword: &str, name: &str) -> String {
-    let name = name.replace('~', "~0").replace('/', "~1");
-    format!("{pointer}/{keyword}/{name}")
-}
-
 impl Shapes {
     /// The shapes of a valid schema, and what the model may write under it. Objects that list their
     /// properties take no others, and those that are optional may be null.
@@ -231,24 +228,24 @@ impl Walk<'_> {
             if self.pointer_bytes > MAX_POINTER_BYTES {
                 return None;
             }
-            let pointer = child(pointer, "properties", name);
+            let pointer = format!("{pointer}/properties{}", pointer_step(name));
             let beside = beside_null(schema);
             let inner = pointer.clone() + beside.as_deref().unwrap_or_default();
             let text = self.schema.pointer(&inner).unwrap_or(schema);
-            let is_free_text = has_type(text, "string") && has_only(text, OF_FREE_TEXT);
             let says_null = has_type(text, "null") || text["nullable"] == true;
             let quotes = schema["x-quote"] == true || text["x-quote"] == true;
+            let is_exempt = schema["x-quote"] == false || text["x-quote"] == false;
+            // Under `oneOf`, a null that both options allow is no valid value.
+            let has_null_twice = beside.is_some() && says_null;
+            let is_plain_string = has_type(text, "string") && has_only(text, OF_FREE_TEXT);
             let mut member = Member {
                 shape: self.add(pointer.clone()),
                 is_required: required.contains(name.as_str()) || schema["required"] == true,
                 is_nullable: beside.is_some() || says_null,
                 null_is_absence: false,
-                is_free_text,
+                is_free_text: is_plain_string && !is_exempt && !has_null_twice,
                 is_quote: false,
             };
-            member.is_free_text &= schema["x-quote"] != false && text["x-quote"] != false;
-            // Under `oneOf`, a null that both options allow is no valid value.
-            member.is_free_text &= !(beside.is_some() && says_null);
             if !member.is_required && rejects_null(schema, self.schema, &mut (0..NULL_STEPS)) {
                 member.null_is_absence = true;
                 let or_null: Edit = |it| *it = json!({ "anyOf": [it.take(), { "type": "null" }] });

@@ -249,11 +249,16 @@ impl Cursor {
             Place::Item(index) => format!("/{index}"),
             Place::Member(key) => {
                 let key: String = serde_json::from_slice(key).unwrap_or_default();
-                format!("/{}", key.replace('~', "~0").replace('/', "~1"))
+                pointer_step(&key)
             }
         };
         self.frames.iter().map(step).collect()
     }
+}
+
+/// What a JSON pointer to an object gains to become one to this member of it.
+pub(crate) fn pointer_step(key: &str) -> String {
+    format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ const PASSAGES_OF_AN_EXTRACT: usize = 2;
 /// A longer string is the model's own writing, such as a summary, and is not held back.
 const LONGEST_INVENTION: usize = 80;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Sieve {
     shapes: Arc<Shapes>,
     sources: Arc<Sources>,
@@ -41,7 +41,7 @@ pub(crate) struct Sieve {
 }
 
 /// An array or object.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 struct Open {
     shape: Option<usize>,
     /// Whether it is an object with members that its shape knows.
@@ -53,7 +53,7 @@ struct Open {
     waiting: Vec<Doubtful>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Doubtful {
     pointer: String,
     is_required: bool,
