@@ -45,6 +45,8 @@ impl Engine {
             let message = format!("embeddings are rows of {width} values, within the prompt");
             Err(invalid(message))
         } else {
+            // The other prompt has no place for them.
+            generation.warrant = None;
             let rows = values.chunks(width).map(Arc::from);
             generation.ready.extend((start..).zip(rows));
             Ok(())

@@ -125,7 +125,8 @@ impl Lanes {
             free.retain(|&other| other != lane);
             let (is_new, prompt_tokens) = (
                 generation.standing.is_none(),
-                generation.usage.prompt_tokens,
+                // A call's test has a shorter prompt for a while.
+                generation.usage.prompt_tokens.min(generation.tokens.len()),
             );
             let (taken, prompt) = (&mut self.all[lane], &generation.tokens[..prompt_tokens]);
             taken.prompt_tokens = prompt_tokens;

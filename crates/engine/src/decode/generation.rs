@@ -20,7 +20,9 @@ use crate::decode::earlier_text::Recall;
 use crate::decode::escape::Escape;
 use crate::decode::loops::{Footprint, LoopDetector};
 use crate::decode::pick::{Pick, Scores};
+use crate::decode::repeat::Probation;
 use crate::decode::run_ahead::Trust;
+use crate::decode::warrant::Warrant;
 use crate::lexicon::{Lexicon, set};
 use crate::reply::confidence::Odds;
 use crate::reply::outcome::{Continued, Event, FinishReason, Outcome, Usage};
@@ -50,13 +52,15 @@ pub struct Generation {
     pub(crate) standing: Option<Standing>,
     /// What follows the tokens, until a step has checked it.
     pub(crate) draft: Option<Draft>,
-    /// How many of the tokens are to stay, if the rest spell a stray tag.
+    /// How many of the tokens are to stay, if the rest are taken back.
     pub(crate) withdraw_to: Option<usize>,
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
     pub(crate) trust: Trust,
     pub(crate) notes: Option<Notes>,
     pub(crate) choice: Option<Choice>,
+    pub(crate) warrant: Option<Warrant>,
+    pub(crate) probation: Option<Probation>,
     pub(crate) warnings: Vec<String>,
     pub(crate) sampler: Sampler,
     /// Whether the sampler draws only for reasoning.

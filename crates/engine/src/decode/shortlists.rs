@@ -22,7 +22,8 @@ fn chooser_of(backend: &mut dyn Backend) -> Result<&mut dyn Chooser> {
 impl Generation {
     /// Whether shortlists are likely to serve it.
     pub(crate) fn takes_lists(&self) -> bool {
-        let needs_all = self.notes.is_some() || self.choice.is_some() || self.reply.is_weighed();
+        let weighs = self.choice.is_some() || self.warrant.is_some() || self.reply.is_weighed();
+        let needs_all = weighs || self.notes.is_some();
         !needs_all && self.sampler.ask(0).is_some()
     }
 

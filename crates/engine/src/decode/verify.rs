@@ -106,6 +106,11 @@ impl Generation {
             part.enter(|| self.pass_fork(scores, events))?;
             return Ok(Progress::Over);
         }
+        if let Some(part) = self.warrant.as_ref().map(|warrant| warrant.part)
+            && part.enter(|| self.test_call(scores, events))?
+        {
+            return Ok(Progress::Over);
+        }
         let len = self.tokens.len();
         if !self.extend(scores, events)? {
             return Ok(Progress::Unsettled);

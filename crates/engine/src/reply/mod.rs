@@ -21,7 +21,7 @@ use crate::constraint::Answer;
 use crate::decode::draft::Situation;
 use crate::reply::confidence::{Odds, Within};
 use crate::reply::json_cursor::Cursor;
-use crate::reply::outcome::{Event, FinishReason, Outcome, Usage};
+use crate::reply::outcome::{Event, FinishReason, Outcome, ToolCall, Usage};
 use crate::reply::remarks::Remarks;
 use crate::reply::search::Search;
 use crate::tools::{CallParser, Calls, Syntax};
@@ -99,6 +99,10 @@ impl Reply {
 
     pub(crate) fn is_blank(&self) -> bool {
         self.text.trim_ascii().is_empty()
+    }
+
+    pub(crate) fn whole_calls(&self) -> Vec<ToolCall> {
+        self.parser.whole_calls().given
     }
 
     pub(crate) fn repeats_a_call(&self) -> bool {

@@ -7,6 +7,9 @@ use tokenrail_grammar::is_passage;
 
 use crate::reply::json_cursor::Cursor;
 
+const NUMBERS: &str = "zero one two three four five six seven eight nine ten eleven twelve thirteen \
+    fourteen fifteen sixteen seventeen eighteen nineteen twenty";
+
 /// Where a string of the reply stands in the conversation.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
@@ -41,6 +44,11 @@ impl Sources {
         let any_case = || find(&self.in_lower_case, &value.to_ascii_lowercase());
         let (message, range) = find(&self.texts, value).or_else(any_case)?;
         self.texts[message].get(range)
+    }
+
+    /// The passage that spells out a small number, which models write in digits even as they quote.
+    pub(crate) fn spelt_out(&self, digits: &str) -> Option<&str> {
+        self.passage(NUMBERS.split(' ').nth(digits.parse().ok()?)?)
     }
 
     /// Each string of `json` that is a passage. Its pointer starts with `root`.

@@ -174,7 +174,11 @@ impl Sieve {
     fn end_value(&mut self, out: &mut Vec<u8>) {
         let (sources, doubt) = (Arc::clone(&self.sources), std::mem::take(&mut self.doubt));
         let text = serde_json::from_slice::<String>(&self.value).ok();
-        let passage = text.as_ref().and_then(|text| sources.passage(text));
+        let is_quote = self.on_trial.is_some_and(|member| member.is_quote);
+        let passage = text.as_ref().and_then(|text| {
+            let spelt_out = || sources.spelt_out(text).filter(|_| is_quote);
+            sources.passage(text).or_else(spelt_out)
+        });
         self.passages += usize::from(passage.is_some());
         let Some(open) = self.open.last_mut() else {
             return;

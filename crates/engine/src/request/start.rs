@@ -1,6 +1,7 @@
 //! Turns a request into a generation, or refuses it.
 
 mod prompt;
+mod warrant;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -100,6 +101,7 @@ impl Starter {
         let stray = free_text.map(|chat| stray_tags(&request, chat.syntax, calls.is_some()));
         let stray = stray.transpose()?.unwrap_or_default();
         warnings.append(&mut form.warnings);
+        let warrant = self.warrant(&request, calls.filter(|_| answer.is_none()), &mut warnings);
         let most = self.context + MAX_EXCESS_TOKENS;
         let prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
 
@@ -138,6 +140,8 @@ impl Starter {
             recall: drafts.then(Recall::default),
             notes: request.top_tokens.map(Notes::new),
             choice: None,
+            warrant,
+            probation: None,
             warnings,
             sampler,
             answers_greedily,

@@ -283,3 +283,15 @@ fn whatever_is_taken_out_of_an_answer_leaves_it_valid() {
     }
     assert!(sifted >= 10, "only {sifted} answers had a string taken out");
 }
+
+#[test]
+fn digits_for_a_quoted_number_become_its_word_if_the_conversation_has_that() {
+    let quote = json!({ "type": "string", "x-quote": true });
+    let mut properties = strings("people tables", quote);
+    properties["plain"] = json!({ "type": "string", "x-quote": false });
+    let said = r#"{"people": "7", "tables": "1", "plain": "7"}"#;
+    let result = doubting(&object(properties, &[]), said, &[]);
+    assert_eq!(result["value"], json!({ "people": "seven", "plain": "7" }));
+    let quote = json!({ "pointer": "/people", "message": 1, "start": 34, "end": 39 });
+    assert_eq!(result["quotes"], json!([quote]));
+}

@@ -21,3 +21,4 @@ mod sampling;
 mod script;
 mod syntaxes;
 mod turns;
+mod warrant;

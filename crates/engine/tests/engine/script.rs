@@ -17,6 +17,8 @@ use tokenrail_plan::{
 use tokenrail_test_support::fixture;
 
 pub const END: usize = 2;
+/// What a policy is given as the reply after a prompt that is shorter than the request's.
+pub const UNASKED: &str = "(no question)";
 
 /// The fixture's files, some of them replaced.
 struct Folder(HashMap<String, Vec<u8>>);
@@ -120,7 +122,8 @@ impl Backend for Scripted {
         state.steps_run += 1;
         for &output in step.outputs {
             let end = step.rows[output as usize].slot() + 1;
-            let reply = state.text(&state.slots[state.reply_start..end]);
+            let reply = state.slots.get(state.reply_start..end);
+            let reply = reply.map_or(UNASKED.into(), |tokens| state.text(tokens));
             self.1.extend((state.policy)(&state.pieces, &reply));
         }
         // Each logit that is said not to matter becomes the largest.

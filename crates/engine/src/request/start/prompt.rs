@@ -68,7 +68,7 @@ impl Starter {
     }
 
     /// Refuses a prompt as soon as it has over `most` tokens.
-    fn prompt(
+    pub(super) fn prompt(
         &self,
         request: &mut Request,
         asked: (Option<&Calls>, Option<&Expected>),
