@@ -12,6 +12,20 @@ constexpr u32 LANES = 32;
 constexpr u32 WARPS = THREADS / LANES;
 constexpr float LOWEST = -3.4028235e38f;
 
+// A kernel that may start before the last has ended. Until it has waited, it runs only `ahead`,
+// which may read nothing but what the host wrote.
+#define EAGER_KERNEL(name, Arguments, BLOCKS, ahead)                                               \
+    __device__ inline void run_##name(const Arguments &args);                                      \
+    ENTRY(name, Arguments, BLOCKS) {                                                               \
+        admit_next_kernel();                                                                       \
+        ahead;                                                                                     \
+        await_earlier_kernels();                                                                   \
+        run_##name(args);                                                                          \
+    }                                                                                              \
+    __device__ inline void run_##name(const Arguments &args)
+
+#define KERNEL(name, Arguments) EAGER_KERNEL(name, Arguments, 1, )
+
 // Aligned to its size, so that one instruction loads it.
 template <class T, u32 N> struct alignas(sizeof(T) * N) Vector {
     T at[N];
@@ -27,7 +41,8 @@ struct Record {
     u32 token, position, first_slot, length, before, after;
     // Its place among the rows of the body.
     u32 index;
-    u32 unused;
+    // Whether the TILE_ROWS rows that it is among follow one another in one sequence.
+    u32 is_tiled;
 };
 
 typedef Vector<float, 2> Turn;
@@ -106,6 +121,7 @@ template <class Join> __device__ inline float over_block(float x) {
 // together. Squares that overflow give NaN, where they would give a row of zeros.
 __device__ inline float inverse_rms(const Quad *row, u32 quads, float mean, float epsilon) {
     float squares = 0;
+#pragma unroll 8
     for (u32 quad = threadIdx.x; quad < quads; quad += THREADS) {
         Quad x = row[quad];
         for (u32 i = 0; i < 4; i++) x[i] -= mean;
@@ -113,6 +129,10 @@ __device__ inline float inverse_rms(const Quad *row, u32 quads, float mean, floa
     }
     squares = over_block<Sum>(squares);
     return nan_unless_finite(squares, 1.0f / sqrtf(squares / (4 * quads) + epsilon));
+}
+
+__device__ inline void prefetch_gains(Norm norm, u32 quads) {
+    if (norm.gains && threadIdx.x + blockIdx.x + blockIdx.y == 0) prefetch(norm.gains, 16 * quads);
 }
 
 __device__ inline Quad with_gains(Quad x, float factor, Quad gains) {

@@ -3,14 +3,15 @@
 //
 // A row is five planes, with 16 bytes for each unit in each. Plane t, below 4, has the high bytes
 // of quads t and t + 4, and then their low bytes. The last has `UnitTerms`.
+//
+// `matmul_bf16` takes plain rows of BF16 instead.
 
 typedef Vector<u32, 4> Strip;
 
 struct alignas(16) UnitTerms {
     float scale;
-    // Of each half's rounded values.
-    float sums[2];
-    float unused;
+    // Of the rounded values, and of each half of them.
+    float sum, half_sums[2];
 };
 
 // Leaves room for the high byte to be rounded up.
@@ -22,4 +23,8 @@ __device__ inline u64 strip_index(u32 row, u32 units, u32 plane, u32 unit) {
 
 __device__ inline UnitTerms unit_terms(const Strip *rows, u32 row, u32 units, u32 unit) {
     return ((const UnitTerms *)rows)[strip_index(row, units, 4, unit)];
+}
+
+__device__ inline Vector<u32, 2> to_bf16(Quad x) {
+    return {{pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3])}};
 }

@@ -11,7 +11,7 @@ struct Normalise {
 };
 
 // A block takes one stretch of a row.
-KERNEL(normalise, Normalise) {
+EAGER_KERNEL(normalise, Normalise, 1, prefetch_gains(args.norm, args.quads)) {
     u64 start = ((u64)blockIdx.y * args.stretches + blockIdx.x) * args.quads;
     const Quad *input = args.input + start;
     Quad *output = args.output + start;
@@ -38,19 +38,23 @@ struct Round {
     const Quad *input;
     Norm norm;
     Strip *output;
-    u32 units;
+    u32 units, is_bf16;
 };
 
 // Normalises and rounds the input of quantised matrices. Eight lanes take a unit.
-KERNEL(round_input, Round) {
+EAGER_KERNEL(round_input, Round, 1, prefetch_gains(args.norm, 8 * args.units)) {
     u32 row = blockIdx.y, quads = 8 * args.units;
     const Quad *input = args.input + (u64)row * quads;
     u32 quad = smaller(place(), quads - 1);
     Quad x = input[quad];
     if (args.norm.gains) {
-        x = with_gains(x, inverse_rms(input, quads, 0, args.norm.epsilon), args.norm.gains[quad]);
+        Quad gains = args.norm.gains[quad];
+        x = with_gains(x, inverse_rms(input, quads, 0, args.norm.epsilon), gains);
     }
-    if (place() - lane() >= quads) return;
+    if (args.is_bf16 && place() < quads) {
+        ((Vector<u32, 2> *)args.output)[(u64)row * quads + quad] = to_bf16(x);
+    }
+    if (args.is_bf16 || place() - lane() >= quads) return;
 
     float peak = over_lanes<Peak, 8>(peak_of(x)), scale = peak / ROUNDED_LIMIT, sum = 0;
     u32 high = 0, low = 0;
@@ -69,7 +73,7 @@ KERNEL(round_input, Round) {
     strip[half] = high;
     strip[2 + half] = low;
     if (quad % 8 == 0) {
-        UnitTerms terms = {scale, {sum, second_sum}, 0};
+        UnitTerms terms = {scale, sum + second_sum, {sum, second_sum}};
         ((UnitTerms *)args.output)[strip_index(row, args.units, 4, unit)] = terms;
     }
 }

@@ -27,9 +27,8 @@ def delicate(layer: int, layers: int) -> Kind:
 
 
 def block(width: int, hidden: int, down: Kind) -> Tensors:
-    """What every layer of both families has."""
+    """What every layer of every family has."""
     yield "attn_norm.weight", (width,), Kind.F32
-    yield "post_attention_norm.weight", (width,), Kind.F32
     yield "ffn_gate.weight", (hidden, width), Kind.Q4_K
     yield "ffn_up.weight", (hidden, width), Kind.Q4_K
     yield "ffn_down.weight", (width, hidden), down
@@ -39,6 +38,7 @@ def qwen_layer(layer: int) -> Tensors:
     """One layer of Qwen3.5-0.8B."""
     kind = delicate(layer, QWEN_LAYERS)
     yield from block(1024, 3584, kind)
+    yield "post_attention_norm.weight", (1024,), Kind.F32
     if (layer + 1) % 4 == 0:
         yield "attn_q.weight", (4096, 1024), Kind.Q4_K
         yield "attn_k.weight", (512, 1024), Kind.Q4_K
@@ -62,7 +62,7 @@ def gemma_layer(layer: int) -> Tensors:
     """One layer of Gemma 4 E2B."""
     kind, size = delicate(layer, GEMMA_LAYERS), 256 if GEMMA_SLIDES[layer] else 512
     yield from block(1536, GEMMA_HIDDEN[layer], kind)
-    for name in ("ffn_norm", "post_ffw_norm", "post_norm"):
+    for name in ("post_attention_norm", "ffn_norm", "post_ffw_norm", "post_norm"):
         yield f"{name}.weight", (1536,), Kind.F32
     yield "layer_output_scale.weight", (1,), Kind.F32
     yield "inp_gate.weight", (256, 1536), Kind.Q4_K
@@ -95,7 +95,46 @@ def gemma(vocabulary: int) -> Tensors:
 Part = Callable[[int], Tensors]
 COMMON: Settings = {"attention.head_count": 8, "attention.layer_norm_rms_epsilon": 1e-6}
 # The architecture, its tensors outside the layers and in each, the table's rows, and its settings.
-MODELS: dict[str, tuple[str, Part, Part, int, Settings]] = {
+Model = tuple[str, Part, Part, int, Settings]
+
+
+def llama(
+    rows: int, width: int, hidden: int, layers: int, cached_heads: int, is_tied: bool
+) -> Model:
+    """A model of Llama's family with 32 query heads."""
+    cached = width // 32 * cached_heads
+
+    def outside(vocabulary: int) -> Tensors:
+        table = Kind.Q6_K if is_tied else Kind.Q4_K
+        yield "token_embd.weight", (vocabulary, width), table
+        yield "output_norm.weight", (width,), Kind.F32
+        if not is_tied:
+            yield "output.weight", (vocabulary, width), Kind.Q6_K
+
+    def inside(layer: int) -> Tensors:
+        kind = delicate(layer, layers)
+        yield from block(width, hidden, kind)
+        yield "ffn_norm.weight", (width,), Kind.F32
+        yield "attn_q.weight", (width, width), Kind.Q4_K
+        yield "attn_k.weight", (cached, width), Kind.Q4_K
+        yield "attn_v.weight", (cached, width), kind
+        yield "attn_output.weight", (width, width), Kind.Q4_K
+
+    settings = {
+        "block_count": layers,
+        "context_length": 8192,
+        "embedding_length": width,
+        "feed_forward_length": hidden,
+        "attention.head_count": 32,
+        "attention.head_count_kv": cached_heads,
+        "rope.freq_base": 5e5,
+    }
+    return "llama", outside, inside, rows, settings
+
+
+MODELS: dict[str, Model] = {
+    "SmolLM2-1.7B": llama(49_152, 2048, 8192, 24, 32, is_tied=True),
+    "Llama-3-8B": llama(128_256, 4096, 14_336, 32, 8, is_tied=False),
     "Qwen3.5-0.8B": (
         "qwen35",
         qwen,

@@ -12,8 +12,8 @@ use tokenrail_plan::{
     Slot, StateId, Step, Traits, WeightId,
 };
 
-use crate::driver::{Graph, Launch, Stream};
-use crate::lower::{Extent, Lowering};
+use crate::driver::{Graph, Launch, Pinned, Stream};
+use crate::lower::{Extent, Lowering, takes_bf16};
 use crate::storage::Storage;
 use crate::{Cuda, cache, records, weights};
 
@@ -33,7 +33,9 @@ pub struct CudaBackend {
     graphs: HashMap<Extent, Rc<Graph>>,
     /// The rows of output that the last step asked for, if they are not read yet.
     unread: Option<usize>,
-    output: Vec<f32>,
+    /// Room for the most output, and how much of it the last step gave.
+    output: Pinned,
+    output_len: usize,
 }
 
 impl CudaBackend {
@@ -42,13 +44,15 @@ impl CudaBackend {
     /// The error is `BackendUnavailable` if the plan is past CUDA's limits, `OutOfMemory` if it doesn't
     /// fit, and `BackendFailed` if the compiler or the driver refuses it.
     pub fn new(cuda: &Cuda, plan: Arc<Plan>) -> Result<Self> {
+        let output = plan[plan.output];
         let backend = Self {
             cuda: cuda.clone(),
             stream: Stream::new(&cuda.context)?,
             storage: Storage::new(&cuda.context, &plan)?,
             graphs: HashMap::new(),
             unread: None,
-            output: Vec::new(),
+            output: Pinned::allocate(&cuda.context, output.rows * output.width)?,
+            output_len: 0,
             plan,
         };
         // The largest step has every module and the largest grids, so no later one can be refused.
@@ -78,7 +82,9 @@ impl CudaBackend {
         self.unread = Some(0);
         self.plan.check_step(step)?;
         let records = records::of(&self.plan, step);
-        (self.stream).write(&self.storage.records, 0, bytemuck::cast_slice(&records))
+        // Steps that nobody waited for would pile up in the stream.
+        self.stream.wait_if_busy()?;
+        self.stream.send(&self.storage.records, records)
     }
 
     /// Launches some ops of a step that has begun, with no graph.
@@ -116,6 +122,16 @@ impl CudaBackend {
         Ok(values)
     }
 
+    fn read_output(&mut self, rows: usize) -> Result<()> {
+        let (buffer, len) = (self.plan.output, rows * self.plan[self.plan.output].width);
+        self.output_len = 0;
+        let bytes = bytemuck::cast_slice_mut(&mut self.output.values()[..len]);
+        self.stream
+            .read(&self.storage.buffers[buffer.0], 0, bytes)?;
+        self.output_len = len;
+        Ok(())
+    }
+
     fn try_copy_slots(&mut self, from: usize, count: usize, to: usize) -> Result<()> {
         for (cache, shape) in self.storage.caches.iter().zip(&self.plan.caches) {
             let slot = shape.slot_bytes() as usize;
@@ -129,7 +145,10 @@ impl CudaBackend {
 impl Backend for CudaBackend {
     fn traits(&self) -> Traits {
         Traits {
-            rounding: Rounding::None,
+            rounding: match takes_bf16(&self.cuda.context, self.plan.limits.batch) {
+                true => Rounding::Inputs,
+                false => Rounding::None,
+            },
             rewind: None,
         }
     }
@@ -167,14 +186,12 @@ impl Backend for CudaBackend {
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
         let waited = match self.unread.take() {
-            Some(rows) => {
-                self.output.clear();
-                let read = self.read_rows(self.plan.output, rows);
-                read.map(|values| self.output = values)
-            }
+            Some(rows) => self.read_output(rows),
             None => self.stream.wait(),
         };
-        Box::pin(ready(waited.map(|()| self.output.as_slice())))
+        Box::pin(ready(
+            waited.map(|()| &self.output.values()[..self.output_len]),
+        ))
     }
 
     fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {

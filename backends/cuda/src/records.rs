@@ -3,6 +3,8 @@
 
 use tokenrail_plan::{Plan, RopeId, Step};
 
+use crate::kernels::TILE_ROWS;
+
 /// Before the rotations.
 const HEADER_WORDS: usize = 8;
 
@@ -18,13 +20,17 @@ pub(crate) fn stride(plan: &Plan) -> usize {
 }
 
 pub(crate) fn of(plan: &Plan, step: Step<'_>) -> Vec<u32> {
-    let mut words = Vec::new();
-    for index in (0..step.rows.len() as u32).chain(step.outputs.iter().copied()) {
-        let row = &step.rows[index as usize];
-        words.extend([row.token, row.position, row.first_slot, row.length]);
-        words.extend([row.before, row.after, index, 0]);
-        let turns = plan.ropes.iter().flat_map(|rope| rope.turns(row));
-        words.extend(turns.flatten().map(f32::to_bits));
+    let (mut words, body) = (Vec::new(), Vec::from_iter(0..step.rows.len() as u32));
+    let row = |index: u32| &step.rows[index as usize];
+    for tile in body.chunks(TILE_ROWS).chain(step.outputs.chunks(TILE_ROWS)) {
+        let is_tiled = tile.windows(2).all(|two| row(two[1]).follows(row(two[0])));
+        for &index in tile {
+            let row = row(index);
+            words.extend([row.token, row.position, row.first_slot, row.length]);
+            words.extend([row.before, row.after, index, is_tiled.into()]);
+            let turns = plan.ropes.iter().flat_map(|rope| rope.turns(row));
+            words.extend(turns.flatten().map(f32::to_bits));
+        }
     }
     words
 }

@@ -35,11 +35,7 @@ pub(crate) fn most_waiting(rows: u32, slots: u32) -> u32 {
 
 /// Whether each row of a stage is in a tile, which attends as one.
 pub(crate) fn tiled(rows: &[Row]) -> Vec<bool> {
-    let follows = |pair: &[Row]| {
-        pair[0].first_slot == pair[1].first_slot
-            && pair[0].position + 1 == pair[1].position
-            && pair[0].length <= pair[1].length
-    };
+    let follows = |pair: &[Row]| pair[1].follows(&pair[0]);
     let is_large = rows.len() > SMALL_STEP as usize;
     let tiles = rows.chunks(TILE_ROWS as usize).flat_map(|tile| {
         let is_tiled = is_large && tile.len() >= LEAST_TILE && tile.windows(2).all(follows);

@@ -11,8 +11,8 @@ use crate::case::{Case, CaseBuilder, TOKENS, Values};
 use crate::outliers::{Kind, Product};
 use crate::{experts, recurrent, rowwise};
 
-/// A decode step, a short batch and a long one.
-const BATCHES: [u32; 3] = [1, 5, 33];
+/// A decode step, and a batch for each size of tile that a back end has a kernel for.
+const BATCHES: [u32; 5] = [1, 5, 9, 17, 33];
 /// A prompt, and then a token whose context is long.
 const ATTENTION_BATCHES: [u32; 4] = [1, 128, 32, 1];
 /// Stands for any window. It is shorter than that context, but long enough to be split.

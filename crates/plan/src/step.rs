@@ -40,6 +40,13 @@ impl Row {
         }
     }
 
+    /// Whether it is the next token of that row's sequence, so that the two can attend together.
+    pub fn follows(&self, before: &Self) -> bool {
+        before.first_slot == self.first_slot
+            && before.position + 1 == self.position
+            && before.length <= self.length
+    }
+
     /// Where this token's key and value are stored.
     pub fn slot(&self) -> usize {
         self.first_slot as usize + self.position as usize

@@ -5,40 +5,31 @@
 // The grid never depends on the context's length, which is read from the step. So a graph holds for
 // any.
 
-constexpr u32 TILE = THREADS;
+constexpr u32 PASS_SLOTS = THREADS;
 static_assert(HEADS == 4 && WARPS == 4, "a quad has a score for each head, and a warp weighs one");
 
-// Of one head over some slots: the best score, and the sum of exp(score − best).
-struct Softmax {
-    float best, total;
+// The slots of a block's split, counted from the first that its row sees.
+struct Split {
+    u32 begin, end;
 };
 
-struct Attend {
-    Records records;
-    Cache cache;
-    const Quad *query;
-    Quad *output;
-    // Where each split's results wait for the merge.
-    Quad *split_sums;
-    Softmax *split_softmaxes;
-    // `window` is the most positions that a row sees, up to its own. With 0 it sees its whole
-    // sequence.
-    u32 query_heads, splits, window;
-    // `cap` is the soft limit on scores, or 0.
-    float scale, cap;
-};
+__device__ inline Split own_split(Reach reach) {
+    u32 begin = blockIdx.z * reach.span;
+    return {begin, smaller(begin + reach.span, reach.count)};
+}
 
-// The slots that a row sees, and how many of them make a split.
-struct Reach {
-    u32 first, count, span;
-};
-
-__device__ inline Reach reach_of(const Attend &args, u32 row) {
-    const Record &record = args.records[row];
-    u32 end = args.window ? record.position + 1 : record.length;
-    u32 count = args.window ? smaller(end, args.window) : end;
-    u32 span = divide_up(divide_up(count, args.splits), SPLIT_SLOTS) * SPLIT_SLOTS;
-    return {record.first_slot + end - count, count, span};
+// With few rows, the cache would otherwise be read in several waits, one after another.
+__device__ inline void prefetch_split(const Attend &args) {
+    if (args.splits == 1) return;
+    Reach reach = reach_of(args, blockIdx.y);
+    Split split = own_split(reach);
+    u32 slot = split.begin + threadIdx.x;
+    if (slot >= split.end) return;
+    u32 sharing = args.query_heads / args.cache.heads;
+    const u8 *entry = (const u8 *)entry_at(args.cache, reach.first + slot,
+                                           blockIdx.x / divide_up(sharing, HEADS)).key;
+    u32 skew = (u64)entry % 16;
+    prefetch(entry - skew, (skew + args.cache.entry_bytes) / 16 * 16);
 }
 
 // Adds up each eight lanes' four values. Lanes 2h and 2h + 1 of the eight get the sum of value h.
@@ -65,16 +56,16 @@ __device__ inline float score(const Attend &args, const Quad (&queries)[HEADS][T
     return args.cap ? apply(CAP, sum, args.cap) : nan_unless_finite(sum, sum);
 }
 
-KERNEL(attend, Attend) {
+EAGER_KERNEL(attend, Attend, 4, prefetch_split(args)) {
     // By head. It holds the queries, and at the end each thread's sums.
     __shared__ Quad staged[HEADS][THREADS];
     // By slot and head. It holds the scores, and then their weights.
-    __shared__ Quad shares[TILE];
+    __shared__ Quad shares[PASS_SLOTS];
     __shared__ Quad fades;
 
     Reach reach = reach_of(args, blockIdx.y);
-    u32 begin = blockIdx.z * reach.span, end = smaller(begin + reach.span, reach.count);
-    if (begin >= end) return;
+    auto [begin, end] = own_split(reach);
+    if (begin >= end || (args.has_tiles && args.records[blockIdx.y].is_tiled)) return;
     u32 quads = args.cache.quads, sharing = args.query_heads / args.cache.heads;
     u32 cached_head = blockIdx.x / divide_up(sharing, HEADS);
     u32 skipped = blockIdx.x % divide_up(sharing, HEADS) * HEADS;
@@ -91,8 +82,8 @@ KERNEL(attend, Attend) {
     u32 quad = threadIdx.x % quads, stripe = threadIdx.x / quads, stripes = THREADS / quads;
     Quad sums[HEADS] = {};
     Softmax softmax = {LOWEST, 0};
-    for (u32 start = begin; start < end; start += TILE) {
-        u32 count = smaller(TILE, end - start), first_slot = reach.first + start;
+    for (u32 start = begin; start < end; start += PASS_SLOTS) {
+        u32 count = smaller(PASS_SLOTS, end - start), first_slot = reach.first + start;
         __syncthreads();
         for (u32 base = 4 * warp(); base < count; base += 4 * WARPS) {
             u32 i = base + lane() / 8;
@@ -144,22 +135,36 @@ KERNEL(attend, Attend) {
     }
 }
 
-// Joins the splits that had slots. A block takes a head, and a thread a quad.
+// Joins the splits that had slots. A block takes a head, and a thread a quad of a stripe of them.
 KERNEL(merge, Attend) {
-    u32 quad = threadIdx.x, quads = args.cache.quads;
-    if (quad >= quads) return;
+    __shared__ Quad parts[THREADS];
+    u32 quads = args.cache.quads, stripes = THREADS / quads;
+    u32 quad = threadIdx.x % quads, stripe = threadIdx.x / quads;
     Reach reach = reach_of(args, blockIdx.y);
     u32 used = divide_up(reach.count, reach.span);
     u64 head = (u64)blockIdx.y * args.query_heads + blockIdx.x;
     const Softmax *softmaxes = args.split_softmaxes + head * args.splits;
     float best = LOWEST, total = 0;
-    for (u32 split = 0; split < used; split++) best = fmaxf(best, softmaxes[split].best);
+    for (u32 split = lane(); split < used; split += LANES) {
+        best = fmaxf(best, softmaxes[split].best);
+    }
+    best = over_lanes<Largest>(best);
+    auto share = [&](u32 split) {
+        return softmaxes[split].total * quick_exp(softmaxes[split].best - best);
+    };
     Quad sum = {};
-    for (u32 split = 0; split < used; split++) {
-        float share = softmaxes[split].total * expf(softmaxes[split].best - best);
+#pragma unroll 8
+    for (u32 split = stripe; split < used; split += stripes) {
         Quad part = args.split_sums[(head * args.splits + split) * quads + quad];
-        total += share;
-        for (u32 i = 0; i < 4; i++) sum[i] += share * part[i];
+        for (u32 i = 0; i < 4; i++) sum[i] += share(split) * part[i];
+    }
+    parts[threadIdx.x] = sum;
+    for (u32 split = lane(); split < used; split += LANES) total += share(split);
+    total = over_lanes<Sum>(total);
+    __syncthreads();
+    if (stripe) return;
+    for (u32 other = 1; other < stripes; other++) {
+        for (u32 i = 0; i < 4; i++) sum[i] += parts[other * quads + quad][i];
     }
     for (u32 i = 0; i < 4; i++) sum[i] /= total;
     args.output[head * quads + quad] = sum;

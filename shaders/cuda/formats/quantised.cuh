@@ -7,6 +7,7 @@
 
 constexpr u32 EACH_BYTE = 0x01010101;
 constexpr u32 GROUPS = 32 / GROUP;
+static_assert(TERMS == 1 || CODE_ZERO == 0, "a unit has one offset");
 
 // A unit: `step × code − offset`.
 struct Piece {
@@ -15,19 +16,44 @@ struct Piece {
     float steps[GROUPS], offsets[GROUPS];
 };
 
-constexpr u32 PIECE_VALUES = 32;
-constexpr int PIECES_IN_FLIGHT = 2;
+// A unit as it lies in memory. Loading it apart from decoding it lets several loads be on their way.
+struct Packed {
+    u32 low_bits[LOW_BITS], high_bits[HIGH_BITS ? HIGH_BITS : 1];
+    u32 scales, factors;
+};
 
-template <u32 BITS>
-__device__ inline void add_bits(u32 (&codes)[8], const u8 *plane, u32 unit, u32 shift) {
-    constexpr u32 WORDS = BITS < 4 ? BITS : 4, LOADS = BITS / WORDS, SHARERS = 8 / BITS;
+constexpr u32 PIECE_VALUES = 32;
+constexpr u32 PIECES_IN_FLIGHT = 2;
+
+template <u32 BITS> __device__ inline void load_bits(u32 (&bits)[BITS], const u8 *plane, u32 unit) {
+    constexpr u32 WORDS = BITS < 4 ? BITS : 4, LOADS = BITS / WORDS;
     for (u32 load = 0; load < LOADS; load++) {
         Vector<u32, WORDS> words = ((const Vector<u32, WORDS> *)plane)[unit * LOADS + load];
-        for (u32 i = 0; i < 8 / LOADS; i++) {
-            u32 bits = words[i / SHARERS] >> i % SHARERS * BITS & ((1u << BITS) - 1) * EACH_BYTE;
-            codes[load * WORDS + i] |= bits << shift;
-        }
+        for (u32 i = 0; i < WORDS; i++) bits[load * WORDS + i] = words[i];
     }
+}
+
+template <u32 BYTES> __device__ inline u32 load_integer(const u8 *plane, u32 index) {
+    if (BYTES == 4) return ((const u32 *)plane)[index];
+    if (BYTES == 2) return ((const u16 *)plane)[index];
+    return BYTES ? plane[index] : 0;
+}
+
+__device__ inline Packed load_packed(const u8 *row, u32 units, u32 unit) {
+    const u8 *high_bits = row + 4 * LOW_BITS * units;
+    const u8 *scales = high_bits + 4 * HIGH_BITS * units;
+    const u8 *factors = scales + units / BLOCK_UNITS * TERMS * SCALE_BYTES;
+    Packed packed = {};
+    load_bits(packed.low_bits, row, unit);
+    if (HIGH_BITS) load_bits(packed.high_bits, high_bits, unit);
+    packed.scales = load_integer<TERMS * SCALE_BYTES>(scales, unit / BLOCK_UNITS);
+    packed.factors = load_integer<FACTOR_BYTES>(factors, unit);
+    return packed;
+}
+
+template <u32 BITS> __device__ inline u32 bits_of(const u32 (&words)[BITS], u32 quad) {
+    constexpr u32 SHARERS = 8 / BITS;
+    return words[quad / SHARERS] >> quad % SHARERS * BITS & ((1u << BITS) - 1) * EACH_BYTE;
 }
 
 // Replaces each byte, which is below 16, by that byte of the table.
@@ -38,46 +64,44 @@ __device__ inline u32 look_up(u32 quad) {
     return __byte_perm(early, late, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
-__device__ inline void load_scales(float (&scales)[2], const u8 *plane, u32 block) {
-    if (SCALE_BYTES == 1) {
-        u32 power = plane[block];
-        scales[0] = __uint_as_float(power < 2 ? 1u << (21 + power) : (power - 1) << 23);
-        return;
-    }
-    Vector<u16, TERMS> bits = ((const Vector<u16, TERMS> *)plane)[block];
-    for (u32 term = 0; term < TERMS; term++) scales[term] = half_to_float(bits[term]);
+__device__ inline float scale_of(u32 scales, u32 term) {
+    if (SCALE_BYTES == 2) return half_to_float(scales >> 16 * term);
+    return __uint_as_float(scales < 2 ? 1u << (21 + scales) : (scales - 1) << 23);
 }
 
-__device__ inline Piece decode_piece(const u8 *row, u32 units, u32 unit) {
-    const u8 *high_bits = row + 4 * LOW_BITS * units;
-    const u8 *scale_plane = high_bits + 4 * HIGH_BITS * units;
-    const u8 *factor_plane = scale_plane + units / BLOCK_UNITS * TERMS * SCALE_BYTES;
-    Piece piece = {};
-    add_bits<LOW_BITS>(piece.codes, row, unit, 0);
-    if constexpr (HIGH_BITS > 0) add_bits<HIGH_BITS>(piece.codes, high_bits, unit, LOW_BITS);
-    for (u32 &quad : piece.codes) {
-        // No byte carries, and the flip makes it signed.
-        quad = HAS_TABLE ? look_up(quad) : (quad + (128 - CODE_ZERO) * EACH_BYTE) ^ 128 * EACH_BYTE;
-    }
+// Whether codes are signed bytes as they stand, so that their zero can go into the offset.
+constexpr bool HAS_SMALL_CODES = !HAS_TABLE && LOW_BITS < 8;
 
-    float scales[2] = {};
-    load_scales(scales, scale_plane, unit / BLOCK_UNITS);
-    u32 factors = 0;
-    if (FACTOR_BYTES == 1) factors = factor_plane[unit];
-    if (FACTOR_BYTES == 2) factors = ((const u16 *)factor_plane)[unit];
+// Unless CENTRED it does, which is less work for a few rows and more for many.
+template <bool CENTRED = false> __device__ inline Piece decode(const Packed &packed) {
+    constexpr bool KEEPS_ZERO = HAS_SMALL_CODES && !CENTRED;
+    Piece piece = {};
+    for (u32 quad = 0; quad < 8; quad++) {
+        u32 codes = bits_of(packed.low_bits, quad);
+        if (HIGH_BITS) codes |= bits_of(packed.high_bits, quad) << LOW_BITS;
+        if (HAS_TABLE) {
+            codes = look_up(codes);
+        } else if (CODE_ZERO && !KEEPS_ZERO) {
+            // No byte carries, and the flip makes it signed.
+            codes = (codes + (128 - CODE_ZERO) * EACH_BYTE) ^ 128 * EACH_BYTE;
+        }
+        piece.codes[quad] = codes;
+    }
     for (u32 group = 0; group < GROUPS; group++) {
         for (u32 term = 0; term < TERMS; term++) {
-            int factor =
-                factors >> (group * TERMS + term) * FACTOR_BITS & ((1u << FACTOR_BITS) - 1);
-            float value = scales[term] * (FACTOR_BITS ? factor - (int)FACTOR_ZERO : 1);
-            (term ? piece.offsets : piece.steps)[group] = value;
+            u32 place = (group * TERMS + term) * FACTOR_BITS;
+            int factor = packed.factors >> place & ((1u << FACTOR_BITS) - 1);
+            float scale = scale_of(packed.scales, term);
+            (term ? piece.offsets : piece.steps)[group] =
+                scale * (FACTOR_BITS ? factor - (int)FACTOR_ZERO : 1);
         }
+        if (CODE_ZERO && KEEPS_ZERO) piece.offsets[group] = CODE_ZERO * piece.steps[group];
     }
     return piece;
 }
 
 __device__ inline Quad decode_quad(const u8 *row, u32 columns, u32 quad) {
-    Piece piece = decode_piece(row, columns / 32, quad / 8);
+    Piece piece = decode<true>(load_packed(row, columns / 32, quad / 8));
     Quad values = {};
     for (u32 own = 0; own < 8; own++) {
         if (own != quad % 8) continue;
@@ -102,16 +126,12 @@ __device__ inline InputPiece load_piece(const void *input, u32 row, u32 units, u
     return piece;
 }
 
-// Adds a group's product, given that of its integers. That is at most 32 × 2⁷ × 2¹⁵, so it can't
-// overflow, and from here on all is f32.
-__device__ inline float add_group(float sum, int product, float step, float offset, UnitTerms terms,
-                                  u32 group) {
-    sum += product * step * terms.scale;
-    if (TERMS == 2)
-        sum -= offset * (GROUPS == 2 ? terms.sums[group] : terms.sums[0] + terms.sums[1]);
-    return sum;
+__device__ inline float group_sum(const UnitTerms &terms, u32 group) {
+    return GROUPS == 2 ? terms.half_sums[group] : terms.sum;
 }
 
+// A group's product of integers is at most 32 × 2⁷ × 2¹⁵, so it can't overflow. From there on all
+// is f32.
 __device__ inline float dot(const Piece &weights, const InputPiece &x, float sum) {
     for (u32 group = 0; group < GROUPS; group++) {
         int high = 0, low = 0;
@@ -120,8 +140,10 @@ __device__ inline float dot(const Piece &weights, const InputPiece &x, float sum
             high = dot_bytes(weights.codes[quad], x.strips[quad % 4][quad / 4], high);
             low = dot_bytes(weights.codes[quad], x.strips[quad % 4][2 + quad / 4], low);
         }
-        sum = add_group(sum, 256 * high + low, weights.steps[group], weights.offsets[group],
-                        x.terms, group);
+        sum = fmaf((256 * high + low) * weights.steps[group], x.terms.scale, sum);
+        if (TERMS == 2 || (CODE_ZERO && HAS_SMALL_CODES)) {
+            sum = fmaf(-weights.offsets[group], group_sum(x.terms, group), sum);
+        }
     }
     return sum;
 }

@@ -1,18 +1,17 @@
-// Products of float matrices with many rows, all in f32. A block takes TILE_PAIRS pairs of weight
-// rows and TILE_ROWS rows of the input, through shared memory, DEPTH quads at a time. A thread
+// Products of float matrices with many rows, all in f32. A block takes TILE pairs of weight
+// rows and TILE rows of the input, through shared memory, DEPTH quads at a time. A thread
 // takes two of the pairs and four of the rows.
 
 constexpr u32 DEPTH = 8;
-constexpr u32 ACROSS = TILE_PAIRS / 2;
-static_assert(THREADS / DEPTH == ACROSS && TILE_ROWS == TILE_PAIRS, "a thread stages two of each");
+constexpr u32 ACROSS = TILE / 2;
+static_assert(THREADS / DEPTH == ACROSS, "a thread stages two of each");
 
 KERNEL(matmul, Product) {
     // The spare quad spreads the rows over the banks.
-    __shared__ Quad weights[2][TILE_PAIRS][DEPTH + 1], inputs[TILE_ROWS][DEPTH + 1];
+    __shared__ Quad weights[2][TILE][DEPTH + 1], inputs[TILE][DEPTH + 1];
 
-    Job job = own_job(args);
-    u32 first_pair = (blockIdx.x - job.first_block) * TILE_PAIRS,
-        first_row = blockIdx.y * TILE_ROWS;
+    Job job = own_job(args, blockIdx.y);
+    u32 first_pair = (blockIdx.y - job.first_block) * TILE, first_row = blockIdx.x * TILE;
     if (first_row >= job.rows) return;
     u32 own_pair = threadIdx.x % ACROSS, own_row = threadIdx.x / ACROSS * 4;
     u32 staged_rows[2] = {input_row(args, job, first_row + threadIdx.x / DEPTH),
@@ -27,7 +26,7 @@ KERNEL(matmul, Product) {
             u32 i = threadIdx.x / DEPTH + half * ACROSS;
             for (u32 side = 0; side < 2; side++) {
                 const u8 *row = weight_row(args, job, first_pair + i, side);
-                weights[side][i][quad] = decode_piece(row, args.pieces, at);
+                weights[side][i][quad] = decode(load_packed(row, args.pieces, at));
             }
             inputs[i][quad] = load_piece(args.input, staged_rows[half], args.pieces, at);
         }

@@ -8,13 +8,13 @@ struct Part {
     const float *bias;
     float *output;
     u32 height;
-    // The blocks along x that are the earlier parts'.
+    // The blocks of pairs that are the earlier parts'.
     u32 first_block;
 };
 
 // With picks, the part is a bank of experts `expert_bytes` apart, and each pick is a row of the
-// output. Blocks then run along y over the picks, or along y over an expert's list and along z over
-// the experts.
+// output. The matvec's blocks then run along y over the picks. The matmul's take tiles of an
+// expert's list, and run along z over the experts.
 struct Product {
     Part parts[3];
     const void *input;
@@ -32,10 +32,16 @@ struct Job : Part {
     u32 rows;
 };
 
-__device__ inline Job own_job(const Product &args) {
+__device__ inline Job plain_job(const Product &args, u32 block) {
     Job job = {args.parts[0], nullptr, args.rows};
-    if (blockIdx.x >= args.parts[1].first_block) job = {args.parts[1], nullptr, args.rows};
-    if (blockIdx.x >= args.parts[2].first_block) job = {args.parts[2], nullptr, args.rows};
+    if (block >= args.parts[1].first_block) job = {args.parts[1], nullptr, args.rows};
+    if (block >= args.parts[2].first_block) job = {args.parts[2], nullptr, args.rows};
+    return job;
+}
+
+// The same, where there may be picks.
+__device__ inline Job own_job(const Product &args, u32 block) {
+    Job job = plain_job(args, block);
     if (!args.routes.picks) return job;
     u64 offset = (args.lists ? blockIdx.z : expert_of(args.routes, blockIdx.y)) * args.expert_bytes;
     job.weights += offset;
@@ -75,9 +81,12 @@ __device__ inline void finish_pair(const Product &args, const Job &job, u32 pair
         u32 at = 2 * pair + side;
         if (at >= job.height) return;
         float result = (side ? second : first) + (job.bias ? job.bias[at] : 0);
-        if (args.ending == END_ADD) result += output[at];
         // An earlier launch left the product of a gate in another format.
         if (args.ending == END_GATE) result *= apply(args.activation, output[at], 0);
-        output[at] = result;
+        if (args.ending == END_ADD) {
+            add_to(output + at, result);
+        } else {
+            output[at] = result;
+        }
     }
 }

@@ -31,6 +31,14 @@ struct Stream {
     std::string fault_text;
 };
 
+struct LaunchConfig {
+    dim3 grid, block;
+    unsigned dynamic_shared_bytes;
+    Stream *stream;
+    const void *attributes;
+    unsigned attribute_count;
+};
+
 // What a thread has done. `lib.rs` has the same fields.
 struct Tally {
     long kernels, captures, replays, allocations;
@@ -39,7 +47,7 @@ struct Tally {
 std::mutex lock;
 bool is_initialised;
 int retained;
-// Streams, graphs, modules and kernels.
+// Streams, graphs, modules, kernels and host memory.
 std::set<const void *> handles;
 thread_local void *current;
 thread_local Stream *capturing;
@@ -124,7 +132,8 @@ Status cuDeviceGetName(char *name, int room, int) {
 }
 
 Status cuDeviceGetAttribute(int *value, int attribute, int) {
-    const int INTEGRATED = 18;
+    const int MULTIPROCESSORS = 16, INTEGRATED = 18;
+    if (attribute == MULTIPROCESSORS) return *value = 30, SUCCESS;
     if (attribute == INTEGRATED) return *value = 0, SUCCESS;
     const int MAJOR = 75, MINOR = 76, architecture = setting("SHIM_ARCHITECTURE", 75);
     REQUIRE(attribute == MAJOR || attribute == MINOR, INVALID_VALUE);
@@ -163,6 +172,20 @@ Status cuMemFree_v2(uintptr_t address) {
     NOT_WHILE_CAPTURING;
     REQUIRE(release(address), INVALID_VALUE);
     return tally.allocations--, SUCCESS;
+}
+
+Status cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
+    IN_CONTEXT;
+    NOT_WHILE_CAPTURING;
+    REQUIRE(bytes > 0 && flags == 0, INVALID_VALUE);
+    REQUIRE(*address = malloc(bytes), OUT_OF_MEMORY);
+    return track(*address), tally.allocations++, SUCCESS;
+}
+
+Status cuMemFreeHost(void *address) {
+    WITH(address);
+    NOT_WHILE_CAPTURING;
+    return handles.erase(address), free(address), tally.allocations--, SUCCESS;
 }
 
 Status cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t bytes, Stream *stream) {
@@ -231,17 +254,21 @@ Status cuStreamSynchronize(Stream *stream) {
     return refuse(stream->fault, stream->fault_text);
 }
 
-Status cuLaunchKernel(const Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned threads,
-                      unsigned threads_y, unsigned threads_z, unsigned dynamic_shared_bytes,
-                      Stream *stream, void **parameters, void **extra) {
+Status cuLaunchKernelEx(const LaunchConfig *config, const Kernel *kernel, void **parameters,
+                        void **extra) {
+    Stream *stream = config->stream;
+    unsigned x = config->grid.x, y = config->grid.y, z = config->grid.z, threads = config->block.x;
     WITH(stream);
     REQUIRE(handles.count(kernel), INVALID_HANDLE);
     REQUIRE(x && y && z && x < 1u << 31 && y <= 65535 && z <= 65535, INVALID_VALUE);
     REQUIRE(threads && threads <= 1024 && threads <= kernel->most_threads, INVALID_VALUE);
     REQUIRE(parameters && !extra && kernel->argument_bytes <= 4096, INVALID_VALUE);
     // The shim has no more than this.
-    REQUIRE(threads % 32 == 0 && threads_y * threads_z == 1 && !dynamic_shared_bytes,
-            INVALID_VALUE);
+    REQUIRE(threads % 32 == 0 && config->block.y * config->block.z == 1, INVALID_VALUE);
+    REQUIRE(!config->dynamic_shared_bytes, INVALID_VALUE);
+    // The one attribute in use lets a kernel start early.
+    bool can_overlap = setting("SHIM_ARCHITECTURE", 75) >= 90;
+    REQUIRE(config->attribute_count <= can_overlap, INVALID_VALUE);
     std::vector<uint64_t> arguments((kernel->argument_bytes + 7) / 8);
     memcpy(arguments.data(), parameters[0], kernel->argument_bytes);
     tally.kernels += !stream->capture;

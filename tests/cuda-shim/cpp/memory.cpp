@@ -40,11 +40,16 @@ uintptr_t shared_start, shared_bytes, arguments_start, argument_bytes;
 size_t shared_in_use;
 Stamp grid_start, block_start, now = 1 << 10;
 
+// Of the running thread. No thread gives way to another while it is.
+bool is_early;
+
 Stamp *stamp_of(uintptr_t address) { return stamps + (address - arena) / 4; }
 
 void check_global(Stamp &last, Stamp own, bool writes) {
     if (last == UNALLOCATED) fault(ILLEGAL_ADDRESS, "an access outside any allocation");
     if (last == UNWRITTEN && !writes) fault(LAUNCH_FAILED, "a read of memory that nothing wrote");
+    if (is_early && (writes || last != FROM_HOST))
+        fault(LAUNCH_FAILED, "a race with an earlier kernel");
     bool is_ordered = last < grid_start || (last >= block_start && last < now) || last == own;
     if (!is_ordered) fault(LAUNCH_FAILED, "a race in global memory");
     if (writes) last = own;
@@ -135,6 +140,7 @@ void begin_grid(const Kernel &kernel, const void *arguments) {
     argument_bytes = kernel.argument_bytes;
     pass_barrier();
     grid_start = now;
+    is_early = false;
 }
 
 void begin_block() {
@@ -153,6 +159,12 @@ extern "C" {
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 void __tsan_read_range(void *at, size_t bytes) { check(at, bytes, false); }
 void __tsan_write_range(void *at, size_t bytes) { check(at, bytes, true); }
+void shim_run_early(bool early) { is_early = early; }
+void shim_prefetch(const void *start, unsigned bytes) {
+    if (((uintptr_t)start | bytes) % 16) fault(MISALIGNED_ADDRESS, "a misaligned prefetch");
+    if (!is_allocated((uintptr_t)start, bytes))
+        fault(ILLEGAL_ADDRESS, "a prefetch outside any allocation");
+}
 void __tsan_init() {}
 void __ubsan_handle_type_mismatch_v1_abort() { fault(MISALIGNED_ADDRESS, "a misaligned access"); }
 void __ubsan_handle_out_of_bounds_abort() { fault(ILLEGAL_ADDRESS, "an index outside its array"); }

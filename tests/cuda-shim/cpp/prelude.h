@@ -8,16 +8,16 @@
 
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 
-#define KERNEL(name, Arguments)                                                                    \
-    static void run_##name(const Arguments &args);                                                 \
-    extern "C" __attribute__((visibility("default"))) const Kernel kernel_##name = {               \
-        #name,       sizeof(Arguments),                                                            \
-        THREADS,     [](const void *args) { run_##name(*(const Arguments *)args); },                                                     \
-        __bss_start, _end};                                                                        \
-    static void run_##name(const Arguments &args)
+#define ENTRY(name, Arguments, BLOCKS)                                                             \
+    static void enter_##name(const Arguments &args);                                               \
+    static void cast_##name(const void *args) { enter_##name(*(const Arguments *)args); }          \
+    extern "C" __attribute__((visibility("default")))                                              \
+    const Kernel kernel_##name = {#name, sizeof(Arguments), THREADS, cast_##name, __bss_start, _end}; \
+    static void enter_##name(const Arguments &args)
 
 #define expf __builtin_expf
 #define erfcf __builtin_erfcf
+#define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
 #define log1pf __builtin_log1pf
 #define sqrtf __builtin_sqrtf
@@ -40,6 +40,21 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     return result;
 }
 
+inline void admit_next_kernel() { shim_run_early(true); }
+inline void await_earlier_kernels() { shim_run_early(false); }
+inline void prefetch(const void *start, unsigned bytes) { shim_prefetch(start, bytes); }
+inline void add_to(float *value, float addend) { *value += addend; }
+inline float quick_exp(float x) { return expf(x); }
+
+// A device may write at any time between the two calls, so this writes rubbish at the first.
+template <class T> struct Copy {
+    T held;
+    void begin(T *to, const T *from) { held = *from, *to = {{~0u, ~0u, ~0u, ~0u}}; }
+    void end(T *to) { *to = held; }
+};
+
+inline void await_copies() {}
+
 template <class T> T *global(T *pointer) { return pointer; }
 
 inline float half_to_float(unsigned short bits) {
@@ -54,7 +69,30 @@ inline int dot_bytes(unsigned a, unsigned b, int sum) {
     return sum;
 }
 
-inline void multiply_tiles(int (&sums)[4], unsigned upper, unsigned lower, unsigned column) {
-    TileSums products = shim_multiply_tiles(upper, lower, column);
+template <bool SIGNED_ROWS = true, bool SIGNED_COLUMNS = true>
+void multiply_long_tiles(int (&sums)[4], const unsigned (&rows)[4], unsigned first,
+                         unsigned second) {
+    TileSums products = shim_multiply_tiles(
+        {{rows[0], rows[1], rows[2], rows[3]}, {first, second}, SIGNED_ROWS, SIGNED_COLUMNS, false});
     for (int i = 0; i < 4; i++) sums[i] += products.at[i];
+}
+
+inline void multiply_tiles(int (&sums)[4], unsigned upper, unsigned lower, unsigned column) {
+    multiply_long_tiles(sums, {upper, lower, 0, 0}, column, 0);
+}
+
+// To the nearest, and at a tie to the even one.
+inline unsigned pack_bf16(float low, float high) {
+    auto narrow = [](float x) {
+        unsigned bits = __float_as_uint(x);
+        return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return narrow(high) << 16 | narrow(low);
+}
+
+inline void multiply_bf16(float (&sums)[4], const unsigned (&rows)[4], unsigned first,
+                          unsigned second) {
+    TileSums products = shim_multiply_tiles(
+        {{rows[0], rows[1], rows[2], rows[3]}, {first, second}, true, true, true});
+    for (int i = 0; i < 4; i++) sums[i] += products.floats[i];
 }

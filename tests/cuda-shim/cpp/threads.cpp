@@ -31,7 +31,8 @@ struct Thread {
     void *stack;
     Wait wait;
     // What it brings to a warp's instruction.
-    unsigned upper, lower, column, bits;
+    TileBytes bytes;
+    unsigned bits;
     float value;
     // What it gets.
     float shuffled;
@@ -69,21 +70,49 @@ void describe(Status code, const char *cause) {
              threadIdx.x, blockIdx.x, blockIdx.y, blockIdx.z, kernel->name);
 }
 
-// The fragments are those of the PTX manual for mma.m16n8k16 on 8-bit integers.
+// The fragments are those of the PTX manual for mma.m16n8k32 on 8-bit integers.
 void multiply(Thread *warp) {
-    signed char a[16][16], b[8][16];
+    short a[16][32], b[8][32];
+    auto widen = [](short *to, unsigned word, bool is_signed) {
+        for (unsigned i = 0; i < 4; i++, word >>= 8) to[i] = is_signed ? int8_t(word) : word & 255;
+    };
     for (unsigned lane = 0; lane < LANES; lane++) {
+        const TileBytes &own = warp[lane].bytes;
         unsigned group = lane >> 2, first = lane % 4 * 4;
-        memcpy(&a[group][first], &warp[lane].upper, 4);
-        memcpy(&a[group + 8][first], &warp[lane].lower, 4);
-        memcpy(&b[group][first], &warp[lane].column, 4);
+        for (unsigned i = 0; i < 4; i++)
+            widen(&a[group + i % 2 * 8][first + i / 2 * 16], own.rows[i], own.has_signed_rows);
+        for (unsigned i = 0; i < 2; i++)
+            widen(&b[group][first + i * 16], own.column[i], own.has_signed_columns);
     }
     for (unsigned lane = 0; lane < LANES; lane++) {
         for (unsigned i = 0; i < 4; i++) {
             unsigned row = (lane >> 2) + (i < 2 ? 0 : 8), column = lane % 4 * 2 + (i & 1);
             int sum = 0;
-            for (unsigned k = 0; k < 16; k++) sum += a[row][k] * b[column][k];
+            for (unsigned k = 0; k < 32; k++) sum += a[row][k] * b[column][k];
             warp[lane].sums.at[i] = is_broken ? short(sum) : sum;
+        }
+    }
+}
+
+// The same for mma.m16n8k16 on BF16.
+void multiply_bf16(Thread *warp) {
+    float a[16][16], b[8][16];
+    auto widen = [](float *to, unsigned word) {
+        const unsigned both[2] = {word << 16, word & 0xffff0000};
+        __builtin_memcpy(to, both, sizeof both);
+    };
+    for (unsigned lane = 0; lane < LANES; lane++) {
+        const TileBytes &own = warp[lane].bytes;
+        unsigned group = lane >> 2, first = lane % 4 * 2;
+        for (unsigned i = 0; i < 4; i++) widen(&a[group + i % 2 * 8][first + i / 2 * 8], own.rows[i]);
+        for (unsigned i = 0; i < 2; i++) widen(&b[group][first + i * 8], own.column[i]);
+    }
+    for (unsigned lane = 0; lane < LANES; lane++) {
+        for (unsigned i = 0; i < 4; i++) {
+            unsigned row = (lane >> 2) + (i < 2 ? 0 : 8), column = lane % 4 * 2 + (i & 1);
+            float sum = 0;
+            for (unsigned k = 0; k < 16; k++) sum += a[row][k] * b[column][k];
+            warp[lane].sums.floats[i] = sum;
         }
     }
 }
@@ -100,7 +129,7 @@ Wait run_warp(unsigned first) {
         }
         if (status || warp->wait <= BARRIER) return warp->wait;
         if (warp->wait == MATRIX) {
-            multiply(warp);
+            (warp->bytes.are_bf16 ? multiply_bf16 : multiply)(warp);
             continue;
         }
         for (unsigned lane = 0; lane < LANES; lane++) {
@@ -161,8 +190,7 @@ float __shfl_xor_sync(unsigned mask, float value, unsigned bits) {
     return suspend(SHUFFLE).shuffled;
 }
 
-TileSums shim_multiply_tiles(unsigned upper, unsigned lower, unsigned column) {
-    Thread &own = threads[threadIdx.x];
-    own.upper = upper, own.lower = lower, own.column = column;
+TileSums shim_multiply_tiles(TileBytes bytes) {
+    threads[threadIdx.x].bytes = bytes;
     return suspend(MATRIX).sums;
 }

@@ -15,9 +15,16 @@ struct Kernel {
     const char *shared_start, *shared_end;
 };
 
+// What a lane brings to a matrix instruction.
+struct TileBytes {
+    unsigned rows[4], column[2];
+    bool has_signed_rows, has_signed_columns, are_bf16;
+};
+
 // A lane's registers after a matrix instruction.
-struct TileSums {
+union TileSums {
     int at[4];
+    float floats[4];
 };
 
 extern "C" {
@@ -26,5 +33,9 @@ extern dim3 threadIdx, blockIdx;
 // Each suspends the thread until the rest of its block, or of its warp, has made the same call.
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, unsigned bits);
-TileSums shim_multiply_tiles(unsigned upper, unsigned lower, unsigned column);
+TileSums shim_multiply_tiles(TileBytes bytes);
+
+// While a thread is early, the kernels before its own may still be running.
+void shim_run_early(bool is_early);
+void shim_prefetch(const void *start, unsigned bytes);
 }

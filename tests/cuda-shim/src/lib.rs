@@ -5,7 +5,7 @@
 //!
 //! - reaches outside an allocation or an array, or uses a misaligned pointer;
 //! - reads memory that nothing wrote;
-//! - races with another thread, in shared or in global memory;
+//! - races with another thread, in shared or in global memory, or with the kernel before it;
 //! - splits a warp at a shuffle or a matrix instruction, or a block at a barrier;
 //! - is past CUDA's limits on grids, blocks or shared memory.
 //!

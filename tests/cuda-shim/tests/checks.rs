@@ -15,7 +15,23 @@ fn run(module: sys::CUmodule, name: &str, threads: u32) -> Result<[u32; 64], Dri
         let (mut address, mut words) = (driver::malloc_sync(4 * 64)?, [0u32; 64]);
         driver::memcpy_htod_async(address, &[0u32; 63], stream)?;
         let parameters = &mut [(&raw mut address).cast()];
-        driver::launch_kernel(kernel, (2, 1, 1), (threads, 1, 1), 0, stream, parameters)?;
+        let config = sys::CUlaunchConfig {
+            gridDimX: 2,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            hStream: stream,
+            ..std::mem::zeroed()
+        };
+        sys::cuLaunchKernelEx(
+            &config,
+            kernel,
+            parameters.as_mut_ptr(),
+            std::ptr::null_mut(),
+        )
+        .result()?;
         driver::memcpy_dtoh_async(&mut words, address, stream)?;
         driver::stream::synchronize(stream).map(|()| words)
     }
@@ -44,6 +60,8 @@ fn a_sound_kernel_runs_and_each_faulty_one_is_stopped() {
         ("misaligned", 64, "misaligned"),
         ("unwritten", 64, "read of memory that nothing wrote"),
         ("blocks_race", 64, "race in global memory"),
+        ("hasty", 64, "race with an earlier kernel"),
+        ("prefetches_too_far", 64, "prefetch outside any allocation"),
         ("past_an_array", 64, "outside its array"),
         ("stale_shared", 64, "shared memory that nothing wrote"),
         ("reads_early", 64, "race in shared memory, in thread 1 "),

@@ -1,5 +1,6 @@
 // Kernels with one fault each, for `checks.rs`. They get 64 words, of which the last is unwritten.
 #define THREADS 64
+#define KERNEL(name, Arguments) ENTRY(name, Arguments, 1)
 
 struct Arguments {
     unsigned *words;
@@ -27,6 +28,14 @@ KERNEL(misaligned, Arguments) { args.words[0] = ((Wide *)(args.words + 1))->at[0
 KERNEL(unwritten, Arguments) { args.words[0] = args.words[63]; }
 
 KERNEL(blocks_race, Arguments) { args.words[threadIdx.x] = 0; }
+
+KERNEL(hasty, Arguments) {
+    admit_next_kernel();
+    args.words[0] = 0;
+    await_earlier_kernels();
+}
+
+KERNEL(prefetches_too_far, Arguments) { prefetch(args.words, 4 * 68); }
 
 KERNEL(past_an_array, Arguments) {
     __shared__ volatile unsigned staged[THREADS - 2];

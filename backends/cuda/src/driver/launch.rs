@@ -1,6 +1,7 @@
 //! A kernel with its grid and its arguments.
 
 use std::ffi::CStr;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::{DriverError, result, sys};
@@ -127,19 +128,41 @@ impl Launch {
         })
     }
 
+    /// If it is `eager`, it may start while the kernels before it run.
+    ///
     /// # Safety
     ///
     /// The stream must be of the thread's context, and `self` must outlive the kernel's run.
     pub(super) unsafe fn queue(
         &self,
         stream: sys::CUstream,
+        eager: bool,
     ) -> std::result::Result<(), DriverError> {
         // The driver copies as many bytes as the kernel takes, before it returns.
         let (mut bytes, words) = ([0u64; ARGUMENT_BYTES / 8], &self.arguments.words);
         bytemuck::cast_slice_mut(&mut bytes)[..words.len()].copy_from_slice(words);
-        let (grid, block) = (self.grid.into(), (THREADS as u32, 1, 1));
-        let parameters = &mut [bytes.as_mut_ptr().cast()];
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue {
+                programmaticStreamSerializationAllowed: 1,
+            },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: self.grid[0],
+            gridDimY: self.grid[1],
+            gridDimZ: self.grid[2],
+            blockDimX: THREADS as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: stream,
+            attrs: &raw mut overlap,
+            numAttrs: eager.into(),
+        };
+        let (kernel, parameters) = (self.function.handle, &mut [bytes.as_mut_ptr().cast()]);
         // SAFETY: the kernel's one parameter fits in `bytes`, and its pointers are to our spans.
-        unsafe { result::launch_kernel(self.function.handle, grid, block, 0, stream, parameters) }
+        unsafe { sys::cuLaunchKernelEx(&config, kernel, parameters.as_mut_ptr(), null_mut()) }
+            .result()
     }
 }

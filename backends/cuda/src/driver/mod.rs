@@ -5,6 +5,7 @@
 
 mod launch;
 mod memory;
+mod pinned;
 mod stream;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -13,6 +14,7 @@ use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 
 pub(crate) use launch::{ARGUMENT_BYTES, Arguments, Function, Launch, Module, THREADS};
 pub(crate) use memory::Span;
+pub(crate) use pinned::Pinned;
 pub(crate) use stream::{Graph, Stream};
 
 /// As the driver counts: CUDA 12.0.
@@ -28,6 +30,7 @@ pub(crate) struct Context {
     /// 75 for compute capability 7.5.
     pub(crate) architecture: i32,
     is_integrated: bool,
+    pub(crate) multiprocessors: usize,
     /// The newest CUDA that the driver runs: 12,040 for 12.4.
     pub(crate) driver_version: i32,
 }
@@ -74,12 +77,19 @@ impl Context {
         Ok(Self {
             device,
             is_integrated: ask(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+            multiprocessors: ask(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             // SAFETY: the driver gave this device.
             handle: unsafe { result::primary_ctx::retain(device) }.map_err(unusable)?,
             name,
             architecture,
             driver_version,
         })
+    }
+
+    /// Whether a kernel may start while those before it run. Only kernels that are compiled for
+    /// Hopper or later know to wait, and only since CUDA 12.3 can a graph record it.
+    fn overlaps_kernels(&self) -> bool {
+        self.architecture >= 90 && self.driver_version >= 12_030
     }
 
     /// Makes calls with this as the thread's context. `doing` says what they are for, in an error.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cudarc::driver::{result, sys};
+use cudarc::driver::{DriverError, result, sys};
 use tokenrail_error::{Code, Result};
 
 use super::{Context, Launch, Span};
@@ -33,6 +33,7 @@ pub(crate) struct Stream {
     launches: Vec<Launch>,
     graphs: Vec<Rc<Graph>>,
     spans: Vec<Span>,
+    sent: Vec<Vec<u32>>,
 }
 
 impl Stream {
@@ -44,6 +45,7 @@ impl Stream {
             launches: Vec::new(),
             graphs: Vec::new(),
             spans: Vec::new(),
+            sent: Vec::new(),
         })
     }
 
@@ -54,7 +56,16 @@ impl Stream {
         self.launches.clear();
         self.graphs.clear();
         self.spans.clear();
+        self.sent.clear();
         Ok(())
+    }
+
+    pub(crate) fn wait_if_busy(&mut self) -> Result<()> {
+        if self.sent.is_empty() {
+            Ok(())
+        } else {
+            self.wait()
+        }
     }
 
     /// Fills a span, and waits.
@@ -64,6 +75,17 @@ impl Stream {
         let copy = || unsafe { result::memcpy_htod_async(to.address(), bytes, self.handle) };
         let queued = self.context.bind("copying to the device", copy);
         self.wait().and(queued)
+    }
+
+    /// Fills the start of a span, and doesn't wait.
+    pub(crate) fn send(&mut self, to: &Span, words: Vec<u32>) -> Result<()> {
+        let to = to.part(0, 4 * words.len())?;
+        // SAFETY: both are as long, and both are kept until the next wait.
+        let copy = || unsafe { result::memcpy_htod_async(to.address(), &words, self.handle) };
+        let queued = self.context.bind("copying to the device", copy);
+        self.spans.push(to);
+        self.sent.push(words);
+        queued
     }
 
     /// Waits, and fills `bytes` from a span.
@@ -92,11 +114,23 @@ impl Stream {
 
     pub(crate) fn launch(&mut self, launches: Vec<Launch>) -> Result<()> {
         // SAFETY: they are kept until the next wait.
-        let queue = |launch: &Launch| unsafe { launch.queue(self.handle) };
-        let queue_all = || launches.iter().try_for_each(queue);
+        let queue_all = || unsafe { self.queue(&launches) };
         let queued = self.context.bind("launching a kernel", queue_all);
         self.launches.extend(launches);
         queued
+    }
+
+    /// The first launch is never eager, so every one finds what was copied before them.
+    ///
+    /// # Safety
+    ///
+    /// The context must be the thread's, and the launches must outlive their kernels' runs.
+    unsafe fn queue(&self, launches: &[Launch]) -> std::result::Result<(), DriverError> {
+        let overlaps = self.context.overlaps_kernels();
+        (launches.iter().enumerate()).try_for_each(|(index, launch)| {
+            // SAFETY: the caller vouches for both.
+            unsafe { launch.queue(self.handle, overlaps && index > 0) }
+        })
     }
 
     /// Records launches, and runs none.
@@ -107,7 +141,7 @@ impl Stream {
         // gave is destroyed once, after the executable graph has been made from it.
         let capture = || unsafe {
             result::stream::begin_capture(self.handle, mode)?;
-            let queued = launches.iter().try_for_each(|each| each.queue(self.handle));
+            let queued = self.queue(&launches);
             let ended = result::stream::end_capture(self.handle);
             let recorded = ended.map_err(|error| queued.err().unwrap_or(error))?;
             let flags = sys::CUgraphInstantiate_flags(0);

@@ -8,7 +8,10 @@ mod store;
 use tokenrail_error::Result;
 
 pub(crate) use nvrtc::Compiler;
-pub(crate) use source::{Ending, FEW_ROWS, Family, HEADS, Operation, SPLIT_SLOTS, TILE, WARPS};
+pub(crate) use source::{
+    Ending, FEW_ROWS, Family, HEADS, LARGE_TILE, Operation, PADDED_HEADS, SPLIT_SLOTS, TILE,
+    TILE_ROWS, WARPS,
+};
 pub(crate) use store::Store;
 
 /// Compiles every kernel for an architecture, such as 75 for compute capability 7.5. It needs NVRTC
@@ -19,5 +22,5 @@ pub fn compile_all(architecture: i32) -> Result<Vec<(String, String)>> {
         let (_, log) = compiler.compile(&family.source(), &["--ptxas-options=-v"])?;
         Ok((format!("{family:?}"), log))
     };
-    Family::all().map(compile).collect()
+    Family::all(architecture).map(compile).collect()
 }

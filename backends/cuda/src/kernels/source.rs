@@ -13,6 +13,12 @@ pub(crate) const WARPS: usize = THREADS / 32;
 pub(crate) const FEW_ROWS: usize = 4;
 /// The pairs of weight rows that a block of `matmul` takes, and its rows of the input.
 pub(crate) const TILE: usize = 32;
+/// The same for `matmul_bf16`.
+pub(crate) const LARGE_TILE: usize = 64;
+/// The rows that a block of `prefill` takes.
+pub(crate) const TILE_ROWS: usize = 16 * WARPS;
+/// The sizes that `prefill` pads a head to.
+pub(crate) const PADDED_HEADS: [usize; 3] = [64, 128, 256];
 /// The query heads that a block of `attend` takes.
 pub(crate) const HEADS: usize = 4;
 /// A split of attention is a multiple of this many slots.
@@ -76,6 +82,8 @@ pub(crate) enum Family {
     Recurrent,
     Matrix(Format),
     Attention(CacheFormat),
+    /// With the size that heads are padded to, and the values of a head that a block makes.
+    Prefill(CacheFormat, usize, usize),
 }
 
 macro_rules! files {
@@ -88,9 +96,20 @@ macro_rules! files {
 }
 
 impl Family {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    /// The results stay in registers, of which Turing's shorter products need more.
+    pub(crate) fn prefill_columns(size: usize, architecture: i32) -> usize {
+        size.min(if architecture >= 80 { 128 } else { 64 })
+    }
+
+    pub(super) fn all(architecture: i32) -> impl Iterator<Item = Self> {
         let matrices = Format::ALL.iter().copied().map(Self::Matrix);
-        let attention = [CacheFormat::Q16, CacheFormat::Q8].map(Self::Attention);
+        let attention = [CacheFormat::Q16, CacheFormat::Q8]
+            .into_iter()
+            .flat_map(move |format| {
+                let columns = |size| Self::prefill_columns(size, architecture);
+                let prefills = PADDED_HEADS.map(|size| Self::Prefill(format, size, columns(size)));
+                prefills.into_iter().chain([Self::Attention(format)])
+            });
         let others = [Self::Rowwise, Self::Experts, Self::Recurrent];
         others.into_iter().chain(matrices).chain(attention)
     }
@@ -100,8 +119,9 @@ impl Family {
             ("THREADS", THREADS),
             ("ARGUMENT_BYTES", ARGUMENT_BYTES),
             ("FEW_ROWS", FEW_ROWS),
-            ("TILE_PAIRS", TILE),
-            ("TILE_ROWS", TILE),
+            ("TILE", TILE),
+            ("LARGE_TILE", LARGE_TILE),
+            ("TILE_ROWS", TILE_ROWS),
             ("HEADS", HEADS),
             ("SPLIT_SLOTS", SPLIT_SLOTS),
             ("TAPS", TAPS),
@@ -129,7 +149,11 @@ impl Family {
                 let shared = files!("gather.cu", "linear/product.cuh", "linear/matvec.cu");
                 if let Some(scheme) = format.scheme() {
                     constants.extend(scheme_constants(scheme));
-                    let matmul = files!("linear/matmul_quantised.cu");
+                    let matmul = files!(
+                        "linear/tile.cuh",
+                        "linear/matmul_integer.cu",
+                        "linear/matmul_bf16.cu"
+                    );
                     files.extend([files!("formats/quantised.cuh"), shared, matmul]);
                 } else {
                     constants.push(("VALUE_BYTES", format.block_bytes()));
@@ -142,8 +166,18 @@ impl Family {
                 constants.push(("CODE_BYTES", format.code_bytes()));
                 files.push(files!(
                     "attention/cache.cuh",
+                    "attention/reach.cuh",
                     "attention/rotate.cu",
                     "attention/attend.cu"
+                ));
+            }
+            Self::Prefill(format, size, columns) => {
+                constants.push(("CODE_BYTES", format.code_bytes()));
+                constants.extend([("HEAD_SIZE", size), ("COLUMNS", columns)]);
+                files.push(files!(
+                    "attention/cache.cuh",
+                    "attention/reach.cuh",
+                    "attention/prefill.cu"
                 ));
             }
         }

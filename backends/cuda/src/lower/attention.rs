@@ -6,11 +6,13 @@ use tokenrail_plan::{Attention, CacheId, Plan, Reach, RotateAndCache};
 use super::Lowering;
 use crate::cache::entry_bytes;
 use crate::driver::Arguments;
-use crate::kernels::{Family, HEADS, SPLIT_SLOTS};
+use crate::kernels::{Family, HEADS, PADDED_HEADS, SPLIT_SLOTS, TILE_ROWS};
 
 /// A step of few rows splits its attention, until rows × splits comes to this. That keeps a GPU busy
 /// when one token attends to a long context.
 const SPLITS: usize = 64;
+/// A step that is too long to be split has tiles, which read the cache once for all their rows.
+const FEWEST_TILED_ROWS: usize = SPLITS / 2 + 1;
 
 /// Each split's sums, and then each head's `Softmax`.
 pub(super) fn scratch_bytes(plan: &Plan, op: &Attention) -> usize {
@@ -53,9 +55,20 @@ impl Lowering<'_> {
             .pointer(self.buffer(op.output))
             .pointer(scratch)
             .pointer(&scratch.part(sums, SPLITS * 8 * heads)?)
-            .integers(&[heads, splits, window])
+            .integers(&[self.rows, heads, splits, window])
             .float(op.scoring.scale)
             .float(op.scoring.cap.unwrap_or(0.0));
+        let padded = PADDED_HEADS
+            .into_iter()
+            .find(|&size| size >= shape.head_size);
+        let tiles = padded.filter(|_| self.rows >= FEWEST_TILED_ROWS);
+        let arguments = arguments.integers(&[tiles.is_some().into()]);
+        if let Some(size) = tiles {
+            let columns = Family::prefill_columns(size, self.cuda.context.architecture);
+            let grid = [heads, self.rows.div_ceil(TILE_ROWS), size.div_ceil(columns)];
+            let kernel = (Family::Prefill(shape.format, size, columns), c"prefill");
+            self.launch(kernel, grid, arguments.clone())?;
+        }
         let family = Family::Attention(shape.format);
         let blocks = shape.heads * (heads / shape.heads).div_ceil(HEADS);
         let grid = [blocks, self.rows, splits];

@@ -1,5 +1,6 @@
 //! The ops that multiply by a matrix.
 
+use std::ffi::CStr;
 use std::slice::from_ref;
 
 use tokenrail_error::Result;
@@ -8,13 +9,16 @@ use tokenrail_plan::{
 };
 
 use super::Lowering;
-use crate::driver::{Arguments, Span, THREADS};
-use crate::kernels::{Ending, FEW_ROWS, Family, Operation, TILE, WARPS};
+use crate::driver::{Arguments, Context, Span, THREADS};
+use crate::kernels::{Ending, FEW_ROWS, Family, LARGE_TILE, Operation, TILE, WARPS};
 use crate::storage::room;
 use crate::weights::row_bytes;
 
 /// With more rows than this, a tile's padding costs less than reading the weights again.
 pub(super) const MOST_MATVEC_ROWS: usize = 2 * FEW_ROWS;
+/// So few take little time in any tile, so the rows alone choose one. The self-check's small matrices
+/// then try every kernel that a model's will.
+const FEW_PAIRS: usize = 96;
 /// The parts that one launch can take.
 const PARTS: usize = 3;
 
@@ -59,6 +63,44 @@ pub(super) struct Picks {
     pub(super) count: usize,
     /// Whether `Storage::lists` has them.
     pub(super) are_listed: bool,
+}
+
+/// How a matrix takes its input.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Floats,
+    Integers,
+    Bf16,
+}
+
+/// Whether so many rows of a quantised matrix's input are rounded to BF16, which Turing lacks.
+pub(crate) fn takes_bf16(context: &Context, rows: usize) -> bool {
+    context.architecture >= 80 && rows > TILE
+}
+
+/// A kernel for products, and the rows of the input that one of its blocks takes.
+struct Shape {
+    name: &'static CStr,
+    side: usize,
+    is_matvec: bool,
+}
+
+impl Shape {
+    fn matvec(name: &'static CStr, side: usize) -> Self {
+        Self {
+            name,
+            side,
+            is_matvec: true,
+        }
+    }
+
+    fn matmul(name: &'static CStr, side: usize) -> Self {
+        Self {
+            name,
+            side,
+            is_matvec: false,
+        }
+    }
 }
 
 impl<'a> Lowering<'a> {
@@ -110,7 +152,7 @@ impl<'a> Lowering<'a> {
         let slices = plan[input.buffer].width / plan[parts[0].bank[0]].columns;
         let sharers = picks.count.max(1) / slices;
         for kind in parts.chunk_by(|a, b| format(a).is_quantised() == format(b).is_quantised()) {
-            let prepared = self.prepare(input, slices, format(&kind[0]).is_quantised())?;
+            let prepared = self.prepare(input, slices, self.form(&kind[0], picks))?;
             let alike = kind.chunk_by(|a, b| format(a) == format(b));
             for parts in alike.flat_map(|alike| alike.chunks(PARTS)) {
                 self.product(prepared, parts, picks, sharers)?;
@@ -120,15 +162,17 @@ impl<'a> Lowering<'a> {
     }
 
     /// Where the input is, once it is normalised and, for quantised matrices, rounded.
-    fn prepare(&mut self, input: Input, slices: usize, rounded: bool) -> Result<&'a Span> {
+    fn prepare(&mut self, input: Input, slices: usize, form: Form) -> Result<&'a Span> {
         let (scratch, width) = (
             &self.storage.scratch,
             self.plan[input.buffer].width / slices,
         );
-        if rounded {
+        if form != Form::Floats {
             let arguments = Arguments::default().pointer(self.buffer(input.buffer));
             let arguments = self.with_norm(arguments, input.norm);
-            let arguments = arguments.pointer(scratch).integers(&[width / 32]);
+            let arguments = arguments
+                .pointer(scratch)
+                .integers(&[width / 32, (form == Form::Bf16).into()]);
             let grid = [width.div_ceil(4 * THREADS), self.rows * slices, 1];
             self.launch((Family::Rowwise, c"round_input"), grid, arguments)?;
         } else if let Some(norm) = input.norm {
@@ -139,6 +183,33 @@ impl<'a> Lowering<'a> {
         Ok(scratch)
     }
 
+    /// The rows that a tile can hope for. An expert gets its share of the picks, or by chance
+    /// somewhat more.
+    fn rows_for_each(&self, part: &Part<'_>, picks: Picks) -> usize {
+        let picked = 2 * self.rows * picks.count.max(1);
+        self.rows.min(picked.div_ceil(part.bank.len()))
+    }
+
+    fn form(&self, part: &Part<'_>, picks: Picks) -> Form {
+        match self.plan[part.bank[0]].format.is_quantised() {
+            false => Form::Floats,
+            true if takes_bf16(&self.cuda.context, self.rows_for_each(part, picks)) => Form::Bf16,
+            true => Form::Integers,
+        }
+    }
+
+    /// The larger tile reads less for each product. So it is taken if the rows fill more than half
+    /// of it, and it leaves a block for nearly every multiprocessor.
+    fn integer_tile(&self, pairs: usize, part: &Part<'_>, picks: Picks) -> Shape {
+        let rows = self.rows_for_each(part, picks);
+        let blocks = part.bank.len() * pairs.div_ceil(TILE) * rows.div_ceil(TILE);
+        let fills = 10 * blocks >= 9 * self.cuda.context.multiprocessors;
+        match 2 * rows > TILE && (fills || pairs <= FEW_PAIRS) {
+            true => Shape::matmul(c"matmul_32", TILE),
+            false => Shape::matmul(c"matmul_16", TILE / 2),
+        }
+    }
+
     fn product(
         &mut self,
         input: &Span,
@@ -147,14 +218,30 @@ impl<'a> Lowering<'a> {
         sharers: usize,
     ) -> Result<()> {
         let (plan, rows, first) = (self.plan, self.rows, parts[0]);
-        let (name, block_pairs, y, z) = match rows {
-            _ if picks.count > 0 && !picks.are_listed => (c"matvec", WARPS, rows * picks.count, 1),
-            1 => (c"matvec", WARPS, 1, 1),
-            ..=MOST_MATVEC_ROWS => (c"matvec_few", WARPS, rows.div_ceil(FEW_ROWS), 1),
-            _ => (c"matmul", TILE, rows.div_ceil(TILE), first.bank.len()),
+        let weight = &plan[first.bank[0]];
+        let pairs = |part: &Part<'_>| {
+            plan[part.bank[0]]
+                .rows
+                .div_ceil(if part.ups.is_some() { 1 } else { 2 })
         };
+        let all_pairs: usize = parts.iter().map(pairs).sum();
+        let Shape {
+            name,
+            side,
+            is_matvec,
+        } = match rows {
+            _ if picks.count > 0 && !picks.are_listed => Shape::matvec(c"matvec_picks", 1),
+            1 => Shape::matvec(c"matvec", 1),
+            ..=MOST_MATVEC_ROWS => Shape::matvec(c"matvec_few", FEW_ROWS),
+            _ => match self.form(&first, picks) {
+                Form::Floats => Shape::matmul(c"matmul", TILE),
+                Form::Integers => self.integer_tile(all_pairs, &first, picks),
+                Form::Bf16 => Shape::matmul(c"matmul_bf16", LARGE_TILE),
+            },
+        };
+        let block_pairs = if is_matvec { WARPS } else { side };
         let bank = |bank: Option<_>| bank.map(|bank| self.storage.bank(plan, bank)).transpose();
-        let (mut arguments, mut x) = (Arguments::default(), 0);
+        let (mut arguments, mut blocks) = (Arguments::default(), 0);
         for index in 0..PARTS {
             // One that is missing starts where the grid ends.
             let part = parts.get(index);
@@ -165,10 +252,9 @@ impl<'a> Lowering<'a> {
                 .pointer(&bank(ups)?)
                 .pointer(self.weight(part.and_then(|part| part.bias)))
                 .pointer(part.map(|part| self.buffer(part.output)))
-                .integers(&[height, x]);
-            x += (ups.map_or(height.div_ceil(2), |_| height)).div_ceil(block_pairs);
+                .integers(&[height, blocks]);
+            blocks += part.map_or(0, pairs).div_ceil(block_pairs);
         }
-        let weight = &plan[first.bank[0]];
         let piece = if weight.format.is_quantised() { 32 } else { 4 };
         let activation = Operation::from(first.activation);
         let arguments = (self.with_routes(arguments.pointer(input), picks.routes, picks.count))
@@ -176,6 +262,10 @@ impl<'a> Lowering<'a> {
             .long(room(weight) as u64)
             .integers(&[rows, sharers, weight.columns / piece, row_bytes(weight)])
             .integers(&[first.ending as usize, activation as usize]);
-        self.launch((Family::Matrix(weight.format), name), [x, y, z], arguments)
+        let grid = match is_matvec {
+            true => [blocks, (rows * picks.count.max(1)).div_ceil(side), 1],
+            false => [rows.div_ceil(side), blocks, first.bank.len()],
+        };
+        self.launch((Family::Matrix(weight.format), name), grid, arguments)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use tokenrail_plan::{Activation, CacheFormat, Probe, Routing, Row, Step};
+use tokenrail_plan::{
+    Activation, Cache, CacheFormat, Pairing, Probe, Rope, Routing, Row, Scoring, Step,
+};
 use tokenrail_quant::Format;
 use tokenrail_test_support::plans::weight;
 use tokenrail_test_support::steps::{counting_rows, outputs_of};
@@ -111,4 +113,45 @@ fn experts_that_are_declared_in_any_order_take_a_batch_of_two_hundred() {
         1e-3,
         "",
     );
+}
+
+/// As on a server: the first tile has rows of two sequences, and the second only a prompt's.
+#[test]
+fn a_reply_and_a_prompt_attend_in_one_step_whatever_the_cache_and_the_heads() {
+    let Some(cuda) = cuda() else { return };
+    for (format, size, share) in [(CacheFormat::Q16, 64, 1e-3), (CacheFormat::Q8, 160, 2e-2)] {
+        let layer = model(80, 200, |plan| {
+            let tables = [2 * size, size, size].map(|width| weight(plan, Format::F32, 32, width));
+            let rope = plan.rope(Rope::new(Pairing::Halves, vec![0.3; size / 2]));
+            let mut shape = Cache::new(1, size);
+            shape.format = format;
+            let heads = tables.map(|table| plan.embed(table));
+            plan.attention(heads, None, rope, shape, Scoring::causal(2.0))
+        });
+        let (mut backend, mut reference) = (load(&layer, cuda), layer.reference());
+        let mixed = [counting_rows(31, 100, 3..4), counting_rows(31, 0, 0..79)].concat();
+        for rows in [counting_rows(31, 100, 0..3), mixed] {
+            let expected = outputs_of(&mut reference, &rows);
+            let about = format!("{format:?}, {} rows", rows.len());
+            assert_close(&outputs_of(&mut backend, &rows), &expected, share, &about);
+        }
+    }
+}
+
+/// The shim has 30 multiprocessors, so only the last takes tiles of 32.
+#[test]
+fn a_matrix_that_is_too_short_for_large_tiles_takes_several_small_ones() {
+    let Some(cuda) = cuda() else { return };
+    for (height, batch) in [(200, 20), (200, 70), (600, 70)] {
+        let layer = model(batch, batch, |plan| {
+            let table = weight(plan, Format::F32, 32, WIDTH);
+            let matrix = weight(plan, Format::Q5_0, height, WIDTH);
+            let x = plan.embed(table);
+            plan.linear(x, [matrix])[0]
+        });
+        let rows = &counting_rows(31, 0, 0..batch as u32);
+        let expected = outputs_of(&mut layer.reference(), rows);
+        let actual = outputs_of(&mut load(&layer, cuda), rows);
+        assert_close(&actual, &expected, 1e-4, &format!("{height}, {batch}"));
+    }
 }
