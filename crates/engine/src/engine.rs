@@ -120,11 +120,11 @@ impl Engine {
         if let Some(error) = &generation.failure {
             return Err(error.clone());
         }
-        if let Some(part) = generation.probation.as_ref().map(|it| it.part) {
-            part.enter(|| generation.review(&mut events))?;
-        }
         if let Some(notes) = &mut generation.notes {
             events.extend(notes.pending.drain(..).map(Event::Token));
+        }
+        if let Some(part) = generation.probation.as_ref().map(|it| it.part) {
+            part.enter(|| generation.review(&mut events))?;
         }
         if let Some(reason) = generation.ended {
             let result = generation.finish(reason, &mut events);

@@ -20,7 +20,7 @@ use crate::decode::earlier_text::Recall;
 use crate::decode::escape::Escape;
 use crate::decode::loops::{Footprint, LoopDetector};
 use crate::decode::pick::{Pick, Scores};
-use crate::decode::repeat::Probation;
+use crate::decode::probation::Probation;
 use crate::decode::run_ahead::Trust;
 use crate::decode::warrant::Warrant;
 use crate::lexicon::{Lexicon, set};

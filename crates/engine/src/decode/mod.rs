@@ -7,7 +7,7 @@ pub(crate) mod escape;
 pub(crate) mod generation;
 pub(crate) mod loops;
 pub(crate) mod pick;
-pub(crate) mod repeat;
+pub(crate) mod probation;
 pub(crate) mod run_ahead;
 pub(crate) mod shortlists;
 pub(crate) mod step;

@@ -9,8 +9,7 @@ use tokenrail_parts::Answers;
 use crate::decode::earlier_text::Recall;
 use crate::decode::generation::Generation;
 use crate::decode::pick::Scores;
-use crate::decode::repeat::Answered;
-use crate::lexicon::set;
+use crate::decode::probation::{Answered, Unwanted};
 use crate::reply::confidence::Odds;
 use crate::reply::outcome::Event;
 
@@ -66,8 +65,7 @@ impl Generation {
             lexicon,
         };
         let probability = odds.share(&|token| Some(begins(token, warrant.trigger)));
-        let starts_call = |id| begins(lexicon.bytes(id), warrant.trigger);
-        let is_doubtful = probability < SURE && starts_call(likeliest);
+        let is_doubtful = probability < SURE && begins(lexicon.bytes(likeliest), warrant.trigger);
         match warrant.grounds {
             Grounds::Question(empty) if is_doubtful => {
                 warrant.grounds = Grounds::Comparing(SetAside {
@@ -82,15 +80,14 @@ impl Generation {
             Grounds::Comparing(real) => {
                 let in_favour = |probability: f32| probability / (1.0 - probability);
                 if in_favour(real.probability) < LEAST_RISE * in_favour(probability) {
-                    let starts = lexicon.tokens().filter(|&id| starts_call(id));
-                    starts.for_each(|id| set(&mut self.mask, id, false));
+                    self.begin_probation(warrant.part, Unwanted::Any);
                 }
                 self.replace_prompt(real.prompt);
                 self.recall = real.recall;
                 self.extend(&Scores::All(real.logits.into()), events)
             }
             Grounds::Results(answered) if is_doubtful => {
-                self.begin_probation(warrant.part, answered);
+                self.begin_probation(warrant.part, Unwanted::Repeats(answered));
                 Ok(false)
             }
             Grounds::Question(_) | Grounds::Results(_) => Ok(false),

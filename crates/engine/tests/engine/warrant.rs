@@ -156,15 +156,47 @@ fn a_call_after_a_result_stands_if_it_is_new_or_sure_or_nothing_else_fits() {
         request
     };
     let whole = Rig::new().try_run(repeat.clone(), leaning(0.99, 0.0));
-    let tokens = whole.unwrap()["usage"]["completionTokens"].clone();
+    let tokens = whole.unwrap()["usage"]["completionTokens"]
+        .as_u64()
+        .unwrap();
     for (request, probability) in [
         (after_result("weather", json!({})), 0.7),
         (after_result("ping", json!({ "twice": true })), 0.7),
         (repeat.clone(), 0.91),
         (with("loopLimit", json!(0)), 0.7),
-        (with("maxTokens", tokens), 0.7),
+        (with("maxTokens", json!(tokens + 5)), 0.7),
     ] {
         let result = Rig::new().try_run(request.clone(), leaning(probability, 0.0));
         assert_eq!(calls(&result.unwrap()), json!([["ping", {}]]), "{request}");
+    }
+}
+
+#[test]
+fn text_that_only_starts_as_a_call_does_is_left_alone() {
+    let mut text = saying("<p>Shakespeare", 1);
+    let mut start = leaning(0.8, 0.8);
+    let policy = move |pieces: &Pieces, reply: &[u8]| match reply.starts_with(b"<") {
+        true => text(pieces, reply),
+        false => start(pieces, reply),
+    };
+    let result = Rig::new().try_run(asking(QUESTION), policy).unwrap();
+    assert_eq!(result["text"], "<p>Shakespeare");
+}
+
+#[test]
+fn what_is_taken_back_leaves_no_token_notes_even_if_it_looped() {
+    let ping = r#"{"name": "ping", "arguments": {}}"#;
+    let thrice = format!("<tool_call>[{ping}, {ping}, {ping}]</tool_call>");
+    for mut request in [asking(QUESTION), after_result("ping", json!({}))] {
+        request["topTokens"] = 1.into();
+        let (mut rig, mut call, mut other) = (Rig::new(), saying(&thrice, 1), leaning(0.8, 0.8));
+        let policy = move |pieces: &Pieces, reply: &[u8]| match reply.starts_with(b"<") {
+            true => call(pieces, reply),
+            false => other(pieces, reply),
+        };
+        let result = rig.try_run(request, policy).unwrap();
+        assert_eq!([&result["text"], &result["finishReason"]], ["No.", "stop"]);
+        // With the end token.
+        assert_eq!(rig.notes.len(), "No.".len() + 1);
     }
 }
