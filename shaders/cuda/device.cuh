@@ -129,24 +129,4 @@ __device__ inline void multiply_long_tiles(int (&sums)[4], const unsigned (&rows
 #endif
 }
 
-// Turing has neither of these, and runs nothing that needs them. The first rounds to the nearest.
-__device__ inline unsigned pack_bf16(float low, float high) {
-    unsigned both = 0;
-#if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
-#endif
-    return both;
-}
-
-// As `multiply_long_tiles`, with two BF16 in each word.
-__device__ inline void multiply_bf16(float (&sums)[4], const unsigned (&rows)[4], unsigned first,
-                                     unsigned second) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(first), "r"(second));
-#endif
-}
-
 #endif

@@ -3,8 +3,6 @@
 //
 // A row is five planes, with 16 bytes for each unit in each. Plane t, below 4, has the high bytes
 // of quads t and t + 4, and then their low bytes. The last has `UnitTerms`.
-//
-// `matmul_bf16` takes plain rows of BF16 instead.
 
 typedef Vector<u32, 4> Strip;
 
@@ -23,8 +21,4 @@ __device__ inline u64 strip_index(u32 row, u32 units, u32 plane, u32 unit) {
 
 __device__ inline UnitTerms unit_terms(const Strip *rows, u32 row, u32 units, u32 unit) {
     return ((const UnitTerms *)rows)[strip_index(row, units, 4, unit)];
-}
-
-__device__ inline Vector<u32, 2> to_bf16(Quad x) {
-    return {{pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3])}};
 }

@@ -38,7 +38,7 @@ struct Round {
     const Quad *input;
     Norm norm;
     Strip *output;
-    u32 units, is_bf16;
+    u32 units;
 };
 
 // Normalises and rounds the input of quantised matrices. Eight lanes take a unit.
@@ -51,10 +51,7 @@ EAGER_KERNEL(round_input, Round, 1, prefetch_gains(args.norm, 8 * args.units)) {
         Quad gains = args.norm.gains[quad];
         x = with_gains(x, inverse_rms(input, quads, 0, args.norm.epsilon), gains);
     }
-    if (args.is_bf16 && place() < quads) {
-        ((Vector<u32, 2> *)args.output)[(u64)row * quads + quad] = to_bf16(x);
-    }
-    if (args.is_bf16 || place() - lane() >= quads) return;
+    if (place() - lane() >= quads) return;
 
     float peak = over_lanes<Peak, 8>(peak_of(x)), scale = peak / ROUNDED_LIMIT, sum = 0;
     u32 high = 0, low = 0;

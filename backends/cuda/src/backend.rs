@@ -13,7 +13,7 @@ use tokenrail_plan::{
 };
 
 use crate::driver::{Graph, Launch, Pinned, Stream};
-use crate::lower::{Extent, Lowering, takes_bf16};
+use crate::lower::{Extent, Lowering};
 use crate::storage::Storage;
 use crate::{Cuda, cache, records, weights};
 
@@ -145,10 +145,7 @@ impl CudaBackend {
 impl Backend for CudaBackend {
     fn traits(&self) -> Traits {
         Traits {
-            rounding: match takes_bf16(&self.cuda.context, self.plan.limits.batch) {
-                true => Rounding::Inputs,
-                false => Rounding::None,
-            },
+            rounding: Rounding::None,
             rewind: None,
         }
     }

@@ -219,23 +219,15 @@ fn a_gpu_that_is_newer_than_nvrtc_gets_the_nearest_architectures_ptx() {
     assert!(printed.contains("sm_120") && printed.ends_with("passed\n"));
 }
 
-/// The shim is otherwise a Turing, which has neither BF16 nor kernels that overlap.
+/// The shim is otherwise a Turing, whose tiles are smaller and whose kernels don't overlap.
 #[test]
-fn on_hopper_each_kind_of_code_and_routed_experts_multiply_in_bf16() {
+fn on_hopper_products_attention_and_replays_pass() {
     let Some(shim) = shim() else { return };
-    let on_hopper = |words: &str| on(shim, words).env("SHIM_ARCHITECTURE", "90");
-    for cases in ["Q8_0", "Q4_K", "Q6_K", "IQ4_NL", "4/2x80", "replay"] {
-        let selftest = on_hopper("selftest --backend cuda --only").arg(cases);
-        assert!(selftest.succeeds().stdout.ends_with("passed\n"));
+    for cases in ["Q8_0", "Q4_K", "Q6_K", "4/2x80", "replay"] {
+        let selftest = on(shim, "selftest --backend cuda --only").arg(cases);
+        let printed = selftest.env("SHIM_ARCHITECTURE", "90").succeeds().stdout;
+        assert!(printed.contains("sm_90") && printed.ends_with("passed\n"));
     }
-    let trace = on_hopper("trace --json --raw --backend cuda --quantize Q8_0");
-    let trace = trace.arg(fixture("families/mixtral")).arg(digits(100, 1));
-    let trace = trace.succeeds().json();
-    let ops = trace["ops"].as_array().unwrap().iter();
-    let errors = ops.filter(|op| op["op"] == "experts");
-    let worst = errors.fold(0.0, |worst, op| op["error"].as_f64().unwrap().max(worst));
-    // Integers would be nearer than that.
-    assert!((1e-3..2e-2).contains(&worst), "{trace}");
 }
 
 #[test]

@@ -127,7 +127,7 @@ __device__ inline void add_unit(float (&sums)[TILES][TILES][4], StagedUnit<SIDE>
 template <u32 SIDE> __device__ inline void matmul_tile(const Product &args) {
     constexpr bool IS_SMALL = SIDE == 16;
     // The warps that add up each result, and the tiles of the tensor cores along a warp's side.
-    constexpr u32 SHARERS = IS_SMALL ? WARPS : 1, TILES = 2;
+    constexpr u32 SHARERS = IS_SMALL ? WARPS : 1, TILES = SIDE == 64 ? 4 : 2;
     constexpr u32 DEPTH = Stager<SIDE>::DEPTH;
     __shared__ union {
         StagedUnit<SIDE> stages[2][DEPTH];
@@ -166,7 +166,8 @@ template <u32 SIDE> __device__ inline void matmul_tile(const Product &args) {
         __syncthreads();
         if (first + DEPTH < args.pieces) stager.begin(shared.stages[turn ^ 1], first + DEPTH);
         if (first_row + own_rows >= job.rows) continue;
-#pragma unroll 4
+        constexpr int UNROLLED = SIDE == 64 ? 1 : 4;
+#pragma unroll UNROLLED
         for (u32 i = 0; i < DEPTH / SHARERS; i++) {
             add_unit(sums, shared.stages[turn][i * SHARERS + sharer], own_pairs, own_rows);
         }
@@ -180,3 +181,8 @@ template <u32 SIDE> __device__ inline void matmul_tile(const Product &args) {
 ENTRY(matmul_16, Product, 4) { matmul_tile<16>(args); }
 
 ENTRY(matmul_32, Product, 4) { matmul_tile<32>(args); }
+
+// Turing copies through registers, and has too few for this as well.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+ENTRY(matmul_64, Product, 2) { matmul_tile<64>(args); }
+#endif

@@ -73,26 +73,10 @@ template <bool SIGNED_ROWS = true, bool SIGNED_COLUMNS = true>
 void multiply_long_tiles(int (&sums)[4], const unsigned (&rows)[4], unsigned first,
                          unsigned second) {
     TileSums products = shim_multiply_tiles(
-        {{rows[0], rows[1], rows[2], rows[3]}, {first, second}, SIGNED_ROWS, SIGNED_COLUMNS, false});
+        {{rows[0], rows[1], rows[2], rows[3]}, {first, second}, SIGNED_ROWS, SIGNED_COLUMNS});
     for (int i = 0; i < 4; i++) sums[i] += products.at[i];
 }
 
 inline void multiply_tiles(int (&sums)[4], unsigned upper, unsigned lower, unsigned column) {
     multiply_long_tiles(sums, {upper, lower, 0, 0}, column, 0);
-}
-
-// To the nearest, and at a tie to the even one.
-inline unsigned pack_bf16(float low, float high) {
-    auto narrow = [](float x) {
-        unsigned bits = __float_as_uint(x);
-        return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    };
-    return narrow(high) << 16 | narrow(low);
-}
-
-inline void multiply_bf16(float (&sums)[4], const unsigned (&rows)[4], unsigned first,
-                          unsigned second) {
-    TileSums products = shim_multiply_tiles(
-        {{rows[0], rows[1], rows[2], rows[3]}, {first, second}, true, true, true});
-    for (int i = 0; i < 4; i++) sums[i] += products.floats[i];
 }

@@ -94,29 +94,6 @@ void multiply(Thread *warp) {
     }
 }
 
-// The same for mma.m16n8k16 on BF16.
-void multiply_bf16(Thread *warp) {
-    float a[16][16], b[8][16];
-    auto widen = [](float *to, unsigned word) {
-        const unsigned both[2] = {word << 16, word & 0xffff0000};
-        __builtin_memcpy(to, both, sizeof both);
-    };
-    for (unsigned lane = 0; lane < LANES; lane++) {
-        const TileBytes &own = warp[lane].bytes;
-        unsigned group = lane >> 2, first = lane % 4 * 2;
-        for (unsigned i = 0; i < 4; i++) widen(&a[group + i % 2 * 8][first + i / 2 * 8], own.rows[i]);
-        for (unsigned i = 0; i < 2; i++) widen(&b[group][first + i * 8], own.column[i]);
-    }
-    for (unsigned lane = 0; lane < LANES; lane++) {
-        for (unsigned i = 0; i < 4; i++) {
-            unsigned row = (lane >> 2) + (i < 2 ? 0 : 8), column = lane % 4 * 2 + (i & 1);
-            float sum = 0;
-            for (unsigned k = 0; k < 16; k++) sum += a[row][k] * b[column][k];
-            warp[lane].sums.floats[i] = sum;
-        }
-    }
-}
-
 // Runs a warp until it ends or comes to a barrier.
 Wait run_warp(unsigned first) {
     Thread *warp = threads + first;
@@ -129,7 +106,7 @@ Wait run_warp(unsigned first) {
         }
         if (status || warp->wait <= BARRIER) return warp->wait;
         if (warp->wait == MATRIX) {
-            (warp->bytes.are_bf16 ? multiply_bf16 : multiply)(warp);
+            multiply(warp);
             continue;
         }
         for (unsigned lane = 0; lane < LANES; lane++) {

@@ -18,13 +18,12 @@ struct Kernel {
 // What a lane brings to a matrix instruction.
 struct TileBytes {
     unsigned rows[4], column[2];
-    bool has_signed_rows, has_signed_columns, are_bf16;
+    bool has_signed_rows, has_signed_columns;
 };
 
 // A lane's registers after a matrix instruction.
-union TileSums {
+struct TileSums {
     int at[4];
-    float floats[4];
 };
 
 extern "C" {

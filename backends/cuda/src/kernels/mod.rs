@@ -9,8 +9,7 @@ use tokenrail_error::Result;
 
 pub(crate) use nvrtc::Compiler;
 pub(crate) use source::{
-    Ending, FEW_ROWS, Family, HEADS, LARGE_TILE, Operation, PADDED_HEADS, SPLIT_SLOTS, TILE,
-    TILE_ROWS, WARPS,
+    Ending, FEW_ROWS, Family, HEADS, Operation, PADDED_HEADS, SPLIT_SLOTS, TILE, TILE_ROWS, WARPS,
 };
 pub(crate) use store::Store;
 

@@ -13,8 +13,6 @@ pub(crate) const WARPS: usize = THREADS / 32;
 pub(crate) const FEW_ROWS: usize = 4;
 /// The pairs of weight rows that a block of `matmul` takes, and its rows of the input.
 pub(crate) const TILE: usize = 32;
-/// The same for `matmul_bf16`.
-pub(crate) const LARGE_TILE: usize = 64;
 /// The rows that a block of `prefill` takes.
 pub(crate) const TILE_ROWS: usize = 16 * WARPS;
 /// The sizes that `prefill` pads a head to.
@@ -120,7 +118,6 @@ impl Family {
             ("ARGUMENT_BYTES", ARGUMENT_BYTES),
             ("FEW_ROWS", FEW_ROWS),
             ("TILE", TILE),
-            ("LARGE_TILE", LARGE_TILE),
             ("TILE_ROWS", TILE_ROWS),
             ("HEADS", HEADS),
             ("SPLIT_SLOTS", SPLIT_SLOTS),
@@ -149,11 +146,7 @@ impl Family {
                 let shared = files!("gather.cu", "linear/product.cuh", "linear/matvec.cu");
                 if let Some(scheme) = format.scheme() {
                     constants.extend(scheme_constants(scheme));
-                    let matmul = files!(
-                        "linear/tile.cuh",
-                        "linear/matmul_integer.cu",
-                        "linear/matmul_bf16.cu"
-                    );
+                    let matmul = files!("linear/tile.cuh", "linear/matmul_integer.cu");
                     files.extend([files!("formats/quantised.cuh"), shared, matmul]);
                 } else {
                     constants.push(("VALUE_BYTES", format.block_bytes()));

@@ -9,8 +9,8 @@ use tokenrail_plan::{
 };
 
 use super::Lowering;
-use crate::driver::{Arguments, Context, Span, THREADS};
-use crate::kernels::{Ending, FEW_ROWS, Family, LARGE_TILE, Operation, TILE, WARPS};
+use crate::driver::{Arguments, Span, THREADS};
+use crate::kernels::{Ending, FEW_ROWS, Family, Operation, TILE, WARPS};
 use crate::storage::room;
 use crate::weights::row_bytes;
 
@@ -63,19 +63,6 @@ pub(super) struct Picks {
     pub(super) count: usize,
     /// Whether `Storage::lists` has them.
     pub(super) are_listed: bool,
-}
-
-/// How a matrix takes its input.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Floats,
-    Integers,
-    Bf16,
-}
-
-/// Whether so many rows of a quantised matrix's input are rounded to BF16, which Turing lacks.
-pub(crate) fn takes_bf16(context: &Context, rows: usize) -> bool {
-    context.architecture >= 80 && rows > TILE
 }
 
 /// A kernel for products, and the rows of the input that one of its blocks takes.
@@ -152,7 +139,7 @@ impl<'a> Lowering<'a> {
         let slices = plan[input.buffer].width / plan[parts[0].bank[0]].columns;
         let sharers = picks.count.max(1) / slices;
         for kind in parts.chunk_by(|a, b| format(a).is_quantised() == format(b).is_quantised()) {
-            let prepared = self.prepare(input, slices, self.form(&kind[0], picks))?;
+            let prepared = self.prepare(input, slices, format(&kind[0]).is_quantised())?;
             let alike = kind.chunk_by(|a, b| format(a) == format(b));
             for parts in alike.flat_map(|alike| alike.chunks(PARTS)) {
                 self.product(prepared, parts, picks, sharers)?;
@@ -162,17 +149,15 @@ impl<'a> Lowering<'a> {
     }
 
     /// Where the input is, once it is normalised and, for quantised matrices, rounded.
-    fn prepare(&mut self, input: Input, slices: usize, form: Form) -> Result<&'a Span> {
+    fn prepare(&mut self, input: Input, slices: usize, rounded: bool) -> Result<&'a Span> {
         let (scratch, width) = (
             &self.storage.scratch,
             self.plan[input.buffer].width / slices,
         );
-        if form != Form::Floats {
+        if rounded {
             let arguments = Arguments::default().pointer(self.buffer(input.buffer));
             let arguments = self.with_norm(arguments, input.norm);
-            let arguments = arguments
-                .pointer(scratch)
-                .integers(&[width / 32, (form == Form::Bf16).into()]);
+            let arguments = arguments.pointer(scratch).integers(&[width / 32]);
             let grid = [width.div_ceil(4 * THREADS), self.rows * slices, 1];
             self.launch((Family::Rowwise, c"round_input"), grid, arguments)?;
         } else if let Some(norm) = input.norm {
@@ -183,31 +168,21 @@ impl<'a> Lowering<'a> {
         Ok(scratch)
     }
 
-    /// The rows that a tile can hope for. An expert gets its share of the picks, or by chance
-    /// somewhat more.
-    fn rows_for_each(&self, part: &Part<'_>, picks: Picks) -> usize {
+    /// A larger tile reads less for each product. So it is the largest that the rows fill more than
+    /// half of, and that leaves a block for nearly every multiprocessor.
+    fn tile(&self, pairs: usize, picks: Picks, experts: usize) -> Shape {
+        // An expert gets its share of the picks, or by chance somewhat more.
         let picked = 2 * self.rows * picks.count.max(1);
-        self.rows.min(picked.div_ceil(part.bank.len()))
-    }
-
-    fn form(&self, part: &Part<'_>, picks: Picks) -> Form {
-        match self.plan[part.bank[0]].format.is_quantised() {
-            false => Form::Floats,
-            true if takes_bf16(&self.cuda.context, self.rows_for_each(part, picks)) => Form::Bf16,
-            true => Form::Integers,
-        }
-    }
-
-    /// The larger tile reads less for each product. So it is taken if the rows fill more than half
-    /// of it, and it leaves a block for nearly every multiprocessor.
-    fn integer_tile(&self, pairs: usize, part: &Part<'_>, picks: Picks) -> Shape {
-        let rows = self.rows_for_each(part, picks);
-        let blocks = part.bank.len() * pairs.div_ceil(TILE) * rows.div_ceil(TILE);
-        let fills = 10 * blocks >= 9 * self.cuda.context.multiprocessors;
-        match 2 * rows > TILE && (fills || pairs <= FEW_PAIRS) {
-            true => Shape::matmul(c"matmul_32", TILE),
-            false => Shape::matmul(c"matmul_16", TILE / 2),
-        }
+        let rows = self.rows.min(picked.div_ceil(experts));
+        let suits = |&(_, side): &(&CStr, usize)| {
+            let blocks = experts * pairs.div_ceil(side) * rows.div_ceil(side);
+            let fills = 10 * blocks >= 9 * self.cuda.context.multiprocessors;
+            let exists = side < 64 || self.cuda.context.architecture >= 80;
+            exists && 2 * rows > side && (fills || pairs <= FEW_PAIRS)
+        };
+        let larger = [(c"matmul_64", 64), (c"matmul_32", 32)];
+        let (name, side) = larger.into_iter().find(suits).unwrap_or((c"matmul_16", 16));
+        Shape::matmul(name, side)
     }
 
     fn product(
@@ -233,11 +208,8 @@ impl<'a> Lowering<'a> {
             _ if picks.count > 0 && !picks.are_listed => Shape::matvec(c"matvec_picks", 1),
             1 => Shape::matvec(c"matvec", 1),
             ..=MOST_MATVEC_ROWS => Shape::matvec(c"matvec_few", FEW_ROWS),
-            _ => match self.form(&first, picks) {
-                Form::Floats => Shape::matmul(c"matmul", TILE),
-                Form::Integers => self.integer_tile(all_pairs, &first, picks),
-                Form::Bf16 => Shape::matmul(c"matmul_bf16", LARGE_TILE),
-            },
+            _ if weight.format.is_quantised() => self.tile(all_pairs, picks, first.bank.len()),
+            _ => Shape::matmul(c"matmul", TILE),
         };
         let block_pairs = if is_matvec { WARPS } else { side };
         let bank = |bank: Option<_>| bank.map(|bank| self.storage.bank(plan, bank)).transpose();

@@ -20,7 +20,6 @@ use crate::storage::Storage;
 use crate::{Cuda, records};
 
 pub(crate) use experts::list_bytes;
-pub(crate) use linear::takes_bf16;
 
 /// The rows of a step's body, and of its head.
 pub(crate) type Extent = [usize; 2];
