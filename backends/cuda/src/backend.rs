@@ -82,8 +82,6 @@ impl CudaBackend {
         self.unread = Some(0);
         self.plan.check_step(step)?;
         let records = records::of(&self.plan, step);
-        // Steps that nobody waited for would pile up in the stream.
-        self.stream.wait_if_busy()?;
         self.stream.send(&self.storage.records, records)
     }
 

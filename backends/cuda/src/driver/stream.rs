@@ -33,7 +33,7 @@ pub(crate) struct Stream {
     launches: Vec<Launch>,
     graphs: Vec<Rc<Graph>>,
     spans: Vec<Span>,
-    sent: Vec<Vec<u32>>,
+    sent: Option<Vec<u32>>,
 }
 
 impl Stream {
@@ -45,7 +45,7 @@ impl Stream {
             launches: Vec::new(),
             graphs: Vec::new(),
             spans: Vec::new(),
-            sent: Vec::new(),
+            sent: None,
         })
     }
 
@@ -56,16 +56,8 @@ impl Stream {
         self.launches.clear();
         self.graphs.clear();
         self.spans.clear();
-        self.sent.clear();
+        self.sent = None;
         Ok(())
-    }
-
-    pub(crate) fn wait_if_busy(&mut self) -> Result<()> {
-        if self.sent.is_empty() {
-            Ok(())
-        } else {
-            self.wait()
-        }
     }
 
     /// Fills a span, and waits.
@@ -77,14 +69,18 @@ impl Stream {
         self.wait().and(queued)
     }
 
-    /// Fills the start of a span, and doesn't wait.
+    /// Fills the start of a span, and doesn't wait for that.
     pub(crate) fn send(&mut self, to: &Span, words: Vec<u32>) -> Result<()> {
+        // Steps that nobody waited for would pile up in the stream.
+        if self.sent.is_some() {
+            self.wait()?;
+        }
         let to = to.part(0, 4 * words.len())?;
         // SAFETY: both are as long, and both are kept until the next wait.
         let copy = || unsafe { result::memcpy_htod_async(to.address(), &words, self.handle) };
         let queued = self.context.bind("copying to the device", copy);
         self.spans.push(to);
-        self.sent.push(words);
+        self.sent = Some(words);
         queued
     }
 

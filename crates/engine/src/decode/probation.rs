@@ -49,28 +49,32 @@ impl Generation {
         });
     }
 
+    fn has_written(&self, unwanted: &Unwanted) -> bool {
+        match (unwanted, self.ended) {
+            (Unwanted::Any, _) => self.reply.phase == Phase::Calls,
+            (Unwanted::Repeats(answered), Some(FinishReason::Stop | FinishReason::Loop)) => {
+                let calls = self.reply.whole_calls();
+                !calls.is_empty() && calls.iter().all(|call| is_among(call, answered))
+            }
+            (Unwanted::Repeats(_), _) => false,
+        }
+    }
+
     /// Takes a step's events, and leaves those that may be given out.
     pub(crate) fn review(&mut self, events: &mut Vec<Event>) -> Result<()> {
         let Some(mut probation) = self.probation.take() else {
             return Ok(());
         };
         probation.held.append(events);
-        let is_unwanted = self.reply.is_blank()
-            && match &probation.unwanted {
-                Unwanted::Any => self.reply.phase == Phase::Calls,
-                Unwanted::Repeats(answered) => {
-                    let calls = self.reply.whole_calls();
-                    matches!(self.ended, Some(FinishReason::Stop | FinishReason::Loop))
-                        && !calls.is_empty()
-                        && calls.iter().all(|call| is_among(call, answered))
-                }
-            };
+        let is_blank = self.reply.is_blank();
+        let is_unwanted = is_blank && self.has_written(&probation.unwanted);
+        if is_blank && !is_unwanted && self.ended.is_none() {
+            self.probation = Some(probation);
+            return Ok(());
+        }
         // A valid call is worth more than an answer that is cut off.
-        if !(is_unwanted && self.tokens_left() >= self.usage.completion_tokens) {
-            match self.reply.is_blank() && self.ended.is_none() && !is_unwanted {
-                true => self.probation = Some(probation),
-                false => *events = probation.held,
-            }
+        if !is_unwanted || self.tokens_left() < self.usage.completion_tokens {
+            *events = probation.held;
             return Ok(());
         }
 
