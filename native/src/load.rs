@@ -1,16 +1,19 @@
 //! From a `MODEL` argument to a back end that holds its weights.
 
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use clap::Args;
 use tokenrail_engine::{
-    CacheFormat, Engine, Format, LoadOptions, Model, Plan, Result, Text, conversion_type,
+    CacheFormat, Engine, Format, LoadOptions, Model, Plan, Result, Shelf, Text, conversion_type,
 };
 use tokenrail_models::{Shape, write_random_weights};
+use twox_hash::XxHash64;
 
 use crate::device::{Created, Device, DeviceArgs};
 use crate::files::ModelFiles;
-use crate::{output, progress};
+use crate::shelf::Prefixes;
+use crate::{memory, output, progress};
 
 /// The help for every `MODEL` argument.
 pub(crate) const MODEL_HELP: &str = "A GGUF file, a folder with config.json and safetensors, the \
@@ -41,40 +44,86 @@ impl LoadArgs {
 
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
-        let (model, created, _) = self.load_with_files(context, 1).await?;
+        let (model, created, _) = self.load_with_files(self.options(context), None).await?;
         Ok((model, created))
     }
 
-    /// The same, as an engine that can explain its failures.
+    /// An engine that can explain its failures. By default its context is as long as fits.
     pub(crate) async fn engine(&self, context: Option<usize>) -> Result<Engine> {
-        self.engine_for(context, 1).await
+        self.engine_for(context, 1, 0).await
     }
 
-    /// An engine whose cache holds so many conversations.
+    /// An engine whose cache holds so many conversations, and that stores so many bytes of prefixes.
     pub(crate) async fn engine_for(
         &self,
         context: Option<usize>,
         sequences: usize,
+        stored_bytes: u64,
     ) -> Result<Engine> {
-        let (model, created, files) = self.load_with_files(context, sequences).await?;
-        Ok(Engine::new(model, created.backend)?.with_files(files))
+        let options = LoadOptions {
+            grows: true,
+            sequences,
+            ..self.options(context)
+        };
+        let hasher = (stored_bytes > 0).then(XxHash64::default);
+        let (mut model, mut created, mut files) = self.load_with_files(options, hasher).await?;
+        memory::fit(&mut model, &mut created).await?;
+        if context.is_none()
+            && model.pooling().is_none()
+            && model.context() < model.trained_context()
+        {
+            let (taken, own) = (model.context(), model.trained_context());
+            output::note(format_args!(
+                "note: the context is {taken} tokens, as memory allows; the model's own is {own}"
+            ));
+        }
+        let mut engine = Engine::new(model, created.backend)?;
+        engine.give_back_room().await?;
+        if let Some(read) = files.hasher.take() {
+            let device = format!("{} on {}", created.name, created.hardware);
+            match self.shelf(&files, read.finish(), &device) {
+                Ok((shelf, identity)) => engine.set_shelf(shelf, identity, stored_bytes),
+                Err(error) => output::note(format_args!("warning: no prefix is stored: {error}")),
+            }
+        }
+        Ok(engine.with_files(files))
+    }
+
+    /// The shelf for a model whose bytes have this sum, and all that decides what its cache holds.
+    fn shelf(
+        &self,
+        files: &ModelFiles,
+        sum: u64,
+        device: &str,
+    ) -> Result<(Box<dyn Shelf>, String)> {
+        let program = std::env::current_exe().and_then(std::fs::read);
+        let program = program.map_err(|error| output::io_error("this program", "read", &error))?;
+        let (build, model) = (XxHash64::oneshot(0, &program), files.whereabouts());
+        let (quantize, cache) = (self.quantize, self.kv_cache);
+        let identity = format!("{build} {model} {sum} {quantize:?} {cache:?} {device}");
+        let prefixes = Prefixes::of_user()?;
+        prefixes.by_model()?;
+        Ok((prefixes.shelf_of(model), identity))
+    }
+
+    fn options(&self, context: Option<usize>) -> LoadOptions {
+        LoadOptions {
+            quantize: self.quantize,
+            cache: self.kv_cache,
+            context,
+            ..LoadOptions::default()
+        }
     }
 
     async fn load_with_files(
         &self,
-        context: Option<usize>,
-        sequences: usize,
+        options: LoadOptions,
+        hasher: Option<XxHash64>,
     ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
         let device = self.device.open().await?;
-        let options = LoadOptions {
-            quantize: self.quantize,
-            cache: self.kv_cache,
-            context,
-            sequences,
-            ..LoadOptions::default()
-        };
         let mut files = ModelFiles::locate(&self.model)?;
+        files.hasher = hasher;
         let mut model = read_headers(&mut files, &options).await?;
         device.prepare_during(model.plan(), || files.download_weights())?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;

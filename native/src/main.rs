@@ -9,9 +9,11 @@ mod files;
 mod input;
 mod interrupt;
 mod load;
+mod memory;
 mod output;
 mod progress;
 mod server;
+mod shelf;
 mod staged;
 
 use std::process::ExitCode;

@@ -14,8 +14,9 @@ struct Batch {
 }
 
 @group(0) @binding(0) var<uniform> batch: Batch;
-// For each row: (token, position, first slot, the body's row that it is), then (its sequence's
-// length, the cell before it, the cell after it, whether it attends in a tile), then its rotations.
+// For each row: (token, position, where its sequence starts in a cache, the body's row that it is),
+// then (its sequence's length, the cell before it, the cell after it, twice its sequence's number
+// and one more if it attends in a tile), then its rotations.
 @group(0) @binding(1) var<storage, read> records: array<vec4u>;
 
 fn record_entry(row: u32, index: u32) -> vec4u {

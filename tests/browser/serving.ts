@@ -12,8 +12,16 @@ export interface Serving {
   metric(name: string): Promise<number>;
 }
 
-export async function startServer(binary: string, args: string[]): Promise<Serving> {
-  const child = spawn(binary, ["serve", "--backend", "cpu", "--port", "0", ...args]);
+/** It stores prefixes only if it is given a folder for its `caches`. */
+export async function startServer(
+  binary: string,
+  args: string[],
+  caches?: string,
+): Promise<Serving> {
+  const stores = caches === undefined ? ["--prefix-cache", "0"] : [];
+  const child = spawn(binary, ["serve", "--backend", "cpu", "--port", "0", ...stores, ...args], {
+    env: { ...process.env, ...(caches !== undefined && { XDG_CACHE_HOME: caches }) },
+  });
   let log = "";
   child.stderr.on("data", (chunk) => (log = (log + String(chunk)).slice(-65536)));
   const printed = await Promise.race([once(child.stdout, "data"), once(child, "close")]);

@@ -16,6 +16,7 @@ mod parts;
 mod profile;
 mod session;
 mod settings;
+mod shelf;
 mod store;
 
 use serde::Serialize;

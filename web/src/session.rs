@@ -2,15 +2,29 @@
 
 use js_sys::{Float32Array, Function};
 use serde::Serialize;
-use tokenrail_engine::{Code, Embedding, Engine, Error, Event, Generation, Model, Request};
-use tokenrail_parts::{WEBGPU, fetching};
+use tokenrail_engine::{
+    Code, Embedding, Engine, Error, Event, Generation, LoadOptions, Model, Request,
+};
+use tokenrail_parts::{PREFIXES, WEBGPU, fetching};
 use wasm_bindgen::prelude::*;
 
-use crate::device::DeviceInfo;
+use crate::device::{Device, DeviceInfo};
 use crate::files::JsFiles;
 use crate::fill::Load;
 use crate::settings::Settings;
+use crate::shelf::JsShelf;
 use crate::{Failure, to_js};
+
+/// So many keep their caches.
+const CONVERSATIONS: usize = 4;
+/// The most that one model's stored prefixes take.
+const STORED_BYTES: u64 = 1_000_000_000;
+
+#[wasm_bindgen(raw_module = "./page-memory.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = pageMemory)]
+    fn page_memory(is_cpu: bool) -> f64;
+}
 
 /// A model on a back end.
 #[wasm_bindgen]
@@ -19,7 +33,6 @@ pub struct Session {
     generation: Option<Generation>,
     embedding: Option<Embedding>,
     info: DeviceInfo,
-    context: usize,
 }
 
 #[wasm_bindgen]
@@ -31,7 +44,12 @@ impl Session {
         progress: Function,
     ) -> Result<Session, Failure> {
         let settings = Settings::parse(settings)?;
-        let options = settings.options()?;
+        let options = LoadOptions {
+            grows: true,
+            sequences: CONVERSATIONS,
+            take_turns: true,
+            ..settings.options()?
+        };
         // Before anything is downloaded, so that a missing adapter is told at once.
         let (gpu, mut fallback) = settings.gpu().await?;
         let source = files.source();
@@ -51,13 +69,21 @@ impl Session {
                 outcome => filled = Some(outcome?),
             }
         }
-        let (backend, device) = match filled {
+        let (mut backend, device) = match filled {
             Some(filled) => filled,
             None => load.on_cpu().await?,
         };
+        let (plan, memory) = (model.plan(), page_memory(matches!(device, Device::Cpu(_))));
+        if !plan.states.is_empty() || backend.traits().rewind.is_some() {
+            // Only it can share a prefix between such conversations. Without it they are read again.
+            drop(PREFIXES.fetch().await);
+        }
+        let spare_bytes = (memory as u64).saturating_sub(plan.weight_bytes()) / 2;
+        model.fit(backend.keeper().map_or(0, |it| it.most_slots(spare_bytes)));
+        let mut engine = Engine::new(model, backend)?.with_files(files);
+        engine.give_back_room().await?;
         Ok(Self {
-            context: model.plan().limits.slots,
-            engine: Engine::new(model, backend)?.with_files(files),
+            engine,
             generation: None,
             embedding: None,
             info: DeviceInfo::new(&device, fallback),
@@ -71,7 +97,20 @@ impl Session {
 
     /// Tokens of prompt and reply together.
     pub fn context(&self) -> usize {
-        self.context
+        self.engine.context()
+    }
+
+    /// Has long prefixes stored, under all that decides what the cache holds.
+    #[wasm_bindgen(js_name = setShelf)]
+    pub fn set_shelf(&mut self, shelf: JsShelf, identity: String) {
+        (self.engine).set_shelf(Box::new(shelf), identity, STORED_BYTES);
+    }
+
+    /// Writes a little of a prefix, and says whether there is more.
+    #[wasm_bindgen(js_name = storeMore)]
+    pub async fn store_more(&mut self) -> Result<bool, Failure> {
+        self.engine.store_more().await?;
+        Ok(self.engine.has_more_to_store())
     }
 
     /// Starts a request in place of any other, and gives its warnings.

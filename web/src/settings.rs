@@ -11,7 +11,7 @@ use crate::cpu::Cpu;
 use crate::device::gpu_named;
 
 const MAX_THREADS: f64 = 64.0;
-/// Half the native default: the cache is allocated up front, and a tab has less memory to spare.
+/// The context that a model must have memory for. It is half the native one, as a tab has less.
 const DEFAULT_CONTEXT: usize = 4096;
 
 #[derive(Deserialize)]
@@ -54,7 +54,7 @@ impl Settings {
             context: self.context.map(|tokens| tokens as usize),
             default_context: DEFAULT_CONTEXT,
             check_weights: self.check_weights.unwrap_or(true),
-            sequences: 1,
+            ..LoadOptions::default()
         })
     }
 

@@ -4,6 +4,7 @@
  * Every function throws or rejects with a `Failure`.
  */
 
+import type { Shelf } from "./cache/prefixes.js";
 import type { Files } from "./files/files.js";
 import type { GpuProfile } from "./profile.js";
 import type { Settings } from "./protocol.js";
@@ -28,6 +29,10 @@ export class Session {
   ): Promise<Session>;
   info(): DeviceInfo;
   context(): number;
+  /** Has long prefixes stored, under all that decides what the cache holds. */
+  setShelf(shelf: Shelf, identity: string): void;
+  /** Writes a little of a prefix, and says whether there is more. */
+  storeMore(): Promise<boolean>;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
   start(request: string): Promise<string[]>;
   cachedTokens(): number;

@@ -2,6 +2,7 @@
 
 import { TokenrailError } from "./error.js";
 import { inspect } from "./inspect.js";
+import { pageMemory } from "./page-memory.js";
 import { requireObject } from "./request.js";
 import type { Backend, LoadOptions, ModelSource } from "./types.js";
 
@@ -10,7 +11,7 @@ export interface Fit {
   likely: boolean;
   /** The back end that `load` would try first. */
   backend: Backend;
-  /** The weights, the cache for the context, and a step's activations. */
+  /** The weights, the cache for the context or else for 4096 tokens, and a step's activations. */
   neededBytes: number;
   /** What it is taken that a page can have. */
   availableBytes: number;
@@ -20,13 +21,7 @@ export interface Fit {
   reason: string;
 }
 
-const GIB = 2 ** 30;
-/** Wasm's 4 GiB, less the kernels' scratch space and the gaps between allocations. */
-const CPU_LIMIT = 3.75 * GIB;
-
 interface Device {
-  deviceMemory?: number;
-  userAgent?: string;
   gpu?: {
     requestAdapter(options: object): Promise<{ info?: { isFallbackAdapter?: boolean } } | null>;
   };
@@ -62,10 +57,7 @@ export async function checkFit(source: ModelSource, options: LoadOptions = {}): 
     throw new TokenrailError(problem?.code ?? "internal", problem?.message ?? "", problem?.place);
   }
 
-  // The system and other tabs need the other half. Phones end a tab long before memory runs out.
-  const isPhone = /Mobi|Android/.test(device.userAgent ?? "");
-  const share = (device.deviceMemory ?? (isPhone ? 4 : 8)) * GIB * (isPhone ? 0.3 : 0.5);
-  const availableBytes = Math.floor(backend === "cpu" ? Math.min(share, CPU_LIMIT) : share);
+  const availableBytes = pageMemory(backend === "cpu");
   const likely = memory.totalBytes <= availableBytes;
   const size = (bytes: number): string =>
     bytes < 1e9 ? `${Math.ceil(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(2)} GB`;

@@ -16,6 +16,7 @@ const URLS = {
   inspect: () => new URL("./parts/inspect.wasm", import.meta.url),
   answers: () => new URL("./parts/answers.wasm", import.meta.url),
   split: () => new URL("./parts/split.wasm", import.meta.url),
+  prefixes: () => new URL("./parts/prefixes.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

@@ -73,7 +73,7 @@ export type LoadOptions = Options<{
   quantize: "Q8_0" | "Q4_0" | "Q4_K_M";
   /** How keys and values are kept. `Q8` takes about half the memory of the default, `Q16`. */
   kvCache: "Q16" | "Q8";
-  /** Tokens of prompt and reply together. By default 4096, or the model's own limit if lower. */
+  /** Tokens of prompt and reply together. By default the model's own limit, as far as memory allows. */
   context: number;
   /** For the CPU. More than one needs a cross-origin isolated page. By default it suits the device. */
   threads: number;
@@ -172,6 +172,11 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
   chatTemplateKwargs: Readonly<Record<string, Json>>;
   /** Lets an object's required properties come in any order, not only the schema's. */
   anyOrder: boolean;
+  /**
+   * What of a long prompt has its cache stored with the cached model, so that it outlives a reload.
+   * By default `system`: the system messages and the tools.
+   */
+  persist: "none" | "system" | "conversation";
   /** `false` runs one forward pass for each token, even where the next are forced or easily guessed. */
   drafting: boolean;
   /** Asks for a `token` event for each token, with up to 20 of the likeliest. It turns drafting off. */

@@ -1,6 +1,7 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
 import init, { inspect, onPanic, profile, selftest, Session } from "./bindings.js";
+import { shelfOf } from "./cache/prefixes.js";
 import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
 import type { Files } from "./files/files.js";
@@ -50,14 +51,16 @@ async function report(id: number, job: Promise<void>): Promise<void> {
   }
 }
 
-async function start(): Promise<void> {
+/** Gives the name of the build. */
+async function start(): Promise<string | undefined> {
   const module = host.compile(new URL("./bindings_bg.wasm", import.meta.url));
-  await init({ module_or_path: module }).catch((thrown: unknown) => {
+  const exports = await init({ module_or_path: module }).catch((thrown: unknown) => {
     const advice = "check that the .wasm file is served, and that a CSP allows 'wasm-unsafe-eval'";
     const message = `the WebAssembly module did not start: ${advice} (${messageOf(thrown)})`;
     throw new TokenrailError("worker_failed", message);
   });
   onPanic(crash);
+  return Object.keys(exports).find((name) => name.startsWith("memory of build"));
 }
 
 async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<void> {
@@ -74,9 +77,9 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
 }
 
 async function load(id: number, { source, settings, cache }: Jobs["load"]["input"]): Promise<void> {
-  await start();
+  const build = await start();
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
-  const [loaded, cacheUse] = await withFiles(source, {
+  const [loaded, cacheUse, home] = await withFiles(source, {
     cache: cache ? "fill" : "off",
     onProgress,
     run: (files) =>
@@ -86,6 +89,12 @@ async function load(id: number, { source, settings, cache }: Jobs["load"]["input
   });
   session = loaded;
   const output = { ...session.info(), context: session.context(), cache: cacheUse };
+  if (home && build) {
+    const { backend, device, kernels } = output;
+    const { quantize, kvCache } = settings;
+    const identity = [build, home.savedAt, quantize, kvCache, backend, device, kernels];
+    session.setShelf(shelfOf(home), identity.join());
+  }
   stride = new Stride(output.backend === "cpu");
   send({ type: "output", id, output });
 }
@@ -105,6 +114,15 @@ async function measure(id: number, input: Jobs["profile"]["input"]): Promise<voi
   send({ type: "output", id, output: { ...measured.profile, text: measured.text } });
 }
 
+async function storePrefix(job: Job, session: Session): Promise<void> {
+  try {
+    while (!job.aborted && (await session.storeMore())) await host.nextTurn();
+  } catch (thrown) {
+    if (!isFailure(thrown)) throw thrown;
+    console.warn(`tokenrail: the prompt's cache was not stored (${thrown.message})`);
+  }
+}
+
 async function generate(job: Job, session: Session, request: string): Promise<void> {
   const emit = (output: string): void => send({ type: "output", id: job.id, output });
   const warnings = await session.start(request).catch((thrown: unknown) => {
@@ -115,8 +133,11 @@ async function generate(job: Job, session: Session, request: string): Promise<vo
   while (session.isRunning()) {
     await host.nextTurn();
     const [before, started] = [session.cachedTokens(), performance.now()];
-    emit(job.aborted ? session.abort() : await session.advance(stride?.tokens));
+    const events = job.aborted ? session.abort() : await session.advance(stride?.tokens);
     stride?.update(session.cachedTokens() - before, performance.now() - started);
+    // Before the result, after which a page may be left or a program may end.
+    if (!session.isRunning()) await storePrefix(job, session);
+    emit(events);
   }
 }
 

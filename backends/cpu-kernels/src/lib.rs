@@ -30,7 +30,7 @@ pub use attention::{Queries, SCORES, Span, finish_attention, merge_attention, pa
 pub use formats::{decode_row, pack_row};
 pub use kernels::{Kernels, available, best};
 pub use layout::Layout;
-pub use page::{Head, PAGE, decode_slot};
+pub use page::{Head, PAGE, decode_slot, pack_slot, unpack_slot};
 pub use recurrent::Delta;
 
 /// Rows in a panel: with four bytes of each, a cache line.

@@ -156,6 +156,41 @@ pub fn decode_slot(page: &[u8], head: Head, slot: usize, key: &mut [f32], value:
     }
 }
 
+/// Gives the offset in a page and the size of each scale and run of codes that a slot has.
+#[inline(always)]
+fn parts_of(head: Head, slot: usize, mut each: impl FnMut(usize, usize)) {
+    let scales = (0..head.scale_bytes()).step_by(size_of::<Scales>());
+    scales.for_each(|start| each(start + 4 * slot, 4));
+    let code = if head.narrow { 1 } else { 2 };
+    let (keys, values) = (PAGE / PANEL * head.size, head.size.div_ceil(PANEL) * PAGE);
+    let at = |column: usize, place: usize| head.scale_bytes() + (column * PANEL + place) * code;
+    for index in (slot / PANEL * head.size..).take(head.size) {
+        each(at(dealt(index, keys), slot % PANEL), code);
+    }
+    for place in (0..head.size).step_by(PANEL) {
+        let column = keys + dealt(place / PANEL * PAGE + slot, values);
+        each(at(column, 0), PANEL.min(head.size - place) * code);
+    }
+}
+
+/// Copies all that a page has of one slot to `packed`, which is just as large.
+pub fn pack_slot(page: &[u8], head: Head, slot: usize, packed: &mut [u8]) {
+    let mut done = 0;
+    parts_of(head, slot, |at, len| {
+        packed[done..done + len].copy_from_slice(&page[at..at + len]);
+        done += len;
+    });
+}
+
+/// The reverse of [`pack_slot`].
+pub fn unpack_slot(page: &mut [u8], head: Head, slot: usize, packed: &[u8]) {
+    let mut done = 0;
+    parts_of(head, slot, |at, len| {
+        page[at..at + len].copy_from_slice(&packed[done..done + len]);
+        done += len;
+    });
+}
+
 #[inline(always)]
 fn scale<C: Code>(values: &[f32]) -> (f32, f32) {
     let magnitudes = values.iter().map(|x| x.abs().to_bits() as i32);

@@ -20,6 +20,8 @@ use crate::memory::{Aligned, Disjoint, product, reserve};
 const BUNDLE_QUERIES: usize = 24;
 /// Steps of up to this many rows may be split by span at any depth.
 const SPLIT_ROWS: usize = 4;
+/// So many rows are split up to this many spans, and fewer rows further.
+const SPLIT_SPANS: usize = 128;
 /// Merging a query is so quick that a thread takes several.
 const MERGE_GRAIN: usize = 4;
 const WHAT: &str = "attention's scratch space";
@@ -133,7 +135,8 @@ impl Attention {
     pub(crate) fn new(plan: &Plan, threads: usize) -> Result<Self> {
         let (heads, size) = largest_heads(plan);
         let rows = if threads > 1 { SPLIT_ROWS } else { 0 };
-        let spans = plan.limits.slots.div_ceil(PAGE);
+        let longest = plan.context.unwrap_or(plan.limits.slots);
+        let spans = longest.div_ceil(PAGE).min(SPLIT_SPANS);
         Ok(Self {
             bundles: reserve(plan.limits.batch.max(plan.limits.outputs), WHAT)?,
             partials: Aligned::new(product([rows, heads, spans, partial_len(size)]), WHAT)?,

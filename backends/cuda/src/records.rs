@@ -1,7 +1,7 @@
 //! All that changes from step to step: a `Record` of `common.cuh` for each row of the body,
 //! and then for each of the head.
 
-use tokenrail_plan::{Plan, RopeId, Step};
+use tokenrail_plan::{Plan, Rooms, RopeId, Step};
 
 use crate::kernels::TILE_ROWS;
 
@@ -19,14 +19,15 @@ pub(crate) fn stride(plan: &Plan) -> usize {
     4 * (HEADER_WORDS + 2 * first_turn(plan, RopeId(plan.ropes.len())))
 }
 
-pub(crate) fn of(plan: &Plan, step: Step<'_>) -> Vec<u32> {
+pub(crate) fn of(plan: &Plan, rooms: &Rooms, step: Step<'_>) -> Vec<u32> {
     let (mut words, body) = (Vec::new(), Vec::from_iter(0..step.rows.len() as u32));
     let row = |index: u32| &step.rows[index as usize];
     for tile in body.chunks(TILE_ROWS).chain(step.outputs.chunks(TILE_ROWS)) {
         let is_tiled = tile.windows(2).all(|two| row(two[1]).follows(row(two[0])));
         for &index in tile {
             let row = row(index);
-            words.extend([row.token, row.position, row.first_slot, row.length]);
+            let first_slot = rooms.place(row.first_slot as usize) as u32;
+            words.extend([row.token, row.position, first_slot, row.length]);
             words.extend([row.before, row.after, index, is_tiled.into()]);
             let turns = plan.ropes.iter().flat_map(|rope| rope.turns(row));
             words.extend(turns.flatten().map(f32::to_bits));

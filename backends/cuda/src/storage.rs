@@ -1,9 +1,9 @@
-//! A plan's device memory. All of it is allocated at load.
+//! A plan's device memory. Only the caches and states change after the load.
 
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result, USE_THE_CPU};
-use tokenrail_plan::{Op, Plan, Weight, WeightId};
+use tokenrail_plan::{Op, Plan, Rooms, Weight, WeightId};
 
 use crate::driver::{Context, Span};
 use crate::{lower, records, weights};
@@ -46,7 +46,7 @@ fn offsets(plan: &Plan) -> Vec<usize> {
 }
 
 impl Storage {
-    pub(crate) fn new(context: &Arc<Context>, plan: &Plan) -> Result<Self> {
+    pub(crate) fn new(context: &Arc<Context>, plan: &Plan, rooms: &Rooms) -> Result<Self> {
         let allocate = |len: usize, purpose: &str| Span::allocate(context, len, purpose);
         let all_weights = allocate(plan.weights.iter().map(room).sum(), "the weights")?;
         let offsets = offsets(plan);
@@ -55,9 +55,9 @@ impl Storage {
         let buffers = plan.buffers.iter();
         let buffers = buffers.map(|buffer| allocate(4 * buffer.rows * buffer.width, "activations"));
         let caches = plan.caches.iter().map(|cache| cache.slot_bytes() as usize);
-        let caches = caches.map(|slot| allocate(slot.saturating_mul(plan.limits.slots), "a cache"));
+        let caches = caches.map(|slot| allocate(slot.saturating_mul(rooms.places()), "a cache"));
         let states = plan.states.iter();
-        let states = states.map(|len| allocate(len.saturating_mul(4 * plan.cells), "a state"));
+        let states = states.map(|len| allocate(len.saturating_mul(4 * rooms.cells()), "a state"));
         let rows = plan.limits.batch + plan.limits.outputs;
         Ok(Self {
             weights: weights.collect::<Result<_>>()?,

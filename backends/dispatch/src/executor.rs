@@ -3,7 +3,9 @@
 use tokenrail_error::Result;
 use tokenrail_plan::Pending;
 
-use crate::{Launch, Memory, Region};
+use std::ops::Range;
+
+use crate::{Allocation, Launch, Memory, Program, Region};
 
 /// Bytes that are on their way to the host.
 pub type Fetch = Pending<Vec<u8>>;
@@ -19,6 +21,21 @@ pub trait Executor {
 
     /// The same for weights: the copy starts at once, and every later fetch reports its failure.
     fn upload(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// What can still be allocated, if the device says.
+    fn free_bytes(&self) -> Option<u64>;
+
+    /// Puts a new buffer in the place of one, and copies some bytes of the old to their offsets in it.
+    /// No dispatch that uses it runs before [`Self::rebind`]. The next fetch may give its failure.
+    fn replace(
+        &mut self,
+        memory: Memory,
+        new: &Allocation,
+        kept: &[(Range<u64>, u64)],
+    ) -> Result<()>;
+
+    /// Has the dispatches use the new buffers.
+    fn rebind(&mut self, program: &Program) -> Result<()>;
 
     /// Starts one submission.
     fn run(&mut self, launches: &[Launch]) -> Result<()>;

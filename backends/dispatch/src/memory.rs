@@ -26,6 +26,12 @@ pub struct Region {
     pub bytes: Range<u64>,
 }
 
+impl Region {
+    pub(crate) fn len(&self) -> usize {
+        (self.bytes.end - self.bytes.start) as usize
+    }
+}
+
 /// What a kernel sees at a binding number.
 #[derive(Clone, Copy)]
 pub struct Binding {

@@ -1,8 +1,8 @@
-//! Reads a cache on the host, for a trace. `attention/cache.wgsl` has the layout.
+//! Reads and writes a cache on the host. `attention/cache.wgsl` has the layout.
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, pod_read_unaligned};
+use bytemuck::pod_read_unaligned;
 use tokenrail_plan::{Cache, CacheFormat, Slot};
 use tokenrail_shaders::PAGE_SLOTS;
 
@@ -17,71 +17,92 @@ pub(crate) fn slot_bytes(shape: &Cache) -> [usize; 2] {
     [codes + 4 * (shape.key_scales() + 1), codes]
 }
 
-/// The pages of each head that hold some slots.
-pub struct Pages {
-    /// Where those slots are kept.
-    wanted: Vec<usize>,
-    /// All the slots of those pages.
-    held: Range<usize>,
+/// Slots that lie side by side. *Packed*, they are each head of each slot's key, with its peaks, and
+/// then the same of the values.
+pub(crate) struct Run {
+    places: Range<usize>,
     shape: Cache,
     layer: Layer,
 }
 
-impl Pages {
-    pub(crate) fn holding(slots: Range<usize>, shape: Cache, layer: Layer) -> Self {
-        let place = |slot| layer.ring.map_or(slot, |ring| ring.place_of(slot));
-        let wanted: Vec<_> = slots.map(place).collect();
-        let first = wanted.iter().min().map_or(0, |first| first / PAGE * PAGE);
-        let end = wanted.iter().max().map_or(0, |last| last + 1);
+impl Run {
+    pub(crate) fn new(places: Range<usize>, shape: Cache, layer: Layer) -> Self {
         Self {
-            held: first..end.next_multiple_of(PAGE),
-            wanted,
+            places,
             shape,
             layer,
         }
     }
 
-    /// Where each head's pages lie: the keys of all heads, and then their values.
-    pub fn regions(&self) -> Vec<Region> {
-        let mut regions = Vec::new();
-        for (memory, slot_bytes) in self.layer.memory.into_iter().zip(slot_bytes(&self.shape)) {
-            for head in 0..self.shape.heads as u64 {
-                let at = |slot: usize| (head * self.layer.slots + slot as u64) * slot_bytes as u64;
-                let bytes = at(self.held.start)..at(self.held.end);
-                regions.push(Region { memory, bytes });
+    /// The whole pages that have the keys, and the values.
+    pub(crate) fn regions(&self) -> [Region; 2] {
+        let Range { start, end } = self.places;
+        let held = [start / PAGE * PAGE..end.next_multiple_of(PAGE), start..end];
+        [0, 1].map(|i| {
+            let size = (self.shape.heads * slot_bytes(&self.shape)[i]) as u64;
+            Region {
+                memory: self.layer.memory[i],
+                bytes: held[i].start as u64 * size..held[i].end as u64 * size,
             }
-        }
-        regions
+        })
     }
 
-    /// The wanted slots, from the contents of those regions, end to end.
-    pub fn decode(&self, contents: &[f32]) -> Vec<Slot> {
-        let (format, [key_bytes, value_bytes]) = (self.shape.format, slot_bytes(&self.shape));
-        let all_keys = self.shape.heads * self.held.len() * key_bytes;
-        let (keys, values) = cast_slice::<_, u8>(contents).split_at(all_keys);
-        let entry = 4 * format.code_bytes();
-        let decode = |slot: usize| {
-            let mut decoded = Slot::default();
+    /// Gives where each entry of the keys lies in their region, in the packed order.
+    fn each_entry(&self, mut each: impl FnMut(Range<usize>)) {
+        let (entry, [key, _]) = (4 * self.shape.format.code_bytes(), slot_bytes(&self.shape));
+        for slot in (self.places.start % PAGE..).take(self.places.len()) {
             for head in 0..self.shape.heads {
-                let at = head * self.held.len() + slot - self.held.start;
-                let page = &keys[at / PAGE * PAGE * key_bytes..][..PAGE * key_bytes];
-                let entries = page.chunks(entry).skip(at % PAGE).step_by(PAGE);
-                let key: Vec<u8> = entries.flatten().copied().collect();
-                let (codes, peaks) = key.split_at(value_bytes);
-                let mut peaks = peaks.chunks(4).map(pod_read_unaligned::<f32>);
-                for codes in codes.chunks(format.key_group() * format.code_bytes()) {
-                    decoded.key.extend(unpack(format, codes, peaks.next()));
-                }
-                let codes = &values[at * value_bytes..][..value_bytes];
-                decoded.value.extend(unpack(format, codes, peaks.next()));
+                let page = (slot / PAGE * self.shape.heads + head) * PAGE * key;
+                let first = page + slot % PAGE * entry;
+                let starts = (first..page + PAGE * key).step_by(PAGE * entry);
+                starts.for_each(|start| each(start..start + entry));
             }
-            decoded
+        }
+    }
+
+    /// Takes its regions off the front of `contents`, and adds them to `packed`.
+    pub(crate) fn pack(&self, contents: &mut &[u8], packed: &mut Vec<u8>) {
+        let take = |region: Region| contents.split_off(..region.len()).unwrap_or_default();
+        let [keys, values] = self.regions().map(take);
+        self.each_entry(|entry| packed.extend_from_slice(&keys[entry]));
+        packed.extend_from_slice(values);
+    }
+
+    /// The reverse: gives the contents of its regions, with zeros for the pages' other slots.
+    pub(crate) fn unpack(&self, packed: &mut &[u8]) -> [Vec<u8>; 2] {
+        let mut take = |len| packed.split_off(..len).unwrap_or_default();
+        let [keys, values] = self.regions().map(|region| region.len());
+        let mut keys = vec![0; keys];
+        self.each_entry(|entry| keys[entry.clone()].copy_from_slice(take(entry.len())));
+        [keys, take(values).to_vec()]
+    }
+
+    /// Takes its packed slots off the front of `packed`, and gives them as attention sees them.
+    pub(crate) fn decode(&self, packed: &mut &[u8]) -> Vec<Slot> {
+        let (format, sizes) = (self.shape.format, slot_bytes(&self.shape));
+        let entries = self.places.len() * self.shape.heads;
+        let take = |size| {
+            packed
+                .split_off(..entries * size)
+                .unwrap_or_default()
+                .chunks(size)
         };
-        self.wanted.iter().copied().map(decode).collect()
+        let [keys, values] = sizes.map(take);
+        let mut slots = vec![Slot::default(); self.places.len()];
+        for (index, (key, value)) in keys.zip(values).enumerate() {
+            let slot = &mut slots[index / self.shape.heads];
+            let (codes, peaks) = key.split_at(value.len());
+            let mut peaks = peaks.chunks(4).map(pod_read_unaligned::<f32>);
+            for codes in codes.chunks(format.key_group() * format.code_bytes()) {
+                slot.key.extend(widen(format, codes, peaks.next()));
+            }
+            slot.value.extend(widen(format, value, peaks.next()));
+        }
+        slots
     }
 }
 
-fn unpack(format: CacheFormat, codes: &[u8], peak: Option<f32>) -> impl Iterator<Item = f32> {
+fn widen(format: CacheFormat, codes: &[u8], peak: Option<f32>) -> impl Iterator<Item = f32> {
     codes.chunks(format.code_bytes()).map(move |code| {
         let fraction = match format {
             CacheFormat::Q16 => f32::from(pod_read_unaligned::<i16>(code)) / f32::from(i16::MAX),

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{BufferId, CacheId, Plan, Rounding, StateId, Step, WeightId};
+use tokenrail_plan::{BufferId, CacheId, Plan, Rooms, Rounding, StateId, Step, WeightId};
 use tokenrail_shaders::Variants;
 
 use crate::control::Control;
 use crate::lower::{Storage, lower};
 use crate::memory::Allocator;
-use crate::pages::Pages;
+use crate::pages::Run;
 use crate::schedule::cut;
 use crate::step::StepBuffer;
 use crate::weights::{self, Weights};
@@ -58,7 +58,9 @@ pub struct Program {
     pub(crate) copies: Vec<usize>,
     weights: Weights,
     step: StepBuffer,
-    storage: Storage,
+    pub(crate) storage: Storage,
+    pub(crate) rooms: Rooms,
+    pub(crate) max_binding: u64,
     budget: u64,
 }
 
@@ -84,6 +86,8 @@ impl Program {
             copies: (first_copy..dispatches.len()).collect(),
             rounding: tuning.rounding(),
             control,
+            rooms: Rooms::new(&plan),
+            max_binding: memory.max_binding,
             plan,
             allocations: memory.made,
             dispatches,
@@ -109,7 +113,7 @@ impl Program {
 
     /// The submissions that run some ops of a checked step. There is at least one.
     pub fn schedule(&self, step: Step<'_>, ops: Range<usize>) -> Vec<Submission> {
-        let (words, extent) = self.step.words(&self.plan, step);
+        let (words, extent) = self.step.words(&self.plan, &self.rooms, step);
         cut(&self.dispatches, words, extent, self.budget, ops)
     }
 
@@ -141,9 +145,18 @@ impl Program {
         }
     }
 
-    /// Where some slots of a cache are, and how to decode them.
-    pub(crate) fn slots(&self, cache: CacheId, slots: Range<usize>) -> Pages {
-        Pages::holding(slots, self.plan[cache], self.storage.caches.layers[cache.0])
+    /// Where some slots of one sequence are in a cache. A ring may wrap between them.
+    pub(crate) fn runs(&self, cache: CacheId, slots: Range<usize>) -> Vec<Run> {
+        let (shape, layer) = (self.plan[cache], self.storage.caches.layers[cache.0]);
+        let (mut runs, mut start) = (Vec::new(), slots.start);
+        while start < slots.end {
+            let first = (layer.ring).map_or(self.rooms.place(start), |ring| ring.place_of(start));
+            let ahead = (layer.ring).map_or(usize::MAX, |ring| ring.slots - first % ring.slots);
+            let count = ahead.min(slots.end - start);
+            runs.push(Run::new(first..first + count, shape, layer));
+            start += count;
+        }
+        runs
     }
 
     /// How many positions a sequence can go back from the furthest that it has written, if layers

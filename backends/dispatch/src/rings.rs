@@ -1,6 +1,6 @@
 //! Caches that keep only a sequence's latest slots, for layers that see no further back.
 
-use tokenrail_plan::{CacheId, Op, Plan, Reach};
+use tokenrail_plan::{CacheId, Plan, Rooms};
 use tokenrail_shaders::{PAGE_SLOTS, TILE_SLOTS};
 
 use crate::pages::slot_bytes;
@@ -16,7 +16,7 @@ pub(crate) struct Ring {
     /// For each sequence. They are whole tiles.
     pub(crate) slots: usize,
     /// The plan's.
-    pub(crate) context: usize,
+    context: usize,
     /// The widest that reads the cache.
     window: usize,
 }
@@ -24,15 +24,7 @@ pub(crate) struct Ring {
 impl Ring {
     /// The ring that could stand in for a cache, if one would be smaller.
     fn of(plan: &Plan, id: CacheId) -> Option<Self> {
-        let mut window = 0;
-        for op in plan.ops().filter(|op| op.cache() == Some(id)) {
-            if let Op::Attention(op) = op {
-                let Reach::Window(size) = op.scoring.reach else {
-                    return None;
-                };
-                window = window.max(size as usize);
-            }
-        }
+        let window = plan.window_of(id)?;
         let slots = window.checked_add(plan.limits.batch + SLACK)?;
         let ring = Self {
             slots: slots.checked_next_multiple_of(TILE_SLOTS as usize)?,
@@ -53,22 +45,22 @@ impl Ring {
     }
 }
 
-/// The slots that a cache has for each head, in whole pages.
-pub(crate) fn capacity(plan: &Plan, ring: Option<Ring>) -> u64 {
-    let all = plan.limits.slots;
-    let slots = ring.map_or(all, |ring| all.div_ceil(ring.context) * ring.slots);
+/// The slots that a cache has, in whole pages.
+pub(crate) fn capacity(rooms: &Rooms, ring: Option<Ring>) -> u64 {
+    let slots = ring.map_or(rooms.places(), |ring| rooms.slots().count() * ring.slots);
     (slots as u64).next_multiple_of(PAGE_SLOTS.into())
 }
 
 /// The ring of each cache. There are none unless memory `is_short`, a cache would not fit a binding
-/// without one, or they save a great deal.
+/// without one, or they save a great deal of the room that a plan starts with.
 pub(crate) fn choose(plan: &Plan, is_short: bool, max_binding: u64) -> Vec<Option<Ring>> {
     let ids = (0..plan.caches.len()).map(CacheId);
     let rings: Vec<_> = ids.map(|id| Ring::of(plan, id)).collect();
-    let (full, mut waste, mut is_too_large) = (capacity(plan, None), 0, false);
+    let rooms = &Rooms::new(plan);
+    let (full, mut waste, mut is_too_large) = (capacity(rooms, None), 0, false);
     for (cache, &ring) in plan.caches.iter().zip(&rings) {
         let [keys, values] = slot_bytes(cache).map(|bytes| (cache.heads * bytes) as u64);
-        waste += full.saturating_sub(capacity(plan, ring)) * (keys + values);
+        waste += full.saturating_sub(capacity(rooms, ring)) * (keys + values);
         is_too_large |= full * keys > max_binding;
     }
     let are_wanted = is_short || is_too_large || waste > MOST_WASTE;

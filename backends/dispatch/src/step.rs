@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Op, Plan, Reach, Rope, RopeId, Step};
+use tokenrail_plan::{Op, Plan, Reach, Rooms, Rope, RopeId, Step};
 use tokenrail_shaders::binding;
 
 use crate::memory::{Allocator, Binding, Memory};
@@ -103,7 +103,7 @@ impl StepBuffer {
     }
 
     /// What the buffer holds at the start of a checked step.
-    pub(crate) fn words(&self, plan: &Plan, step: Step<'_>) -> (Vec<u32>, Extent) {
+    pub(crate) fn words(&self, plan: &Plan, rooms: &Rooms, step: Step<'_>) -> (Vec<u32>, Extent) {
         let rows = [step.rows.len() as u32, step.outputs.len() as u32];
         let seen = step.rows.iter().map(|row| self.reach.of(row).len() as u32);
         let longest = seen.max().unwrap_or(1);
@@ -122,8 +122,15 @@ impl StepBuffer {
         let indices = (0..rows[0]).chain(step.outputs.iter().copied());
         for (index, is_tiled) in indices.zip(tiled.concat()) {
             let row = &step.rows[index as usize];
-            words.extend([row.token, row.position, row.first_slot, index]);
-            words.extend([row.length, row.before, row.after, is_tiled.into()]);
+            let first_slot = row.first_slot as usize;
+            let sequence = 2 * rooms.sequence_of(first_slot) as u32 + u32::from(is_tiled);
+            words.extend([
+                row.token,
+                row.position,
+                rooms.place(first_slot) as u32,
+                index,
+            ]);
+            words.extend([row.length, row.before, row.after, sequence]);
             for rope in &plan.ropes {
                 words.extend(rope.turns(row).flatten().map(f32::to_bits));
                 words.resize(words.len().next_multiple_of(4), 0);

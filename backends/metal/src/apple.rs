@@ -80,11 +80,10 @@ impl Device for Gpu {
 
     fn abilities(&self) -> Abilities {
         let (device, families) = (&self.device, [MTLGPUFamily::Apple7, MTLGPUFamily::Mac2]);
-        let used = device.currentAllocatedSize() as u64;
         Abilities {
             has_simd_sums: families.iter().any(|&family| device.supportsFamily(family)),
             max_buffer: device.maxBufferLength() as u64,
-            free_bytes: device.recommendedMaxWorkingSetSize().saturating_sub(used),
+            free_bytes: free_bytes(device),
         }
     }
 
@@ -110,17 +109,7 @@ impl Device for Gpu {
     }
 
     fn queue(&self, allocations: &[Allocation]) -> Result<Shared> {
-        let buffer = |allocation: &Allocation| {
-            let (bytes, shared) = (
-                allocation.bytes as usize,
-                MTLResourceOptions::StorageModeShared,
-            );
-            let buffer = self.device.newBufferWithLength_options(bytes, shared);
-            let buffer = buffer.ok_or_else(out_of_memory)?;
-            // SAFETY: a shared buffer's contents are so many bytes, and nothing else knows of it yet.
-            unsafe { buffer.contents().cast::<u8>().write_bytes(0, bytes) };
-            Ok(Buffer(buffer))
-        };
+        let buffer = |allocation| Buffer::new(&self.device, allocation);
         Ok(Shared {
             queue: self.queue.clone(),
             buffers: allocations.iter().map(buffer).collect::<Result<_>>()?,
@@ -129,12 +118,31 @@ impl Device for Gpu {
     }
 }
 
+fn free_bytes(device: &ProtocolObject<dyn MTLDevice>) -> u64 {
+    let used = device.currentAllocatedSize() as u64;
+    device.recommendedMaxWorkingSetSize().saturating_sub(used)
+}
+
 struct Buffer(Object<dyn MTLBuffer>);
+
+impl Buffer {
+    fn new(device: &ProtocolObject<dyn MTLDevice>, allocation: &Allocation) -> Result<Self> {
+        let (bytes, shared) = (
+            allocation.bytes as usize,
+            MTLResourceOptions::StorageModeShared,
+        );
+        let buffer = device.newBufferWithLength_options(bytes, shared);
+        let buffer = buffer.ok_or_else(out_of_memory)?;
+        // SAFETY: a shared buffer's contents are so many bytes, and nothing else knows of it yet.
+        unsafe { buffer.contents().cast::<u8>().write_bytes(0, bytes) };
+        Ok(Self(buffer))
+    }
+}
 
 impl AsMut<[u8]> for Buffer {
     fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the bytes are initialised and live as long as the buffer. Only `Shared::settled`
-        // lends a buffer out, so no command buffer that uses it is running, or can start meanwhile.
+        // SAFETY: the bytes are initialised and live as long as the buffer. A buffer is either new
+        // or lent by `Shared::settled`, so no command buffer that uses it runs, or can start meanwhile.
         unsafe {
             std::slice::from_raw_parts_mut(self.0.contents().cast().as_ptr(), self.0.length())
         }
@@ -203,6 +211,14 @@ impl Queue<Pipeline> for Shared {
             self.running = Some(commands);
             Ok(())
         })
+    }
+
+    fn buffer(&self, allocation: &Allocation) -> Result<Buffer> {
+        Buffer::new(&self.queue.device(), allocation)
+    }
+
+    fn free_bytes(&self) -> u64 {
+        free_bytes(&self.queue.device())
     }
 
     fn settled(&mut self) -> Result<&mut [Buffer]> {

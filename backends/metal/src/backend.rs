@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -40,6 +41,10 @@ pub(crate) trait Queue<P> {
 
     /// Starts one command buffer, in which each call runs with so many threadgroups.
     fn start(&mut self, launches: &[(&Call<P>, [u32; 3])]) -> Result<()>;
+    /// Makes one more buffer of zeros, to take the place of another.
+    fn buffer(&self, allocation: &Allocation) -> Result<Self::Buffer>;
+    /// As [`Abilities::free_bytes`].
+    fn free_bytes(&self) -> u64;
     /// Waits until the GPU is done with the buffers. A failure is reported once.
     fn settled(&mut self) -> Result<&mut [Self::Buffer]>;
 }
@@ -193,6 +198,35 @@ impl<D: Device> Executor for MetalExecutor<D> {
 
     fn upload(&mut self, memory: Memory, offset: u64, bytes: &[u8]) -> Result<()> {
         self.write(memory, offset, bytes)
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        Some(self.shared.borrow().queue.free_bytes())
+    }
+
+    fn replace(
+        &mut self,
+        memory: Memory,
+        new: &Allocation,
+        kept: &[(Range<u64>, u64)],
+    ) -> Result<()> {
+        let mut shared = self.shared.borrow_mut();
+        shared.answer();
+        let mut new = shared.queue.buffer(new)?;
+        let old = &mut shared.queue.settled()?[memory.0];
+        for (bytes, offset) in kept {
+            let bytes = &old.as_mut()[bytes.start as usize..bytes.end as usize];
+            new.as_mut()[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        *old = new;
+        Ok(())
+    }
+
+    fn rebind(&mut self, program: &Program) -> Result<()> {
+        for (call, dispatch) in self.calls.iter_mut().zip(&program.dispatches) {
+            call.arguments = arguments(dispatch, &call.kernel.translation, &program.allocations)?;
+        }
+        Ok(())
     }
 
     fn run(&mut self, launches: &[Launch]) -> Result<()> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Chooser, LocalFuture, Pending, Plan, Probe, Question, Rounding,
-    Row, RowSource, Shortlist, Slot, StateId, Step, Ticket, Traits, WeightId,
+    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Pending, Piece, Plan, Probe,
+    Question, Rounding, Row, RowSource, Shortlist, Slot, StateId, Step, Ticket, Traits, WeightId,
 };
 
 use crate::cut::Cut;
@@ -63,6 +63,21 @@ impl Split {
     fn gpu_chooser(&mut self) -> Result<&mut dyn Chooser> {
         let missing = || Code::Internal.error("the GPU's side of the split has no chooser");
         self.gpu.chooser().ok_or_else(missing)
+    }
+
+    /// The CPU's pieces and the GPU's, as each side names them.
+    fn sort_out(&self, pieces: &[Piece]) -> Result<[Vec<Piece>; 2]> {
+        let (Cut { cpu, gpu, .. }, mut sides) = (&self.cut, [Vec::new(), Vec::new()]);
+        for mut piece in pieces.iter().cloned() {
+            let (id, [on_cpu, on_gpu]) = match &mut piece {
+                Piece::Slots(cache, _) => (&mut cache.0, [&cpu.caches, &gpu.caches]),
+                Piece::Cell(state, _) => (&mut state.0, [&cpu.states, &gpu.states]),
+            };
+            let is_cpu;
+            (is_cpu, *id) = locate(*id, on_cpu, on_gpu)?;
+            sides[usize::from(!is_cpu)].push(piece);
+        }
+        Ok(sides)
     }
 
     /// A step as one side sees it. Ready rows go to the side that has the first op.
@@ -140,9 +155,8 @@ impl Backend for Split {
         })
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        // If one side copied and the other couldn't, there would be no way back.
-        self.cut.cpu.caches.is_empty() && self.gpu.copy_slots(from, count, to)
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
@@ -151,6 +165,49 @@ impl Backend for Split {
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         self.gpu.probe().is_some().then_some(self)
+    }
+}
+
+fn keeper(side: &mut Box<dyn Backend>) -> Result<&mut dyn Keeper> {
+    let missing = || Code::Internal.error("a side of the split has no keeper");
+    side.keeper().ok_or_else(missing)
+}
+
+/// The CPU's pieces come before the GPU's.
+impl Keeper for Split {
+    fn most_slots(&mut self, spare_bytes: u64) -> usize {
+        let most = |side| keeper(side).map_or(0, |it| it.most_slots(spare_bytes));
+        most(&mut self.cpu).min(most(&mut self.gpu))
+    }
+
+    fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
+        Box::pin(async {
+            keeper(&mut self.cpu)?.resize(rooms).await?;
+            keeper(&mut self.gpu)?.resize(rooms).await
+        })
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        // If one side copied and the other couldn't, there would be no way back.
+        self.cut.cpu.caches.is_empty()
+            && keeper(&mut self.gpu).is_ok_and(|it| it.copy_slots(from, count, to))
+    }
+
+    fn read<'a>(&'a mut self, pieces: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
+        Box::pin(async {
+            let [on_cpu, on_gpu] = self.sort_out(pieces)?;
+            let mut bytes = keeper(&mut self.cpu)?.read(&on_cpu).await?;
+            bytes.extend(keeper(&mut self.gpu)?.read(&on_gpu).await?);
+            Ok(bytes)
+        })
+    }
+
+    fn write(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
+        let [on_cpu, on_gpu] = self.sort_out(pieces)?;
+        let sizes = on_cpu.iter().map(|it| self.cut.cpu.plan.piece_bytes(it));
+        let (first, rest) = bytes.split_at(bytes.len().min(sizes.sum()));
+        keeper(&mut self.cpu)?.write(&on_cpu, first)?;
+        keeper(&mut self.gpu)?.write(&on_gpu, rest)
     }
 }
 

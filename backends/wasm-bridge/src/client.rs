@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Rounding, RowSource, Slot,
-    StateId, Step, Traits, WeightId,
+    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Piece, Plan, Probe, Rounding,
+    RowSource, Slot, StateId, Step, Traits, WeightId,
 };
 
 use crate::{Call, SentStep};
@@ -77,9 +77,8 @@ impl<T: Transport> Backend for Client<T> {
         Box::pin(ready(Ok(&self.reply[..])))
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        let sent = self.send(Call::CopySlots(from, count, to), &[]);
-        sent.is_ok() && self.reply.pop().is_some()
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
@@ -88,6 +87,31 @@ impl<T: Transport> Backend for Client<T> {
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         Some(self)
+    }
+}
+
+impl<T: Transport> Keeper for Client<T> {
+    fn most_slots(&mut self, spare_bytes: u64) -> usize {
+        self.plan.slots_within(spare_bytes)
+    }
+
+    fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
+        Box::pin(ready(self.send(Call::Resize(rooms.into()), &[])))
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let sent = self.send(Call::CopySlots(from, count, to), &[]);
+        sent.is_ok() && self.reply.pop().is_some()
+    }
+
+    fn read<'a>(&'a mut self, pieces: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
+        let sent = self.send(Call::ReadPieces(pieces.into()), &[]);
+        let words = std::mem::take(&mut self.reply);
+        Box::pin(ready(sent.map(|()| bytemuck::cast_slice(&words).to_vec())))
+    }
+
+    fn write(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
+        self.send(Call::WritePieces(pieces.into()), bytes)
     }
 }
 

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokenrail_plan::{BufferId, CacheId, Plan, Ready, Row, StateId, Step, Wanted, WeightId};
+use tokenrail_plan::{BufferId, CacheId, Piece, Plan, Ready, Row, StateId, Step, Wanted, WeightId};
 
 pub use client::{Client, Transport};
 pub use server::Server;
@@ -32,6 +32,11 @@ enum Call<'a> {
     Run(SentStep<'a>, Vec<Wanted>),
     /// Gives one value if it could.
     CopySlots(usize, usize, Range<usize>),
+    Resize(Cow<'a, [usize]>),
+    /// Gives their bytes, four to a value.
+    ReadPieces(Cow<'a, [Piece]>),
+    /// The payload is their bytes.
+    WritePieces(Cow<'a, [Piece]>),
     RunOp(SentStep<'a>, usize),
     ReadBuffer(BufferId, usize),
     /// Gives each slot's key and then its value.

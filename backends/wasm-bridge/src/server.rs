@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{Backend, LocalFuture, Plan, Probe, Step};
+use tokenrail_plan::{Backend, Keeper, LocalFuture, Plan, Probe, Step};
 
 use crate::{Call, Message};
 
@@ -39,9 +39,15 @@ impl Server {
                 return now(backend.finish()).map(Cow::from);
             }
             Call::CopySlots(from, count, to) => {
-                let could = self.get(id)?.copy_slots(from, count, to);
+                let could = self.keeper(id)?.copy_slots(from, count, to);
                 return Ok(vec![1.0; could.into()].into());
             }
+            Call::Resize(rooms) => now(self.keeper(id)?.resize(&rooms))?,
+            Call::ReadPieces(pieces) => {
+                let bytes = now(self.keeper(id)?.read(&pieces))?;
+                return Ok(bytemuck::pod_collect_to_vec(&bytes).into());
+            }
+            Call::WritePieces(pieces) => self.keeper(id)?.write(&pieces, payload)?,
             Call::RunOp(step, op) => self.probe(id)?.submit_op(step.step(), op)?,
             Call::ReadBuffer(buffer, rows) => {
                 return now(self.probe(id)?.read_buffer(buffer, rows)).map(Cow::from);
@@ -61,6 +67,11 @@ impl Server {
         let found = self.backends.iter_mut().find(|(other, _)| *other == id);
         let found = found.map(|(_, backend)| backend);
         found.ok_or_else(|| Code::Internal.error("there is no such back end"))
+    }
+
+    fn keeper(&mut self, id: u32) -> Result<&mut dyn Keeper> {
+        let keeper = self.get(id)?.keeper();
+        keeper.ok_or_else(|| Code::Internal.error("the back end keeps nothing"))
     }
 
     fn probe(&mut self, id: u32) -> Result<&mut dyn Probe> {

@@ -1,5 +1,7 @@
 //! Runs a program's submissions on a device.
 
+use std::ops::Range;
+
 use tokenrail_dispatch::{Allocation, Dispatch, Executor, Fetch, Launch, Memory, Program, Region};
 use tokenrail_error::Result;
 use tokenrail_plan::Pending;
@@ -143,6 +145,39 @@ impl Executor for GpuExecutor {
             self.gpu.device.flush();
         });
         self.lasting.push(answer);
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    fn replace(
+        &mut self,
+        memory: Memory,
+        new: &Allocation,
+        kept: &[(Range<u64>, u64)],
+    ) -> Result<()> {
+        // A bind group that was made of a refused buffer would spoil every later step.
+        self.bind();
+        // Apart, so that a lack of memory is told before what follows from it.
+        let (old, answer) = self
+            .gpu
+            .device
+            .guard(|| self.resources.replace(memory, new));
+        self.recent.push(answer);
+        self.guarded(|this| {
+            let mut encoder = this.gpu.device.encoder();
+            for (bytes, offset) in kept {
+                encoder.copy(&old.0, bytes.clone(), &this.resources[memory], *offset);
+            }
+            this.gpu.device.submit(encoder);
+            Ok(())
+        })
+    }
+
+    fn rebind(&mut self, _: &Program) -> Result<()> {
+        self.resources.unbind();
         Ok(())
     }
 

@@ -19,8 +19,9 @@ pub(crate) struct Resources {
     gpu: Gpu,
     /// The program's, and then one with the shapes of all its dispatches.
     buffers: Vec<Owned>,
-    /// The dispatches whose kernels were still compiling when last looked at, with their indices.
-    unbound: Vec<(usize, Kernel, Vec<Binding>)>,
+    dispatches: Vec<(Kernel, Vec<Binding>)>,
+    /// Those that are yet to be bound, such as while their kernels compile.
+    unbound: Vec<usize>,
     bound: Vec<Option<(Pipeline, BindGroup)>>,
 }
 
@@ -37,8 +38,8 @@ impl Resources {
             let buffer = device.buffer(&allocation.label, allocation.bytes, usage);
             buffers.push(Owned(buffer));
         }
-        let (mut shapes, mut unbound) = (Vec::<u32>::new(), Vec::new());
-        for (index, dispatch) in dispatches.iter().enumerate() {
+        let (mut shapes, mut all) = (Vec::<u32>::new(), Vec::new());
+        for dispatch in dispatches {
             let words = dispatch.shape.len().max(1).next_multiple_of(4);
             let shape = Binding {
                 number: binding::SHAPE,
@@ -50,7 +51,7 @@ impl Resources {
             shapes.extend(&dispatch.shape);
             shapes.resize(end, 0);
             let bindings = [&[shape], &dispatch.bindings[..]].concat();
-            unbound.push((index, dispatch.kernel.clone(), bindings));
+            all.push((dispatch.kernel.clone(), bindings));
         }
         let shapes: &[u8] = bytemuck::cast_slice(&shapes);
         let buffer = device.buffer("the kernels' shapes", shapes.len() as u64, Usage::Uniform);
@@ -60,8 +61,9 @@ impl Resources {
         Self {
             gpu: gpu.clone(),
             buffers,
-            bound: unbound.iter().map(|_| None).collect(),
-            unbound,
+            bound: all.iter().map(|_| None).collect(),
+            unbound: (0..all.len()).collect(),
+            dispatches: all,
         }
     }
 
@@ -71,7 +73,8 @@ impl Resources {
 
     /// Binds every dispatch whose kernel has been compiled.
     pub(crate) fn bind(&mut self) {
-        self.unbound.retain(|(index, kernel, bindings)| {
+        self.unbound.retain(|&index| {
+            let (kernel, bindings) = &self.dispatches[index];
             let Some(pipeline) = self.gpu.pipelines.ready(kernel) else {
                 return true;
             };
@@ -82,9 +85,20 @@ impl Resources {
                 size: binding.size,
             });
             let group = (self.gpu.device).bind(&pipeline, &entries.collect::<Vec<_>>());
-            self.bound[*index] = Some((pipeline, group));
+            self.bound[index] = Some((pipeline, group));
             false
         });
+    }
+
+    /// Puts a new buffer in the place of one, and gives the old.
+    pub(crate) fn replace(&mut self, memory: Memory, new: &Allocation) -> Owned {
+        let buffer = (self.gpu.device).buffer(&new.label, new.bytes, Usage::Storage);
+        std::mem::replace(&mut self.buffers[memory.0], Owned(buffer))
+    }
+
+    /// Has every dispatch bound again.
+    pub(crate) fn unbind(&mut self) {
+        self.unbound = (0..self.dispatches.len()).collect();
     }
 
     /// Adds a dispatch of a kernel that is no program's, bound to whole buffers from number 0 on.

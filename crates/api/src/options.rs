@@ -54,6 +54,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
         loop_limit: fields.take("loop_limit")?,
         stop_when_done: fields.take("stop_when_done")?,
         reasoning_budget: count(fields, &["reasoning_budget", "thinking_budget_tokens"])?,
+        persist: fields.take("persist")?.unwrap_or_default(),
         drafting: fields.take("drafting")?,
         temperature: fields.take("temperature")?,
         // A negative one means none, which is not the same as leaving it to the model.

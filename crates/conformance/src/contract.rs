@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Backend, Plan, Ready, Reference, Row, Step};
+use tokenrail_plan::{Backend, CacheFormat, Plan, Ready, Reference, Row, Step};
 use tokenrail_quant::Format;
 
 use crate::case::{Case, CaseBuilder};
+use crate::rooms::{self, keeper};
 use crate::transformer::{self, WIDTH};
 use crate::{Outcome, compare};
 
@@ -19,19 +20,25 @@ pub(crate) enum Promise {
     ReadyRows,
     CopiedSlots,
     RefusedStep,
+    Rooms(CacheFormat),
 }
 
 impl Promise {
-    pub(crate) const ALL: [(&str, Self); 3] = [
+    pub(crate) const ALL: [(&str, Self); 5] = [
         ("ready rows among tokens", Self::ReadyRows),
         ("copied slots", Self::CopiedSlots),
         ("a refused step", Self::RefusedStep),
+        ("rooms and pieces", Self::Rooms(CacheFormat::Q16)),
+        ("rooms and pieces, Q8 cache", Self::Rooms(CacheFormat::Q8)),
     ];
 
     pub(crate) async fn judge(
         self,
         create: &mut impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
     ) -> Result<Outcome> {
+        if let Self::Rooms(format) = self {
+            return rooms::judge(format, create).await;
+        }
         let mut case = CaseBuilder::new(40, 3 * ALIGNED);
         let logits = transformer::model(&mut case, FORMAT, |_, _| {});
         let rows = case.rows(0, 0..40);
@@ -73,12 +80,13 @@ impl Promise {
             }
             Self::CopiedSlots => {
                 for to in [ALIGNED, 2 * ALIGNED + 5] {
-                    let was_copied = backend.copy_slots(0, 37, to..3 * ALIGNED);
+                    let was_copied = keeper(backend)?.copy_slots(0, 37, to..3 * ALIGNED);
                     let first_slot = if was_copied || to == ALIGNED { to } else { 0 } as u32;
                     let rest = rows[37..].iter().map(|&row| Row { first_slot, ..row });
                     results.push(output(backend, Step::new(&Vec::from_iter(rest), &[0, 2])).await?);
                 }
             }
+            Self::Rooms(_) => {}
             Self::RefusedStep => {
                 let was_refused = backend.submit(Step::new(&rows[..1], &[1])).is_err();
                 let left = backend.finish().await.map_or(Vec::new(), <[f32]>::to_vec);
@@ -90,7 +98,7 @@ impl Promise {
     }
 }
 
-async fn output(backend: &mut dyn Backend, step: Step<'_>) -> Result<Vec<f32>> {
+pub(crate) async fn output(backend: &mut dyn Backend, step: Step<'_>) -> Result<Vec<f32>> {
     backend.submit(step)?;
     Ok(backend.finish().await?.to_vec())
 }

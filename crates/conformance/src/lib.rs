@@ -21,6 +21,7 @@ mod outliers;
 mod quick;
 mod recurrent;
 mod replay;
+mod rooms;
 mod rowwise;
 mod tolerance;
 mod trace;

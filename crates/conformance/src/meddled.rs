@@ -1,10 +1,8 @@
 //! A back end with a fault put in, for tests that have to see the fault caught.
 
-use std::ops::Range;
-
 use tokenrail_error::Result;
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, LocalFuture, Probe, Row, RowSource, Step, Traits, WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Probe, Row, RowSource, Step, Traits, WeightId,
 };
 
 /// Changes what goes into a back end, and what comes out.
@@ -64,8 +62,8 @@ impl<M: Meddler> Backend for Meddled<M> {
         })
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        self.inner.copy_slots(from, count, to)
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        self.inner.keeper()
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

@@ -98,7 +98,7 @@ fn case(wanted: Range<usize>) -> Case {
 }
 
 /// Like a cache, a recurrent state is there for the next request to find.
-fn add_states(case: &mut CaseBuilder, x: BufferId) {
+pub(crate) fn add_states(case: &mut CaseBuilder, x: BufferId) {
     let heads = DeltaHeads {
         keys: 2,
         values: 4,

@@ -22,7 +22,7 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
 pub(crate) fn model(
     case: &mut CaseBuilder,
     format: Format,
-    start: fn(&mut CaseBuilder, BufferId),
+    start: impl Fn(&mut CaseBuilder, BufferId),
 ) -> BufferId {
     let table = case.matrix(format, VOCABULARY, WIDTH);
     let rope = case.plan.rope(rope(HEADS.head_size / 2, Pairing::Halves));

@@ -7,6 +7,7 @@ use tokenrail_models::Model;
 use tokenrail_plan::Backend;
 
 use crate::cache::lanes::Lanes;
+use crate::cache::shelf::Store;
 use crate::decode::generation::Generation;
 use crate::decode::run_ahead::Ahead;
 use crate::diagnose::trace::KeptFiles;
@@ -18,10 +19,11 @@ use crate::request::start::{RenderedPrompt, Starter};
 pub struct Engine {
     pub(crate) model: Model,
     pub(crate) backend: Box<dyn Backend>,
-    starter: Arc<Starter>,
+    pub(crate) starter: Arc<Starter>,
     pub(crate) lanes: Lanes,
     pub(crate) ahead: Option<Ahead>,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
+    pub(crate) store: Option<Store>,
     pub(crate) passes: u64,
     /// The most tokens of a prompt in one step.
     pub(crate) stride: usize,
@@ -37,9 +39,18 @@ impl Engine {
             model,
             backend,
             files: None,
+            store: None,
             passes: 0,
             stride: usize::MAX,
         })
+    }
+
+    /// Frees the room that the back end was made with, so that the cache takes memory only as it fills.
+    pub async fn give_back_room(&mut self) -> Result<()> {
+        match self.model.plan().first_room {
+            Some(_) => self.resize().await,
+            None => Ok(()),
+        }
     }
 
     /// What turns requests into generations. Another thread may use it while this one steps.
@@ -78,6 +89,11 @@ impl Engine {
         self.model.context()
     }
 
+    /// The most tokens of all conversations together.
+    pub fn capacity(&self) -> usize {
+        self.model.capacity()
+    }
+
     /// Values in an embedding, or logits of a token.
     pub fn output_width(&self) -> usize {
         let plan = self.model.plan();
@@ -102,7 +118,7 @@ impl Engine {
     }
 
     /// Runs one forward pass for several generations, and gives what [`Self::advance`] would for
-    /// each. Those past the model's `sequences`, or past the pass's room, wait with no events.
+    /// each. Those past the model's `sequences`, its memory or the pass's room wait with no events.
     pub async fn advance_together(
         &mut self,
         generations: &mut [&mut Generation],
@@ -127,6 +143,7 @@ impl Engine {
             part.enter(|| generation.review(&mut events))?;
         }
         if let Some(reason) = generation.ended {
+            self.note_lasting(generation);
             let result = generation.finish(reason, &mut events);
             events.push(Event::Result { result });
             (self.starter.recent).keep(generation.compiled.take(), self.lanes.all.len());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::{Backend, CacheFormat, Limits, Plan};
+use tokenrail_plan::{Backend, CacheFormat, Limits, Plan, Rooms};
 use tokenrail_quant::Format;
 use tokenrail_weights::{Files, RowReader, Verifying};
 
@@ -23,6 +23,8 @@ const OUTPUTS: usize = 16;
 /// Cells of recurrent state for one sequence: four for the steps in flight, and four snapshots.
 const CELLS: usize = 8;
 const MAX_SEQUENCES: usize = 64;
+/// The longest context that is taken unasked.
+const MAX_GROWN_CONTEXT: usize = 1 << 20;
 /// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
 pub(crate) const BYTES_BETWEEN_WAITS: usize = 16 << 20;
 
@@ -35,9 +37,10 @@ pub(crate) fn limits(slots: usize) -> Limits {
     }
 }
 
-/// The same, for so many sequences that each have that context.
-fn shared_limits(context: usize, sequences: usize) -> Result<Limits> {
-    let slots = context
+/// The same, for sequences that start so many slots apart.
+fn shared_limits(context: usize, stride: usize, options: &LoadOptions) -> Result<Limits> {
+    let sequences = options.sequences;
+    let slots = stride
         .checked_mul(sequences)
         .filter(|&slots| (1..=MAX_SEQUENCES).contains(&sequences) && u32::try_from(slots).is_ok());
     let slots = slots.ok_or_else(|| {
@@ -45,8 +48,9 @@ fn shared_limits(context: usize, sequences: usize) -> Result<Limits> {
         Code::InvalidRequest.error(message)
     })?;
     let one = limits(context);
+    let at_once = if options.take_turns { 1 } else { sequences };
     Ok(Limits {
-        outputs: one.batch.min(one.outputs * sequences),
+        outputs: one.batch.min(one.outputs * at_once),
         slots,
         ..one
     })
@@ -64,10 +68,15 @@ pub struct LoadOptions {
     pub context: Option<usize>,
     /// The context when none is given, unless the model's own is shorter.
     pub default_context: usize,
+    /// Makes that only the least: the context is then the model's own, as far as [`Model::fit`] finds
+    /// memory for it.
+    pub grows: bool,
     /// Whether weights are checked for damage. Without that, a damaged file gives nonsense.
     pub check_weights: bool,
-    /// How many conversations the cache holds, each with the whole context: 1 to 64.
+    /// How many conversations the cache holds: 1 to 64.
     pub sequences: usize,
+    /// Whether a step has only one of them.
+    pub take_turns: bool,
 }
 
 impl Default for LoadOptions {
@@ -77,8 +86,10 @@ impl Default for LoadOptions {
             cache: CacheFormat::default(),
             context: None,
             default_context: 8192,
+            grows: false,
             check_weights: true,
             sequences: 1,
+            take_turns: false,
         }
     }
 }
@@ -89,6 +100,7 @@ pub struct Model {
     pub(crate) bindings: Bindings,
     text: Arc<Text>,
     context: usize,
+    capacity: usize,
     trained_context: usize,
     pooling: Option<Pooling>,
     pub(crate) check_weights: bool,
@@ -111,12 +123,20 @@ impl Model {
         let default = default
             .unwrap_or(options.default_context)
             .min(trained_context);
-        let context = options.context.unwrap_or(default);
+        let least = options.context.unwrap_or(default);
+        let context = match options.grows && options.context.is_none() && pooling.is_none() {
+            true => trained_context.min(MAX_GROWN_CONTEXT).max(least),
+            false => least,
+        };
         if !(2..=trained_context).contains(&context) {
             return Err(Code::InvalidRequest.error(format!(
                 "the context is {context} tokens, but this model takes 2 to {trained_context}"
             )));
         }
+        let stride = match options.sequences {
+            1 => context,
+            _ => context.next_multiple_of(Rooms::BLOCK),
+        };
         let choices = Choices {
             limits: match pooling {
                 // Each token attends to those after it too, so a text has to run in one step.
@@ -125,15 +145,17 @@ impl Model {
                     outputs: context,
                     slots: context,
                 },
-                None => shared_limits(context, options.sequences)?,
+                None => shared_limits(context, stride, options)?,
             },
-            context: pooling.is_none().then_some(context),
+            context: pooling.is_none().then_some(stride),
+            first_room: pooling.is_none().then_some(least),
             cells: CELLS * options.sequences.min(MAX_SEQUENCES),
             format: options.quantize,
             cache: options.cache,
         };
         let (plan, bindings) = lower(&checkpoint, choices)?;
         Ok(Self {
+            capacity: plan.limits.slots,
             plan: Arc::new(plan),
             bindings,
             text: Arc::new(checkpoint.description.text(&checkpoint.place).await?),
@@ -154,6 +176,21 @@ impl Model {
         if batch != self.plan.limits.batch {
             self.plan = Arc::new(self.plan.with_batch(batch));
         }
+    }
+
+    /// Bounds the context, and all conversations together, by the slots that there is memory for.
+    /// They keep the room that the back end was made with, which it is known to have.
+    pub fn fit(&mut self, slots: usize) {
+        if let Some(least) = self.plan.first_room {
+            let slots = (slots - slots % Rooms::BLOCK).max(least);
+            self.capacity = self.capacity.min(slots);
+            self.context = self.context.min(slots);
+        }
+    }
+
+    /// The most tokens in all sequences together. It is never less than the context.
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
 
     /// The tokenizer, the chat template and the end tokens.

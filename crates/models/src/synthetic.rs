@@ -118,6 +118,7 @@ impl Shape {
         let choices = Choices {
             limits: limits(context),
             context: Some(context),
+            first_room: None,
             cells: 1,
             format,
             cache,

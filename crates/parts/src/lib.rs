@@ -39,12 +39,14 @@ pub const INSPECT: Part<8> = Part;
 pub const ANSWERS: Part<9> = Part;
 /// Leaving a table on the CPU beside WebGPU, as Gemma 4 does.
 pub const SPLIT: Part<10> = Part;
+/// Storing the cache of a prefix, and carrying one between conversations through the host.
+pub const PREFIXES: Part<11> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 11] = [
+pub const NAMES: [&str; 12] = [
     "webgpu",
     "gguf",
     "folder",
@@ -56,6 +58,7 @@ pub const NAMES: [&str; 11] = [
     "inspect",
     "answers",
     "split",
+    "prefixes",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.

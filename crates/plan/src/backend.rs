@@ -5,7 +5,7 @@ use std::pin::Pin;
 
 use tokenrail_error::{Code, Result};
 
-use crate::{BufferId, CacheId, Chooser, Plan, StateId, Step, WeightId};
+use crate::{BufferId, CacheId, Chooser, Keeper, Plan, StateId, Step, WeightId};
 
 /// A boxed future that need not be `Send`, since browser objects aren't.
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
@@ -58,9 +58,8 @@ pub trait Backend {
     /// end: nothing if it asked for none, if it failed, or if there has been no step.
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>>;
 
-    /// Copies `count` cache slots, starting at `from`, to the start of `to`, and says whether it
-    /// could. If it did, the rest of `to` may hold anything.
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool;
+    /// The way to size, copy and carry away what it remembers, unless that takes no memory.
+    fn keeper(&mut self) -> Option<&mut dyn Keeper>;
 
     /// The way to get tokens in place of logits, if reading those costs it much.
     fn chooser(&mut self) -> Option<&mut dyn Chooser>;
@@ -99,13 +98,6 @@ pub trait Probe {
 }
 
 impl Plan {
-    /// Whether the arguments of [`Backend::copy_slots`] lie inside the cache, and apart.
-    pub fn can_copy(&self, from: usize, count: usize, to: &Range<usize>) -> bool {
-        let end = from.saturating_add(count);
-        let are_apart = end <= to.start || to.end <= from;
-        are_apart && count <= to.len() && end.max(to.end) <= self.limits.slots
-    }
-
     /// Checks that a piece of a weight is whole rows inside it, and counts them. Every back end
     /// calls it in `write_weight`.
     pub fn check_rows(&self, weight: WeightId, first_row: usize, bytes: &[u8]) -> Result<usize> {

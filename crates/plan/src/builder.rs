@@ -30,6 +30,7 @@ impl PlanBuilder {
             caches: Vec::new(),
             states: Vec::new(),
             context: None,
+            first_room: None,
             cells: 0,
             ropes: Vec::new(),
             body: Vec::new(),
@@ -84,6 +85,11 @@ impl PlanBuilder {
     pub fn set_context(&mut self, context: usize) {
         self.require(context > 0, "a context is empty");
         self.plan.context = Some(context);
+    }
+
+    /// Sets [`Plan::first_room`](crate::Plan::first_room).
+    pub fn set_first_room(&mut self, room: usize) {
+        self.plan.first_room = Some(room);
     }
 
     /// Ends the plan with its result, a buffer of the head.

@@ -5,7 +5,7 @@ use std::ops::Index;
 use serde::{Deserialize, Serialize};
 use tokenrail_quant::Format;
 
-use crate::{BufferId, Cache, CacheId, Op, Rope, RopeId, StateId, WeightId};
+use crate::{BufferId, Cache, CacheId, Op, Reach, Rope, RopeId, StateId, WeightId};
 
 /// A row-major matrix, or a vector as a matrix of one row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,8 @@ pub struct Plan {
     pub caches: Vec<Cache>,
     /// If set, each sequence starts at a multiple of this many slots, and is no longer.
     pub context: Option<usize>,
+    /// If set, a back end starts with [room](crate::Rooms) only for so many slots of the first sequence.
+    pub first_room: Option<usize>,
     /// The values in one cell of each recurrent state.
     pub states: Vec<usize>,
     /// Copies of every state, shared by all sequences. It is 0 if there are no states.
@@ -120,11 +122,34 @@ impl Plan {
         self.weights.iter().map(Weight::bytes).sum()
     }
 
+    /// Bytes of one slot of all caches, on a fast back end.
+    pub fn slot_bytes(&self) -> u64 {
+        self.caches.iter().map(Cache::slot_bytes).sum()
+    }
+
+    /// Bytes of all cells of all states.
+    pub fn state_bytes(&self) -> u64 {
+        let cell: u64 = self.states.iter().map(|&len| 4 * len as u64).sum();
+        cell * self.cells as u64
+    }
+
     /// Bytes of all caches and states, when full, on a fast back end.
     pub fn cache_bytes(&self) -> u64 {
-        let slot: u64 = self.caches.iter().map(Cache::slot_bytes).sum();
-        let cell: u64 = self.states.iter().map(|&len| 4 * len as u64).sum();
-        slot * self.limits.slots as u64 + cell * self.cells as u64
+        self.slot_bytes() * self.limits.slots as u64 + self.state_bytes()
+    }
+
+    /// The most positions that attention reads of a cache, if every layer that does has a window.
+    pub fn window_of(&self, cache: CacheId) -> Option<usize> {
+        let mut widest = 0;
+        for op in self.ops().filter(|op| op.cache() == Some(cache)) {
+            if let Op::Attention(op) = op {
+                let Reach::Window(size) = op.scoring.reach else {
+                    return None;
+                };
+                widest = widest.max(size as usize);
+            }
+        }
+        Some(widest)
     }
 
     /// The length past which a sequence is rotated differently from its start, if there is one.

@@ -9,8 +9,8 @@ use std::task::{Context, Poll, Waker};
 use tokenrail_error::{Code, Result};
 
 use crate::{
-    Backend, BufferId, CacheId, Chooser, Interpreter, LocalFuture, Op, Plan, Probe, Rounding,
-    RowSource, Slot, StateId, Step, Traits, Weight, WeightId, WeightRows,
+    Backend, BufferId, CacheId, Chooser, Interpreter, Keeper, LocalFuture, Op, Piece, Plan, Probe,
+    Rooms, Rounding, RowSource, Slot, StateId, Step, Traits, Weight, WeightId, WeightRows,
 };
 
 /// The back end that all others are compared with. It is slow.
@@ -18,6 +18,7 @@ use crate::{
 pub struct Reference {
     plan: Arc<Plan>,
     interpreter: Interpreter,
+    rooms: Rooms,
     weights: Held,
     output: Vec<f32>,
 }
@@ -45,9 +46,35 @@ impl Reference {
         let zeros = |weight: &Weight| (vec![0; weight.bytes() as usize], weight.row_bytes());
         Self {
             interpreter: Interpreter::new(Arc::clone(&plan)),
+            rooms: Rooms::new(&plan),
             weights: Held(plan.weights.iter().map(zeros).collect()),
             output: Vec::new(),
             plan,
+        }
+    }
+
+    /// Goes through the values of some pieces in order. Those that were never written are zero.
+    fn visit(&mut self, pieces: &[Piece], each: &mut dyn FnMut(&mut f32)) {
+        let mut visit = |values: &mut Vec<f32>, len| {
+            values.resize(len, 0.0);
+            values.iter_mut().for_each(&mut *each);
+        };
+        for piece in pieces {
+            match *piece {
+                Piece::Cell(state, cell) => {
+                    let values = &mut self.interpreter.states[state.0][cell as usize];
+                    visit(values, self.plan[state]);
+                }
+                Piece::Slots(id, ref slots) => {
+                    let (cache, width) =
+                        (&mut self.interpreter.caches[id.0], self.plan[id].width());
+                    cache.resize(cache.len().max(slots.end), Slot::default());
+                    for slot in &mut cache[slots.clone()] {
+                        visit(&mut slot.key, width);
+                        visit(&mut slot.value, width);
+                    }
+                }
+            }
         }
     }
 
@@ -87,6 +114,7 @@ impl Backend for Reference {
         let plan = Arc::clone(&self.plan);
         self.output.clear();
         plan.check_step(step)?;
+        self.rooms.check_step(step)?;
         plan.body.iter().try_for_each(|op| self.run(op, step))?;
         if !step.outputs.is_empty() {
             let rows = &Vec::from_iter(step.output_rows());
@@ -101,13 +129,8 @@ impl Backend for Reference {
         Box::pin(ready(Ok(self.output.as_slice())))
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        let can = self.plan.can_copy(from, count, &to);
-        for cache in self.interpreter.caches.iter_mut().filter(|_| can) {
-            cache.resize(cache.len().max(to.end).max(from + count), Slot::default());
-            (0..count).for_each(|slot| cache[to.start + slot] = cache[from + slot].clone());
-        }
-        can
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
@@ -116,6 +139,54 @@ impl Backend for Reference {
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {
         Some(self)
+    }
+}
+
+/// Its pieces are `f32`s.
+impl Keeper for Reference {
+    fn most_slots(&mut self, _: u64) -> usize {
+        usize::MAX
+    }
+
+    fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
+        let resized = self.rooms.vacate(rooms).map(|[before, after]| {
+            // So that whoever counts on what it gave up is found out.
+            for (before, after) in before.slots().zip(after.slots()) {
+                for cache in &mut self.interpreter.caches {
+                    let lost = cache.iter_mut().take(before.end).skip(after.end);
+                    lost.for_each(|slot| slot.value.fill(f32::NAN));
+                }
+            }
+            self.rooms = after;
+        });
+        Box::pin(ready(resized))
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let can = self.rooms.can_copy(from, count, &to);
+        for cache in self.interpreter.caches.iter_mut().filter(|_| can) {
+            cache.resize(cache.len().max(to.end).max(from + count), Slot::default());
+            (0..count).for_each(|slot| cache[to.start + slot] = cache[from + slot].clone());
+        }
+        can
+    }
+
+    fn read<'a>(&'a mut self, pieces: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
+        let read = self.rooms.check_pieces(pieces).map(|()| {
+            let mut bytes = Vec::new();
+            self.visit(pieces, &mut |value| bytes.extend(value.to_le_bytes()));
+            bytes
+        });
+        Box::pin(ready(read))
+    }
+
+    fn write(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
+        self.rooms.check_pieces(pieces)?;
+        let mut values = bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+        self.visit(pieces, &mut |value| {
+            *value = values.next().unwrap_or(f32::NAN)
+        });
+        Ok(())
     }
 }
 

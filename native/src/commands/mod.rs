@@ -8,6 +8,7 @@ mod embed;
 mod inspect;
 mod matching;
 mod perplexity;
+mod prefixes;
 mod pull;
 mod report;
 mod run;
@@ -37,6 +38,8 @@ pub(crate) enum Command {
     ///
     /// A download that was stopped goes on from there.
     Pull(pull::Args),
+    /// List or delete the caches of system prompts that `serve` has stored
+    Prefixes(prefixes::Args),
     /// Test texts against constraints, without generating
     ///
     /// Each line of stdin is {"kind": "json_schema"|"regex"|"lark"|"gbnf", "source": ..., "texts":
@@ -80,6 +83,7 @@ impl Command {
             Self::Embed(args) => embed::execute(args).await,
             Self::Serve(args) => serve::execute(*args).await,
             Self::Pull(args) => pull::execute(args).await,
+            Self::Prefixes(args) => prefixes::execute(&args),
             Self::Completions(args) => completions::execute(&args),
             Self::Match(args) => matching::execute(args).await,
             Self::Tokenize(args) => tokenize::execute(args).await,

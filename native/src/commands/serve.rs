@@ -19,9 +19,12 @@ pub(crate) struct Args {
     /// The port; 0 takes any free one
     #[arg(long, value_name = "N", default_value_t = 8080, help_heading = None)]
     port: u16,
-    /// Tokens of room for each prompt and its reply [default: the model's own, up to 8192]
+    /// Tokens of room for each prompt and its reply [default: the model's own, as far as memory allows]
     #[arg(long, value_name = "N", help_heading = None)]
     context: Option<usize>,
+    /// Disk space for the caches of long system prompts, which then outlive a restart; 0 stores none
+    #[arg(long, value_name = "MB", default_value_t = 4000, help_heading = None)]
+    prefix_cache: u32,
     /// How much goes to the log on stderr: off, warn or info
     #[arg(long, value_name = "LEVEL", default_value = "info", help_heading = None)]
     log_level: LevelFilter,
@@ -44,8 +47,19 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     if !address.ip().is_loopback() && settings.api_key.is_none() {
         tracing::warn!("anyone who can reach this machine can use the model; see --api-key");
     }
-    let sequences = settings.parallel.into();
-    let engine = args.load.engine_for(args.context, sequences).await?;
+    let (sequences, stored) = (
+        settings.parallel.into(),
+        u64::from(args.prefix_cache) * 1_000_000,
+    );
+    let engine = args
+        .load
+        .engine_for(args.context, sequences, stored)
+        .await?;
+    tracing::info!(
+        context = engine.context(),
+        all_conversations = engine.capacity(),
+        "tokens of room"
+    );
     let ready = move || drop(output::print(&format!("listening on http://{address}\n")));
     Ok(server::run(
         engine,

@@ -1,14 +1,16 @@
 //! Choosing the wgpu back end's kernels, and remembering the choice on disk.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{env, fs};
 
 use clap::Args;
 use tempfile::NamedTempFile;
 use tokenrail_engine::{Code, Plan, Result};
 use tokenrail_webgpu::{Gpu, Matmul, Matvec, STORE_FOLDER, Store, Tuner, Variants};
+
+use crate::files::user_caches;
 
 /// Kernels that the user names, in place of those that timing would choose.
 #[derive(Args, Default)]
@@ -71,9 +73,7 @@ fn find<T: Copy>(
 pub(super) type Proven = (Tuner<Folder>, Vec<String>);
 
 pub(super) async fn choose(gpu: &Gpu, plan: &Arc<Plan>) -> Result<Proven> {
-    let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    let caches = (chosen.map(PathBuf::from)).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let folder = Folder(caches.map(|caches| caches.join("tokenrail").join(STORE_FOLDER)));
+    let folder = Folder(user_caches().map(|caches| caches.join("tokenrail").join(STORE_FOLDER)));
     let mut tuner = Tuner::new(gpu, Arc::clone(plan), folder).await?;
     let notes = tuner.prove().await?;
     Ok((tuner, notes))

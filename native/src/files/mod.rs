@@ -16,13 +16,22 @@ mod resumable;
 mod web;
 
 use std::collections::BTreeSet;
+use std::env;
+use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
 use tokenrail_engine::{Code, Error, Files, Result, Source};
 use tokenrail_hub::Entry;
 use tokenrail_weights::{KeptFile, Verifying};
+use twox_hash::XxHash64;
 
 use address::Address;
+
+/// The folder in which the user's programs keep their caches.
+pub(crate) fn user_caches() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    (chosen.map(PathBuf::from)).or_else(|| Some(env::home_dir()?.join(".cache")))
+}
 
 /// What a model is opened for, which decides how far a hub's cache is trusted.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,6 +80,8 @@ pub(crate) struct ModelFiles {
     asked_for: BTreeSet<String>,
     /// Downloads are hashed before they enter the cache, so loading need not hash them again.
     trusts_cache: bool,
+    /// If it is set, it is given all that is read.
+    pub(crate) hasher: Option<XxHash64>,
 }
 
 impl ModelFiles {
@@ -100,6 +111,7 @@ impl ModelFiles {
             entry,
             asked_for: BTreeSet::new(),
             trusts_cache: true,
+            hasher: None,
         })
     }
 
@@ -117,6 +129,15 @@ impl ModelFiles {
             Entry::Gguf(_) => Some(first),
             Entry::Folder | Entry::Safetensors(_) => first.parent().map(Path::to_owned),
         }
+    }
+
+    /// The model's whole path on this machine, or else its URL.
+    pub(crate) fn whereabouts(&self) -> String {
+        let path = self
+            .local_entry()
+            .and_then(|it| std::path::absolute(it).ok());
+        let url = || self.store.describe(self.entry.first_file());
+        path.map_or_else(url, |path| path.display().to_string())
     }
 
     /// Brings the weights of an opened model into the cache. Until then only their headers are
@@ -203,7 +224,9 @@ impl Files for ModelFiles {
     }
 
     async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
-        self.store.read(&self.stored_name(name), offset, into)
+        self.store.read(&self.stored_name(name), offset, into)?;
+        self.hasher.iter_mut().for_each(|hasher| hasher.write(into));
+        Ok(())
     }
 
     fn keep(&mut self, name: &str) -> Option<KeptFile> {

@@ -87,7 +87,9 @@ impl Scheduler {
         loop {
             self.metrics
                 .set_load(self.running.len(), self.waiting.len());
-            if self.running.is_empty() && self.waiting.is_empty() {
+            if self.engine.has_more_to_store() {
+                self.store_more();
+            } else if self.running.is_empty() && self.waiting.is_empty() {
                 let Ok(job) = jobs.recv() else { return };
                 self.accept(job);
             }
@@ -104,6 +106,13 @@ impl Scheduler {
             self.metrics
                 .set_load(self.running.len(), self.waiting.len());
             self.pass();
+        }
+    }
+
+    /// A little for each pass, so that no reply waits long for the disk.
+    fn store_more(&mut self) {
+        if let Err(error) = contained(|| pollster::block_on(self.engine.store_more())) {
+            warn!(%error, "a prefix was not stored");
         }
     }
 
@@ -172,6 +181,9 @@ impl Scheduler {
     }
 
     fn pass(&mut self) {
+        if self.running.is_empty() {
+            return;
+        }
         let soonest = self.running.iter().map(|r| r.rests_until).min();
         let started = Instant::now();
         let is_due = |r: &mut Running| r.rests_until <= soonest.unwrap_or(started).max(started);

@@ -9,7 +9,7 @@ use crate::commands::LimitAction;
 #[command(next_help_heading = "Server")]
 #[group(skip)]
 pub(crate) struct Settings {
-    /// Requests that run at once, and conversations that stay cached. Each has the whole context
+    /// Requests that run at once, and conversations that stay cached
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=64))]
     pub(crate) parallel: u16,
     /// Requests that may wait their turn; more get 429

@@ -1,15 +1,14 @@
 //! Shortlists and steps that run ahead change what is read and when, and never a reply.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
 
 use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Engine, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, LocalFuture, Pending, Probe, Question, Row, RowSource, Shortlist,
-    Step, Ticket, Traits, WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Pending, Probe, Question, Row, RowSource,
+    Shortlist, Step, Ticket, Traits, WeightId,
 };
 use tokenrail_webgpu::Gpu;
 
@@ -65,8 +64,8 @@ impl Backend for Limited {
         self.inner.finish()
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        self.inner.copy_slots(from, count, to)
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        self.inner.keeper()
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

@@ -2,11 +2,11 @@
 // peak, and a key has one for each GROUP_QUADS.
 //
 // Values lie slot by slot, as lanes take neighbouring quads of them. Lanes take neighbouring slots of
-// keys, so those lie in pages: each quad for all of the page's slots, then the slots' peaks.
+// keys, so those lie in pages: each quad for all of the page's slots, then the slots' peaks. All the
+// heads of a slot or a page lie together, so that a cache can grow at its end.
 
 struct Shape {
-    // A multiple of PAGE_SLOTS.
-    slots: u32,
+    cached_heads: u32,
     // Query heads.
     heads: u32,
     // Query heads for each cached head.
@@ -22,9 +22,8 @@ struct Shape {
     // Where the gains of queries and of keys start in `vectors`, and their epsilons.
     gains: vec2u,
     epsilons: vec2f,
-    // The slots that each sequence has in a ring, or 0. Its first slot is then a multiple of `context`.
+    // The slots that each sequence has in a ring, or 0.
     ring: u32,
-    context: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
@@ -33,21 +32,20 @@ const GROUPS = (QUADS + GROUP_QUADS - 1u) / GROUP_QUADS;
 
 // Where a position of a row's sequence is kept. A ring is whole tiles, so none of those wraps.
 fn slot_of(row: u32, position: u32) -> u32 {
-    let first_slot = record(row).z;
     if shape.ring == 0u {
-        return first_slot + position;
+        return record(row).z + position;
     }
-    return first_slot / shape.context * shape.ring + position % shape.ring;
+    return (record_entry(row, 1u).w >> 1u) * shape.ring + position % shape.ring;
 }
 
 // From quad QUADS on come the bits of each group's peak. The last entry has the value's.
 fn key_index(head: u32, slot: u32, quad: u32) -> u32 {
-    let page = (head * shape.slots + slot) / PAGE_SLOTS;
+    let page = slot / PAGE_SLOTS * shape.cached_heads + head;
     return (page * (QUADS + PEAK_ENTRIES) + quad) * PAGE_SLOTS + slot % PAGE_SLOTS;
 }
 
 fn value_index(head: u32, slot: u32, quad: u32) -> u32 {
-    return (head * shape.slots + slot) * QUADS + quad;
+    return (slot * shape.cached_heads + head) * QUADS + quad;
 }
 
 // A peak that is not finite is stored as it is, and spoils whatever reads the entry.

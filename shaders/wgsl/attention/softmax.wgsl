@@ -31,7 +31,7 @@ fn reach_of(row: u32) -> vec2u {
 
 // Whether `prefill.wgsl` takes a row, or `attend.wgsl`.
 fn is_tiled(row: u32) -> bool {
-    return record_entry(row, 1u).w != 0u;
+    return (record_entry(row, 1u).w & 1u) != 0u;
 }
 
 // In a small step `batch.splits` cuts no row shorter than another such step would. So a row's sums

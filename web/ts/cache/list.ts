@@ -4,6 +4,7 @@ import { messageOf, TokenrailError } from "../error.js";
 import { host } from "../host.js";
 import { pause } from "../pause.js";
 import { foldersOf, measure, readComplete, readManifest } from "./manifest.js";
+import { listPrefixes, removePrefix } from "./prefixes.js";
 import type { Store } from "./store.js";
 
 /** Long enough for the lock of a load that has just been stopped to lapse. */
@@ -13,8 +14,10 @@ const LOCK_PATIENCE_MS = 6000;
 export interface CachedModel {
   /** The hub id, or the URL without its query. */
   source: string;
-  /** What it takes up. */
+  /** What it takes up, with its prefixes. */
   bytes: number;
+  /** What the stored caches of its long prompts take up. */
+  prefixBytes: number;
   /** If not, the next `load` of it goes on from where the download stopped. */
   complete: boolean;
   savedAt: Date;
@@ -22,9 +25,11 @@ export interface CachedModel {
   files(): Promise<File[]>;
   /** A model that is loaded goes on working. */
   delete(): Promise<void>;
+  /** Deletes only its prefixes. */
+  deletePrefixes(): Promise<void>;
 }
 
-async function remove(store: Store, entry: string): Promise<void> {
+async function remove(store: Store, entry: string, onlyPrefixes = false): Promise<void> {
   const [[lock], deadline] = [foldersOf(entry), Date.now() + LOCK_PATIENCE_MS];
   let release = await store.tryLock(lock);
   while (!release && Date.now() < deadline) {
@@ -33,7 +38,9 @@ async function remove(store: Store, entry: string): Promise<void> {
   }
   if (!release) throw new TokenrailError("io", "the model is being downloaded: stop that first");
   try {
-    await store.remove(entry);
+    if (!onlyPrefixes) return await store.remove(entry);
+    for (const [name] of await listPrefixes(store, entry).catch(() => []))
+      await removePrefix(store, entry, name);
   } catch (thrown) {
     throw new TokenrailError("io", `the model could not be deleted (${messageOf(thrown)})`);
   } finally {
@@ -51,9 +58,20 @@ async function describe(store: Store, entry: string): Promise<CachedModel[]> {
     return Array.from(blobs, ([name, blob]) => new File([blob], name));
   }
   const { source, savedAt } = manifest;
-  const { loaded: bytes } = await measure(store, entry, manifest);
-  const model = { source, bytes, complete: !!whole, savedAt: new Date(savedAt) };
-  return [{ ...model, files, delete: () => remove(store, entry) }];
+  const { loaded } = await measure(store, entry, manifest);
+  const prefixBytes = (await listPrefixes(store, entry)).reduce((sum, file) => sum + file[1], 0);
+  return [
+    {
+      source,
+      bytes: loaded + prefixBytes,
+      prefixBytes,
+      complete: !!whole,
+      savedAt: new Date(savedAt),
+      files,
+      delete: () => remove(store, entry),
+      deletePrefixes: () => remove(store, entry, true),
+    },
+  ];
 }
 
 /** The models that this origin has cached, the newest first. Where there is no cache, none. */

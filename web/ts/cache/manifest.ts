@@ -3,7 +3,8 @@
  *
  * - `0`, `1`, …: the start of each of the model's files, in the manifest's order;
  * - `partial.json`: the manifest so far, which lets a download resume;
- * - `complete.json`: the manifest again, written last. Only an entry that has it is ever loaded.
+ * - `complete.json`: the manifest again, written last. Only an entry that has it is ever loaded;
+ * - any files of `prefixes.ts`.
  *
  * A model has two such folders to choose from, so that a new version never goes over the old one.
  */

@@ -1,6 +1,6 @@
 /** The store in a browser: the origin private file system, with Web Locks between tabs. */
 
-import { type Handle, LAYOUT, type Store } from "./store.js";
+import { type Handle, LAYOUT, type Listed, type Store } from "./store.js";
 
 /** Only workers have these, so the page's types lack them. */
 interface SyncHandle {
@@ -57,10 +57,22 @@ export async function openOpfs(folder = LAYOUT): Promise<Store> {
       }
     },
     open: async (entry, name) => open(await root.getDirectoryHandle(entry, { create: true }), name),
-    async remove(entry) {
-      await root.removeEntry(entry, { recursive: true }).catch((thrown: unknown) => {
+    async list(entry) {
+      const files: Listed[] = [];
+      for await (const handle of (await root.getDirectoryHandle(entry)).values()) {
+        // Another tab may remove it meanwhile.
+        const file = await (handle as FileSystemFileHandle).getFile().catch(() => undefined);
+        if (file) files.push([file.name, file.size, file.lastModified]);
+      }
+      return files;
+    },
+    async remove(entry, name) {
+      try {
+        const folder = name === undefined ? root : await root.getDirectoryHandle(entry);
+        await folder.removeEntry(name ?? entry, { recursive: true });
+      } catch (thrown) {
         if (!isMissing(thrown)) throw thrown;
-      });
+      }
     },
     tryLock: (entry) =>
       new Promise((resolve, reject) => {

@@ -14,6 +14,7 @@ import type { CacheUse, Progress } from "../types.js";
 import { FillingFiles, warnUncached } from "./filling.js";
 import { entryOf, foldersOf, type Manifest, measure, newestOf } from "./manifest.js";
 import { readComplete, readManifest } from "./manifest.js";
+import type { Home } from "./prefixes.js";
 import type { Store } from "./store.js";
 
 const POLL_MS = 250;
@@ -30,6 +31,9 @@ export interface Use<T> {
   run(files: Files): Promise<T>;
 }
 
+/** The result, how the cache was used, and where it has the files that gave that result. */
+type Ran<T> = [T, CacheUse, Home?];
+
 async function runOn<T>(files: Files, use: Use<T>): Promise<T> {
   try {
     return await use.run(files);
@@ -38,7 +42,7 @@ async function runOn<T>(files: Files, use: Use<T>): Promise<T> {
   }
 }
 
-async function uncached<T>(location: RemoteLocation, use: Use<T>): Promise<[T, CacheUse]> {
+async function uncached<T>(location: RemoteLocation, use: Use<T>): Promise<Ran<T>> {
   return [await runOn(new RemoteFiles(await resolveQuant(location)), use), "none"];
 }
 
@@ -46,9 +50,7 @@ function isDamage(thrown: unknown): boolean {
   return isFailure(thrown) && DAMAGE.includes(thrown.code);
 }
 
-interface Copy {
-  folder: string;
-  savedAt: number;
+interface Copy extends Home {
   /** Nothing, if they are not whole, or one has the wrong hash. */
   files?: Files | undefined;
   /** Whether the server says that it has others now. */
@@ -65,7 +67,7 @@ async function findCopy(
   const newest = await newestOf(store, entry, "complete");
   if (!newest || newest.manifest.savedAt === besides) return undefined;
   const { gguf, path = "", files, savedAt } = newest.manifest;
-  const copy = { folder: newest.folder, savedAt };
+  const copy = { store, folder: newest.folder, savedAt };
   const found = await readComplete(store, copy.folder).catch(() => undefined);
   if (!found) return copy;
   const remote = new RemoteFiles({ ...at, url: at.url + path, gguf });
@@ -110,7 +112,7 @@ async function fill<T>(
   entry: string,
   at: RemoteLocation,
   use: Use<T>,
-): Promise<[T, CacheUse]> {
+): Promise<Ran<T>> {
   const resolved = await resolveQuant(at);
   const earlier = await readManifest(store, entry, "partial");
   const manifest: Manifest = {
@@ -127,7 +129,8 @@ async function fill<T>(
     await files.release();
     const kept = stored && (await readComplete(store, entry).catch(() => undefined));
     if (kept) files.switchTo(new LocalFiles({ blobs: kept.blobs, gguf: resolved.gguf }));
-    return [result, kept ? "stored" : "none"];
+    const home = { store, folder: entry, savedAt: manifest.savedAt };
+    return kept ? [result, "stored", home] : [result, "none"];
   } catch (thrown) {
     await files.release();
     const isUnusable = isFailure(thrown) && thrown.code.startsWith("model_");
@@ -150,7 +153,7 @@ async function replace<T>(
   at: RemoteLocation,
   use: Use<T>,
   old: Copy | undefined,
-): Promise<[T, CacheUse]> {
+): Promise<Ran<T>> {
   const [first, second] = foldersOf(entry);
   const begun = (await newestOf(store, entry, "partial"))?.folder;
   const folder = (old ? old.folder === first : begun === second) ? second : first;
@@ -170,7 +173,7 @@ async function download<T>(
   at: RemoteLocation,
   use: Use<T>,
   old: Copy | undefined,
-): Promise<[T, CacheUse]> {
+): Promise<Ran<T>> {
   if (use.cache === "read") return uncached(at, use);
   const release = await awaitLock(store, entry, use).catch(() => undefined);
   if (!release) {
@@ -182,21 +185,17 @@ async function download<T>(
     if (!theirs?.files || theirs.isStale)
       return await replace(store, entry, at, use, theirs ?? old);
     release();
-    return [await runOn(theirs.files, use), "hit"];
+    return [await runOn(theirs.files, use), "hit", theirs];
   } finally {
     release();
   }
 }
 
-async function throughCache<T>(
-  store: Store,
-  at: RemoteLocation,
-  use: Use<T>,
-): Promise<[T, CacheUse]> {
+async function throughCache<T>(store: Store, at: RemoteLocation, use: Use<T>): Promise<Ran<T>> {
   const entry = await entryOf(at);
   const copy = await findCopy(store, entry, at);
   try {
-    if (copy?.files && !copy.isStale) return [await runOn(copy.files, use), "hit"];
+    if (copy?.files && !copy.isStale) return [await runOn(copy.files, use), "hit", copy];
   } catch (thrown) {
     if (!isDamage(thrown)) throw thrown;
   }
@@ -206,12 +205,12 @@ async function throughCache<T>(
     const isTheServers = isFailure(thrown) && /^(model|download)_/.test(thrown.code);
     if (!copy?.files || !copy.isStale || !isTheServers) throw thrown;
     console.warn(`tokenrail: using the cached model, as the new one failed (${messageOf(thrown)})`);
-    return [await runOn(copy.files, use), "hit"];
+    return [await runOn(copy.files, use), "hit", copy];
   }
 }
 
 /** Runs something on a model's files, again if the cache let it down, and says how that was used. */
-export async function withFiles<T>(source: Source, use: Use<T>): Promise<[T, CacheUse]> {
+export async function withFiles<T>(source: Source, use: Use<T>): Promise<Ran<T>> {
   const location = await locate(source);
   if ("blobs" in location) return [await runOn(new LocalFiles(location), use), "none"];
   if (use.cache === "off" || !/^https?:/.test(location.url)) return uncached(location, use);

@@ -10,13 +10,18 @@ export interface Handle {
   close(): void;
 }
 
+export type Listed = [name: string, bytes: number, written: number];
+
 export interface Store {
   entries(): Promise<string[]>;
   /** The file as it is now, if there is one. */
   file(entry: string, name: string): Promise<Blob | undefined>;
+  /** Each file's name, its size, and when it was last written. */
+  list(entry: string): Promise<Listed[]>;
   /** Makes the entry and the file if need be. Only for a worker that has the entry's lock. */
-  open(entry: string, name: string): Promise<Handle>;
-  remove(entry: string): Promise<void>;
+  open(entry: string, name: string, isPrivate?: boolean): Promise<Handle>;
+  /** Removes one file, or else the whole entry. */
+  remove(entry: string, name?: string): Promise<void>;
   /** Gives the way to release it, or nothing if it is taken. It ends with its worker too. */
   tryLock(entry: string): Promise<(() => void) | undefined>;
 }

@@ -6,7 +6,7 @@ import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
 import { firstPart, locateFile } from "../bindings.js";
-import { LAYOUT, type Store } from "../cache/store.js";
+import { LAYOUT, type Listed, type Store } from "../cache/store.js";
 import { messageOf, TokenrailError } from "../error.js";
 import type { LocalLocation } from "../files/locate.js";
 
@@ -88,9 +88,15 @@ export async function openStore(folder = LAYOUT): Promise<Store> {
       const path = join(root, entry, name);
       return fs.existsSync(path) ? await fs.openAsBlob(path) : undefined;
     },
-    async open(entry, name) {
+    list: async (entry) =>
+      (await fs.promises.readdir(join(root, entry))).flatMap((name): Listed[] => {
+        const stats = fs.statSync(join(root, entry, name), { throwIfNoEntry: false });
+        return stats ? [[name, stats.size, stats.mtimeMs]] : [];
+      }),
+    async open(entry, name, isPrivate) {
       await fs.promises.mkdir(join(root, entry), { recursive: true });
-      const file = fs.openSync(join(root, entry, name), fs.constants.O_RDWR | fs.constants.O_CREAT);
+      const flags = fs.constants.O_RDWR | fs.constants.O_CREAT;
+      const file = fs.openSync(join(root, entry, name), flags, isPrivate ? 0o600 : 0o666);
       return {
         size: () => fs.fstatSync(file).size,
         read: (into, at) => fs.readSync(file, into, 0, into.length, at),
@@ -105,7 +111,8 @@ export async function openStore(folder = LAYOUT): Promise<Store> {
         },
       };
     },
-    remove: (entry) => fs.promises.rm(join(root, entry), { recursive: true, force: true }),
+    remove: (entry, name = "") =>
+      fs.promises.rm(join(root, entry, name), { recursive: true, force: true }),
     tryLock: (entry) => Promise.resolve(join(root, `${entry}.lock`)).then(tryLock),
   };
 }

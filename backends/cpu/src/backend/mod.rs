@@ -1,5 +1,6 @@
 //! Owns a plan's storage, and runs its ops in order.
 
+mod keeper;
 mod ops;
 
 use std::fmt;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use tokenrail_cpu_kernels::Kernels;
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Rounding, Row, RowSource, Slot,
-    StateId, Step, Traits, Wanted, WeightId,
+    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Plan, Probe, Rooms, Rounding, Row,
+    RowSource, Slot, StateId, Step, Traits, Wanted, WeightId,
 };
 
 use crate::attention::{Attention, Workspace};
@@ -51,8 +52,8 @@ impl Executor {
     }
 }
 
-/// Runs a plan on the CPU. It takes all its memory when it is made, and a step runs to its end
-/// inside [`Backend::submit`].
+/// Runs a plan on the CPU. It takes memory only when it is made or resized, and a step runs to its
+/// end inside [`Backend::submit`].
 pub struct CpuBackend {
     plan: Arc<Plan>,
     executor: Executor,
@@ -61,6 +62,7 @@ pub struct CpuBackend {
     sources: Vec<(WeightId, RowSource)>,
     buffers: Vec<Aligned<f32>>,
     caches: Vec<Pages>,
+    rooms: Rooms,
     /// Each with all its cells, which cost no physical memory until they are used.
     states: Vec<Aligned<f32>>,
     turns: Vec<Turns>,
@@ -101,7 +103,8 @@ impl CpuBackend {
         };
         let buffers = plan.buffers.iter();
         let buffers = buffers.map(|b| Aligned::new(product([b.rows, b.width]), "the activations"));
-        let caches = plan.caches.iter().map(|&c| Pages::new(c, limits.slots));
+        let rooms = Rooms::new(&plan);
+        let caches = plan.caches.iter().map(|&c| Pages::new(c, &rooms));
         let turns = plan
             .ropes
             .iter()
@@ -122,6 +125,7 @@ impl CpuBackend {
                 pool: Pool::new(threads, scratch)?,
             },
             selected: reserve(limits.outputs, "the activations")?,
+            rooms,
             outputs: 0,
             wanted: Vec::new(),
             plan,
@@ -166,6 +170,7 @@ impl Backend for CpuBackend {
         let plan = Arc::clone(&self.plan);
         self.outputs = 0;
         plan.check_step(step)?;
+        self.rooms.check_step(step)?;
         self.run_stage(&plan.body, step, false)?;
         if !step.outputs.is_empty() {
             self.wanted = (step.wanted)();
@@ -183,15 +188,8 @@ impl Backend for CpuBackend {
         Box::pin(std::future::ready(Ok(values)))
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        let page = tokenrail_cpu_kernels::PAGE;
-        let pages = count.div_ceil(page);
-        let is_aligned = from.is_multiple_of(page) && to.start.is_multiple_of(page);
-        let can = is_aligned && pages * page <= to.len() && self.plan.can_copy(from, count, &to);
-        for cache in self.caches.iter_mut().filter(|_| can) {
-            cache.copy(from, to.start, pages);
-        }
-        can
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
@@ -207,6 +205,7 @@ impl Probe for CpuBackend {
     fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
         let plan = Arc::clone(&self.plan);
         let checked = plan.check_op(step, op)?;
+        self.rooms.check_step(step)?;
         self.outputs = 0;
         self.run_stage(std::slice::from_ref(checked), step, op >= plan.body.len())
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use pollster::block_on;
 use tokenrail_cuda::{Cuda, CudaBackend, Options};
 use tokenrail_error::Code;
-use tokenrail_plan::{Backend, CacheFormat, CacheId, Probe, Row, StateId, Step, TAPS};
+use tokenrail_plan::{Backend, CacheFormat, CacheId, Keeper, Probe, Row, StateId, Step, TAPS};
 use tokenrail_quant::Format;
 use tokenrail_test_support::plans::weight;
 

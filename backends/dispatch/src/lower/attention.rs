@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast};
 use tokenrail_error::Result;
 use tokenrail_plan::{
-    Attention, BufferId, Cache, CacheId, Op, Pairing, Plan, Reach, RotateAndCache,
+    Attention, BufferId, Cache, CacheId, Op, Pairing, Plan, Reach, Rooms, RotateAndCache,
 };
 use tokenrail_shaders::{Kernel, binding};
 
@@ -19,7 +19,7 @@ use crate::step::first_turn;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Shape {
-    slots: u32,
+    cached_heads: u32,
     heads: u32,
     sharing: u32,
     first_turn: u32,
@@ -30,7 +30,6 @@ struct Shape {
     gains: [u32; 2],
     epsilons: [f32; 2],
     ring: u32,
-    context: u32,
 }
 
 const SHAPE_WORDS: usize = size_of::<Shape>() / 4;
@@ -40,8 +39,6 @@ const SHAPE_WORDS: usize = size_of::<Shape>() / 4;
 pub(crate) struct Layer {
     /// The keys and the values.
     pub(crate) memory: [Memory; 2],
-    /// For each head.
-    pub(crate) slots: u64,
     pub(crate) ring: Option<Ring>,
 }
 
@@ -55,9 +52,10 @@ pub(crate) struct Caches {
 impl Caches {
     pub(super) fn new(plan: &Plan, memory_is_short: bool, memory: &mut Allocator) -> Result<Self> {
         let rings = rings::choose(plan, memory_is_short, memory.max_binding);
-        let what = format!("a layer's cache of {} tokens", plan.limits.slots);
+        let rooms = Rooms::new(plan);
+        let what = format!("a layer's cache of {} tokens", rooms.places());
         let layer = |(cache, ring): (&Cache, _)| {
-            let slots = rings::capacity(plan, ring);
+            let slots = rings::capacity(&rooms, ring);
             let buffer = |bytes: usize| {
                 let bytes = slots.saturating_mul((cache.heads * bytes) as u64);
                 memory.buffer(&what, bytes)
@@ -65,7 +63,6 @@ impl Caches {
             let [keys, values] = slot_bytes(cache).map(buffer);
             Ok(Layer {
                 memory: [keys?, values?],
-                slots,
                 ring,
             })
         };
@@ -97,7 +94,7 @@ impl Caches {
     pub(crate) fn copies(&self, plan: &Plan, orders: Memory) -> impl Iterator<Item = Dispatch> {
         plan.caches.iter().enumerate().map(move |(id, cache)| {
             let shape: [u32; SHAPE_WORDS] = cast(Shape {
-                slots: self.layers[id].slots as u32,
+                cached_heads: cache.heads as u32,
                 ..Shape::zeroed()
             });
             let (head_size, format) = (cache.head_size as u32, cache.format);
@@ -200,15 +197,14 @@ impl Lowering<'_> {
     }
 
     fn cache_shape(&self, query: BufferId, cache: CacheId) -> Shape {
-        let Layer { slots, ring, .. } = self.storage.caches.layers[cache.0];
+        let ring = self.storage.caches.layers[cache.0].ring;
         let cache = self.plan[cache];
         let heads = (self.plan[query].width / cache.head_size) as u32;
         Shape {
-            slots: slots as u32,
+            cached_heads: cache.heads as u32,
             heads,
             sharing: heads / cache.heads as u32,
             ring: ring.map_or(0, |ring| ring.slots as u32),
-            context: ring.map_or(0, |ring| ring.context as u32),
             ..Shape::zeroed()
         }
     }

@@ -7,7 +7,7 @@ mod recurrent;
 mod rowwise;
 
 use tokenrail_error::{Code, Result, USE_THE_CPU};
-use tokenrail_plan::{Buffer, BufferId, Op, Plan};
+use tokenrail_plan::{Buffer, BufferId, Op, Plan, Rooms};
 use tokenrail_shaders::{Ending, Kernel, binding};
 
 use crate::Tuning;
@@ -23,7 +23,7 @@ pub(crate) struct Storage {
     /// One for each of the plan's.
     pub(crate) buffers: Vec<Memory>,
     pub(crate) caches: Caches,
-    /// All the cells of each of the plan's states.
+    /// The cells of each of the plan's states.
     pub(crate) states: Vec<Memory>,
     /// Where picks wait, grouped by expert.
     tiles: Memory,
@@ -45,8 +45,8 @@ pub(crate) fn lower(
     };
     let buffers = plan.buffers.iter().map(activations);
     let buffers = buffers.collect::<Result<Vec<_>>>()?;
-    let state =
-        |&len: &usize| memory.buffer("a layer's states", 4 * len as u64 * plan.cells as u64);
+    let cells = Rooms::new(plan).cells() as u64;
+    let state = |&len: &usize| memory.buffer("a layer's states", 4 * len as u64 * cells);
     let states = plan.states.iter().map(state).collect::<Result<_>>()?;
     let storage = Storage {
         buffers,

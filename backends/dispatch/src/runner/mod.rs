@@ -1,6 +1,7 @@
 //! The [`Backend`] of every device that executes a program.
 
 mod choose;
+mod keeper;
 mod probe;
 mod stamped;
 
@@ -10,11 +11,11 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, LocalFuture, Plan, Probe, Ready, RowSource, Step, Traits, WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Plan, Probe, Ready, RowSource, Step, Traits,
+    WeightId,
 };
-use tokenrail_shaders::COPY_LANES;
 
-use crate::{Executor, Fetch, Launch, Program, Tuning};
+use crate::{Executor, Fetch, Launch, Program, Region, Tuning};
 use choose::Steps;
 use stamped::Stamped;
 
@@ -92,6 +93,12 @@ impl<E: Executor> Runner<E> {
         Ok(())
     }
 
+    /// Waits, and gives these regions end to end.
+    async fn fetch(&mut self, regions: Vec<Region>) -> Result<Vec<u8>> {
+        self.recover()?;
+        self.device.fetch(Vec::new(), &[], regions)?.await
+    }
+
     /// Runs some ops of a checked step, after the launches that come `first`. Those of the last
     /// submission are left to the caller, who may want to fetch something with them.
     fn all_but_last(
@@ -127,6 +134,7 @@ impl<E: Executor> Runner<E> {
     fn whole_step(&mut self, step: Step<'_>, first: Vec<Launch>) -> Result<Vec<Launch>> {
         self.begin()?;
         self.program.plan.check_step(step)?;
+        self.program.rooms.check_step(step)?;
         self.all_but_last(step, 0..self.program.plan.ops().count(), first)
     }
 }
@@ -170,7 +178,7 @@ impl<E: Executor> Backend for Runner<E> {
         Box::pin(async {
             let fetched = match &mut self.awaited {
                 Some(fetch) => fetch.await.map(|bytes| self.output = floats(&bytes)),
-                None => self.read(Vec::new()).await.map(drop),
+                None => self.fetch(Vec::new()).await.map(drop),
             };
             self.awaited = None;
             fetched.inspect_err(|_| self.output.clear())?;
@@ -178,20 +186,8 @@ impl<E: Executor> Backend for Runner<E> {
         })
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        let program = &self.program;
-        if !program.plan.can_copy(from, count, &to) || program.rewind().is_some() {
-            return false;
-        }
-        let caches = program.copies.iter().zip(&program.plan.caches);
-        let launches = caches.map(|(&dispatch, cache)| Launch {
-            dispatch,
-            groups: [(count as u32).div_ceil(COPY_LANES), cache.heads as u32, 1],
-        });
-        let launches = launches.collect();
-        let orders = [from, to.start, count].map(|number| number as u32);
-        // A fault of the device's shows again in the next step.
-        count == 0 || (self.recover()).is_ok_and(|()| self.device.order(launches, &orders).is_ok())
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

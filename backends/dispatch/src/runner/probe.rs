@@ -3,17 +3,14 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, CacheId, LocalFuture, Probe, Slot, StateId, Step};
+use tokenrail_plan::{BufferId, CacheId, LocalFuture, Piece, Probe, Slot, StateId, Step};
 
 use super::{Runner, floats};
 use crate::{Executor, Region};
 
 impl<E: Executor> Runner<E> {
-    /// Waits, and gives these regions end to end.
-    pub(super) async fn read(&mut self, regions: Vec<Region>) -> Result<Vec<f32>> {
-        self.recover()?;
-        let bytes = self.device.fetch(Vec::new(), &[], regions)?.await?;
-        Ok(floats(&bytes))
+    async fn read_floats(&mut self, region: Region) -> Result<Vec<f32>> {
+        Ok(floats(&self.fetch(vec![region]).await?))
     }
 }
 
@@ -21,16 +18,17 @@ impl<E: Executor> Probe for Runner<E> {
     fn submit_op(&mut self, step: Step<'_>, op: usize) -> Result<()> {
         self.begin()?;
         self.program.plan.check_op(step, op)?;
+        self.program.rooms.check_step(step)?;
         let last = self.all_but_last(step, op..op + 1, Vec::new())?;
         self.device.run(last)
     }
 
     fn read_buffer(&mut self, buffer: BufferId, rows: usize) -> LocalFuture<'_, Result<Vec<f32>>> {
-        Box::pin(self.read(vec![self.program.rows(buffer, rows)]))
+        Box::pin(self.read_floats(self.program.rows(buffer, rows)))
     }
 
     fn read_state(&mut self, state: StateId, cell: u32) -> LocalFuture<'_, Result<Vec<f32>>> {
-        Box::pin(self.read(vec![self.program.cell(state, cell)]))
+        Box::pin(self.read_floats(self.program.cell(state, cell)))
     }
 
     fn read_cache(
@@ -38,7 +36,16 @@ impl<E: Executor> Probe for Runner<E> {
         cache: CacheId,
         slots: Range<usize>,
     ) -> LocalFuture<'_, Result<Vec<Slot>>> {
-        let pages = self.program.slots(cache, slots);
-        Box::pin(async move { Ok(pages.decode(&self.read(pages.regions()).await?)) })
+        let (runs, pieces) = (
+            self.program.runs(cache, slots.clone()),
+            [Piece::Slots(cache, slots)],
+        );
+        Box::pin(async move {
+            let mut packed = &self.read_pieces(&pieces).await?[..];
+            Ok(runs
+                .iter()
+                .flat_map(|run| run.decode(&mut packed))
+                .collect())
+        })
     }
 }

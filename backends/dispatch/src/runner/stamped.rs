@@ -46,7 +46,7 @@ impl<E: Executor> Stamped<E> {
         Ok(has_failed)
     }
 
-    fn noting<T>(&self, outcome: Result<T>) -> Result<T> {
+    pub(super) fn noting<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|_| self.has_failed.set(true))
     }
 

@@ -149,6 +149,14 @@ impl Queue<wgpu::ComputePipeline> for Copies {
         Ok(())
     }
 
+    fn buffer(&self, allocation: &Allocation) -> Result<Vec<u8>> {
+        Ok(vec![0; allocation.bytes as usize])
+    }
+
+    fn free_bytes(&self) -> u64 {
+        FREE_BYTES.saturating_sub(self.1.iter().map(|bytes| bytes.len() as u64).sum())
+    }
+
     fn settled(&mut self) -> Result<&mut [Vec<u8>]> {
         Ok(&mut self.1)
     }

@@ -1,11 +1,9 @@
 //! An engine whose model costs nothing, so that all the time measured is the engine's own.
 
-use std::ops::Range;
-
 use pollster::block_on;
 use tokenrail_engine::{Backend, Engine, Files, LoadOptions, Model, Result, Source, Step};
 use tokenrail_plan::{
-    BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
+    BufferId, Chooser, Keeper, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
 };
 use tokenrail_test_support::fixture;
 
@@ -62,8 +60,8 @@ impl Backend for Reciter {
         Ok(())
     }
 
-    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
-        false
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        None
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
+use tokenrail_plan::Ready;
 
 use crate::decode::generation::Generation;
 use crate::engine::Engine;
@@ -14,6 +15,14 @@ use crate::request::invalid;
 pub(crate) struct Key {
     pub(crate) token: u32,
     pub(crate) ready: Option<Arc<[f32]>>,
+}
+
+impl Key {
+    /// The embeddings among keys that are a step's rows from `first_row` on.
+    pub(crate) fn ready_rows(keys: &[Self], first_row: u32) -> impl Iterator<Item = Ready> {
+        let each = (first_row..).zip(keys);
+        each.filter_map(|(row, key)| key.ready.clone().map(|values| Ready { row, values }))
+    }
 }
 
 impl Generation {

@@ -1,46 +1,50 @@
-//! Shares the cache out between conversations.
-
-use std::cmp::Reverse;
+//! What each conversation's part of the cache holds.
 
 use tokenrail_models::Model;
-use tokenrail_plan::{Backend, Row};
+use tokenrail_plan::Row;
 
 use crate::cache::history::History;
 use crate::cache::key::Key;
 use crate::cache::snapshots::Snapshots;
 use crate::decode::generation::Generation;
 
-/// A template may end a prompt with a few tokens that the next turn leaves out.
-const LOST_BY_A_NEXT_TURN: usize = 4;
-/// Where a prefix can't be copied, a prompt takes over another's lane if it keeps this many times
-/// as much of that as it loses.
-const KEPT_PER_LOST: usize = 4;
-
 /// The part of the cache that holds one sequence.
 #[derive(Default)]
 pub(crate) struct Lane {
     pub(crate) first_slot: usize,
+    /// The positions that it has memory for.
+    pub(crate) room: usize,
     /// What it holds at each position.
     pub(crate) cached: Vec<Key>,
     /// How many positions have been written since position 0 last was, whether or not they count.
-    furthest: usize,
+    pub(crate) furthest: usize,
+    /// It can't go on from fewer positions, since layers with a window lack what that would need.
+    pub(crate) floor: usize,
     /// Whether they were rotated as a long sequence's.
     pub(crate) is_long: bool,
     pub(crate) history: History,
     pub(crate) snapshots: Snapshots,
     /// How many of them were the prompt. A next turn needn't repeat the reply token for token.
-    prompt_tokens: usize,
-    /// The time of its last use.
-    used: u64,
+    pub(crate) prompt_tokens: usize,
+    /// The time of its last use, or 0 if it has none.
+    pub(crate) used: u64,
 }
 
 impl Lane {
     /// Notes that these rows, in order, are about to be written.
     pub(crate) fn reach(&mut self, rows: &[Row]) {
         for row in rows {
-            let earlier = if row.position == 0 { 0 } else { self.furthest };
-            self.furthest = earlier.max(row.position as usize + 1);
+            if row.position == 0 {
+                (self.furthest, self.floor) = (0, 0);
+            }
+            self.furthest = self.furthest.max(row.position as usize + 1);
         }
+    }
+
+    /// Gives up its memory, and turns out any generation that has it.
+    pub(crate) fn vacate(&mut self) {
+        (self.room, self.used, self.prompt_tokens) = (0, 0, 0);
+        (self.cached, self.history) = Default::default();
     }
 }
 
@@ -62,10 +66,6 @@ impl Standing {
 
 pub(crate) struct Lanes {
     pub(crate) all: Vec<Lane>,
-    context: usize,
-    /// Recurrent states are not copied between lanes.
-    has_states: bool,
-    end_tokens: Vec<u32>,
     /// Past this many tokens a sequence is rotated differently, and so has to run again.
     pub(crate) long_after: usize,
     /// How far a sequence can go back from the furthest that its lane has reached.
@@ -74,26 +74,20 @@ pub(crate) struct Lanes {
     clock: u64,
 }
 
-fn shared(cached: &[Key], keys: impl Iterator<Item = Key>) -> usize {
-    cached.iter().zip(keys).take_while(|(a, b)| *a == b).count()
-}
-
 impl Lanes {
     pub(crate) fn new(model: &Model, rewind: Option<usize>) -> Self {
-        let (plan, context) = (model.plan(), model.context());
-        let count = plan.limits.slots / context;
+        let plan = model.plan();
+        let stride = plan.context.unwrap_or(plan.limits.slots);
+        let count = plan.limits.slots / stride;
         let cells = plan.cells / count;
         let lane = |index| Lane {
-            first_slot: index * context,
+            first_slot: index * stride,
             snapshots: Snapshots::new(index * cells..(index + 1) * cells),
             ..Lane::default()
         };
         Self {
             all: (0..count).map(lane).collect(),
-            has_states: cells > 0,
-            end_tokens: model.text().end_tokens.clone(),
             long_after: plan.long_after().unwrap_or(usize::MAX),
-            context,
             rewind: rewind.unwrap_or(usize::MAX),
             clock: 0,
         }
@@ -105,85 +99,26 @@ impl Lanes {
         generation.standing.filter(is_current)
     }
 
-    /// Gives a lane to each that lacks one, for as long as the others leave any.
-    pub(crate) fn assign(
-        &mut self,
-        generations: &mut [&mut Generation],
-        backend: &mut dyn Backend,
-    ) {
-        let mut free: Vec<usize> = (0..self.all.len()).collect();
-        for standing in generations.iter().filter_map(|g| self.current(g)) {
-            free.retain(|&lane| lane != standing.lane);
+    /// How many of a generation's first tokens a lane has, whether or not it can go on from there.
+    /// The first so many are `known` to be there.
+    pub(crate) fn shared(&self, lane: usize, generation: &Generation, known: usize) -> usize {
+        let (lane, length) = (&self.all[lane], generation.tokens.len());
+        if lane.is_long != (length > self.long_after) {
+            return 0;
         }
-        for generation in generations {
-            if !generation.is_running() || self.current(generation).is_some() {
-                continue;
-            }
-            let Some(lane) = self.choose(&free, generation, backend) else {
-                return;
-            };
-            free.retain(|&other| other != lane);
-            let (is_new, prompt_tokens) = (
-                generation.standing.is_none(),
-                // A call's test has a shorter prompt for a while.
-                generation.usage.prompt_tokens.min(generation.tokens.len()),
-            );
-            let (taken, prompt) = (&mut self.all[lane], &generation.tokens[..prompt_tokens]);
-            taken.prompt_tokens = prompt_tokens;
-            let parting = shared(&taken.cached, generation.keys(0).take(prompt_tokens));
-            taken.snapshots.mark(prompt, parting, &self.end_tokens);
-            self.touch(generation, lane, 0);
-            if is_new {
-                generation.usage.cached_tokens = self.held(generation).min(prompt_tokens);
-            }
-        }
+        let cached = &lane.cached[..lane.cached.len().min(length)];
+        // Comparing from the start each time would cost time in proportion to the text.
+        let known = known.min(cached.len());
+        let pairs = cached[known..].iter().zip(generation.keys(known));
+        known + pairs.take_while(|(a, b)| *a == b).count()
     }
 
-    /// The lane whose conversation these tokens go on from. Failing that, the one unused for
-    /// longest, with a copy of whatever another lane has of them.
-    fn choose(
-        &mut self,
-        free: &[usize],
-        generation: &Generation,
-        backend: &mut dyn Backend,
-    ) -> Option<usize> {
-        let oldest = free.iter().copied().min_by_key(|&i| self.all[i].used)?;
-        let kept = |lane| {
-            shared(
-                self.usable(lane, generation.tokens.len()),
-                generation.keys(0),
-            )
-        };
-        let kept: Vec<_> = self.all.iter().map(kept).collect();
-        let lost = |i: usize| self.all[i].prompt_tokens.saturating_sub(kept[i]);
-        let best = |suits: &dyn Fn(usize) -> bool| {
-            let suitable = free.iter().copied().filter(|&i| kept[i] > 0 && suits(i));
-            suitable.min_by_key(|&i| Reverse(kept[i]))
-        };
-        let own = best(&|i| lost(i) <= LOST_BY_A_NEXT_TURN);
-        let borrowed = best(&|i| kept[i] >= KEPT_PER_LOST * lost(i));
-        let source = (0..kept.len()).min_by_key(|&i| Reverse(kept[i]))?;
-        let target = own.unwrap_or(oldest);
-        if kept[source] <= kept[target] {
-            return Some(target);
-        }
-        let (from, to) = (self.all[source].first_slot, self.all[target].first_slot);
-        if self.has_states || !backend.copy_slots(from, kept[source], to..to + self.context) {
-            return borrowed
-                .filter(|&i| kept[i] > kept[target])
-                .or(Some(target));
-        }
-        self.all[target].history = self.all[source].history.moved_to(to);
-        self.all[target].cached = generation.keys(0).take(kept[source]).collect();
-        self.all[target].is_long = self.all[source].is_long;
-        Some(target)
-    }
-
-    /// What a lane holds that a sequence of this length could use.
-    fn usable<'a>(&self, lane: &'a Lane, length: usize) -> &'a [Key] {
-        match lane.is_long == (length > self.long_after) {
-            true => &lane.cached,
-            false => &[],
+    /// The longest start of so many of a lane's tokens that a sequence can go on from.
+    pub(crate) fn resumable(&self, lane: usize, shared: usize) -> usize {
+        let lane = &self.all[lane];
+        match lane.snapshots.resumable(shared) {
+            start if start < lane.floor || lane.furthest.saturating_sub(start) > self.rewind => 0,
+            start => start,
         }
     }
 
@@ -196,18 +131,9 @@ impl Lanes {
 
     /// How many of the generation's tokens need not run. The last always does, for its logits.
     pub(crate) fn held(&self, generation: &Generation) -> usize {
-        let Some(standing) = self.current(generation) else {
-            return 0;
-        };
-        let (lane, length) = (&self.all[standing.lane], generation.tokens.len());
-        let cached = self.usable(lane, length);
-        let cached = &cached[..cached.len().min(length - 1)];
-        // Comparing from the start each time would cost time in proportion to the text.
-        let known = standing.held.min(cached.len());
-        let shared = known + shared(&cached[known..], generation.keys(known));
-        match lane.snapshots.resumable(shared) {
-            start if lane.furthest.saturating_sub(start) > self.rewind => 0,
-            start => start,
-        }
+        self.current(generation).map_or(0, |it| {
+            let shared = self.shared(it.lane, generation, it.held);
+            self.resumable(it.lane, shared.min(generation.tokens.len() - 1))
+        })
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Snapshots {
     cells: Vec<Cell>,
     /// The lengths at which later prompts are likely to part from this one.
     marks: Vec<usize>,
+    /// The one of them that never makes way, since it is to be stored.
+    pinned: usize,
 }
 
 impl Snapshots {
@@ -34,7 +36,7 @@ impl Snapshots {
         Self {
             first_cell: cells.start,
             cells: vec![Cell::default(); cells.len()],
-            marks: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -64,6 +66,21 @@ impl Snapshots {
         self.marks = turns.into_iter().flatten().map(|at| at + 1).collect();
         self.marks.extend([shared, prompt.len().saturating_sub(1)]);
         self.marks.extend((PERIOD..prompt.len()).step_by(PERIOD));
+    }
+
+    /// Adds a mark whose snapshot stays.
+    pub(crate) fn pin(&mut self, len: usize) {
+        self.marks.push(len);
+        self.pinned = len;
+    }
+
+    /// Forgets all, but for a snapshot of so many tokens. Gives the cell that it has to be put in.
+    pub(crate) fn start_over(&mut self, len: usize) -> u32 {
+        self.cells.fill(Cell::default());
+        if let Some(first) = self.cells.first_mut() {
+            (first.len, first.is_snapshot) = (len, true);
+        }
+        self.first_cell as u32
     }
 
     /// Names the cells of a step's rows, which start at a [resumable](Self::resumable) length and
@@ -130,7 +147,7 @@ impl Snapshots {
                 .map(|i| self.cells[i].len)
                 .filter(|&other| other < own);
             let earlier = earlier.max().unwrap_or(0);
-            (own - earlier) as f64 / (len - earlier) as f64
+            (own - earlier) as f64 / (len - earlier) as f64 + f64::from(own == self.pinned)
         };
         let least = || snapshots().min_by(|&a, &b| worth(a).total_cmp(&worth(b)));
         free.filter(|_| !is_full).or_else(least).unwrap_or(current)

@@ -50,6 +50,8 @@ pub struct Generation {
     pub(crate) usage: Usage,
     /// `None` until a step has run.
     pub(crate) standing: Option<Standing>,
+    /// How many tokens of its prompt may be stored. `None` if it has nothing to do with stored ones.
+    pub(crate) lasting: Option<usize>,
     /// What follows the tokens, until a step has checked it.
     pub(crate) draft: Option<Draft>,
     /// How many of the tokens are to stay, if the rest are taken back.

@@ -64,15 +64,19 @@ impl Engine {
         let mut events = vec![Vec::new(); generations.len()];
         let mut ahead = self.ahead.take();
         generations.iter_mut().for_each(|g| g.withdraw());
-        self.lanes.assign(generations, self.backend.as_mut());
+        if self.seat(generations).await {
+            ahead = None;
+        }
         // Replies take turns, ahead of the prompts, which go in order.
         let turn = |(index, generation): (usize, &&mut Generation)| {
             let standing = self.lanes.current(generation)?;
             let is_reading = self.lanes.held(generation) + 1 < generation.usage.prompt_tokens;
             let since = if is_reading { u64::MAX } else { standing.used };
-            generation
-                .is_running()
-                .then_some((since, index, standing.lane))
+            (generation.is_running() && self.has_room(generation)).then_some((
+                since,
+                index,
+                standing.lane,
+            ))
         };
         let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
         let mut pass = Pass {
@@ -216,22 +220,18 @@ impl Engine {
             ready: generation.ready.get(&(row.position as usize)).cloned(),
         };
         let keys: Vec<Key> = rows.iter().map(key).collect();
-        let ready = |first_row: u32| {
-            let each = (first_row..).zip(&keys);
-            each.filter_map(|(row, key)| key.ready.clone().map(|values| Ready { row, values }))
-        };
         let held = &mut self.lanes.all[lane];
         held.cached.truncate(start);
         held.reach(&rows);
         held.history.record(Step {
-            ready: &Vec::from_iter(ready(0)),
+            ready: &Vec::from_iter(Key::ready_rows(&keys, 0)),
             ..Step::new(&rows, &outputs)
         });
         self.lanes.touch(generation, lane, start);
 
         let (first_row, first_output) = (pass.rows.len() as u32, pass.outputs.len());
         pass.rows.extend(rows);
-        pass.ready.extend(ready(first_row));
+        pass.ready.extend(Key::ready_rows(&keys, first_row));
         (pass.outputs).extend(outputs.iter().map(|row| row + first_row));
         pass.parts.push(Part {
             generation: index,

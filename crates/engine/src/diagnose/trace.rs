@@ -73,6 +73,7 @@ impl Engine {
     pub async fn trace(&mut self, request: Request) -> Result<Trace> {
         let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
         let mut generation = fetching(|| self.start(request.clone())).await?;
+        generation.lasting = None;
         for lane in &mut self.lanes.all {
             lane.cached.clear();
             // A reply that is forced from end to end takes no step to replace the old ones.
@@ -121,7 +122,10 @@ impl Engine {
         let lane = &self.lanes.all[lane];
         let history = &lane.history;
         let written = history.slots();
-        let slots = written.end.saturating_sub(rewind).max(written.start)..written.end;
+        let slots = written
+            .end
+            .saturating_sub(rewind)
+            .max(written.start + lane.floor)..written.end;
         // A step of the prompt has no logits to give it away, but whatever goes wrong with a token
         // and matters to later ones shows in its slot of the last layer.
         let spoilt = match self.model.plan().caches.len().checked_sub(1) {

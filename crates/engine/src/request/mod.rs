@@ -62,6 +62,8 @@ pub struct Request {
     /// The most tokens of reasoning. It never gets more than three quarters of the reply's. Zero
     /// also turns reasoning off in the template, and any other number turns it on.
     pub reasoning_budget: Option<u32>,
+    /// How much of a long prompt has its cache stored, where the front end stores any.
+    pub persist: Persist,
     /// Whether forced and guessed tokens go through the model several at a time. They do by default.
     pub drafting: Option<bool>,
     /// Asks for an event about each token, with this many of the model's likeliest. Every token then
@@ -100,6 +102,19 @@ pub enum OnLimit {
     Truncate,
     /// The request fails.
     Error,
+}
+
+/// What of a prompt may outlive the engine. A stored cache gives its text away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Persist {
+    /// Nothing.
+    None,
+    /// The system messages that it starts with, and the tools.
+    #[default]
+    System,
+    /// All of it.
+    Conversation,
 }
 
 /// Whether the model calls a tool.

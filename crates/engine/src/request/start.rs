@@ -1,10 +1,12 @@
 //! Turns a request into a generation, or refuses it.
 
+mod lasting;
 mod prompt;
 mod warrant;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
@@ -54,6 +56,8 @@ pub struct Starter {
     chat: Result<Chat>,
     lexicon: Arc<Lexicon>,
     pub(crate) recent: Recent,
+    /// Whether the engine has a shelf.
+    stores: AtomicBool,
     is_encoder: bool,
     logits: usize,
     context: usize,
@@ -70,6 +74,7 @@ impl Starter {
             chat,
             lexicon: Arc::new(Lexicon::new(text, logits, &markup)),
             recent: Recent::default(),
+            stores: AtomicBool::new(false),
             is_encoder: model.pooling().is_some(),
             logits,
             context: model.context(),
@@ -103,7 +108,13 @@ impl Starter {
         warnings.append(&mut form.warnings);
         let warrant = self.warrant(&request, calls.filter(|_| answer.is_none()), &mut warnings);
         let most = self.context + MAX_EXCESS_TOKENS;
+        let opening = self.opening(&mut request);
         let prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
+        let write = |other: &mut Request| {
+            let written = self.telling_prompt(other, calls, &form, most, &mut Vec::new());
+            written.ok().map(|prompt| prompt.tokens)
+        };
+        let lasting = opening.and_then(|opening| self.lasting(opening, &prompt.tokens, &write));
 
         let call_ids = Hash::EMPTY.add(&seed).add(&prompt.tokens);
         let readers = compiled.as_ref().map(|c| Arc::clone(&c.readers));
@@ -135,6 +146,7 @@ impl Starter {
             ready: BTreeMap::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
             standing: None,
+            lasting,
             draft: None,
             withdraw_to: None,
             recall: drafts.then(Recall::default),

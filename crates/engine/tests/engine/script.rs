@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ops::Range;
 use std::rc::Rc;
 
 use pollster::block_on;
@@ -12,7 +11,7 @@ use tokenrail_engine::{
     Step, Text,
 };
 use tokenrail_plan::{
-    BufferId, Chooser, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
+    BufferId, Chooser, Keeper, LocalFuture, Probe, Rounding, RowSource, Traits, WeightId,
 };
 use tokenrail_test_support::fixture;
 
@@ -94,8 +93,8 @@ impl Backend for Scripted {
         Ok(())
     }
 
-    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
-        false
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        None
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

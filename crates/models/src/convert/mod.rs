@@ -45,6 +45,7 @@ pub async fn convert(
     let choices = Choices {
         limits: limits(1),
         context: None,
+        first_room: None,
         cells: 1,
         format: Some(format),
         cache: CacheFormat::default(),

@@ -23,6 +23,8 @@ pub(crate) struct Choices {
     pub(crate) limits: Limits,
     /// The slots of each sequence, unless sequences are packed end to end.
     pub(crate) context: Option<usize>,
+    /// See [`Plan::first_room`].
+    pub(crate) first_room: Option<usize>,
     /// Of any recurrent state.
     pub(crate) cells: usize,
     /// The type that matrices are converted to.
@@ -37,6 +39,9 @@ pub(crate) fn lower(checkpoint: &Checkpoint, choices: Choices) -> Result<(Plan, 
         plan.set_cells(choices.cells);
         if let Some(context) = choices.context {
             plan.set_context(context);
+        }
+        if let Some(room) = choices.first_room {
+            plan.set_first_room(room);
         }
         let lowering = Lowering {
             checkpoint,

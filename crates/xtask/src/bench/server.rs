@@ -51,7 +51,7 @@ pub(super) fn bfcl(
     let contest = contest()?;
     let subject = contest.subjects.last().context("there is no model")?;
     step(&format!("scoring {} on BFCL", subject.name));
-    let mut serve = command(&contest.binary, "serve");
+    let mut serve = command(&contest.binary, "serve --prefix-cache 0");
     serve.arg(&subject.file);
     serving(serve, contest.threads, |url| {
         score(url, &subject.name, "constrained,any-order,unconstrained")
@@ -76,7 +76,7 @@ pub(super) fn accuracy(options: &Options, data: &Path) -> Result<()> {
         let kind = options.types.as_deref().unwrap_or(kind);
         step(&format!("scoring {model}"));
         // Commands run in the checkout, which need not be where a relative path starts.
-        let mut serve = command(&binary, "serve");
+        let mut serve = command(&binary, "serve --prefix-cache 0");
         serve.arg(fs::canonicalize(model).unwrap_or_else(|_| model.into()));
         if !model.ends_with(".gguf") {
             serve.args(["--quantize", kind]);

@@ -61,15 +61,26 @@ pub(crate) fn build(dist: &Path) -> Result<()> {
         toolchain.cargo(&build)?.run()?;
         write_cpu(set, &dist.join("cpu"))?;
     }
+    // A stored prefix is good for one build's stamp, and the CPU module decides its bytes too.
+    let cpu = read(&built("tokenrail_web_cpu"))?;
     for (name, script, has_parts) in BOUND {
         let linked = read(&built(name))?;
         let mut stamp = DefaultHasher::new();
-        (&linked, fs::metadata(env::current_exe()?)?.modified()?).hash(&mut stamp);
+        (
+            &linked,
+            &cpu,
+            fs::metadata(env::current_exe()?)?.modified()?,
+        )
+            .hash(&mut stamp);
         let out = target(script);
         once(&out, &stamp.finish().to_le_bytes(), || {
             step(&format!("generating {script}"));
             bind(name, script, &out)?;
-            finish(&linked, &out.join(format!("{script}_bg.wasm")), has_parts)
+            finish(
+                [&linked, &cpu],
+                &out.join(format!("{script}_bg.wasm")),
+                has_parts,
+            )
         })?;
         for suffix in [".js", ".wasm"] {
             copy_all(&out, suffix, dist)?;
@@ -92,12 +103,12 @@ fn bind(name: &str, script: &str, out: &Path) -> Result<()> {
 }
 
 /// Makes the module that was bound as small as it can be, and puts its parts beside it.
-fn finish(linked: &[u8], path: &Path, has_parts: bool) -> Result<()> {
+fn finish([linked, cpu]: [&[u8]; 2], path: &Path, has_parts: bool) -> Result<()> {
     let (links, bound) = (Links::read(linked)?, read(path)?);
     let module = Module::parse(&bound)?;
     let split = Split::new(&module, &links, has_parts)?;
     let mut stamp = DefaultHasher::new();
-    (&bound, &split).hash(&mut stamp);
+    (&bound, &split, cpu).hash(&mut stamp);
     let stamp = format!("memory of build {:016x}", stamp.finish());
     let (writer, image) = (
         Writer::new(&module, &split, &stamp)?,

@@ -1,15 +1,14 @@
 //! A back end that counts its work, and the time that its caller spends on it.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Instant;
 
 use serde::Serialize;
 use tokenrail_engine::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, LocalFuture, Pending, Probe, Question, Row, RowSource, Shortlist,
-    Step, Ticket, Traits, WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Pending, Probe, Question, Row, RowSource,
+    Shortlist, Step, Ticket, Traits, WeightId,
 };
 
 /// The work of a back end.
@@ -99,8 +98,8 @@ impl Backend for Metered {
         Box::pin(wait(Rc::clone(&self.work), self.backend.finish()))
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        self.backend.copy_slots(from, count, to)
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        self.backend.keeper()
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {

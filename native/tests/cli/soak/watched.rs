@@ -3,11 +3,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
 use std::rc::Rc;
 
 use tokenrail_engine::{Backend, Code, Result, Row, Step};
-use tokenrail_plan::{BufferId, Chooser, LocalFuture, Probe, RowSource, Traits, WeightId};
+use tokenrail_plan::{BufferId, Chooser, Keeper, LocalFuture, Probe, RowSource, Traits, WeightId};
 
 /// Each of these runs its step on the wrong tokens, so an engine that trusts those slots is caught.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -145,8 +144,8 @@ impl Backend for Watched {
     }
 
     /// A copy would have to take the hashes along.
-    fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
-        false
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        None
     }
 
     /// The ledger needs whole logits.

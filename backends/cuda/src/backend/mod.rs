@@ -1,5 +1,7 @@
 //! The [`Backend`] itself.
 
+mod keeper;
+
 use std::collections::HashMap;
 use std::future::ready;
 use std::ops::Range;
@@ -8,8 +10,8 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Chooser, LocalFuture, Plan, Probe, Ready, Rounding, RowSource,
-    Slot, StateId, Step, Traits, WeightId,
+    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Plan, Probe, Ready, Rooms, Rounding,
+    RowSource, Slot, StateId, Step, Traits, WeightId,
 };
 
 use crate::driver::{Graph, Launch, Pinned, Stream};
@@ -30,6 +32,7 @@ pub struct CudaBackend {
     plan: Arc<Plan>,
     stream: Stream,
     storage: Storage,
+    rooms: Rooms,
     graphs: HashMap<Extent, Rc<Graph>>,
     /// The rows of output that the last step asked for, if they are not read yet.
     unread: Option<usize>,
@@ -39,16 +42,17 @@ pub struct CudaBackend {
 }
 
 impl CudaBackend {
-    /// Allocates all the device memory that the plan needs, and loads its kernels.
+    /// Allocates the device memory that the plan starts with, and loads its kernels.
     ///
     /// The error is `BackendUnavailable` if the plan is past CUDA's limits, `OutOfMemory` if it doesn't
     /// fit, and `BackendFailed` if the compiler or the driver refuses it.
     pub fn new(cuda: &Cuda, plan: Arc<Plan>) -> Result<Self> {
-        let output = plan[plan.output];
+        let (output, rooms) = (plan[plan.output], Rooms::new(&plan));
         let backend = Self {
             cuda: cuda.clone(),
             stream: Stream::new(&cuda.context)?,
-            storage: Storage::new(&cuda.context, &plan)?,
+            storage: Storage::new(&cuda.context, &plan, &rooms)?,
+            rooms,
             graphs: HashMap::new(),
             unread: None,
             output: Pinned::allocate(&cuda.context, output.rows * output.width)?,
@@ -81,7 +85,8 @@ impl CudaBackend {
     fn begin(&mut self, step: Step<'_>) -> Result<()> {
         self.unread = Some(0);
         self.plan.check_step(step)?;
-        let records = records::of(&self.plan, step);
+        self.rooms.check_step(step)?;
+        let records = records::of(&self.plan, &self.rooms, step);
         self.stream.send(&self.storage.records, records)
     }
 
@@ -127,15 +132,6 @@ impl CudaBackend {
         self.stream
             .read(&self.storage.buffers[buffer.0], 0, bytes)?;
         self.output_len = len;
-        Ok(())
-    }
-
-    fn try_copy_slots(&mut self, from: usize, count: usize, to: usize) -> Result<()> {
-        for (cache, shape) in self.storage.caches.iter().zip(&self.plan.caches) {
-            let slot = shape.slot_bytes() as usize;
-            let [from, to] = [from, to].map(|first| cache.part(first * slot, count * slot));
-            self.stream.copy(from?, to?)?;
-        }
         Ok(())
     }
 }
@@ -189,10 +185,8 @@ impl Backend for CudaBackend {
         ))
     }
 
-    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
-        // A fault of the device's shows again in the next step.
-        self.plan.can_copy(from, count, &to)
-            && (count == 0 || self.try_copy_slots(from, count, to.start).is_ok())
+    fn keeper(&mut self) -> Option<&mut dyn Keeper> {
+        Some(self)
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
@@ -222,7 +216,8 @@ impl Probe for CudaBackend {
     ) -> LocalFuture<'_, Result<Vec<Slot>>> {
         let (shape, size) = (self.plan[id], self.plan[id].slot_bytes() as usize);
         let mut bytes = vec![0; slots.len() * size];
-        let read = (self.stream).read(&self.storage.caches[id.0], slots.start * size, &mut bytes);
+        let offset = self.rooms.place(slots.start) * size;
+        let read = (self.stream).read(&self.storage.caches[id.0], offset, &mut bytes);
         let slots = bytes.chunks(size).map(|slot| cache::decode(shape, slot));
         Box::pin(ready(read.map(|()| slots.collect())))
     }

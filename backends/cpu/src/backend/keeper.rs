@@ -1,0 +1,75 @@
+//! The CPU's caches and states, as memory.
+
+use std::future::ready;
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use tokenrail_cpu_kernels::PAGE;
+use tokenrail_error::Result;
+use tokenrail_plan::{Keeper, LocalFuture, Piece, StateId};
+
+use super::CpuBackend;
+
+impl CpuBackend {
+    fn cell(&mut self, state: StateId, cell: u32) -> &mut [f32] {
+        let len = self.plan[state];
+        &mut self.states[state.0][cell as usize * len..][..len]
+    }
+}
+
+impl Keeper for CpuBackend {
+    fn most_slots(&mut self, spare_bytes: u64) -> usize {
+        self.plan.slots_within(spare_bytes)
+    }
+
+    fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
+        let resized = self.rooms.vacate(rooms).and_then(|[_, rooms]| {
+            (self.caches.iter_mut()).try_for_each(|cache| cache.resize(&rooms))?;
+            self.rooms = rooms;
+            Ok(())
+        });
+        Box::pin(ready(resized))
+    }
+
+    fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {
+        let pages = count.div_ceil(PAGE);
+        let is_aligned = from.is_multiple_of(PAGE) && to.start.is_multiple_of(PAGE);
+        let can = is_aligned && pages * PAGE <= to.len() && self.rooms.can_copy(from, count, &to);
+        for cache in self.caches.iter_mut().filter(|_| can) {
+            cache.copy(from, to.start, pages);
+        }
+        can
+    }
+
+    fn read<'a>(&'a mut self, pieces: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
+        let read = self.rooms.check_pieces(pieces).map(|()| {
+            let mut bytes = Vec::new();
+            for piece in pieces {
+                let start = bytes.len();
+                match *piece {
+                    Piece::Cell(state, cell) => {
+                        bytes.extend_from_slice(cast_slice(self.cell(state, cell)));
+                    }
+                    Piece::Slots(cache, ref slots) => {
+                        bytes.resize(start + self.plan.piece_bytes(piece), 0);
+                        self.caches[cache.0].pack(slots.clone(), &mut bytes[start..]);
+                    }
+                }
+            }
+            bytes
+        });
+        Box::pin(ready(read))
+    }
+
+    fn write(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
+        for (piece, bytes) in self.plan.share_out(&self.rooms, pieces, bytes)? {
+            match *piece {
+                Piece::Slots(cache, ref slots) => self.caches[cache.0].unpack(slots.clone(), bytes),
+                Piece::Cell(state, cell) => {
+                    cast_slice_mut(self.cell(state, cell)).copy_from_slice(bytes);
+                }
+            }
+        }
+        Ok(())
+    }
+}
