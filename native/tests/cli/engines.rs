@@ -10,6 +10,28 @@ use tokenrail_engine::{
 };
 use tokenrail_test_support::Folder;
 
+use crate::support::Scratch;
+
+/// A copy of a tiny model that takes 4,096 tokens, and has a chat template.
+pub fn lengthened(model: &str) -> Scratch {
+    let scratch = Scratch::with_copy_of(model);
+    scratch.edit_json("config.json", |config| {
+        let has_own = config["text_config"].is_object();
+        let text = if has_own {
+            &mut config["text_config"]
+        } else {
+            config
+        };
+        text["max_position_embeddings"] = 4096.into();
+    });
+    scratch.edit_json("tokenizer_config.json", |config| {
+        let turns =
+            "{% for it in messages %}{{ it.role }}:{{ it.content }}{{ eos_token }}{% endfor %}";
+        config["chat_template"] = format!("{turns}assistant:").into();
+    });
+    scratch
+}
+
 pub fn load(folder: &Path, create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>) -> Engine {
     load_for(1, folder, create)
 }
@@ -19,15 +41,27 @@ pub fn load_for(
     folder: &Path,
     create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>,
 ) -> Engine {
+    load_within(usize::MAX, sequences, folder, create)
+}
+
+/// As on a machine with memory for so many slots. The back end starts with room for 256.
+pub fn load_within(
+    slots: usize,
+    sequences: usize,
+    folder: &Path,
+    create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>,
+) -> Engine {
     let mut files = Folder(folder.to_owned());
     let options = LoadOptions {
-        default_context: usize::MAX,
+        default_context: 256,
+        grows: true,
         sequences,
         ..LoadOptions::default()
     };
-    let model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
+    let mut model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
     let mut backend = create(Arc::clone(model.plan()));
     block_on(model.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();
+    model.fit(slots);
     Engine::new(model, backend).unwrap().with_files(files)
 }
 

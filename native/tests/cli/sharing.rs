@@ -35,7 +35,7 @@ fn request(seed: u64) -> Value {
 }
 
 /// Starts one more request before each pass.
-fn together(engine: &mut Engine, requests: &[Value]) -> Vec<Result<Value>> {
+pub fn together(engine: &mut Engine, requests: &[Value]) -> Vec<Result<Value>> {
     let (mut running, mut results) = (Vec::new(), vec![None; requests.len()]);
     let mut unstarted = requests.iter().enumerate();
     while results.contains(&None) {

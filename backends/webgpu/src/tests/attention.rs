@@ -3,7 +3,7 @@
 use tokenrail_conformance::{Scrutiny, Tracer};
 use tokenrail_dispatch::{Program, Runner};
 use tokenrail_error::Code;
-use tokenrail_plan::{CacheFormat, CacheId, Probe, Reach};
+use tokenrail_plan::{CacheFormat, CacheId, Keeper, Piece, Probe, Reach};
 use tokenrail_test_support::steps::bits;
 
 use super::*;
@@ -113,6 +113,57 @@ fn rings_give_what_whole_caches_do_long_after_they_wrap() {
         });
         assert_eq!(kept, all);
     }
+}
+
+#[test]
+fn a_window_is_carried_from_one_ring_to_another_across_its_wrap() {
+    let Some(gpu) = shared() else { return };
+    let short = Tuning {
+        memory_is_short: true,
+        ..gpu.tuning()
+    };
+    let model = model(Reach::Window(140), CacheFormat::Q16, 2048);
+    let mut backend = load(&model, &gpu, short);
+    // A ring has 896 slots.
+    assert_eq!(backend.program().rewind(), Some(896 - 140));
+    for rows in sequence(0, 0..930).chunks(128) {
+        outputs_of(&mut backend, rows);
+    }
+    let window = |first: usize| [Piece::Slots(CacheId(0), first + 790..first + 930)];
+    let bytes = block_on(backend.read(&window(0))).unwrap();
+    block_on(backend.resize(&[1024, 1024])).unwrap();
+    backend.write(&window(2048), &bytes).unwrap();
+    let rows = sequence(0, 930..950);
+    let moved = rows.iter().map(|&row| Row {
+        first_slot: 2048,
+        ..row
+    });
+    let carried = outputs_of(&mut backend, &Vec::from_iter(moved));
+    assert_eq!(bits(&carried), bits(&outputs_of(&mut backend, &rows)));
+}
+
+#[test]
+fn caches_grow_as_far_as_is_promised_and_work_again_after_a_refusal() {
+    let Some(gpu) = shared() else { return };
+    let narrow = Tuning {
+        max_binding: 4 << 20,
+        ..gpu.tuning()
+    };
+    let mut model = model(Reach::Causal, CacheFormat::Q16, 1 << 17);
+    Arc::make_mut(&mut model.plan).first_room = Some(256);
+    let mut backend = load(&model, &gpu, narrow);
+    let expected = outputs_of(&mut backend, &sequence(0, 0..9));
+    let most = backend.most_slots(u64::MAX) / 256 * 256;
+    assert!(backend.most_slots(1 << 20) < most);
+    block_on(backend.resize(&[most, 0])).unwrap();
+    let error = block_on(backend.resize(&[most + 256, 0])).unwrap_err();
+    assert_eq!(error.code(), Code::OutOfMemory);
+    assert!(backend.submit(Step::new(&sequence(0, 0..9), &[])).is_err());
+    block_on(backend.resize(&[256, 256])).unwrap();
+    assert_eq!(
+        bits(&outputs_of(&mut backend, &sequence(0, 0..9))),
+        bits(&expected)
+    );
 }
 
 #[test]
