@@ -16,10 +16,14 @@ use crate::ir::{Ir, RuleId, Symbol};
 use crate::limits::{NESTING, too_large};
 use crate::regex::{RegexCompiler, Usage};
 
+/// Turns a terminal's characters into what is written for them.
+type Spell<'a> = &'a dyn Fn(Nfa) -> Result<Nfa>;
+
 struct Lowering<'a> {
     ir: &'a mut Ir,
     regexes: &'a RegexCompiler,
     source: &'a Source<'a>,
+    spell: Spell<'a>,
     /// Any run of ignored terminals.
     ignored: Option<Nfa>,
     patterns: Map<&'a str, Rc<str>>,
@@ -40,6 +44,27 @@ fn is_terminal(name: &str) -> bool {
 /// Adds the grammar to `ir`, and returns its rule `start`.
 pub(crate) fn compile(ir: &mut Ir, regexes: &RegexCompiler, source: &str) -> Result<Symbol> {
     let source = &lark_syntax::parse(source)?;
+    let (whole, place) = lower_source(ir, regexes, source, &Ok)?;
+    check_start(ir, whole, place)
+}
+
+/// As [`compile`], for a part of a larger constraint, which is analysed once it is whole. The rule
+/// that it returns is the last.
+pub(crate) fn lower(
+    ir: &mut Ir,
+    regexes: &RegexCompiler,
+    source: &str,
+    spell: Spell<'_>,
+) -> Result<Symbol> {
+    Ok(lower_source(ir, regexes, &lark_syntax::parse(source)?, spell)?.0)
+}
+
+fn lower_source<'a>(
+    ir: &mut Ir,
+    regexes: &RegexCompiler,
+    source: &Source<'a>,
+    spell: Spell<'_>,
+) -> Result<(Symbol, Place<'a>)> {
     let Some(&Definition { place, .. }) = source.definitions.get("start") else {
         return Err(
             Code::ConstraintInvalid.error("the grammar has no rule `start`; add `start: ...`")
@@ -49,6 +74,7 @@ pub(crate) fn compile(ir: &mut Ir, regexes: &RegexCompiler, source: &str) -> Res
         ir,
         regexes,
         source,
+        spell,
         ignored: None,
         patterns: Map::default(),
         lexemes: Map::default(),
@@ -62,7 +88,7 @@ pub(crate) fn compile(ir: &mut Ir, regexes: &RegexCompiler, source: &str) -> Res
             Some(known) if known.starts_with("line") => error,
             _ => error.at(lowering.place),
         })?;
-    check_start(ir, whole, place)
+    Ok((whole, place))
 }
 
 impl<'a> Lowering<'a> {
@@ -187,7 +213,7 @@ impl<'a> Lowering<'a> {
             both.accept(2, 0);
             nfa = both.finish();
         }
-        let symbol = Symbol::Lexeme(self.ir.add_lexeme(nfa)?);
+        let symbol = Symbol::Lexeme(self.ir.add_lexeme((self.spell)(nfa)?)?);
         self.lexemes.insert(pattern, symbol);
         Ok(symbol)
     }

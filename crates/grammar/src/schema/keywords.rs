@@ -16,7 +16,7 @@ const WARNINGS: usize = 100;
 const ASSERTIONS: &str = "additionalProperties allOf anyOf const contains dependencies enum exclusiveMaximum \
     exclusiveMinimum format if items maxItems maxLength maxProperties maximum minItems minLength \
     minProperties minimum multipleOf not oneOf pattern patternProperties properties propertyNames \
-    required uniqueItems x-quote";
+    required uniqueItems x-lark x-quote x-regex";
 
 pub(super) struct Reader<'a> {
     pub terms: Terms<'a>,
@@ -162,6 +162,8 @@ impl<'a> Reader<'a> {
             "minLength" => (Atom::MinLength(count(value)?), true),
             "maxLength" => (Atom::MinLength(count(value)? + 1), false),
             "pattern" => (Atom::Pattern(text(value)?), true),
+            "x-regex" => (Atom::Regex(text(value)?), true),
+            "x-lark" => (Atom::Lark(text(value)?), true),
             "minimum" => (
                 Atom::Above {
                     bound: number(value)?,

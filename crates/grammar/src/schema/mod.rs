@@ -11,6 +11,7 @@ mod applicators;
 mod arrays;
 mod constants;
 mod decimal;
+mod embedded;
 mod expand;
 mod formats;
 mod intervals;
@@ -239,6 +240,9 @@ impl Compiler<'_> {
     }
 
     fn productions(&mut self, kind: Kind, facts: &Facts) -> Result<Vec<Vec<Symbol>>> {
+        if let Some(symbols) = self.embedded(facts) {
+            return Ok(vec![symbols?]);
+        }
         match self.place {
             Place::Parameter(kinds) => self.parameter(kinds, kind, facts),
             _ => {

@@ -58,7 +58,12 @@ pub(super) fn any_characters() -> Nfa {
 
 /// Gives each string one spelling, the shortest: only what must be escaped is.
 pub(super) fn quote(characters: &Nfa) -> Nfa {
-    quote_into(characters).finish()
+    quote_into(characters, Silent).finish()
+}
+
+/// As [`quote`], for a piece of a string, which has no quotes of its own.
+pub(super) fn escape(characters: &Nfa) -> Nfa {
+    quote_into(characters, Empty).finish()
 }
 
 /// Puts the characters between an enclosure's texts. The closing one adds to the length, since its
@@ -113,7 +118,7 @@ pub(super) fn any_string() -> Nfa {
             b"uu", b"ddDD", b"89abAB", HEX, HEX, b"\\\\", b"uu", b"ddDD", b"cfCF", HEX, HEX,
         ],
     ];
-    let mut builder = quote_into(&any_characters());
+    let mut builder = quote_into(&any_characters(), Silent);
     let backslash = builder.state();
     builder.bytes(INSIDE, b'\\', b'\\', backslash);
     for escape in escapes {
@@ -133,16 +138,16 @@ pub(super) fn any_string() -> Nfa {
     builder.finish()
 }
 
-/// State `n` of `characters` becomes state `n + 1`.
-fn quote_into(characters: &Nfa) -> NfaBuilder {
+/// State `n` of `characters` becomes state `n + 1`. `quotes` is the kind of their edges.
+fn quote_into(characters: &Nfa, quotes: EdgeKind) -> NfaBuilder {
     let mut builder = NfaBuilder::with_states(characters.states() + 1);
     let end = builder.state();
     builder.accept(end, 0);
-    builder.edge(0, (b'"', b'"'), Silent, 1);
+    builder.edge(0, (b'"', b'"'), quotes, 1);
     for state in 0..characters.states() as u32 {
         let from = state + 1;
         if characters.tag(state) != NO_TAG {
-            builder.edge(from, (b'"', b'"'), Silent, end);
+            builder.edge(from, (b'"', b'"'), quotes, end);
         }
         let mut escapes = Escapes {
             from,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_parts::ANSWERS;
 
 use super::expand::Facts;
@@ -52,16 +52,18 @@ impl<'a> Compiler<'a> {
             return Ok(known.clone());
         }
         let nfa = match &*atom {
-            Atom::Pattern(pattern) => self
-                .regexes
-                .compile(pattern, Usage::Search)
-                .map_err(|error| error.at(self.terms.pointer_to_fact(fact)()))?,
-            Atom::Strings(strings) => Nfa::words(strings),
-            Atom::Quote => ANSWERS
+            Atom::Pattern(pattern) => self.regexes.compile(pattern, Usage::Search),
+            Atom::Regex(pattern) => self.regexes.compile(pattern, Usage::Whole),
+            Atom::Lark(_) => {
+                Err(Code::ConstraintUnsupported.error("this must be a string's only constraint"))
+            }
+            Atom::Strings(strings) => Ok(Nfa::words(strings)),
+            Atom::Quote => Ok(ANSWERS
                 .here()?
-                .enter(|| passages::language(&self.options.quotable)),
+                .enter(|| passages::language(&self.options.quotable))),
             _ => return Ok(ANY_CHARACTERS.clone()),
         };
+        let nfa = nfa.map_err(|error| error.at(self.terms.pointer_to_fact(fact)()))?;
         self.remember(key, nfa)
     }
 

@@ -111,6 +111,10 @@ pub(super) enum Term {
 pub(super) enum Atom<'a> {
     MinLength(u32),
     Pattern(&'a str),
+    /// All of it matches this regex,
+    Regex(&'a str),
+    /// or this grammar.
+    Lark(&'a str),
     Format(&'static Format),
     /// It is a passage of the quotable texts.
     Quote,
@@ -158,6 +162,8 @@ impl Atom<'_> {
         match self {
             Self::MinLength(_)
             | Self::Pattern(_)
+            | Self::Regex(_)
+            | Self::Lark(_)
             | Self::Format(_)
             | Self::Quote
             | Self::Strings(_) => Kind::String,

@@ -105,6 +105,90 @@ fn parameter(text: &str) -> String {
     format!(">\n<parameter=a>\n{text}</parameter>\n</function>")
 }
 
+const ALL: [Notation; 3] = [Notation::Json, Notation::BareKeys, Notation::XmlParameters];
+const LISTS: &str = "start: item\nitem: \"(\" item* \")\" | LINE\nLINE: /=.*\\n/";
+
+#[test]
+fn a_string_follows_its_own_grammar_or_regex_in_each_notation() {
+    let lark = json!({ "type": "string", "x-lark": LISTS });
+    let regex = json!({ "type": "string", "x-regex": "[[:alpha:]]\"|\n" });
+    let cases = [
+        (&lark, "(()(=a \"b\" \\ é\t</p <|\n=\n))", true),
+        (&lark, "=\n", true),
+        (&lark, "(()", false),
+        (&lark, "(=a)", false),
+        (&lark, "", false),
+        (&regex, "b\"", true),
+        (&regex, "\n", true),
+        (&regex, "b\"\n", false),
+    ];
+    for (notation, (schema, text, is_valid)) in ALL.into_iter().flat_map(|n| cases.map(|c| (n, c)))
+    {
+        let value = json!({ "a": text });
+        let written = match notation {
+            Notation::Json => spaced(&value),
+            _ => render(&value, notation),
+        };
+        let found = accepted(&holding(schema.clone()), notation, &written);
+        assert_eq!(found, is_valid.then_some(value), "{notation:?} {written}");
+    }
+}
+
+#[test]
+fn whatever_is_written_under_a_strings_grammar_reads_back_as_a_text_of_it() {
+    let mut judge = Matcher::new(Arc::new(Grammar::lark(LISTS).unwrap()), BYTES.clone());
+    let string = json!({ "type": "string", "x-lark": LISTS });
+    let unique = json!({ "type": "array", "uniqueItems": true, "items": {
+        "type": "object", "properties": { "b": string }, "required": ["b"],
+    } });
+    let mut rng = Rng::with_seed(1);
+    for (notation, schema) in ALL.into_iter().flat_map(|n| [(n, &string), (n, &unique)]) {
+        let mut schema = holding(schema.clone());
+        schema["type"] = "object".into();
+        let (grammar, reader) = compile(&schema, notation).unwrap();
+        let mut matcher = Matcher::new(grammar, TEMPTING.clone());
+        for steps in 0..80 {
+            let text = random_text(&mut matcher, &TEMPTING, &mut rng, steps, |_, _| {});
+            let value = read(&reader, &text);
+            assert!(validator(&schema).unwrap().is_valid(&value), "{text}");
+            let items = value["a"].as_array().into_iter().flatten();
+            let strings = items.map(|item| item["b"].as_str().unwrap());
+            for string in strings.chain(value["a"].as_str()) {
+                assert!(accepts(&mut judge, string), "{notation:?} {text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_strings_grammar_is_refused_where_it_could_not_be_enforced() {
+    let refusal = |schema, notation| compile(&holding(schema), notation).unwrap_err().to_string();
+    let string = |grammar: &str| json!({ "type": "string", "x-lark": grammar });
+    for (notation, end) in BOTH.into_iter().zip(["<|\"|>", "</parameter>"]) {
+        for grammar in ["start: /./+", "start: \"a\" | start /.+</ /[^<]+/"] {
+            assert!(refusal(string(grammar), notation).contains(end));
+        }
+        let inside = render(&json!({ "a": format!("={end}\n") }), notation);
+        assert_eq!(accepted(&holding(string(LISTS)), notation, &inside), None);
+    }
+    let nullable = json!({ "type": ["string", "null"], "x-lark": LISTS });
+    assert!(refusal(nullable, Notation::XmlParameters).contains("from other values"));
+    for schema in [
+        json!({ "x-lark": LISTS, "maxLength": 9 }),
+        json!({ "x-lark": LISTS, "enum": ["a"] }),
+        json!({ "not": { "x-lark": LISTS } }),
+        json!({ "propertyNames": { "x-lark": LISTS } }),
+        json!({ "items": string(LISTS), "uniqueItems": true }),
+    ] {
+        assert!(refusal(schema, Notation::Json).contains("x-lark: this must be a string's only"));
+    }
+    let broken = refusal(string("start: b"), Notation::Json);
+    assert!(
+        broken.starts_with("#/properties/a/x-lark, line 1, column 8"),
+        "{broken}"
+    );
+}
+
 #[test]
 fn a_parameter_is_read_as_what_its_schema_allows() {
     let cases = [
