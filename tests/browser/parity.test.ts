@@ -63,7 +63,7 @@ const REQUESTS: [object, RegExp][] = [
   [{ top_p: "high" }, /^"top_p: /],
   [{ tool_choice: 7 }, /^"tool_choice: /],
   [{ regex: "(a" }, /^"regex/],
-  [{ regex: "a", stop: "b" }, /stop string/],
+  [{ regex: "abc", stop: "b" }, /"content":"abc"/],
 ];
 
 /** Without what differs from one reply to the next, or the spacing of arguments. */

@@ -118,6 +118,7 @@ struct Parts {
     advice: Option<&'static str>,
     /// Further sentences, each after a full stop.
     sequel: String,
+    overflow: Option<[usize; 2]>,
 }
 
 impl Error {
@@ -128,6 +129,7 @@ impl Error {
             cause,
             advice: None,
             sequel: String::new(),
+            overflow: None,
         }))
     }
 
@@ -162,6 +164,18 @@ impl Error {
     pub fn followed_by(mut self, sentence: impl fmt::Display) -> Self {
         self.0.sequel = format!("{}. {sentence}", self.0.sequel);
         self
+    }
+
+    /// Notes that a prompt has at least so many `tokens`, and may have only `most`.
+    #[must_use]
+    pub fn overflowing(mut self, tokens: usize, most: usize) -> Self {
+        self.0.overflow = Some([tokens, most]);
+        self
+    }
+
+    /// The two counts of [`Self::overflowing`], for a dialect that has its own words for them.
+    pub fn overflow(&self) -> Option<[usize; 2]> {
+        self.0.overflow
     }
 
     /// The kind of failure.

@@ -84,13 +84,37 @@ impl Starter {
 
     /// Checks a request, compiles its constraint and renders its prompt. Whatever is wrong with a
     /// request is refused here, before any work on the back end.
-    pub fn start(&self, mut request: Request) -> Result<Generation> {
+    pub fn start(&self, request: Request) -> Result<Generation> {
+        self.start_with(request, None)
+    }
+
+    /// As [`Self::start`], for a raw prompt of just these tokens.
+    pub fn start_from_tokens(&self, mut request: Request, tokens: Vec<u32>) -> Result<Generation> {
+        let (tokenizer, mut text) = (&self.text.tokenizer, Vec::new());
+        for (index, &token) in tokens.iter().enumerate() {
+            let spelling = (tokenizer.token_text(token)).filter(|_| (token as usize) < self.logits);
+            let unknown = || invalid(format!("the model has no token {token}"));
+            let spelling = spelling.ok_or_else(|| unknown().at(format_args!("prompt[{index}]")))?;
+            text.extend(tokenizer.token_bytes(token).unwrap_or(spelling.as_bytes()));
+        }
+        if tokens.is_empty() {
+            return Err(invalid("the prompt is empty"));
+        }
+        self.budget(tokens.len(), 1, None)?;
+        request.prompt = Some(String::from_utf8_lossy(&text).into_owned());
+        self.start_with(request, Some(tokens))
+    }
+
+    /// `tokens` stand in for those of the prompt's text, which may be tokenised in another way.
+    fn start_with(&self, mut request: Request, tokens: Option<Vec<u32>>) -> Result<Generation> {
         self.check_generates()?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let calls = self.calls(&request, answer.as_ref())?;
         let (answer, calls) = (answer.as_ref(), calls.as_ref());
         let mut form = Form::of(&request, answer, calls, labels.as_deref())?;
-        check_stops(&request.stop, answer.is_some())?;
+        check_stops(&request.stop)?;
+        // They end free text alone, and a constrained answer has none.
+        request.stop.retain(|_| answer.is_none());
         if request.top_tokens > Some(MAX_TOP_TOKENS) {
             return Err(invalid(format!("`topTokens` is at most {MAX_TOP_TOKENS}")));
         }
@@ -109,7 +133,10 @@ impl Starter {
         let warrant = self.warrant(&request, calls.filter(|_| answer.is_none()), &mut warnings);
         let most = self.context + MAX_EXCESS_TOKENS;
         let opening = self.opening(&mut request);
-        let prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
+        let mut prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
+        if let Some(tokens) = tokens {
+            prompt.tokens = tokens;
+        }
         let write = |other: &mut Request| {
             let written = self.telling_prompt(other, calls, &form, most, &mut Vec::new());
             written.ok().map(|prompt| prompt.tokens)
@@ -273,10 +300,12 @@ impl Starter {
                 true => format!(", or load the model with a larger context (up to {longest})"),
                 false => String::new(),
             };
-            return Err(Code::ContextExceeded.error(format!(
+            let error = Code::ContextExceeded.error(format!(
                 "the prompt is {prompt} tokens and the reply needs at least {needed}, but the \
                  context is {context}. Shorten the prompt{or_else}"
-            )));
+            ));
+            let reserved = if prompt > context { 0 } else { needed };
+            return Err(error.overflowing(prompt, context.saturating_sub(reserved)));
         }
         match max_tokens.map(|limit| limit as usize) {
             Some(0) => Err(invalid("the token limit must be at least 1")),
@@ -288,16 +317,12 @@ impl Starter {
     }
 }
 
-fn check_stops(stops: &[String], constrained: bool) -> Result<()> {
+fn check_stops(stops: &[String]) -> Result<()> {
     let fits = |stop: &String| (1..=MAX_STOP_BYTES).contains(&stop.len());
     if stops.len() > MAX_STOPS || !stops.iter().all(fits) {
         Err(invalid(format!(
             "there may be {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes"
         )))
-    } else if constrained && !stops.is_empty() {
-        Err(invalid(
-            "a stop string could cut a constrained answer short. Leave one of them out",
-        ))
     } else {
         Ok(())
     }

@@ -23,7 +23,6 @@ fn a_bad_request_is_refused_before_prefill_with_its_place() {
             "type `text`",
         ),
         (json!({ "regex": "a", "schema": {} }), "not several"),
-        (json!({ "regex": "a", "stop": ["b"] }), "stop string"),
         (json!({ "stop": [""] }), "stop strings"),
         (
             tool(json!({ "name": "f", "parameters": { "city": { "type": "string" } } })),
@@ -63,6 +62,12 @@ fn a_bad_request_is_refused_before_prefill_with_its_place() {
     for (request, words) in cases {
         assert_contains(&rig.refusal(request), words);
     }
+}
+
+#[test]
+fn a_stop_string_never_cuts_a_constrained_answer() {
+    let request = json!({ "schema": { "type": "string" }, "stop": ["b"] });
+    assert_eq!(Rig::new().run(request, "\"abc\"")["value"], "abc");
 }
 
 #[test]

@@ -76,9 +76,11 @@ impl Starter {
     ) -> Result<Prompt> {
         let (text, context) = (&*self.text, self.context);
         let advise = |error: Error| match error.code() {
-            code @ Code::ContextExceeded => code.error(format!(
-                "{error}, and the context is {context} tokens. Shorten the prompt"
-            )),
+            code @ Code::ContextExceeded => code
+                .error(format!(
+                    "{error}, and the context is {context} tokens. Shorten the prompt"
+                ))
+                .overflowing(most.saturating_add(1), context),
             _ => error,
         };
         let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
