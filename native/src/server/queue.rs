@@ -12,9 +12,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{Failure, Settings};
 
-/// What a client is told: `Started`, and then events up to the result, or a failure.
+/// What a client is told: events up to the result, or a failure.
 pub(super) enum Update {
-    Started(Start),
     Event(Box<Event>),
     Failed(Error),
 }
@@ -97,19 +96,18 @@ impl Queue {
         prepared.await.map_err(|_| engine_gone())?
     }
 
-    /// Waits until the engine has taken the request, so that a refusal can still have its status.
+    /// Waits until the request has been checked, so that a refusal can still have its status, but
+    /// not for its turn.
     pub(super) async fn start(
         &self,
         request: Request,
     ) -> std::result::Result<(Start, Updates), Failure> {
         let place = self.place()?;
         let generation = self.prepare(|starter| starter.start(request)).await?;
-        let (sender, mut receiver) = unbounded_channel();
+        let (usage, warnings) = (generation.usage(), generation.warnings().to_vec());
+        let (sender, receiver) = unbounded_channel();
         self.send(Work::Generate(Box::new(generation), sender), place)?;
-        match receiver.recv().await {
-            Some(Update::Started(start)) => Ok((start, Updates(receiver))),
-            _ => Err(engine_gone().into()),
-        }
+        Ok((Start { usage, warnings }, Updates(receiver)))
     }
 
     pub(super) async fn embed(

@@ -27,7 +27,6 @@ pub(super) async fn respond(
     loop {
         let frames = match updates.next().await {
             Update::Event(event) => writer.event(*event),
-            Update::Started(_) => continue,
             Update::Failed(error) => return Err(error.into()),
         };
         if let Some(body) = frames.into_iter().next() {
@@ -67,7 +66,6 @@ async fn next(writer: &mut Writer, updates: &mut Updates) -> (Vec<Frame>, bool) 
                     return (frames, goes_on);
                 }
             }
-            Update::Started(_) => {}
             Update::Failed(error) => return (vec![writer.fail(&error)], false),
         }
     }

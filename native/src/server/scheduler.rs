@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::Settings;
 use super::metrics::Metrics;
-use super::queue::{Job, Start, Update, Work};
+use super::queue::{Job, Update, Work};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A request that holds up a pass for longer than this by itself, as a very ambiguous grammar can,
@@ -167,9 +167,8 @@ impl Scheduler {
         if self.log_text {
             info!(request, text = generation.prompt_text(), "prompt");
         }
-        let (usage, warnings) = (generation.usage(), generation.warnings().to_vec());
-        info!(request, prompt_tokens = usage.prompt_tokens, "started");
-        client.tell(Update::Started(Start { usage, warnings }));
+        let prompt_tokens = generation.usage().prompt_tokens;
+        info!(request, prompt_tokens, "started");
         self.running.push(Running {
             client,
             generation,
