@@ -7,8 +7,14 @@ export default function init(options: {
 /** A request that has been read, and the writer of its reply. */
 export class Exchange {
   private constructor();
-  static chat(body: string, entropy: number, seconds: number): Exchange;
-  request(): string;
+  static read(
+    route: "chat" | "responses",
+    body: string,
+    entropy: number,
+    seconds: number,
+  ): Exchange;
+  /** The request for the next choice, if there is one. */
+  request(): string | undefined;
   streams(): boolean;
   /** These three give chunks. Without a stream, the only one is the whole reply. */
   start(warnings: string[]): string[];

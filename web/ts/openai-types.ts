@@ -1,4 +1,4 @@
-/** As much of OpenAI's chat API as `tokenrail/openai` has. Its own package's types fit these. */
+/** As much of OpenAI's chat and Responses APIs as `tokenrail/openai` has. Its own package's types fit these. */
 
 import type { Json, Quote, Schema } from "./types.js";
 
@@ -21,8 +21,6 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   max_tokens: number;
   max_completion_tokens: number;
   reasoning_effort: string;
-  /** As in llama.cpp and vLLM. */
-  chat_template_kwargs: Readonly<Record<string, Json>>;
   temperature: number;
   top_p: number;
   seed: number;
@@ -31,13 +29,19 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   logit_bias: Record<string, number>;
   logprobs: boolean;
   top_logprobs: number;
-  /** Only 1. */
+  /** How many choices to write, one after another. */
   n: number;
   stream: boolean;
   stream_options: { include_usage?: boolean };
-  /** tokenrail's own. Only with `close` is a call given that a guard had to complete. */
+}> &
+  Nullable<OwnParams>;
+
+/** What both routes take beyond OpenAI's fields. */
+interface OwnParams {
+  /** Only with `close` is a call given that a guard had to complete. */
   on_limit: "close" | "truncate" | "error";
-  /** The rest of what the server's route takes. */
+  /** As in llama.cpp and vLLM. */
+  chat_template_kwargs: Readonly<Record<string, Json>>;
   top_k: number;
   min_p: number;
   repeat_penalty: number;
@@ -54,7 +58,33 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
   loop_limit: number;
   stop_when_done: boolean;
   drafting: boolean;
-}>;
+}
+
+export type ResponseParams = Nullable<{
+  input: string | readonly object[];
+  instructions: string;
+  /** Any name. It is given back. */
+  model: string;
+  tools: readonly object[];
+  tool_choice: string | object;
+  parallel_tool_calls: boolean;
+  text: {
+    format?:
+      | { type: "text" | "json_object" }
+      | { type: "json_schema"; name?: string; schema: Schema; strict?: boolean | null };
+  };
+  reasoning: Nullable<{ effort: string; summary: string }>;
+  include: readonly string[];
+  max_output_tokens: number;
+  temperature: number;
+  top_p: number;
+  top_logprobs: number;
+  seed: number;
+  /** Nothing is stored, whatever it says. */
+  store: boolean;
+  stream: boolean;
+}> &
+  Nullable<OwnParams>;
 
 export interface RequestOptions {
   signal?: AbortSignal | null | undefined;
@@ -116,14 +146,20 @@ export interface Extras {
   warnings?: string[];
 }
 
+/** It has its own extras if it is one of several. */
+export interface Choice extends Extras {
+  index: number;
+  message: ReplyMessage;
+  finish_reason: FinishReason;
+  logprobs: Logprobs | null;
+}
+
 export interface Completion extends Extras {
   id: string;
   object: "chat.completion";
   created: number;
   model: string;
-  choices: [
-    { index: 0; message: ReplyMessage; finish_reason: FinishReason; logprobs: Logprobs | null },
-  ];
+  choices: [Choice, ...Choice[]];
   usage: Usage;
 }
 
@@ -142,21 +178,80 @@ export interface Chunk extends Extras {
   usage?: Usage | null;
 }
 
+export type ItemStatus = "in_progress" | "completed" | "incomplete";
+
+export interface OutputText {
+  type: "output_text";
+  text: string;
+  annotations: never[];
+  logprobs: Logprobs["content"];
+}
+
+/** An item of a response. It can be sent back as it is, in the next request's `input`. */
+export type OutputItem = { id: string; status: ItemStatus } & (
+  | { type: "message"; role: "assistant"; content: OutputText[] }
+  | {
+      type: "reasoning";
+      /** The thought is here if the request asks for a summary, and else in `content`. */
+      summary: { type: "summary_text"; text: string }[];
+      content?: { type: "reasoning_text"; text: string }[];
+      encrypted_content?: string;
+    }
+  | { type: "function_call"; call_id: string; name: string; namespace?: string; arguments: string }
+  | { type: "custom_tool_call"; call_id: string; name: string; namespace?: string; input: string }
+  | { type: "tool_search_call"; call_id: string; execution: "client"; arguments: unknown }
+);
+
+export interface Response extends Extras {
+  id: string;
+  object: "response";
+  created_at: number;
+  model: string;
+  /** `incomplete` at the token limit, or after a loop that a guard ended. */
+  status: ItemStatus;
+  incomplete_details: { reason: "max_output_tokens" } | null;
+  output: OutputItem[];
+  /** The text of its messages. One in a stream lacks this. */
+  output_text: string;
+  /** Null until it has ended. */
+  usage: {
+    input_tokens: number;
+    input_tokens_details: { cached_tokens: number };
+    output_tokens: number;
+    output_tokens_details: { reasoning_tokens: number };
+    total_tokens: number;
+  } | null;
+}
+
+type Prose = "output_text" | "reasoning_text" | "reasoning_summary_text";
+type InItem<T> = { item_id: string; output_index: number } & T;
+
+export type ResponseEvent = { sequence_number: number } & (
+  | { type: `response.${"created" | ItemStatus}`; response: Omit<Response, "output_text"> }
+  | { type: `response.output_item.${"added" | "done"}`; output_index: number; item: OutputItem }
+  | InItem<{
+      type: `response.${"content" | "reasoning_summary"}_part.${"added" | "done"}`;
+      part: { type: string; text: string };
+    }>
+  | InItem<{
+      type: `response.${Prose | "function_call_arguments" | "custom_tool_call_input"}.delta`;
+      delta: string;
+    }>
+  | InItem<{ type: `response.${Prose}.done`; text: string }>
+  | InItem<{ type: "response.function_call_arguments.done"; name: string; arguments: string }>
+  | InItem<{ type: "response.custom_tool_call_input.done"; input: string }>
+);
+
+interface Resource<Params, Whole, Piece> {
+  create(
+    params: Params & { stream: true },
+    options?: RequestOptions,
+  ): Promise<AsyncIterable<Piece>>;
+  create(params: Params & { stream?: false | null }, options?: RequestOptions): Promise<Whole>;
+  create(params: Params, options?: RequestOptions): Promise<Whole | AsyncIterable<Piece>>;
+}
+
 export interface Client {
-  chat: {
-    completions: {
-      create(
-        params: CompletionParams & { stream: true },
-        options?: RequestOptions,
-      ): Promise<AsyncIterable<Chunk>>;
-      create(
-        params: CompletionParams & { stream?: false | null },
-        options?: RequestOptions,
-      ): Promise<Completion>;
-      create(
-        params: CompletionParams,
-        options?: RequestOptions,
-      ): Promise<Completion | AsyncIterable<Chunk>>;
-    };
-  };
+  chat: { completions: Resource<CompletionParams, Completion, Chunk> };
+  responses: Resource<ResponseParams, Response, ResponseEvent>;
 }

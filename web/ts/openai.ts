@@ -1,4 +1,4 @@
-/** A model behind the shape of OpenAI's `chat.completions.create`. The server's own code reads and writes it. */
+/** A model behind the shape of OpenAI's client. The server's own code reads and writes it. */
 
 import init, { Exchange } from "./dialects-bindings.js";
 import type * as OpenAI from "./openai-types.js";
@@ -13,12 +13,17 @@ export type * from "./openai-types.js";
 
 const start = starter(init, () => new URL("./dialects-bindings_bg.wasm", import.meta.url));
 
+type Route = Parameters<typeof Exchange.read>[0];
+
 /** Where a request may have a schema. `*` is each item of a list. */
 const SCHEMA_PLACES = [
   ["json_schema"],
   ["response_format", "schema"],
   ["response_format", "json_schema", "schema"],
   ["tools", "*", "function", "parameters"],
+  ["text", "format", "schema"],
+  ["tools", "*", "parameters"],
+  ["tools", "*", "tools", "*", "parameters"],
 ];
 
 /** A copy in which `change` has been applied at a place, if there is such a place. */
@@ -34,8 +39,13 @@ function changed(
   return { ...value, [key]: changed((value as Record<string, unknown>)[key], rest, change) };
 }
 
-/** Reads a request. A Zod schema is no JSON, so a name stands for it on the way through wasm. */
-function read(params: object): [Exchange, ChatRequest<Schema>] {
+/** A request that has been read. A Zod schema is no JSON, so a name stands for it in there. */
+interface Reading {
+  exchange: Exchange;
+  schemas: Map<unknown, unknown>;
+}
+
+function read(route: Route, params: object): Reading {
   const schemas = new Map<unknown, unknown>();
   const named = (schema: unknown): unknown => {
     if (!isStandard(schema)) return schema;
@@ -46,12 +56,19 @@ function read(params: object): [Exchange, ChatRequest<Schema>] {
   let plain = changed(params, ["tools", "*", "execute"], () => undefined);
   for (const place of SCHEMA_PLACES) plain = changed(plain, place, named);
   const body = plainJson(plain);
-  const exchange = call(() => Exchange.chat(body, randomSeed(), Date.now() / 1000));
-  let request: unknown = parseExactly(exchange.request());
-  for (const place of [["schema"], ["tools", "*", "function", "parameters"]]) {
-    request = changed(request, place, (schema) => schemas.get(schema) ?? schema);
+  const exchange = call(() => Exchange.read(route, body, randomSeed(), Date.now() / 1000));
+  return { exchange, schemas };
+}
+
+/** The model's request for each choice. */
+function* requests({ exchange, schemas }: Reading): Generator<ChatRequest<Schema>> {
+  for (let json; (json = call(() => exchange.request()));) {
+    let request: unknown = parseExactly(json);
+    for (const place of [["schema"], ["tools", "*", "function", "parameters"]]) {
+      request = changed(request, place, (schema) => schemas.get(schema) ?? schema);
+    }
+    yield request as ChatRequest<Schema>;
   }
-  return [exchange, request as ChatRequest<Schema>];
 }
 
 function write(exchange: Exchange, event: StreamEvent<Schema>): string[] {
@@ -64,28 +81,39 @@ function write(exchange: Exchange, event: StreamEvent<Schema>): string[] {
 
 async function* chunks(
   model: ChatModel | PromiseLike<ChatModel>,
-  exchange: Exchange,
-  request: ChatRequest<Schema>,
+  reading: Reading,
+  signal: AbortSignal | undefined,
 ): AsyncGenerator {
-  let warnings: string[] | undefined = [];
+  const { exchange, schemas } = reading;
+  // A response gives back its request's tools and format.
+  const unnamed = (_: string, value: unknown): unknown => schemas.get(value) ?? value;
   try {
-    for await (const event of (await model).stream(request)) {
-      request.signal?.throwIfAborted();
-      if (event.type === "warning") {
-        console.warn(`tokenrail: ${event.message}`);
-        warnings?.push(event.message);
-        continue;
+    for (const request of requests(reading)) {
+      let warnings: string[] | undefined = [];
+      for await (const event of (await model).stream({ ...request, signal })) {
+        signal?.throwIfAborted();
+        if (event.type === "warning") {
+          console.warn(`tokenrail: ${event.message}`);
+          warnings?.push(event.message);
+          continue;
+        }
+        const texts = [
+          ...(warnings ? exchange.start(warnings) : []),
+          ...call(() => write(exchange, event)),
+        ];
+        warnings = undefined;
+        for (const text of texts) yield JSON.parse(text, unnamed);
       }
-      const texts = [
-        ...(warnings ? exchange.start(warnings) : []),
-        ...call(() => write(exchange, event)),
-      ];
-      warnings = undefined;
-      for (const text of texts) yield JSON.parse(text);
     }
   } finally {
     exchange.free();
   }
+}
+
+/** Adds the `output_text` that OpenAI's client does. */
+function withText(response: OpenAI.Response): OpenAI.Response {
+  const parts = response.output.flatMap((item) => (item.type === "message" ? item.content : []));
+  return { ...response, output_text: parts.map(({ text }) => text).join("") };
 }
 
 /**
@@ -95,15 +123,22 @@ async function* chunks(
  * ```
  */
 export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client {
-  async function create(params: object, options?: OpenAI.RequestOptions): Promise<unknown> {
-    requireObject(params, "the request", "{ messages }");
+  async function create(
+    route: Route,
+    params: object,
+    options?: OpenAI.RequestOptions,
+  ): Promise<unknown> {
+    requireObject(params, "the request", route === "chat" ? "{ messages }" : "{ input }");
     await start();
-    const [exchange, request] = read(params);
-    const streams = exchange.streams();
-    const stream = chunks(model, exchange, { ...request, signal: options?.signal ?? undefined });
+    const reading = read(route, params);
+    const streams = reading.exchange.streams();
+    const stream = chunks(model, reading, options?.signal ?? undefined);
     // So that a request that is refused rejects, as with OpenAI's client.
     const first = await stream.next();
-    if (!streams) return stream.return(undefined).then((): unknown => first.value);
+    if (!streams) {
+      await stream.return(undefined);
+      return route === "chat" ? first.value : withText(first.value as OpenAI.Response);
+    }
     return (async function* () {
       try {
         yield first.value;
@@ -113,5 +148,8 @@ export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client
       }
     })();
   }
-  return { chat: { completions: { create } } } as OpenAI.Client;
+  return {
+    chat: { completions: { create: create.bind(undefined, "chat") } },
+    responses: { create: create.bind(undefined, "responses") },
+  } as OpenAI.Client;
 }

@@ -24,6 +24,15 @@ const BOOKKEEPING: [&str; 5] = [
 #[serde(transparent)]
 pub(crate) struct Fields(Map<String, Value>);
 
+impl IntoIterator for Fields {
+    type Item = (String, Value);
+    type IntoIter = serde_json::map::IntoIter;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 impl Fields {
     pub(crate) fn parse(body: &str) -> Result<Self> {
         let fields = serde_json::from_str(&keep_long_integers(body)?);
@@ -41,6 +50,23 @@ impl Fields {
     pub(crate) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         let value = self.0.swap_remove(name).unwrap_or_default();
         serde_json::from_value(value).map_err(|error| invalid(error.to_string()).at(name))
+    }
+
+    pub(crate) fn peek(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).filter(|value| !value.is_null())
+    }
+
+    /// Takes any list of objects, and reads each. An error names its own.
+    pub(crate) fn each(
+        &mut self,
+        name: &str,
+        mut read: impl FnMut(Self) -> Result<()>,
+    ) -> Result<()> {
+        let list: Vec<Self> = self.take(name)?.unwrap_or_default();
+        for (index, fields) in list.into_iter().enumerate() {
+            read(fields).map_err(|error| error.at(format_args!("{name}[{index}]")))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn require<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {

@@ -13,6 +13,8 @@ mod options;
 pub mod own;
 mod writer;
 
+use std::sync::Arc;
+
 use tokenrail_engine::{Code, Error, OnLimit, Request};
 
 pub use writer::{Frame, Writer};
@@ -27,6 +29,8 @@ pub struct Context<'a> {
     /// Whether a field that OpenAI's routes don't know is refused. A server's clients send many, but
     /// in a call to a library it is most likely a misspelt constraint.
     pub refuses_unknown: bool,
+    /// Where the items of responses are kept, if anywhere.
+    pub items: Option<&'a Arc<openai::ItemStore>>,
     /// A new random number for each request.
     pub entropy: u64,
     /// The time, in seconds since 1970.
@@ -36,9 +40,53 @@ pub struct Context<'a> {
 /// A request that has been read, and the way to answer it.
 pub struct Exchange {
     /// What the engine is to do.
-    pub request: Request,
+    pub requests: Requests,
+    /// The tokens of a raw prompt, if it was given as those.
+    pub prompt_tokens: Option<Vec<u32>>,
     /// What makes the reply.
     pub writer: Writer,
+}
+
+impl Exchange {
+    fn new(request: Request, writer: Writer) -> Self {
+        Self {
+            requests: Requests {
+                next: request,
+                left: 1,
+            },
+            prompt_tokens: None,
+            writer,
+        }
+    }
+}
+
+/// The engine's request for each of a reply's choices, of which most routes have one. They are run
+/// in turn, so that all but the first find their prompt in the cache.
+pub struct Requests {
+    next: Request,
+    left: usize,
+}
+
+impl Requests {
+    /// The first, for a caller that runs none.
+    pub fn into_first(self) -> Request {
+        self.next
+    }
+}
+
+impl Iterator for Requests {
+    type Item = Request;
+
+    fn next(&mut self) -> Option<Request> {
+        self.left = self.left.checked_sub(1)?;
+        if self.left == 0 {
+            return Some(std::mem::take(&mut self.next));
+        }
+        let request = self.next.clone();
+        self.next.seed = request.seed.map(|seed| seed.wrapping_add(1));
+        self.next.entropy = request.entropy.wrapping_add(1);
+        Some(request)
+    }
 }
 
 /// The HTTP status for an error.

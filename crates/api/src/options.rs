@@ -91,7 +91,11 @@ fn logit_bias(fields: &mut Fields) -> Result<BTreeMap<u32, f32>> {
     biases.map_err(|error| invalid(error.to_string()).at("logit_bias"))
 }
 
-fn set_format(request: &mut Request, mut format: Fields, context: &Context) -> Result<()> {
+pub(crate) fn set_format(
+    request: &mut Request,
+    mut format: Fields,
+    context: &Context,
+) -> Result<()> {
     // llama.cpp takes the schema beside the type too.
     let mut schema: Option<Value> = format.take("schema")?;
     if let Some(mut named) = format.take::<Fields>("json_schema")? {
@@ -109,7 +113,7 @@ fn set_format(request: &mut Request, mut format: Fields, context: &Context) -> R
         ("json_object" | "json_schema", Some(schema)) => set_schema(request, schema),
         ("json_object", None) => set_schema(request, json!({ "type": "object" })),
         _ => Err(invalid(
-            "its `type` is text, json_object, or json_schema with a `json_schema`",
+            "its `type` is text, json_object, or json_schema with a schema",
         )),
     }
 }

@@ -11,7 +11,7 @@ pub fn generate(body: &str, context: &Context) -> Result<Exchange> {
     let mut request = Request::from_json(body)?;
     request.entropy = context.entropy;
     let writer = Writer::live(Events);
-    Ok(Exchange { request, writer })
+    Ok(Exchange::new(request, writer))
 }
 
 /// The body of a refusal.
@@ -32,15 +32,17 @@ impl Style for Events {
         out.push(Frame::json(&event));
     }
 
-    fn end(&mut self, result: Outcome, _: &[String], out: &mut Vec<Frame>) {
+    fn end(&mut self, result: Outcome, _: &Gathered, out: &mut Vec<Frame>) {
         self.event(Event::Result { result }, out);
     }
 
-    fn whole(&mut self, result: Outcome, _: &Gathered) -> Frame {
-        Frame::json(&result)
+    fn whole(&mut self, result: Outcome, _: &Gathered) -> Option<Frame> {
+        Some(Frame::json(&result))
     }
 
-    fn fail(&self, error: &Error) -> Frame {
-        Frame::json(&error_body(error))
+    fn keep_alive(&mut self, _: &mut Vec<Frame>) {}
+
+    fn fail(&mut self, error: &Error, out: &mut Vec<Frame>) {
+        out.push(Frame::json(&error_body(error)));
     }
 }

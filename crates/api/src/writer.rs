@@ -53,6 +53,18 @@ pub(crate) struct Call {
     pub(crate) arguments: String,
 }
 
+impl Call {
+    /// All of it, as call number `index`.
+    pub(crate) fn event(&self, index: usize) -> Event {
+        Event::ToolCall {
+            index,
+            id: Some(self.id.clone()),
+            name: Some(self.name.clone()),
+            arguments: self.arguments.clone(),
+        }
+    }
+}
+
 /// What is known of a reply beside its outcome.
 #[derive(Default)]
 pub(crate) struct Gathered {
@@ -60,18 +72,25 @@ pub(crate) struct Gathered {
     /// Those that have not been streamed.
     pub(crate) calls: Vec<Call>,
     pub(crate) tokens: Vec<TokenNote>,
+    /// How many of those came before the answer began.
+    pub(crate) tokens_before_text: Option<usize>,
+    /// The tokens that added to the reasoning, each of which is one event.
+    pub(crate) reasoning_tokens: usize,
 }
 
 /// One dialect's way to write a reply.
 pub(crate) trait Style: Send {
     fn start(&mut self, usage: Usage, warnings: &[String], out: &mut Vec<Frame>);
     fn event(&mut self, event: Event, out: &mut Vec<Frame>);
-    fn end(&mut self, outcome: Outcome, warnings: &[String], out: &mut Vec<Frame>);
-    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Frame;
-    fn fail(&self, error: &Error) -> Frame;
+    fn end(&mut self, outcome: Outcome, gathered: &Gathered, out: &mut Vec<Frame>);
+    /// `None` while there are more choices to come.
+    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Option<Frame>;
+    fn keep_alive(&mut self, out: &mut Vec<Frame>);
+    fn fail(&mut self, error: &Error, out: &mut Vec<Frame>);
 }
 
-/// Writes one reply. Call [`Self::start`], then [`Self::event`] for each event up to the result.
+/// Writes one reply. For each of its [requests](crate::Requests) call [`Self::start`], and then
+/// [`Self::event`] for each event up to the result.
 pub struct Writer {
     style: Box<dyn Style>,
     streams: bool,
@@ -79,6 +98,8 @@ pub struct Writer {
     /// Anthropic's clients read it as the members that it has so far, and LangChain closes its
     /// last string.
     holds_calls: bool,
+    /// What the route itself has to say of the request.
+    warnings: Vec<String>,
     gathered: Gathered,
 }
 
@@ -102,28 +123,46 @@ impl Writer {
             style: Box::new(style),
             streams: true,
             holds_calls: false,
+            warnings: Vec::new(),
             gathered: Gathered::default(),
         }
     }
 
-    /// Whether the client asked for a stream. If not, the only frame is the body, at the result.
+    pub(crate) fn warning(self, warnings: Vec<String>) -> Self {
+        Self { warnings, ..self }
+    }
+
+    /// Whether the client asked for a stream. If not, the only frame is the body, at the last result.
     pub fn streams(&self) -> bool {
         self.streams
     }
 
     /// Opens the reply, once the engine has taken the request.
     pub fn start(&mut self, usage: Usage, warnings: Vec<String>) -> Vec<Frame> {
-        let mut out = Vec::new();
+        let (mut out, warnings) = (Vec::new(), [self.warnings.clone(), warnings].concat());
         if self.streams {
             self.style.start(usage, &warnings, &mut out);
         }
-        self.gathered.warnings = warnings;
+        self.gathered = Gathered {
+            warnings,
+            ..Gathered::default()
+        };
         out
     }
 
     /// What the client gets for an event.
     pub fn event(&mut self, event: Event) -> Vec<Frame> {
-        let (mut out, calls) = (Vec::new(), &mut self.gathered.calls);
+        let (mut out, gathered) = (Vec::new(), &mut self.gathered);
+        match event {
+            Event::Reasoning { .. } => gathered.reasoning_tokens += 1,
+            Event::Text { .. } => {
+                _ = gathered
+                    .tokens_before_text
+                    .get_or_insert(gathered.tokens.len())
+            }
+            _ => {}
+        }
+        let calls = &mut gathered.calls;
         match event {
             Event::Result { result } => self.end(result, &mut out),
             Event::ToolCall {
@@ -147,9 +186,18 @@ impl Writer {
         out
     }
 
+    /// What tells a client that a silent stream is still alive, if the dialect has an event for that.
+    pub fn keep_alive(&mut self) -> Vec<Frame> {
+        let mut out = Vec::new();
+        self.style.keep_alive(&mut out);
+        out
+    }
+
     /// What ends a stream that has failed.
-    pub fn fail(&self, error: &Error) -> Frame {
-        self.style.fail(error)
+    pub fn fail(&mut self, error: &Error) -> Vec<Frame> {
+        let mut out = Vec::new();
+        self.style.fail(error, &mut out);
+        out
     }
 
     fn end(&mut self, outcome: Outcome, out: &mut Vec<Frame>) {
@@ -158,18 +206,12 @@ impl Writer {
         let wants_cut = !self.holds_calls;
         (self.gathered.calls).retain(|call| may_run(call) || wants_cut && is_cut(call));
         if !self.streams {
-            return out.push(self.style.whole(outcome, &self.gathered));
+            return out.extend(self.style.whole(outcome, &self.gathered));
         }
         for (index, call) in self.gathered.calls.drain(..).enumerate() {
-            let whole = Event::ToolCall {
-                index,
-                id: Some(call.id),
-                name: Some(call.name),
-                arguments: call.arguments,
-            };
-            self.style.event(whole, out);
+            self.style.event(call.event(index), out);
         }
-        self.style.end(outcome, &self.gathered.warnings, out);
+        self.style.end(outcome, &self.gathered, out);
     }
 }
 

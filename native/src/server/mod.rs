@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::middleware;
+use tokenrail_api::openai::ItemStore;
 use tokenrail_engine::{Code, Engine, Result};
 use tokio::sync::Semaphore;
 
@@ -41,6 +42,7 @@ struct Server {
     output_width: usize,
     readers: Semaphore,
     queue: Queue,
+    items: Arc<ItemStore>,
     metrics: Arc<Metrics>,
 }
 
@@ -65,6 +67,7 @@ pub(crate) fn run(
         output_width,
         readers: Semaphore::new(READERS),
         queue,
+        items: Arc::default(),
         metrics,
     });
     let gate = middleware::from_fn_with_state(Arc::clone(&server), gate::guard);

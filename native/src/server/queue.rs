@@ -39,7 +39,6 @@ pub(super) struct Job {
 pub(super) struct Updates(UnboundedReceiver<Update>);
 
 impl Updates {
-    /// Dropping the future loses no update.
     pub(super) async fn next(&mut self) -> Update {
         let update = self.0.recv().await;
         update.unwrap_or_else(|| Update::Failed(engine_gone()))
@@ -71,10 +70,16 @@ impl Queue {
         (queue, receiver)
     }
 
-    fn place(&self) -> std::result::Result<OwnedSemaphorePermit, Failure> {
+    pub(super) fn place(&self) -> std::result::Result<OwnedSemaphorePermit, Failure> {
         let full = "the server's queue is full: try again shortly";
         let place = Arc::clone(&self.places).try_acquire_owned();
         place.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, full))
+    }
+
+    /// For a reply that has begun, which is too late to turn away.
+    pub(super) async fn next_place(&self) -> Result<OwnedSemaphorePermit> {
+        let place = Arc::clone(&self.places).acquire_owned().await;
+        place.map_err(|_| engine_gone())
     }
 
     fn send(&self, work: Work, place: OwnedSemaphorePermit) -> Result<()> {
@@ -97,13 +102,18 @@ impl Queue {
     }
 
     /// Waits until the request has been checked, so that a refusal can still have its status, but
-    /// not for its turn.
+    /// not for its turn. `tokens` are those of its prompt, if that is how it was given.
     pub(super) async fn start(
         &self,
         request: Request,
-    ) -> std::result::Result<(Start, Updates), Failure> {
-        let place = self.place()?;
-        let generation = self.prepare(|starter| starter.start(request)).await?;
+        tokens: Option<Vec<u32>>,
+        place: OwnedSemaphorePermit,
+    ) -> Result<(Start, Updates)> {
+        let generation = self.prepare(|starter| match tokens {
+            Some(tokens) => starter.start_from_tokens(request, tokens),
+            None => starter.start(request),
+        });
+        let generation = generation.await?;
         let (usage, warnings) = (generation.usage(), generation.warnings().to_vec());
         let (sender, receiver) = unbounded_channel();
         self.send(Work::Generate(Box::new(generation), sender), place)?;

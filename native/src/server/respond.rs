@@ -1,49 +1,103 @@
-//! Sends a reply's frames: as server-sent events, or as one whole body.
+//! Runs a reply's requests, and sends its frames: as server-sent events, or as one whole body.
 
 use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::{self, StreamExt};
-use tokenrail_api::{Frame, Writer};
-use tokenrail_engine::Event;
+use futures_util::stream::{self, Stream, StreamExt};
+use tokenrail_api::{Exchange, Frame, Requests, Writer};
+use tokenrail_engine::{Code, Event, Result};
 
-use super::Failure;
 use super::queue::{Start, Update, Updates};
+use super::{Failure, Server};
 
-/// A long prompt is a long silence, which proxies take for a dead connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// A queue or a long prompt is a long silence, which clients and proxies take for a dead connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
-pub(super) async fn respond(
-    mut writer: Writer,
-    start: Start,
-    mut updates: Updates,
-) -> Result<Response, Failure> {
-    let first = writer.start(start.usage, start.warnings);
-    if writer.streams() {
-        return Ok(streamed(writer, &first, updates));
-    }
-    loop {
-        let frames = match updates.next().await {
-            Update::Event(event) => writer.event(*event),
-            Update::Failed(error) => return Err(error.into()),
+enum Step {
+    Started(Start),
+    Event(Box<Event>),
+}
+
+/// Dropping it cancels the work, but dropping the future of its next step loses none.
+type Steps = Pin<Box<dyn Stream<Item = Result<Step>> + Send>>;
+
+/// The requests of a reply, which run one after another.
+struct Run {
+    server: Arc<Server>,
+    requests: Requests,
+    prompt_tokens: Option<Vec<u32>>,
+    running: Option<Updates>,
+}
+
+impl Run {
+    async fn step(&mut self) -> Result<Option<Step>> {
+        let Some(updates) = &mut self.running else {
+            let (Some(request), queue) = (self.requests.next(), &self.server.queue) else {
+                return Ok(None);
+            };
+            let (tokens, place) = (self.prompt_tokens.clone(), queue.next_place().await?);
+            let (start, updates) = queue.start(request, tokens, place).await?;
+            self.running = Some(updates);
+            return Ok(Some(Step::Started(start)));
         };
-        if let Some(body) = frames.into_iter().next() {
-            return Ok(([("content-type", "application/json")], body.data).into_response());
-        }
+        let event = match updates.next().await {
+            Update::Event(event) => event,
+            Update::Failed(error) => return Err(error),
+        };
+        self.running
+            .take_if(|_| matches!(*event, Event::Result { .. }));
+        Ok(Some(Step::Event(event)))
     }
 }
 
-fn streamed(writer: Writer, first: &[Frame], updates: Updates) -> Response {
-    let rest = stream::unfold(Some((writer, updates)), |state| async {
-        let (mut writer, mut updates) = state?;
-        let awaited = tokio::time::timeout(KEEP_ALIVE, next(&mut writer, &mut updates));
-        let (text, goes_on) = match awaited.await {
-            Ok((frames, goes_on)) => (spelled(&frames), goes_on),
-            Err(_) => (": working\n\n".to_owned(), true),
+pub(super) async fn respond(
+    server: Arc<Server>,
+    exchange: Exchange,
+) -> std::result::Result<Response, Failure> {
+    let Exchange {
+        mut requests,
+        prompt_tokens,
+        mut writer,
+    } = exchange;
+    let (request, queue) = (requests.next().unwrap_or_default(), &server.queue);
+    let (start, updates) = queue
+        .start(request, prompt_tokens.clone(), queue.place()?)
+        .await?;
+    let first = writer.start(start.usage, start.warnings);
+    let run = Run {
+        server,
+        requests,
+        prompt_tokens,
+        running: Some(updates),
+    };
+    let mut steps: Steps = Box::pin(stream::try_unfold(run, |mut run| async {
+        Ok(run.step().await?.map(|step| (step, run)))
+    }));
+    if writer.streams() {
+        return Ok(streamed(writer, &first, steps));
+    }
+    let body = next(&mut writer, &mut steps).await?.pop();
+    let body = body.ok_or_else(|| Code::Internal.error("the reply has no body"))?;
+    Ok(([("content-type", "application/json")], body.data).into_response())
+}
+
+fn streamed(writer: Writer, first: &[Frame], steps: Steps) -> Response {
+    let rest = stream::unfold(Some((writer, steps)), |state| async {
+        let (mut writer, mut steps) = state?;
+        let text = match tokio::time::timeout(KEEP_ALIVE, next(&mut writer, &mut steps)).await {
+            Ok(Ok(frames)) if frames.is_empty() => return None,
+            Ok(Ok(frames)) => spelled(&frames),
+            Ok(Err(error)) => return Some((spelled(&writer.fail(&error)), None)),
+            Err(_) => match &writer.keep_alive()[..] {
+                [] => ": working\n\n".to_owned(),
+                frames => spelled(frames),
+            },
         };
-        Some((text, goes_on.then_some((writer, updates))))
+        Some((text, Some((writer, steps))))
     });
     let texts = stream::iter([spelled(first)]).chain(rest);
     let headers = [
@@ -55,20 +109,18 @@ fn streamed(writer: Writer, first: &[Frame], updates: Updates) -> Response {
     (headers, Body::from_stream(texts.map(Ok::<_, Infallible>))).into_response()
 }
 
-/// The next frames, and whether more follow. Dropping the future loses none.
-async fn next(writer: &mut Writer, updates: &mut Updates) -> (Vec<Frame>, bool) {
-    loop {
-        match updates.next().await {
-            Update::Event(event) => {
-                let goes_on = !matches!(*event, Event::Result { .. });
-                let frames = writer.event(*event);
-                if !frames.is_empty() {
-                    return (frames, goes_on);
-                }
-            }
-            Update::Failed(error) => return (vec![writer.fail(&error)], false),
+/// The next frames, which are none at the end. Dropping the future loses none.
+async fn next(writer: &mut Writer, steps: &mut Steps) -> Result<Vec<Frame>> {
+    while let Some(step) = steps.next().await {
+        let frames = match step? {
+            Step::Started(start) => writer.start(start.usage, start.warnings),
+            Step::Event(event) => writer.event(*event),
+        };
+        if !frames.is_empty() {
+            return Ok(frames);
         }
     }
+    Ok(Vec::new())
 }
 
 fn spelled(frames: &[Frame]) -> String {

@@ -25,6 +25,7 @@ pub(super) fn all() -> Router<Arc<Server>> {
     let openai = Router::new()
         .route("/chat/completions", generating(openai::chat))
         .route("/completions", generating(openai::completion))
+        .route("/responses", generating(openai::responses))
         .route("/embeddings", post(embeddings))
         .route("/models", get(models))
         .route("/models/{*name}", get(model))
@@ -55,6 +56,7 @@ fn context(server: &Server) -> Context<'_> {
         model: &server.model,
         on_limit: server.settings.on_limit.map(OnLimit::from),
         refuses_unknown: false,
+        items: Some(&server.items),
         entropy: random_seed(),
         now: now.unwrap_or_default().as_secs(),
     }
@@ -62,16 +64,15 @@ fn context(server: &Server) -> Context<'_> {
 
 fn generating(read: Read) -> MethodRouter<Arc<Server>> {
     post(move |State(server): Shared, Text(body): Text| async move {
-        let Exchange { request, writer } = read(&body, &context(&server))?;
+        let exchange = read(&body, &context(&server))?;
         drop(body);
-        let (start, updates) = server.queue.start(request).await?;
-        respond(writer, start, updates).await
+        respond(server, exchange).await
     })
 }
 
 fn rendering(read: Read, write: fn(RenderedPrompt) -> Value) -> MethodRouter<Arc<Server>> {
     post(move |State(server): Shared, Text(body): Text| async move {
-        let request = read(&body, &context(&server))?.request;
+        let request = read(&body, &context(&server))?.requests.into_first();
         let prompt = server.queue.render(request).await;
         prompt.map(|prompt| Json(write(prompt)))
     })

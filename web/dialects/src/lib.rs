@@ -5,38 +5,44 @@
 #![cfg(target_arch = "wasm32")]
 
 use serde_json::json;
-use tokenrail_api::{Context, Frame, Writer, openai};
+use tokenrail_api::{Context, Frame, Requests, Writer, openai};
 use tokenrail_engine::{Event, Usage};
 use wasm_bindgen::prelude::*;
 
 /// A request that has been read, and the writer of its reply.
 #[wasm_bindgen]
 pub struct Exchange {
-    request: String,
+    requests: Requests,
     writer: Writer,
 }
 
 #[wasm_bindgen]
 impl Exchange {
-    /// Reads the body of `/v1/chat/completions`, at a time in seconds since 1970.
-    pub fn chat(body: &str, entropy: f64, now: f64) -> Result<Exchange, String> {
+    /// Reads the body of the route `chat` or `responses`, at a time in seconds since 1970.
+    pub fn read(route: &str, body: &str, entropy: f64, now: f64) -> Result<Exchange, String> {
         let context = Context {
             model: "tokenrail",
             on_limit: None,
             refuses_unknown: true,
+            items: None,
             entropy: entropy as u64,
             now: now as u64,
         };
-        let exchange = openai::chat(body, &context).map_err(|error| json!(error).to_string())?;
+        let exchange = match route {
+            "responses" => openai::responses(body, &context),
+            _ => openai::chat(body, &context),
+        };
+        let exchange = exchange.map_err(|error| json!(error).to_string())?;
         Ok(Self {
-            request: serde_json::to_string(&exchange.request).map_err(fault)?,
+            requests: exchange.requests,
             writer: exchange.writer,
         })
     }
 
-    /// The engine's request.
-    pub fn request(&self) -> String {
-        self.request.clone()
+    /// The engine's next request, if there is a choice left to write.
+    pub fn request(&mut self) -> Result<Option<String>, String> {
+        let json = self.requests.next().map(|it| serde_json::to_string(&it));
+        json.transpose().map_err(fault)
     }
 
     /// Whether the reply is a stream, or else one body.
@@ -44,7 +50,7 @@ impl Exchange {
         self.writer.streams()
     }
 
-    /// The first chunks.
+    /// A choice's first chunks.
     pub fn start(&mut self, warnings: Vec<String>) -> Vec<String> {
         chunks(self.writer.start(Usage::default(), warnings))
     }

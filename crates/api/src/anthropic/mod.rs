@@ -2,9 +2,10 @@
 
 mod reply;
 mod request;
+mod tools;
 
 use serde_json::{Value, json};
-use tokenrail_engine::{Code, Error, Result};
+use tokenrail_engine::{Error, Result};
 
 use crate::fields::Fields;
 use crate::{Context, Exchange, Writer};
@@ -16,7 +17,7 @@ pub fn messages(body: &str, context: &Context) -> Result<Exchange> {
     let style = reply::Blocks::new(context.entropy, fields.take_model(context)?);
     let streams = fields.take("stream")?.unwrap_or(false);
     let writer = Writer::for_vendor(style, &request, streams);
-    Ok(Exchange { request, writer })
+    Ok(Exchange::new(request, writer))
 }
 
 /// The body of a refusal with this HTTP status.
@@ -30,10 +31,10 @@ pub fn error_body(status: u16, error: &Error) -> Value {
         500.. => "api_error",
         _ => "invalid_request_error",
     };
-    let message = match error.code() {
-        // Agents shorten their conversation when they see these words.
-        Code::ContextExceeded => format!("prompt is too long: {error}"),
-        _ => error.to_string(),
+    let message = match error.overflow() {
+        // Agents read these words and numbers to see how far to shorten their conversation.
+        Some([tokens, most]) => format!("prompt is too long: {tokens} tokens > {most} maximum"),
+        None => error.to_string(),
     };
     json!({ "type": "error", "error": { "type": kind, "message": message } })
 }

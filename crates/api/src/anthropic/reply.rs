@@ -155,14 +155,18 @@ impl Style for Blocks {
         ));
     }
 
-    fn end(&mut self, outcome: Outcome, warnings: &[String], out: &mut Vec<Frame>) {
+    fn end(&mut self, outcome: Outcome, gathered: &Gathered, out: &mut Vec<Frame>) {
         self.close_block(out);
         let last = json!({ "type": "message_delta", "delta": ending(&outcome), "usage": usage(outcome.usage) });
-        out.push(Frame::named(&with_extras(last, &outcome, warnings)));
+        out.push(Frame::named(&with_extras(
+            last,
+            &outcome,
+            &gathered.warnings,
+        )));
         out.push(Frame::named(&json!({ "type": "message_stop" })));
     }
 
-    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Frame {
+    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Option<Frame> {
         let (outcome, mut content) = (&outcome, Vec::new());
         let (thinking, text, signature) = (&*outcome.reasoning, &*outcome.text, "");
         content.extend((!thinking.is_empty()).then_some(Block::Thinking {
@@ -177,10 +181,14 @@ impl Style for Blocks {
         }));
         let head = self.head(ending(outcome), outcome.usage);
         let head = with_extras(head, outcome, &gathered.warnings);
-        Frame::json(&Message { head, content })
+        Some(Frame::json(&Message { head, content }))
     }
 
-    fn fail(&self, error: &Error) -> Frame {
-        Frame::named(&error_body(status_of(error), error))
+    fn keep_alive(&mut self, out: &mut Vec<Frame>) {
+        out.push(Frame::named(&json!({ "type": "ping" })));
+    }
+
+    fn fail(&mut self, error: &Error, out: &mut Vec<Frame>) {
+        out.push(Frame::named(&error_body(status_of(error), error)));
     }
 }

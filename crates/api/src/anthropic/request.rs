@@ -4,8 +4,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
+use super::tools::{Change, Tools};
 use crate::fields::{Fields, invalid};
 use crate::{Context, options};
+
+/// Starts a line of Claude Code's system prompt that is meant for Anthropic, and not for the model.
+/// It changes from one request to the next, so that nothing after it would be found in the cache.
+const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -28,6 +33,16 @@ enum Block {
         content: Value,
         is_error: Option<bool>,
     },
+    /// A tool that the client's search has found.
+    ToolReference {
+        tool_name: String,
+    },
+    ToolAddition {
+        tool: Change,
+    },
+    ToolRemoval {
+        tool: Change,
+    },
 }
 
 #[derive(Deserialize)]
@@ -49,8 +64,11 @@ enum Format {
 
 pub(super) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
     let mut request = options::read(fields, context)?;
-    let system = text_parts(fields.take("system")?.unwrap_or_default());
-    let system = system.map_err(|error| error.at("system"))?;
+    let mut tools = Tools::default();
+    fields.each("tools", |tool| tools.declare(tool))?;
+    let system = text_parts(fields.take("system")?.unwrap_or_default(), &mut tools);
+    let mut system = system.map_err(|error| error.at("system"))?;
+    drop_billing_header(&mut system);
     if system.iter().any(|part| part["text"] != "") {
         request
             .messages
@@ -61,17 +79,13 @@ pub(super) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
         .into_iter()
         .enumerate()
     {
-        let added = add_message(&mut request.messages, message);
+        let added = add_message(&mut request.messages, message, &mut tools);
         added.map_err(|error| error.at(format_args!("messages[{index}]")))?;
-    }
-    let tools: Vec<Fields> = fields.take("tools")?.unwrap_or_default();
-    for (index, fields) in tools.into_iter().enumerate() {
-        let tool = tool(fields).map_err(|error| error.at(format_args!("tools[{index}]")));
-        request.tools.push(tool?);
     }
     if let Some(choice) = fields.take("tool_choice")? {
         set_choice(&mut request, choice).map_err(|error| error.at("tool_choice"))?;
     }
+    request.tools = tools.offered(&request.tool_choice);
     request.stop = fields.take("stop_sequences")?.unwrap_or_default();
     request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
     let has_switch = ["enable_thinking", "reasoning_effort"]
@@ -93,6 +107,14 @@ pub(super) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
     Ok(request)
 }
 
+fn drop_billing_header(system: &mut Vec<Value>) {
+    let first = system.first().and_then(|part| part["text"].as_str());
+    if let Some(header) = first.filter(|text| text.starts_with(BILLING_HEADER)) {
+        let rest = header.split_once('\n').map(|(_, rest)| rest.to_owned());
+        system.splice(..1, rest.map(text_part));
+    }
+}
+
 fn blocks(content: Value) -> Result<Vec<Block>> {
     match content {
         Value::String(text) => Ok(vec![Block::Text { text }]),
@@ -105,16 +127,17 @@ fn text_part(text: String) -> Value {
     json!({ "type": "text", "text": text })
 }
 
-fn text_parts(content: Value) -> Result<Vec<Value>> {
+fn text_parts(content: Value, tools: &mut Tools) -> Result<Vec<Value>> {
     let part = |block| match block {
         Block::Text { text } => Ok(text_part(text)),
+        Block::ToolReference { tool_name } => Ok(text_part(tools.offer(tool_name, true))),
         _ => Err(invalid("only text blocks can stand here")),
     };
     blocks(content)?.into_iter().map(part).collect()
 }
 
 /// Each result of a tool becomes a message of its own.
-fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
+fn add_message(messages: &mut Vec<Value>, mut fields: Fields, tools: &mut Tools) -> Result<()> {
     let (role, before) = (fields.require::<String>("role")?, messages.len());
     if !["user", "assistant", "system"].contains(&role.as_str()) {
         return Err(invalid("`role` is user or assistant"));
@@ -125,6 +148,11 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
             Block::Text { text } => texts.push(text_part(text)),
             Block::Thinking { thinking } => reasoning.push(thinking),
             Block::RedactedThinking => {}
+            Block::ToolReference { tool_name } => {
+                texts.push(text_part(tools.offer(tool_name, true)))
+            }
+            Block::ToolAddition { tool } => texts.push(text_part(tools.change(tool, true)?)),
+            Block::ToolRemoval { tool } => texts.push(text_part(tools.change(tool, false)?)),
             Block::ToolUse { id, name, input } => {
                 calls.push(json!({ "id": id, "function": { "name": name, "arguments": input } }));
             }
@@ -133,7 +161,7 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
                 content,
                 is_error,
             } => {
-                let mut content = text_parts(content)?;
+                let mut content = text_parts(content, tools)?;
                 if is_error == Some(true) {
                     let first = content.first().and_then(|part| part["text"].as_str());
                     let marked = text_part(format!("Error: {}", first.unwrap_or_default()));
@@ -157,17 +185,6 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields) -> Result<()> {
     }
     messages.push(message);
     Ok(())
-}
-
-fn tool(mut fields: Fields) -> Result<Value> {
-    let advice = "a tool needs its own `input_schema`";
-    fields.refuse(&["type"], &json!("custom"), advice)?;
-    let mut function = json!({ "name": fields.require::<String>("name")? });
-    if let Some(description) = fields.take::<String>("description")? {
-        function["description"] = description.into();
-    }
-    function["parameters"] = fields.require("input_schema")?;
-    Ok(json!({ "type": "function", "function": function }))
 }
 
 fn set_choice(request: &mut Request, mut choice: Fields) -> Result<()> {

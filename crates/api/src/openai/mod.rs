@@ -3,14 +3,19 @@
 mod embeddings;
 mod reply;
 mod request;
+mod responses;
 
 use serde_json::{Value, json};
 use tokenrail_engine::{Code, Error, Request, Result};
 
-use crate::fields::Fields;
+use crate::fields::{Fields, invalid};
 use crate::{Context, Exchange, Writer};
 pub use embeddings::Embeddings;
-use reply::{Completion, Kind};
+use reply::{Completion, Kind, Sum};
+pub use responses::{ItemStore, responses};
+
+/// As OpenAI's own limit.
+const MAX_CHOICES: usize = 128;
 
 /// `/v1/chat/completions`
 pub fn chat(body: &str, context: &Context) -> Result<Exchange> {
@@ -22,8 +27,12 @@ pub fn chat(body: &str, context: &Context) -> Result<Exchange> {
 /// `/v1/completions`
 pub fn completion(body: &str, context: &Context) -> Result<Exchange> {
     let mut fields = Fields::parse(body)?;
-    let request = request::completion(&mut fields, context)?;
-    exchange(Kind::Text, request, fields, context)
+    let (request, prompt_tokens) = request::completion(&mut fields, context)?;
+    let exchange = exchange(Kind::Text, request, fields, context)?;
+    Ok(Exchange {
+        prompt_tokens,
+        ..exchange
+    })
 }
 
 fn exchange(
@@ -33,6 +42,11 @@ fn exchange(
     context: &Context,
 ) -> Result<Exchange> {
     let model = fields.take_model(context)?;
+    let choices = fields.take("n")?.unwrap_or(1);
+    if !(1..=MAX_CHOICES).contains(&choices) {
+        return Err(invalid(format!("this is 1 to {MAX_CHOICES}")).at("n"));
+    }
+    fields.refuse(&["best_of"], &json!(choices), "ask for them all with `n`")?;
     let streams = fields.take("stream")?.unwrap_or(false);
     let mut options: Fields = fields.take("stream_options")?.unwrap_or_default();
     let style = Completion {
@@ -43,10 +57,14 @@ fn exchange(
         streams_usage: options.take("include_usage")?.unwrap_or(false),
         has_logprobs: request.top_tokens.is_some(),
         offset: 0,
+        choices,
+        sum: Sum::default(),
     };
     fields.finish(context)?;
     let writer = Writer::for_vendor(style, &request, streams);
-    Ok(Exchange { request, writer })
+    let mut exchange = Exchange::new(request, writer);
+    exchange.requests.left = choices;
+    Ok(exchange)
 }
 
 /// `/v1/models/NAME`, for a model with a context of so many tokens. It has both vendors' fields.
@@ -73,6 +91,14 @@ pub fn error_body(status: u16, error: &Error) -> Value {
         (_, Code::ContextExceeded) => ("invalid_request_error", "context_length_exceeded"),
         (_, code) => ("invalid_request_error", code.as_str()),
     };
-    let (message, param) = (error.to_string(), error.place());
+    let message = match error.overflow() {
+        // Some clients know the failure only by these words.
+        Some([tokens, most]) => format!(
+            "This model's maximum context length is {most} tokens. However, your messages resulted \
+             in {tokens} tokens. Please reduce the length of the messages."
+        ),
+        None => error.to_string(),
+    };
+    let param = error.place();
     json!({ "error": { "message": message, "type": kind, "param": param, "code": code } })
 }

@@ -25,6 +25,18 @@ pub(super) struct Completion {
     pub(super) has_logprobs: bool,
     /// The characters of the tokens whose log-probabilities have been written.
     pub(super) offset: usize,
+    /// How many there will be.
+    pub(super) choices: usize,
+    pub(super) sum: Sum,
+}
+
+/// The choices that are finished.
+#[derive(Default)]
+pub(super) struct Sum {
+    finished: usize,
+    usage: Option<Usage>,
+    /// Unless they have been streamed.
+    choices: Vec<Value>,
 }
 
 fn finish_reason(outcome: &Outcome) -> &'static str {
@@ -36,13 +48,27 @@ fn finish_reason(outcome: &Outcome) -> &'static str {
     }
 }
 
-fn usage(Outcome { usage, .. }: &Outcome) -> Value {
-    json!({
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": { "cached_tokens": usage.cached_tokens },
-    })
+impl Sum {
+    /// The prompt counts once, as the first choice found it.
+    fn add(&mut self, usage: Usage) {
+        let first = self.usage.get_or_insert(usage);
+        first.completion_tokens += if self.finished > 0 {
+            usage.completion_tokens
+        } else {
+            0
+        };
+        self.finished += 1;
+    }
+
+    fn usage(&self) -> Value {
+        let usage = self.usage.unwrap_or_default();
+        json!({
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            "prompt_tokens_details": { "cached_tokens": usage.cached_tokens },
+        })
+    }
 }
 
 fn call(id: &str, name: &str, arguments: &str) -> Value {
@@ -57,7 +83,23 @@ fn logprob(token: &Candidate) -> Value {
     token.logprob.unwrap_or(UNRANKED).into()
 }
 
+/// A token's entry on the routes that take messages.
+pub(super) fn token_logprobs(note: &TokenNote) -> Value {
+    let entry =
+        |t: &Candidate| json!({ "token": spelling(t), "logprob": logprob(t), "bytes": t.bytes });
+    let mut own = entry(&note.token);
+    own["top_logprobs"] = note.top.iter().map(entry).collect();
+    own
+}
+
 impl Completion {
+    /// Goes on to the next choice, and says whether there is one.
+    fn next_choice(&mut self, outcome: &Outcome) -> bool {
+        self.sum.add(outcome.usage);
+        self.offset = 0;
+        self.sum.finished < self.choices
+    }
+
     fn envelope(&self, chat_object: &str, choices: &[Value]) -> Value {
         let (prefix, object) = match self.kind {
             Kind::Chat => ("chatcmpl", chat_object),
@@ -77,13 +119,7 @@ impl Completion {
         let each =
             |field: &dyn Fn(&TokenNote) -> Value| notes.iter().map(|n| field(n)).collect::<Value>();
         if self.kind == Kind::Chat {
-            let entry = |t: &Candidate| json!({ "token": spelling(t), "logprob": logprob(t), "bytes": t.bytes });
-            let content = each(&|note| {
-                let mut own = entry(&note.token);
-                own["top_logprobs"] = note.top.iter().map(entry).collect();
-                own
-            });
-            return json!({ "content": content, "refusal": null });
+            return json!({ "content": each(&token_logprobs), "refusal": null });
         }
         let mut offsets = Vec::new();
         for note in &notes {
@@ -99,8 +135,7 @@ impl Completion {
     }
 
     fn chunk(&self, delta: Value, logprobs: Value, finish_reason: Option<&str>) -> Value {
-        let mut choice =
-            json!({ "index": 0, "logprobs": logprobs, "finish_reason": finish_reason });
+        let mut choice = json!({ "index": self.sum.finished, "logprobs": logprobs, "finish_reason": finish_reason });
         match self.kind {
             Kind::Chat => choice["delta"] = delta,
             Kind::Text => choice["text"] = delta["content"].as_str().unwrap_or_default().into(),
@@ -146,22 +181,28 @@ impl Style for Completion {
         out.push(Frame::json(&self.chunk(delta, logprobs, None)));
     }
 
-    fn end(&mut self, outcome: Outcome, warnings: &[String], out: &mut Vec<Frame>) {
+    fn end(&mut self, outcome: Outcome, gathered: &Gathered, out: &mut Vec<Frame>) {
         let last = self.chunk(json!({}), Value::Null, Some(finish_reason(&outcome)));
-        out.push(Frame::json(&with_extras(last, &outcome, warnings)));
+        out.push(Frame::json(&with_extras(
+            last,
+            &outcome,
+            &gathered.warnings,
+        )));
+        if self.next_choice(&outcome) {
+            return;
+        }
         if self.streams_usage {
             let mut chunk = self.envelope("chat.completion.chunk", &[]);
-            chunk["usage"] = usage(&outcome);
+            chunk["usage"] = self.sum.usage();
             out.push(Frame::json(&chunk));
         }
         out.push(Frame::text("[DONE]".into()));
     }
 
-    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Frame {
+    fn whole(&mut self, outcome: Outcome, gathered: &Gathered) -> Option<Frame> {
         let (outcome, calls) = (&outcome, &gathered.calls);
         let logprobs = self.has_logprobs.then(|| self.logprobs(&gathered.tokens));
-        let mut choice =
-            json!({ "index": 0, "logprobs": logprobs, "finish_reason": finish_reason(outcome) });
+        let mut choice = json!({ "index": self.sum.finished, "logprobs": logprobs, "finish_reason": finish_reason(outcome) });
         if self.kind == Kind::Text {
             choice["text"] = json!(outcome.text);
         } else {
@@ -176,12 +217,23 @@ impl Style for Completion {
             }
             choice["message"] = message;
         }
-        let mut body = self.envelope("chat.completion", &[choice]);
-        body["usage"] = usage(outcome);
-        Frame::json(&with_extras(body, outcome, &gathered.warnings))
+        // Among several, each choice has its own.
+        let add_extras = |object, wanted| match wanted {
+            true => with_extras(object, outcome, &gathered.warnings),
+            false => object,
+        };
+        self.sum.choices.push(add_extras(choice, self.choices > 1));
+        if self.next_choice(outcome) {
+            return None;
+        }
+        let mut body = self.envelope("chat.completion", &self.sum.choices);
+        body["usage"] = self.sum.usage();
+        Some(Frame::json(&add_extras(body, self.choices == 1)))
     }
 
-    fn fail(&self, error: &Error) -> Frame {
-        Frame::json(&error_body(status_of(error), error))
+    fn keep_alive(&mut self, _: &mut Vec<Frame>) {}
+
+    fn fail(&mut self, error: &Error, out: &mut Vec<Frame>) {
+        out.push(Frame::json(&error_body(status_of(error), error)));
     }
 }

@@ -26,6 +26,18 @@ impl Texts {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "send one prompt to a request, as a text or a list of token ids"
+)]
+enum Prompt {
+    Text(String),
+    Tokens(Vec<u32>),
+    TextInList([String; 1]),
+    TokensInList([Vec<u32>; 1]),
+}
+
 pub(super) fn chat(fields: &mut Fields, context: &Context) -> Result<Request> {
     fields.refuse(&["functions"], &json!([]), "use `tools`")?;
     let mut request = common(fields, context)?;
@@ -37,31 +49,44 @@ pub(super) fn chat(fields: &mut Fields, context: &Context) -> Result<Request> {
     request.parallel_tool_calls = fields.take("parallel_tool_calls")?;
     let top_tokens = fields.take("top_logprobs")?.unwrap_or(0);
     request.top_tokens = (fields.take("logprobs")? == Some(true)).then_some(top_tokens);
-    request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
-    if let Some(effort) = fields.take::<String>("reasoning_effort")? {
-        (request.chat_template_kwargs).insert("reasoning_effort".into(), effort.into());
-    }
+    let effort = fields.take("reasoning_effort")?;
+    set_variables(&mut request, fields, effort)?;
     Ok(request)
 }
 
-pub(super) fn completion(fields: &mut Fields, context: &Context) -> Result<Request> {
+/// Sets the template's variables, with the `effort` of reasoning among them.
+pub(super) fn set_variables(
+    request: &mut Request,
+    fields: &mut Fields,
+    effort: Option<String>,
+) -> Result<()> {
+    request.chat_template_kwargs = fields.take("chat_template_kwargs")?.unwrap_or_default();
+    if let Some(effort) = effort {
+        (request.chat_template_kwargs).insert("reasoning_effort".into(), effort.into());
+    }
+    Ok(())
+}
+
+/// Gives the prompt apart if it is tokens.
+pub(super) fn completion(
+    fields: &mut Fields,
+    context: &Context,
+) -> Result<(Request, Option<Vec<u32>>)> {
     fields.refuse(&["echo"], &json!(false), "the reply never holds the prompt")?;
     fields.refuse(&["tools"], &json!([]), "use /v1/chat/completions")?;
     fields.refuse(&["suffix"], &json!(""), "text is only continued")?;
     let mut request = common(fields, context)?;
-    let prompts = <[String; 1]>::try_from(fields.require::<Texts>("prompt")?.into_vec());
-    let [prompt] = prompts.map_err(|_| invalid("send one prompt to a request").at("prompt"))?;
-    request.prompt = Some(prompt);
     request.top_tokens = fields.take("logprobs")?;
-    Ok(request)
+    match fields.require("prompt")? {
+        Prompt::Tokens(tokens) | Prompt::TokensInList([tokens]) => Ok((request, Some(tokens))),
+        Prompt::Text(text) | Prompt::TextInList([text]) => {
+            request.prompt = Some(text);
+            Ok((request, None))
+        }
+    }
 }
 
-fn common(fields: &mut Fields, context: &Context) -> Result<Request> {
-    fields.refuse(
-        &["n", "best_of"],
-        &json!(1),
-        "send a request for each reply",
-    )?;
+pub(super) fn common(fields: &mut Fields, context: &Context) -> Result<Request> {
     let mut request = options::read(fields, context)?;
     request.stop = fields.take("stop")?.map_or(Vec::new(), Texts::into_vec);
     request.stop.retain(|stop| !stop.is_empty());
@@ -86,7 +111,7 @@ fn set_choice(request: &mut Request, choice: Value) -> Result<()> {
 
 /// A client sends back the calls that it was given, and one that was cut off must not end the
 /// conversation. Templates need an object, so it is shown as having had no arguments.
-fn mend_cut_calls(messages: &mut [Value]) {
+pub(super) fn mend_cut_calls(messages: &mut [Value]) {
     let lists = messages
         .iter_mut()
         .filter_map(|m| m.get_mut("tool_calls")?.as_array_mut());
