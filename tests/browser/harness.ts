@@ -19,7 +19,16 @@ import { isolate, listen, type Mounts, serveFile } from "../../www/server/static
 
 /** Something that `cargo xtask test` has set up. */
 export function provided(
-  name: "BINARY" | "BROWSER" | "ENCODER" | "LAVAPIPE" | "MODEL" | "PROJECT" | "TRANSCRIPTS",
+  name:
+    | "AGENTS"
+    | "BINARY"
+    | "BROWSER"
+    | "ENCODER"
+    | "LAVAPIPE"
+    | "MODEL"
+    | "PROJECT"
+    | "PYTHON"
+    | "TRANSCRIPTS",
 ): string {
   const value = process.env[`TOKENRAIL_TEST_${name}`];
   assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);

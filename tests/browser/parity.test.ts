@@ -58,7 +58,8 @@ const REQUESTS: [object, RegExp][] = [
   [CUT_CALL, /"finish_reason":"length".*"forced_calls":\[/],
   [{ ...CUT_CALL, on_limit: "close" }, /"tool_calls":\[.*"forced":\[/],
   [{ ...CUT_CALL, on_limit: "truncate" }, /"finish_reason":"length"/],
-  [{ n: 2 }, /^"n: this is not supported/],
+  [{ n: 2, temperature: 2, seed: 1 }, /"index":0.*"index":1/],
+  [{ n: 2, json_schema: { const: 7, format: "odd" } }, /"warnings".*"index":1.*"warnings"/],
   [{ schema: {} }, /^"schema: this is not supported/],
   [{ top_p: "high" }, /^"top_p: /],
   [{ tool_choice: 7 }, /^"tool_choice: /],
@@ -66,17 +67,35 @@ const REQUESTS: [object, RegExp][] = [
   [{ regex: "abc", stop: "b" }, /"content":"abc"/],
 ];
 
+const ECHO = { type: "custom", name: "echo" };
+const echoing = (syntax: string, definition: string): object => ({
+  ...{ ...ONE_CALL, on_limit: "close" },
+  tools: [{ ...ECHO, format: { type: "grammar", syntax, definition } }, { type: "web_search" }],
+});
+
+/** The same for the Responses API. */
+const RESPONSES: [object, RegExp][] = [
+  [{ instructions: "Be brief", store: false, reasoning: { effort: "low" } }, /"incomplete"/],
+  [{ text: { format: { type: "json_schema", name: "a", schema: { const: 7 } } } }, /"text":"7"/],
+  [{ ...ONE_CALL, tools: [{ type: "function", name: "ping" }] }, /"function_call","name":"ping"/],
+  [echoing("lark", 'start: "(" start ")" | "\\n"'), /"input":"\(*\\n\)*".*"warnings"/],
+  [echoing("regex", 'a"b'), /"input":"a\\"b"/],
+  [{ previous_response_id: "a" }, /^"previous_response_id: /],
+];
+
 /** Without what differs from one reply to the next, or the spacing of arguments. */
 function comparable(reply: unknown): string {
   const varying = ["id", "created", "model", "prompt_tokens_details"];
+  varying.push("created_at", "item_id", "call_id", "input_tokens_details", "output_text");
   return JSON.stringify(reply, (key, value: unknown) => {
-    if (key === "arguments") return String(value).replace(/\s/g, "");
+    if (key === "arguments" || (key === "delta" && typeof value === "string"))
+      return String(value).replace(/\s/g, "");
     return varying.includes(key) ? undefined : value;
   });
 }
 
 async function fromServer(body: object): Promise<unknown> {
-  const url = `${server.url}/v1/chat/completions`;
+  const url = `${server.url}/v1/${"input" in body ? "responses" : "chat/completions"}`;
   const text = await (await fetch(url, { method: "POST", body: JSON.stringify(body) })).text();
   const chunks = Array.from(text.matchAll(/^data: (\{.*)/gm), ([, json = ""]): unknown =>
     JSON.parse(json),
@@ -88,7 +107,10 @@ async function fromServer(body: object): Promise<unknown> {
 
 async function fromPackage(body: object): Promise<unknown> {
   try {
-    const reply = await openAI(model).chat.completions.create(body as Openai.CompletionParams);
+    const { chat, responses } = openAI(model);
+    const reply = await ("input" in body
+      ? responses.create(body as Openai.ResponseParams)
+      : chat.completions.create(body as Openai.CompletionParams));
     if (!(Symbol.asyncIterator in reply)) return reply;
     const chunks = [];
     for await (const chunk of reply) chunks.push(chunk);
@@ -100,8 +122,10 @@ async function fromPackage(body: object): Promise<unknown> {
 
 for (const stream of [false, true]) {
   test(`the server and tokenrail/openai answer alike${stream ? ", streamed" : ""}`, async () => {
-    for (const [fields, expected] of REQUESTS) {
-      const body = { messages: HELLO.messages, max_tokens: 8, drafting: false, stream, ...fields };
+    for (const entry of [...REQUESTS, ...RESPONSES]) {
+      const [fields, expected] = entry;
+      const greeting = { [REQUESTS.includes(entry) ? "messages" : "input"]: HELLO.messages };
+      const body = { ...greeting, max_tokens: 8, drafting: false, stream, ...fields };
       const [served, made] = [await fromServer(body), await fromPackage(body)].map(comparable);
       assert.equal(made, served, JSON.stringify(fields));
       if (!stream) assert.match(served ?? "", expected);
@@ -119,6 +143,10 @@ test("only the package refuses an unknown field, and it keeps a library's schema
   const schema = Object.assign(z.literal(7), { toJSON: () => ({}) });
   const reply = await create({ response_format: { type: "json_schema", json_schema: { schema } } });
   assert.match(comparable(reply), /"content":"7"/);
+  const format = { type: "json_schema", schema } as const;
+  const response = await openAI(model).responses.create({ input: "Hello", text: { format } });
+  assert.equal(response.output_text, "7");
+  assert.equal(await fromPackage({ input: "Hello", txet: {} }), "txet: there is no such field");
   const wrapped = await create({ json_schema: { name: "x", schema: z.literal(7) } });
   assert.match(String(wrapped), /must be plain JSON/);
 });

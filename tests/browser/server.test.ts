@@ -2,10 +2,12 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { cpSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { after, test } from "node:test";
+
+import OpenAI from "openai";
 
 import { crowd } from "./crowd.js";
 import { biasOn, project, provided, TINY } from "./harness.js";
@@ -104,7 +106,10 @@ test("a bad request gets its status, and a message that names the place", async 
     ["chat/completions", {}, 400, /^messages: .*required/],
     ["chat/completions", { messages: [{ role: "x" }] }, 400, /^messages\[0\]: /],
     ["chat/completions", { ...HI, temperature: "hot" }, 400, /^temperature: /],
-    ["chat/completions", { ...HI, n: 2 }, 400, /^n: /],
+    ["chat/completions", { ...HI, n: 0 }, 400, /^n: /],
+    ["completions", { prompt: "a", best_of: 2 }, 400, /^best_of: /],
+    ["completions", { prompt: [5, 480] }, 400, /^prompt\[1\]: .*no token 480/],
+    ["completions", { prompt: [] }, 400, /empty/],
     ["chat/completions", { ...HI, guided_json: {} }, 400, /^guided_json: /],
     ["chat/completions", { ...HI, response_format: { type: "xml" } }, 400, /^response_format: /],
     ["chat/completions", { ...HI, response_format: format({ $ref: "#/a" }) }, 400, /^schema, #/],
@@ -125,6 +130,71 @@ test("a bad request gets its status, and a message that names the place", async 
     assert.match(error.message, message);
     assert.deepEqual([response.status, type], [status, path === "messages" ? "error" : undefined]);
   }
+});
+
+test("each of several choices is what its own seed gives, and the prompt counts once", async () => {
+  const { completions } = new OpenAI({ baseURL: server.url, apiKey: "any" }).chat;
+  const messages = [{ role: "user" as const, content: "Hi" }];
+  const params = { model: "any", messages, max_tokens: 8, temperature: 5, seed: 3 };
+  const alone = await Promise.all([3, 4, 5].map((seed) => completions.create({ ...params, seed })));
+  const texts = alone.map(({ choices }) => choices[0]?.message.content);
+  assert.equal(new Set(texts).size, 3);
+  const stream = completions.stream({ ...params, n: 3, stream_options: { include_usage: true } });
+  for (const { choices, usage } of [
+    await stream.finalChatCompletion(),
+    await completions.create({ ...params, n: 3 }),
+  ]) {
+    assert.deepEqual(
+      choices.map(({ index, message }) => [index, message.content]),
+      [...texts.entries()],
+    );
+    assert.deepEqual(
+      [usage?.prompt_tokens, usage?.completion_tokens],
+      [
+        alone[0]?.usage?.prompt_tokens,
+        alone.reduce((sum, it) => sum + Number(it.usage?.completion_tokens), 0),
+      ],
+    );
+  }
+});
+
+test("a prompt of token ids is read as just those tokens", async () => {
+  const { completions } = new OpenAI({ baseURL: server.url, apiKey: "any" });
+  const { model } = JSON.parse(readFileSync(join(TINY, "tokenizer.json"), "utf8")) as {
+    model: { vocab: Record<string, number> };
+  };
+  const ids = (...pieces: string[]): number[] =>
+    pieces.map((it) => model.vocab[it] ?? assert.fail());
+  const run = async (prompt: string | number[] | number[][]): Promise<unknown[]> => {
+    const { choices, usage } = await completions.create({ model: "any", prompt, max_tokens: 8 });
+    return [usage?.prompt_tokens, choices[0]?.text];
+  };
+  assert.deepEqual(await run(ids("<|im_start|>", "1", "2")), await run("<|im_start|>12"));
+  assert.deepEqual([(await run(" the"))[0], (await run([ids("Ġ", "t", "h", "e")]))[0]], [1, 4]);
+});
+
+test("a queued stream has its headers at once, and then events that keep it alive", async () => {
+  const busy = await start("--quantize Q8_0 --threads 1 --parallel 1", provided("MODEL"));
+  const leaving = new AbortController();
+  const open = (path: string, body: object): Promise<Response> =>
+    post(`${busy.url}/v1/${path}`, { ...body, stream: true }, { signal: leaving.signal });
+  const endless = { ...HI, max_tokens: 8000, logit_bias: { 0: -100, 2: -100 }, loop_limit: 0 };
+  const running = await open("chat/completions", endless);
+  const signs = [
+    ["chat/completions", /"role".*\n\n: working\n\n$/],
+    ["messages", /message_start.*\n\nevent: ping\ndata: {"type":"ping"}\n\n$/],
+    ["responses", /(event: response.in_progress\n.*\n\n){2}$/],
+  ] as const;
+  const waits = signs.map(async ([path, sign]) => {
+    const { body } = await open(path, { ...HI, input: "Hi" });
+    const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+    for (let text = ""; !sign.test(text);)
+      text += (await reader?.read())?.value ?? assert.fail(text);
+  });
+  await Promise.all(waits);
+  assert.equal(await busy.metric("requests_waiting"), 3);
+  leaving.abort();
+  await assert.rejects(running.text());
 });
 
 test("Anthropic's blocks give the prompt that OpenAI's messages do", async () => {

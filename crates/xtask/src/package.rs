@@ -10,16 +10,20 @@ use crate::setup::{node_tool, npm};
 use crate::shell::{Run, command, copy, copy_all, files, read, remove, root, step, target};
 use crate::wasm;
 
-/// Lays out the package in `target/package` and the page in `target/site`. All the TypeScript,
-/// the tests too, is compiled to `target/js` on the way.
-pub(crate) fn build() -> Result<()> {
-    let (js, package, site) = (target("js"), target("package"), target("site"));
+/// Compiles all the TypeScript, the tests too, to `target/js`.
+pub(crate) fn compile() -> Result<()> {
     let mut compile = node_tool("tsc", "--noEmit false")?;
     step("compiling TypeScript");
-    [&js, &package, &site]
-        .into_iter()
-        .try_for_each(|dir| remove(dir))?;
-    compile.run()?;
+    remove(&target("js"))?;
+    compile.run()
+}
+
+/// Lays out the package in `target/package` and the page in `target/site`, after [`compile`].
+pub(crate) fn build() -> Result<()> {
+    let (js, package, site) = (target("js"), target("package"), target("site"));
+    remove(&package)?;
+    remove(&site)?;
+    compile()?;
 
     let dist = package.join("dist");
     copy_all(&js.join("web/ts"), "", &dist)?;

@@ -66,15 +66,41 @@ fn system_python() -> Result<PathBuf> {
 
 /// The Python of a virtual environment with the tests' references and the linters.
 pub(crate) fn python() -> Result<PathBuf> {
-    let venv = target("tools/venv");
+    let lists = ["tests/requirements.txt", "crates/xtask/requirements.txt"];
+    python_with("venv", &lists)
+}
+
+/// That of one with the frameworks that call the server.
+pub(crate) fn frameworks() -> Result<PathBuf> {
+    python_with("frameworks", &["tests/clients/requirements.txt"])
+}
+
+/// A folder whose `node_modules` has the coding agents.
+pub(crate) fn agents() -> Result<PathBuf> {
+    let (dir, manifest) = (
+        target("tools/agents"),
+        read(&root().join("tests/clients/package.json"))?,
+    );
+    once(&dir, &manifest, || {
+        step("installing the coding agents");
+        fs::create_dir_all(&dir)?;
+        fs::write(dir.join("package.json"), &manifest)?;
+        npm("install --no-audit --no-fund --loglevel=error")?
+            .current_dir(&dir)
+            .run()
+    })?;
+    Ok(dir)
+}
+
+fn python_with(name: &str, lists: &[&str]) -> Result<PathBuf> {
+    let venv = target("tools").join(name);
     let python = venv.join(if cfg!(windows) {
         "Scripts/python.exe"
     } else {
         "bin/python"
     });
-    let lists = ["tests/requirements.txt", "crates/xtask/requirements.txt"];
-    let inputs = lists.map(|list| read(&root().join(list)));
-    let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let inputs = lists.iter().map(|list| read(&root().join(list)));
+    let inputs = inputs.collect::<Result<Vec<_>>>()?.concat();
     once(&venv, &inputs, || {
         step("making a Python environment");
         let created = command(system_python()?, "-m venv").arg(&venv).run();

@@ -27,6 +27,8 @@ pub(crate) struct Options {
 enum Part {
     Rust,
     Browser,
+    /// Slow: real coding agents and Python's frameworks, against the server
+    Agents,
     /// Slow: the CPU's NEON kernels, under qemu
     Arm,
     /// Slow: a model of over 4 GB
@@ -61,6 +63,7 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     match only {
         Some(Part::Large) => return browser(variables, packed()?, "large.slow.js"),
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
+        Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
         _ => {}
     }
     if only == Some(Part::Variants) {
@@ -138,6 +141,22 @@ fn for_variants(mut variables: Variables) -> Result<Variables> {
     Ok(variables)
 }
 
+/// They need only the server, so nothing is packed and the project is empty.
+fn for_agents() -> Result<Variables> {
+    let (agents, python) = (setup::agents()?, setup::frameworks()?);
+    package::compile()?;
+    step("building the tokenrail binary");
+    command("cargo", "test --workspace --test cli --no-run").run()?;
+    let project = target("empty-project");
+    fs::create_dir_all(&project)?;
+    Ok(vec![
+        ("TOKENRAIL_TEST_AGENTS", agents),
+        ("TOKENRAIL_TEST_PYTHON", python),
+        ("TOKENRAIL_TEST_PROJECT", project),
+        ("TOKENRAIL_TEST_BINARY", setup::built("debug")?),
+    ])
+}
+
 fn rust(variables: &Variables, filter: &str) -> Result<()> {
     let args = format!("test --workspace --no-fail-fast {filter}");
     step(&format!("running cargo {args}"));
@@ -147,6 +166,7 @@ fn rust(variables: &Variables, filter: &str) -> Result<()> {
 /// What the browser tests need beyond the others.
 fn packed() -> Result<Variables> {
     let mut variables = vec![("TOKENRAIL_TEST_BROWSER", setup::browser()?)];
+    variables.push(("TOKENRAIL_TEST_PYTHON", setup::python()?));
     variables.extend(optional(setup::firefox())?.map(|path| ("TOKENRAIL_TEST_FIREFOX", path)));
     // Each file of tests takes a copy of this, which is quicker than an install of its own.
     let (tarball, project) = (package::pack()?, target("project"));
