@@ -71,7 +71,7 @@ function weights(size: number, next: Map<number, number>): Buffer {
 }
 
 /** Writes the model, and gives its folder. */
-export function scripted(script: Script, context: number): string {
+function scripted(script: Script, context: number): string {
   const folder = mkdtempSync(join(project, "scripted-"));
   cpSync(TINY, folder, { recursive: true });
   const read = (name: string): unknown => JSON.parse(readFileSync(join(TINY, name), "utf8"));
@@ -112,12 +112,8 @@ export async function serveScript(
   script: Script,
   { context = 131_072, flags = new Array<string>() } = {},
 ): Promise<Serving> {
-  const server = await startServer(provided("BINARY"), [
-    scripted(script, context),
-    ...flags,
-    "--context",
-    String(context),
-  ]);
+  const [model, caches] = [scripted(script, context), mkdtempSync(join(project, "caches-"))];
+  const server = await startServer(provided("BINARY"), [model, ...flags], caches);
   after(() => server.child.kill("SIGKILL"));
   return server;
 }

@@ -58,6 +58,7 @@ interface OwnParams {
   loop_limit: number;
   stop_when_done: boolean;
   drafting: boolean;
+  persist: "none" | "system" | "conversation";
 }
 
 export type ResponseParams = Nullable<{
