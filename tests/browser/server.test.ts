@@ -136,9 +136,8 @@ test("each of several choices is what its own seed gives, and the prompt counts 
   const { completions } = new OpenAI({ baseURL: server.url, apiKey: "any" }).chat;
   const messages = [{ role: "user" as const, content: "Hi" }];
   const params = { model: "any", messages, max_tokens: 8, temperature: 5, seed: 3 };
-  const alone = await Promise.all(
-    [3, 4, 5].map((seed) => completions.create({ ...params, ...{ seed } })),
-  );
+  const seeded = [3, 4, 5].map((seed) => ({ ...params, seed }));
+  const alone = await Promise.all(seeded.map((it) => completions.create(it)));
   const texts = alone.map(({ choices }) => choices[0]?.message.content);
   assert.equal(new Set(texts).size, 3);
   const stream = completions.stream({ ...params, n: 3, stream_options: { include_usage: true } });
