@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::PREFIXES;
 use tokenrail_plan::{Keeper, Kept, LocalFuture, Piece, Rooms};
 use tokenrail_shaders::{COPY_LANES, PAGE_SLOTS};
 
@@ -104,6 +105,28 @@ impl<E: Executor> Runner<E> {
         }
         Ok(packed)
     }
+
+    fn write_pieces(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
+        self.recover()?;
+        let (program, device) = (&self.program, &mut self.device);
+        for (piece, mut bytes) in program.plan.share_out(&program.rooms, pieces, bytes)? {
+            match *piece {
+                Piece::Cell(state, cell) => {
+                    let region = program.cell(state, cell);
+                    device.write(region.memory, region.bytes.start, bytes)?;
+                }
+                Piece::Slots(cache, ref slots) => {
+                    for run in program.runs(cache, slots.clone()) {
+                        for (region, bytes) in run.regions().iter().zip(run.unpack(&mut bytes)) {
+                            device.write(region.memory, region.bytes.start, &bytes)?;
+                        }
+                    }
+                }
+            }
+        }
+        // A queue holds what is written to it until the next submission.
+        device.run(Vec::new())
+    }
 }
 
 impl<E: Executor> Keeper for Runner<E> {
@@ -145,31 +168,13 @@ impl<E: Executor> Keeper for Runner<E> {
     }
 
     fn read<'a>(&'a mut self, pieces: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
-        Box::pin(async {
+        Box::pin(PREFIXES.run(async || {
             self.program.rooms.check_pieces(pieces)?;
             self.read_pieces(pieces).await
-        })
+        }))
     }
 
     fn write(&mut self, pieces: &[Piece], bytes: &[u8]) -> Result<()> {
-        self.recover()?;
-        let (program, device) = (&self.program, &mut self.device);
-        for (piece, mut bytes) in program.plan.share_out(&program.rooms, pieces, bytes)? {
-            match *piece {
-                Piece::Cell(state, cell) => {
-                    let region = program.cell(state, cell);
-                    device.write(region.memory, region.bytes.start, bytes)?;
-                }
-                Piece::Slots(cache, ref slots) => {
-                    for run in program.runs(cache, slots.clone()) {
-                        for (region, bytes) in run.regions().iter().zip(run.unpack(&mut bytes)) {
-                            device.write(region.memory, region.bytes.start, &bytes)?;
-                        }
-                    }
-                }
-            }
-        }
-        // A queue holds what is written to it until the next submission.
-        device.run(Vec::new())
+        PREFIXES.call(|| self.write_pieces(pieces, bytes))
     }
 }

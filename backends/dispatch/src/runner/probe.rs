@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
+use tokenrail_parts::TRACE;
 use tokenrail_plan::{BufferId, CacheId, LocalFuture, Piece, Probe, Slot, StateId, Step};
 
 use super::{Runner, floats};
@@ -36,16 +37,12 @@ impl<E: Executor> Probe for Runner<E> {
         cache: CacheId,
         slots: Range<usize>,
     ) -> LocalFuture<'_, Result<Vec<Slot>>> {
-        let (runs, pieces) = (
-            self.program.runs(cache, slots.clone()),
-            [Piece::Slots(cache, slots)],
-        );
-        Box::pin(async move {
-            let mut packed = &self.read_pieces(&pieces).await?[..];
-            Ok(runs
-                .iter()
-                .flat_map(|run| run.decode(&mut packed))
-                .collect())
-        })
+        Box::pin(TRACE.run(async move || {
+            let runs = self.program.runs(cache, slots.clone());
+            let mut packed = &self.read_pieces(&[Piece::Slots(cache, slots)]).await?[..];
+            Ok(Vec::from_iter(
+                runs.iter().flat_map(|run| run.decode(&mut packed)),
+            ))
+        }))
     }
 }

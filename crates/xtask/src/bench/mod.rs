@@ -9,6 +9,7 @@ mod isa;
 mod masks;
 mod peer;
 mod perplexity;
+mod prefixes;
 mod replies;
 mod server;
 mod speed;
@@ -107,6 +108,7 @@ enum Part {
     Formats,
     Shapes,
     Browser,
+    Prefixes,
     Calls,
     Guards,
     Growth,
@@ -161,6 +163,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             }
             Part::Shapes => speed::compare(&contest(Recipe::Random)?, 0, slow_rounds),
             Part::Browser => browser::compare(&usual()?, slow_rounds),
+            Part::Prefixes => prefixes::measure(&usual()?, slow_rounds),
             Part::Calls => replies::calls(&usual()?, Path::new(data)),
             Part::Guards => replies::guards(threads),
             Part::Growth => growth::measure(),

@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
-    /// Tokens of room for the conversation [default: the model's own, up to 8192]
+    /// Tokens of room for the conversation [default: the model's own, as far as memory allows]
     #[arg(long, value_name = "N", help_heading = None)]
     context: Option<usize>,
     #[command(flatten)]

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// Continue PROMPT as it is, with no chat template
     #[arg(long, conflicts_with_all = ["system", "prefill", "tools"], help_heading = None)]
     raw: bool,
-    /// Tokens of room for the prompt and the reply [default: the model's own, up to 8192]
+    /// Tokens of room for the prompt and the reply [default: the model's own, as far as memory allows]
     #[arg(long, value_name = "N", help_heading = None)]
     context: Option<usize>,
     /// Print the whole result as one line of JSON
