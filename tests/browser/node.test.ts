@@ -313,7 +313,7 @@ test("OpenAI's shape: a call, its answer, JSON, streams and logprobs", async () 
     (await completions.create({ ...cut, on_limit: "close" })).choices[0].message.tool_calls?.length,
     1,
   );
-  await assert.rejects(completions.create({ ...params, n: 2 }), { code: "invalid_request" });
+  await assert.rejects(completions.create({ ...params, n: 0 }), { code: "invalid_request" });
   await assert.rejects(completions.create({ messages: [], stream: true }), {
     code: "invalid_request",
   });
