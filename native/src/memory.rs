@@ -1,7 +1,7 @@
 //! How long a context this machine has memory for.
 
 use sysinfo::System;
-use tokenrail_engine::{Code, Model, Result};
+use tokenrail_engine::{Capacity, Code, Model, Result};
 use tokenrail_plan::{Keeper, Plan, Rooms};
 
 use crate::device::Created;
@@ -21,42 +21,110 @@ fn spare_bytes(plan: &Plan) -> u64 {
 
 /// Bounds a model's context by the memory that its back end can have.
 pub(crate) async fn fit(model: &mut Model, created: &mut Created) -> Result<()> {
-    let (plan, name) = (model.plan(), created.name);
-    let (Some(keeper), Some(least)) = (created.backend.keeper(), plan.first_room) else {
-        return Ok(());
-    };
-    let mut slots = keeper.most_slots(spare_bytes(plan)).min(model.capacity());
+    let plan = model.plan();
+    let mut capacity = model.capacity_of(created.backend.as_mut(), spare_bytes(plan));
     // Only wgpu doesn't say what is free.
-    if name == "wgpu" {
-        slots = try_out(keeper, plan, least, slots).await?;
+    if let (Some(keeper), "wgpu") = (created.backend.keeper(), created.name) {
+        capacity = try_out(keeper, plan, capacity).await?;
     }
-    model.fit(slots);
+    model.fit(capacity);
     Ok(())
 }
 
-/// Nearly the most slots, up to so many, that a device gives memory for.
-async fn try_out(
-    keeper: &mut dyn Keeper,
-    plan: &Plan,
-    least: usize,
-    mut slots: usize,
-) -> Result<usize> {
-    let (stride, sequences) = (
-        plan.context.unwrap_or(least),
-        Rooms::new(plan).slots().count(),
-    );
-    while slots > least {
-        slots -= slots % Rooms::BLOCK;
-        let room = |index: usize| slots.saturating_sub(index * stride).min(stride);
+/// As much of a capacity as a device gives memory for.
+async fn try_out(keeper: &mut dyn Keeper, plan: &Plan, wanted: Capacity) -> Result<Capacity> {
+    let Some(least) = plan.first_room else {
+        return Ok(wanted);
+    };
+    let Capacity {
+        mut slots,
+        mut sequences,
+    } = wanted;
+    while slots > least || sequences > 1 {
+        let mut rooms = vec![0; plan.sequences()];
         // From nothing, so that nothing is copied, and the new memory is never touched.
-        keeper.resize(&vec![0; sequences]).await?;
-        match keeper
-            .resize(&Vec::from_iter((0..sequences).map(room)))
-            .await
-        {
-            Err(error) if error.code() == Code::OutOfMemory => slots -= slots.div_ceil(4),
-            outcome => return outcome.map(|()| slots),
+        keeper.resize(&rooms).await?;
+        let blocks = slots.max(least) / Rooms::BLOCK;
+        for (index, room) in rooms[..sequences].iter_mut().enumerate() {
+            let share = ((blocks + index) / sequences).max(1);
+            *room = plan.stride().min(share * Rooms::BLOCK);
+        }
+        match keeper.resize(&rooms).await {
+            Ok(()) => break,
+            Err(error) if error.code() != Code::OutOfMemory => return Err(error),
+            Err(_) if slots > least => slots -= slots.div_ceil(4),
+            Err(_) => sequences -= 1,
         }
     }
-    Ok(least)
+    if slots < wanted.slots {
+        // Growing holds some buffers twice.
+        slots -= slots / 8;
+    }
+    Ok(Capacity { slots, sequences })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+    use std::ops::Range;
+
+    use pollster::block_on;
+    use tokenrail_engine::{LoadOptions, LocalFuture, Source};
+    use tokenrail_plan::Piece;
+    use tokenrail_test_support::{Folder, fixture};
+
+    use super::*;
+
+    /// A device with memory for so many slots, of which each sequence's states take as much as 100.
+    struct Device(usize);
+
+    impl Keeper for Device {
+        fn most_slots(&mut self, _: u64, _: usize) -> usize {
+            usize::MAX
+        }
+
+        fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
+            let used = rooms
+                .iter()
+                .filter(|&&room| room > 0)
+                .map(|room| room + 100);
+            let fits = (used.sum::<usize>() <= self.0).then_some(());
+            Box::pin(ready(fits.ok_or_else(|| Code::OutOfMemory.error("full"))))
+        }
+
+        fn copy_slots(&mut self, _: usize, _: usize, _: Range<usize>) -> bool {
+            unreachable!()
+        }
+
+        fn read<'a>(&'a mut self, _: &'a [Piece]) -> LocalFuture<'a, Result<Vec<u8>>> {
+            unreachable!()
+        }
+
+        fn write(&mut self, _: &[Piece], _: &[u8]) -> Result<()> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn a_device_that_does_not_say_what_is_free_is_given_less_until_it_fits() {
+        let fitted = |memory| {
+            let options = LoadOptions {
+                default_context: 1024,
+                grows: true,
+                sequences: 4,
+                ..LoadOptions::default()
+            };
+            let files = &mut Folder(fixture("tiny-llama"));
+            let mut model = block_on(Model::open(files, &Source::Folder, &options)).unwrap();
+            let found = block_on(try_out(&mut Device(memory), model.plan(), model.capacity()));
+            model.fit(found.unwrap());
+            let Capacity { slots, sequences } = model.capacity();
+            (model.context(), slots, sequences)
+        };
+        assert_eq!(fitted(9000), (2048, 8192, 4));
+        let (context, slots, sequences) = fitted(5000);
+        assert!((3000..4600).contains(&slots) && (context, sequences) == (2048, 4));
+        assert_eq!(fitted(1250), (1024, 1024, 2));
+        assert_eq!(fitted(1124), (1024, 1024, 1));
+    }
 }

@@ -32,7 +32,7 @@ const tool = (name: string): Tokenrail.Tool => ({
   },
 });
 const rules = Array.from({ length: 72 }, rule).join("\n");
-const request: Tokenrail.ChatRequest = {
+const request = JSON.stringify({
   messages: [
     { role: "system", content: `You run the office of a harbour.\n${rules}` },
     { role: "user", content: "Please book berth 12 for me." },
@@ -41,7 +41,7 @@ const request: Tokenrail.ChatRequest = {
   toolChoice: "required",
   maxTokens: 60,
   topTokens: 1,
-};
+} satisfies Tokenrail.ChatRequest);
 
 interface Timed {
   seconds: number;
@@ -51,7 +51,8 @@ interface Timed {
 }
 
 interface Job {
-  request: Tokenrail.ChatRequest;
+  /** As JSON. */
+  request: string;
   /** The package, and either a model to load with so many threads or a server. */
   script: string;
   source: string;
@@ -62,7 +63,7 @@ async function timed({ request, script, source, threads }: Job): Promise<Timed> 
   const { connect, load } = (await import(script)) as typeof Tokenrail;
   const model = await (threads ? load(source, { backend: "cpu", threads }) : connect(source));
   const [start, result] = [performance.now(), { seconds: 0, promptTokens: 0, reply: "" }];
-  for await (const event of model.stream(request)) {
+  for await (const event of model.stream(JSON.parse(request) as Tokenrail.ChatRequest)) {
     if (event.type === "result") result.promptTokens = event.result.usage.promptTokens;
     if (event.type !== "token") continue;
     result.seconds ||= (performance.now() - start) / 1000;

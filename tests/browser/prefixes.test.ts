@@ -5,43 +5,15 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { after, test } from "node:test";
+import { test } from "node:test";
 
 import type { Page } from "playwright-core";
-import type { ChatRequest, LoadOptions, Message } from "tokenrail";
 
 import { chat, launch, load, project, provided, TINY } from "./harness.js";
-import { until } from "./network.js";
-import { type Serving, startServer } from "./serving.js";
+import { afterReload, ASKING, assertLongConversation, assertOutlivesReload } from "./prefixes.js";
+import { conversation, digits, post, start } from "./prefixes.js";
 
-const open = await launch("software");
-
-/** Each digit is a token. */
-function digits(count: number, seed = 1): string {
-  return Array.from({ length: count }, () => (seed = (seed * 48271) % 2147483647) % 10).join("");
-}
-
-function conversation(system: string, ...turns: string[]): Message[] {
-  const rest = turns.map((content, index): Message => ({
-    role: index % 2 ? "assistant" : "user",
-    content,
-  }));
-  return [{ role: "system", content: system }, ...rest];
-}
-
-const SYSTEM = digits(540);
-const ASKING = { messages: conversation(SYSTEM, "Hello"), maxTokens: 4 };
-
-/** The cached tokens and the text that a page gives straight after it has been loaded again. */
-async function afterReload(
-  page: Page,
-  options: LoadOptions = {},
-  request: ChatRequest = ASKING,
-): Promise<[number, string]> {
-  await page.reload();
-  const { usage, text } = await chat(await load(page, "/tiny", options), request);
-  return [usage.cachedTokens, text];
-}
+const open = await launch("none");
 
 function prefixBytes(page: Page): Promise<number[]> {
   return page.evaluate(async () =>
@@ -62,13 +34,10 @@ test("conversations that take turns in a page keep their caches, in the model's 
   assert.ok((await ask("b" + digits(100, 3), "1", "2")).cachedTokens >= second.promptTokens);
 });
 
-test("a system prompt outlives a reload, on each back end and for one set of options", async () => {
+test("a system prompt outlives a reload, for one set of options", async () => {
   const page = await open();
-  for (const options of [{}, { kvCache: "Q8" }, { backend: "webgpu" }] as const) {
-    const [cold, text] = await afterReload(page, options);
-    const [warm, again] = await afterReload(page, options);
-    assert.deepEqual([cold, warm > 540, again], [0, true, text], JSON.stringify(options));
-  }
+  await assertOutlivesReload(page, {});
+  await assertOutlivesReload(page, { kvCache: "Q8" });
   assert.equal((await afterReload(page, { cache: false }))[0], 0);
 });
 
@@ -112,30 +81,6 @@ test("a page's prefixes are checked, listed, and deleted by themselves or with t
   assert.equal(await folders(false), 0);
 });
 
-async function start(model: string, caches?: string): Promise<Serving> {
-  const server = await startServer(provided("BINARY"), [model], caches);
-  after(() => server.child.kill("SIGKILL"));
-  return server;
-}
-
-interface Completion {
-  choices: [{ message: { content: string } }];
-  usage: { prompt_tokens: number; prompt_tokens_details: { cached_tokens: number } };
-}
-
-/** The cached tokens, the text, and the prompt's tokens. */
-async function post({ url }: Serving, messages: Message[]): Promise<[number, string, number]> {
-  const body = JSON.stringify({ messages, max_tokens: 4 });
-  const response = await fetch(`${url}/v1/chat/completions`, { method: "POST", body });
-  assert.equal(response.status, 200, await response.clone().text());
-  const { choices, usage } = (await response.json()) as Completion;
-  return [
-    usage.prompt_tokens_details.cached_tokens,
-    choices[0].message.content,
-    usage.prompt_tokens,
-  ];
-}
-
 test("a system prompt outlives a server's restart, in private, until its model changes or goes", async () => {
   const [model, caches] = [join(project, "served"), join(project, "caches")];
   const folder = join(caches, "tokenrail/prefixes-v1");
@@ -169,25 +114,11 @@ test("a system prompt outlives a server's restart, in private, until its model c
   writeFileSync(join(model, "model.safetensors"), weights);
   assert.equal((await afterRestart())[0], 0);
   assert.equal(prefixes(TINY, "--delete"), "");
-  assert.match(prefixes(model, "--delete"), /^2 deleted/);
+  assert.match(prefixes(`${model}/../served`, "--delete"), /^2 deleted/);
   assert.deepEqual(readdirSync(folder), []);
   await afterRestart();
   rmSync(model, { recursive: true });
   assert.deepEqual([prefixes(), readdirSync(folder)], ["", []]);
 });
 
-test("a conversation of 70,000 tokens runs on the defaults, and its next turn reads only what is new", async () => {
-  const model = join(project, "long");
-  cpSync(TINY, model, { recursive: true });
-  const config = JSON.parse(readFileSync(join(model, "config.json"), "utf8")) as object;
-  const longer = { ...config, max_position_embeddings: 131_072 };
-  writeFileSync(join(model, "config.json"), JSON.stringify(longer));
-  const server = await start(model);
-  await until(() => Promise.resolve(/context\S*=\S*131072/.test(server.log())));
-  const turns = Array.from({ length: 7 }, (_, index) => digits(10_000, index + 2));
-  const [, text, length] = await post(server, conversation("Count.", ...turns));
-  assert.ok(length > 70_000);
-  await post(server, conversation("Something else.", "Hello"));
-  const [cached, , next] = await post(server, conversation("Count.", ...turns, text, "Go on"));
-  assert.ok(cached >= length && next - cached < 40, `${cached} of ${next}`);
-});
+test("the server takes the model's own context", () => assertLongConversation(9000));

@@ -79,7 +79,7 @@ impl Session {
             drop(PREFIXES.fetch().await);
         }
         let spare_bytes = (memory as u64).saturating_sub(plan.weight_bytes()) / 2;
-        model.fit(backend.keeper().map_or(0, |it| it.most_slots(spare_bytes)));
+        model.fit(model.capacity_of(backend.as_mut(), spare_bytes));
         let mut engine = Engine::new(model, backend)?.with_files(files);
         engine.give_back_room().await?;
         Ok(Self {

@@ -59,7 +59,6 @@ interface OwnParams {
   stop_when_done: boolean;
   drafting: boolean;
   persist: "none" | "system" | "conversation";
-  persist: "none" | "system" | "conversation";
 }
 
 export type ResponseParams = Nullable<{

@@ -57,7 +57,8 @@ impl Storage {
         let caches = plan.caches.iter().map(|cache| cache.slot_bytes() as usize);
         let caches = caches.map(|slot| allocate(slot.saturating_mul(rooms.places()), "a cache"));
         let states = plan.states.iter();
-        let states = states.map(|len| allocate(len.saturating_mul(4 * rooms.cells()), "a state"));
+        let cells = rooms.sequences() * plan.cells_each();
+        let states = states.map(|len| allocate(len.saturating_mul(4 * cells), "a state"));
         let rows = plan.limits.batch + plan.limits.outputs;
         Ok(Self {
             weights: weights.collect::<Result<_>>()?,

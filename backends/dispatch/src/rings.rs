@@ -47,7 +47,7 @@ impl Ring {
 
 /// The slots that a cache has, in whole pages.
 pub(crate) fn capacity(rooms: &Rooms, ring: Option<Ring>) -> u64 {
-    let slots = ring.map_or(rooms.places(), |ring| rooms.slots().count() * ring.slots);
+    let slots = ring.map_or(rooms.places(), |ring| rooms.sequences() * ring.slots);
     (slots as u64).next_multiple_of(PAGE_SLOTS.into())
 }
 

@@ -175,8 +175,8 @@ fn keeper(side: &mut Box<dyn Backend>) -> Result<&mut dyn Keeper> {
 
 /// The CPU's pieces come before the GPU's.
 impl Keeper for Split {
-    fn most_slots(&mut self, spare_bytes: u64) -> usize {
-        let most = |side| keeper(side).map_or(0, |it| it.most_slots(spare_bytes));
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize {
+        let most = |side| keeper(side).map_or(0, |it| it.most_slots(spare_bytes, sequences));
         most(&mut self.cpu).min(most(&mut self.gpu))
     }
 

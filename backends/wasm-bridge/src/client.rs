@@ -91,8 +91,8 @@ impl<T: Transport> Backend for Client<T> {
 }
 
 impl<T: Transport> Keeper for Client<T> {
-    fn most_slots(&mut self, spare_bytes: u64) -> usize {
-        self.plan.slots_within(spare_bytes)
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize {
+        self.plan.slots_within(spare_bytes, sequences)
     }
 
     fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_models::Model;
+use tokenrail_models::{Capacity, Model};
 use tokenrail_plan::Backend;
 
 use crate::cache::lanes::Lanes;
@@ -89,8 +89,8 @@ impl Engine {
         self.model.context()
     }
 
-    /// The most tokens of all conversations together.
-    pub fn capacity(&self) -> usize {
+    /// What the cache may hold.
+    pub fn capacity(&self) -> Capacity {
         self.model.capacity()
     }
 
@@ -108,6 +108,7 @@ impl Engine {
     /// long prompts that take turns would undo each other's work for ever.
     pub async fn advance(&mut self, generation: &mut Generation) -> Result<Vec<Event>> {
         let displaced = generation.standing.is_some() && self.lanes.current(generation).is_none();
+        generation.rests = false;
         let (len, mut events) = (generation.tokens.len(), Vec::new());
         loop {
             events.extend(self.step(&mut [generation]).await.into_iter().flatten());

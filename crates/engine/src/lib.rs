@@ -37,7 +37,9 @@ pub use request::{OnLimit, Persist, Request, ToolChoice};
 pub use tokenrail_conformance::{Blame, Fault, OpTrace, Trace};
 pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_models::inspect::Inspector;
-pub use tokenrail_models::{LoadOptions, Model, Source, Text, conversion_type, gpu_batch};
+pub use tokenrail_models::{
+    Capacity, LoadOptions, Model, Source, Text, conversion_type, gpu_batch,
+};
 pub use tokenrail_plan::{Backend, CacheFormat, LocalFuture, Plan, Row, Step};
 pub use tokenrail_quant::Format;
 pub use tokenrail_text::{decode_text, splits_at_newlines};

@@ -32,7 +32,7 @@ pub use batch::gpu_batch;
 pub use checkpoint::Source;
 pub use convert::convert;
 pub use mixture::conversion_type;
-pub use model::{LoadOptions, Model};
+pub use model::{Capacity, LoadOptions, Model};
 pub use pooling::{Pooled, Pooling};
 pub use synthetic::{Shape, write_random_weights};
 pub use text::{Sampling, Text};

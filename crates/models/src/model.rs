@@ -94,13 +94,22 @@ impl Default for LoadOptions {
     }
 }
 
+/// How much a cache may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// Tokens of all conversations together.
+    pub slots: usize,
+    /// Conversations.
+    pub sequences: usize,
+}
+
 /// A model whose headers have been read and checked, but not yet its weights.
 pub struct Model {
     plan: Arc<Plan>,
     pub(crate) bindings: Bindings,
     text: Arc<Text>,
     context: usize,
-    capacity: usize,
+    capacity: Capacity,
     trained_context: usize,
     pooling: Option<Pooling>,
     pub(crate) check_weights: bool,
@@ -155,7 +164,10 @@ impl Model {
         };
         let (plan, bindings) = lower(&checkpoint, choices)?;
         Ok(Self {
-            capacity: plan.limits.slots,
+            capacity: Capacity {
+                slots: plan.limits.slots,
+                sequences: plan.sequences(),
+            },
             plan: Arc::new(plan),
             bindings,
             text: Arc::new(checkpoint.description.text(&checkpoint.place).await?),
@@ -178,18 +190,32 @@ impl Model {
         }
     }
 
-    /// Bounds the context, and all conversations together, by the slots that there is memory for.
-    /// They keep the room that the back end was made with, which it is known to have.
-    pub fn fit(&mut self, slots: usize) {
-        if let Some(least) = self.plan.first_room {
-            let slots = (slots - slots % Rooms::BLOCK).max(least);
-            self.capacity = self.capacity.min(slots);
-            self.context = self.context.min(slots);
+    /// What a back end that was made for it could hold. `spare_bytes` is what the host can give.
+    pub fn capacity_of(&self, backend: &mut dyn Backend, spare_bytes: u64) -> Capacity {
+        let mut capacity = self.capacity;
+        let costs_by_itself = self.plan.cells > 0 || backend.traits().rewind.is_some();
+        if let (Some(keeper), Some(least)) = (backend.keeper(), self.plan.first_room) {
+            let mut most = |sequences| keeper.most_slots(spare_bytes, sequences);
+            while costs_by_itself && capacity.sequences > 1 && most(capacity.sequences) < least {
+                capacity.sequences -= 1;
+            }
+            capacity.slots = capacity.slots.min(most(capacity.sequences));
+        }
+        capacity
+    }
+
+    /// Bounds the context and the conversations by what there is memory for. They keep the room that
+    /// the back end was made with, which it is known to have.
+    pub fn fit(&mut self, Capacity { slots, sequences }: Capacity) {
+        self.capacity.sequences = sequences.clamp(1, self.capacity.sequences);
+        if let Some(least) = self.plan.first_room.filter(|_| slots < self.capacity.slots) {
+            self.capacity.slots = (slots - slots % Rooms::BLOCK).max(least);
+            self.context = self.context.min(self.capacity.slots);
         }
     }
 
-    /// The most tokens in all sequences together. It is never less than the context.
-    pub fn capacity(&self) -> usize {
+    /// What the cache may hold. That is never less than one context.
+    pub fn capacity(&self) -> Capacity {
         self.capacity
     }
 

@@ -18,9 +18,9 @@ pub enum Piece {
 
 /// The caches and states of a back end. A call may make it forget the last step's output.
 pub trait Keeper {
-    /// The most slots that its sequences could have room for together. `spare_bytes` is what the
+    /// The most slots that so many sequences could have room for together. `spare_bytes` is what the
     /// host can give, which counts unless the device says what it has itself.
-    fn most_slots(&mut self, spare_bytes: u64) -> usize;
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize;
 
     /// Gives each sequence room for so many positions, and keeps what still fits. If it fails or is
     /// abandoned, all is forgotten, and no sequence has room until another call succeeds.
@@ -47,18 +47,17 @@ impl Plan {
         }
     }
 
-    /// How many slots of all caches fit in so many bytes, beside the states.
-    pub fn slots_within(&self, bytes: u64) -> usize {
+    /// How many slots of all caches fit in so many bytes, beside the states of so many sequences.
+    pub fn slots_within(&self, bytes: u64, sequences: usize) -> usize {
         let slots = bytes
-            .saturating_sub(self.state_bytes())
+            .saturating_sub(self.state_bytes(sequences))
             .checked_div(self.slot_bytes());
         slots.map_or(usize::MAX, |slots| slots.try_into().unwrap_or(usize::MAX))
     }
 
     /// The size of the caches and states in these rooms, on a fast back end.
     pub fn bytes_of(&self, rooms: &Rooms) -> u64 {
-        let states = self.state_bytes() / self.cells.max(1) as u64 * rooms.cells() as u64;
-        self.slot_bytes() * rooms.places() as u64 + states
+        self.slot_bytes() * rooms.places() as u64 + self.state_bytes(rooms.sequences())
     }
 
     /// Each piece with its share of some bytes. Every fast back end calls it in [`Keeper::write`].

@@ -127,15 +127,30 @@ impl Plan {
         self.caches.iter().map(Cache::slot_bytes).sum()
     }
 
-    /// Bytes of all cells of all states.
-    pub fn state_bytes(&self) -> u64 {
+    /// From one sequence's first slot to the next's. Without a context, all count as one.
+    pub fn stride(&self) -> usize {
+        self.context.unwrap_or(self.limits.slots)
+    }
+
+    /// How many sequences that makes.
+    pub fn sequences(&self) -> usize {
+        self.limits.slots.div_ceil(self.stride())
+    }
+
+    /// The cells that each of them has.
+    pub fn cells_each(&self) -> usize {
+        self.cells.div_ceil(self.sequences())
+    }
+
+    /// Bytes of the states of so many sequences.
+    pub fn state_bytes(&self, sequences: usize) -> u64 {
         let cell: u64 = self.states.iter().map(|&len| 4 * len as u64).sum();
-        cell * self.cells as u64
+        cell * (self.cells_each() * sequences) as u64
     }
 
     /// Bytes of all caches and states, when full, on a fast back end.
     pub fn cache_bytes(&self) -> u64 {
-        self.slot_bytes() * self.limits.slots as u64 + self.state_bytes()
+        self.slot_bytes() * self.limits.slots as u64 + self.state_bytes(self.sequences())
     }
 
     /// The most positions that attention reads of a cache, if every layer that does has a window.

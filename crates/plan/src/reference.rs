@@ -144,7 +144,7 @@ impl Backend for Reference {
 
 /// Its pieces are `f32`s.
 impl Keeper for Reference {
-    fn most_slots(&mut self, _: u64) -> usize {
+    fn most_slots(&mut self, _: u64, _: usize) -> usize {
         usize::MAX
     }
 

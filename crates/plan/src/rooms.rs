@@ -33,14 +33,14 @@ impl Rooms {
 
     /// Those that a back end starts with.
     pub fn new(plan: &Plan) -> Self {
-        let stride = plan.context.unwrap_or(plan.limits.slots);
-        let mut each = vec![stride; plan.limits.slots.div_ceil(stride)];
+        let stride = plan.stride();
+        let mut each = vec![stride; plan.sequences()];
         if let Some(room) = plan.first_room {
             each.fill(0);
             each[0] = room.min(stride);
         }
         Self {
-            cells_each: plan.cells / each.len(),
+            cells_each: plan.cells_each(),
             stride,
             each,
         }
@@ -85,10 +85,10 @@ impl Rooms {
         self.start_of(last) + self.each[last]
     }
 
-    /// The cells of each state that need memory: those up to the last sequence that has room.
-    pub fn cells(&self) -> usize {
+    /// The sequences whose states and rings need memory: those up to the last that has room.
+    pub fn sequences(&self) -> usize {
         let last = self.each.iter().rposition(|&room| room > 0);
-        last.map_or(0, |last| (last + 1) * self.cells_each)
+        last.map_or(0, |last| last + 1)
     }
 
     /// What each sequence keeps, if these change to `next`.
@@ -102,11 +102,11 @@ impl Rooms {
         all.filter(|kept| kept.count > 0).collect()
     }
 
-    /// The same for the cells of a state, unless its memory can stay as it is.
-    pub fn kept_cells(&self, next: &Self) -> Option<Vec<Kept>> {
-        let (from, to, count) = (0, 0, self.cells().min(next.cells()));
+    /// The same in whole sequences, for states and rings, unless their memory can stay as it is.
+    pub fn kept_sequences(&self, next: &Self) -> Option<Vec<Kept>> {
+        let (from, to, count) = (0, 0, self.sequences().min(next.sequences()));
         let kept = Vec::from_iter((count > 0).then_some(Kept { from, to, count }));
-        (count == 0 || self.cells() != next.cells()).then_some(kept)
+        (count == 0 || self.sequences() != next.sequences()).then_some(kept)
     }
 
     fn hold(&self, first: usize, count: usize) -> bool {
@@ -133,7 +133,7 @@ impl Rooms {
                 self.hold(slots.start, slots.len())
                     && slots.start % Self::BLOCK + slots.len() <= Self::BLOCK
             }
-            Piece::Cell(_, cell) => (*cell as usize) < self.cells(),
+            Piece::Cell(_, cell) => (*cell as usize) < self.sequences() * self.cells_each,
         }))
     }
 }

@@ -31,6 +31,8 @@ enum Part {
     Agents,
     /// Slow: the CPU's NEON kernels, under qemu
     Arm,
+    /// Slow: a conversation of 70,000 tokens, and a stored prefix on WebGPU
+    Long,
     /// Slow: a model of over 4 GB
     Large,
     /// Slow: an install from a git URL
@@ -62,6 +64,11 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     variables.push(("TOKENRAIL_TEST_ENCODER", setup::test_encoder()?));
     match only {
         Some(Part::Large) => return browser(variables, packed()?, "large.slow.js"),
+        Some(Part::Long) => {
+            command("cargo", "test --workspace --test cli --no-run").run()?;
+            variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
+            return browser(variables, packed()?, "long.slow.js");
+        }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
         Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
         _ => {}

@@ -1,5 +1,7 @@
 //! `tokenrail prefixes`
 
+use std::fs;
+
 use crate::files::ModelFiles;
 use crate::output::{self, CommandResult};
 use crate::shelf::Prefixes;
@@ -17,8 +19,10 @@ pub(crate) fn execute(args: &Args) -> CommandResult {
     let prefixes = Prefixes::of_user()?;
     let mut models = prefixes.by_model()?;
     if let Some(model) = &args.model {
-        let wanted = ModelFiles::locate(model)?.whereabouts();
-        models.retain(|model, _| *model == wanted);
+        // Several paths may lead to one model.
+        let real = |place: &str| fs::canonicalize(place).unwrap_or_else(|_| place.into());
+        let wanted = real(&ModelFiles::locate(model)?.whereabouts());
+        models.retain(|model, _| real(model) == wanted);
     }
     if models.is_empty() {
         output::note(format_args!(

@@ -57,7 +57,8 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         .await?;
     tracing::info!(
         context = engine.context(),
-        all_conversations = engine.capacity(),
+        all_conversations = engine.capacity().slots,
+        conversations = engine.capacity().sequences,
         "tokens of room"
     );
     let ready = move || drop(output::print(&format!("listening on http://{address}\n")));

@@ -185,8 +185,11 @@ impl Scheduler {
         }
         let soonest = self.running.iter().map(|r| r.rests_until).min();
         let started = Instant::now();
-        let is_due = |r: &mut Running| r.rests_until <= soonest.unwrap_or(started).max(started);
-        let mut running: Vec<_> = self.running.extract_if(.., is_due).collect();
+        let mut running = std::mem::take(&mut self.running);
+        for it in &mut running {
+            let rests = it.rests_until > soonest.unwrap_or(started).max(started);
+            it.generation.set_resting(rests);
+        }
         running.sort_by_key(|r| r.client.number);
         let mut generations: Vec<_> = running.iter_mut().map(|r| &mut r.generation).collect();
         let advancing = self.engine.advance_together(&mut generations);

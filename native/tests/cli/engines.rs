@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pollster::block_on;
 use serde_json::Value;
 use tokenrail_engine::{
-    Backend, Engine, Event, Generation, LoadOptions, Model, Plan, Request, Result, Source,
+    Backend, Capacity, Engine, Event, Generation, LoadOptions, Model, Plan, Request, Result, Source,
 };
 use tokenrail_test_support::Folder;
 
@@ -61,7 +61,7 @@ pub fn load_within(
     let mut model = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
     let mut backend = create(Arc::clone(model.plan()));
     block_on(model.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();
-    model.fit(slots);
+    model.fit(Capacity { slots, sequences });
     Engine::new(model, backend).unwrap().with_files(files)
 }
 

@@ -294,3 +294,15 @@ fn the_least_lately_used_make_way_and_prompts_that_never_recur_stop_being_stored
             .all(|&seed| folder.finds(&model, &request(seed)) > SYSTEM)
     );
 }
+
+#[test]
+fn a_prefix_serves_only_sequences_that_are_rotated_as_its_own_was() {
+    let (model, folder) = (lengthened("families/phi4_mini"), Folder::default());
+    model.edit_json("config.json", |it| {
+        it["original_max_position_embeddings"] = 700.into()
+    });
+    let system = digits(SYSTEM, 1);
+    let [short, long] = [1, 300].map(|len| chat(&system, &[&digits(len, 2)]));
+    let found = [&long, &short, &long, &short].map(|it| folder.finds(&model, it) > SYSTEM);
+    assert_eq!(found, [false, false, true, true]);
+}

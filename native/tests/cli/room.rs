@@ -7,12 +7,13 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
+use pollster::block_on;
 use serde_json::{Value, json};
-use tokenrail_engine::{Backend, Code, Engine, LocalFuture, Result, Step};
+use tokenrail_engine::{Backend, Code, Engine, LoadOptions, LocalFuture, Result, Step};
 use tokenrail_plan::{BufferId, Chooser, Keeper, Piece, Probe, RowSource, Traits, WeightId};
 
 use crate::engines::{digits, lengthened, load, load_within, reply, start, uncached};
-use crate::logits::on_cpu;
+use crate::logits::{on_cpu, open};
 use crate::sharing::together;
 use crate::support::{Scratch, TINY};
 
@@ -66,15 +67,15 @@ impl Backend for Audited {
 }
 
 impl Keeper for Audited {
-    fn most_slots(&mut self, spare_bytes: u64) -> usize {
-        self.0.keeper().unwrap().most_slots(spare_bytes)
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize {
+        self.0.keeper().unwrap().most_slots(spare_bytes, sequences)
     }
 
     fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
         let keeper = self.0.keeper().unwrap();
         let (refuses, stalls) = (self.1.refuses.take(), self.1.stalls.take());
         if refuses || stalls {
-            pollster::block_on(keeper.resize(&vec![0; rooms.len()])).unwrap();
+            block_on(keeper.resize(&vec![0; rooms.len()])).unwrap();
             let refusal = ready(Err(Code::OutOfMemory.error("another program has it")));
             return if refuses {
                 Box::pin(refusal)
@@ -184,4 +185,40 @@ fn growth_that_is_refused_or_abandoned_costs_only_the_cache() {
             .is_pending()
     );
     assert_eq!(reply(&mut engine, &long), fresh(&model, &long));
+}
+
+#[test]
+fn a_request_that_rests_is_not_turned_out_by_a_later_one() {
+    let (mut engine, _) = audited(&lengthened(TINY), 1024);
+    let [mut first, mut later] =
+        [1, 2].map(|seed| start(&mut engine, &prompt(&digits(600, seed), 9)).unwrap());
+    while first.usage().completion_tokens == 0 {
+        block_on(engine.advance(&mut first)).unwrap();
+    }
+    first.set_resting(true);
+    let passes = engine.passes();
+    block_on(engine.advance_together(&mut [&mut first, &mut later]));
+    assert_eq!((engine.passes(), engine.cached_tokens()), (passes, 600));
+}
+
+#[test]
+fn there_are_only_as_many_conversations_as_have_memory_for_their_states() {
+    let folder = lengthened("families/qwen35");
+    let options = LoadOptions {
+        default_context: 512,
+        grows: true,
+        sequences: 4,
+        ..LoadOptions::default()
+    };
+    let (mut model, mut backend) = open(folder.path(), &options, on_cpu);
+    let enough = 512 * model.plan().slot_bytes() + model.plan().state_bytes(2);
+    let sequences = [0, enough - 1, enough, u64::MAX]
+        .map(|bytes| model.capacity_of(backend.as_mut(), bytes).sequences);
+    assert_eq!(sequences, [1, 1, 2, 4]);
+    model.fit(model.capacity_of(backend.as_mut(), 0));
+    let mut engine = Engine::new(model, backend).unwrap();
+    for seed in [1, 2] {
+        reply(&mut engine, &prompt(&digits(50, seed), 1)).unwrap();
+        assert_eq!((engine.context(), engine.cached_tokens()), (512, 50));
+    }
 }

@@ -6,11 +6,36 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use tokenrail_cpu_kernels::PAGE;
 use tokenrail_error::Result;
-use tokenrail_plan::{Keeper, LocalFuture, Piece, StateId};
+use tokenrail_plan::{Keeper, LocalFuture, Piece, Plan, Rooms, StateId};
 
 use super::CpuBackend;
+use crate::memory::{Aligned, product};
+
+/// Zeros for a state of `len` values, in each cell that these rooms need.
+pub(super) fn cells(plan: &Plan, rooms: &Rooms, len: usize) -> Result<Aligned<f32>> {
+    let count = product([len, plan.cells_each(), rooms.sequences()]);
+    Aligned::new(count, "the recurrent states")
+}
 
 impl CpuBackend {
+    fn change_rooms(&mut self, rooms: &[usize]) -> Result<()> {
+        let [before, after] = self.rooms.vacate(rooms)?;
+        (self.caches.iter_mut()).try_for_each(|cache| cache.resize(&after))?;
+        if before.kept_sequences(&after).is_some() {
+            for (state, &len) in self.states.iter_mut().zip(&self.plan.states) {
+                let old = std::mem::replace(state, cells(&self.plan, &after, len)?);
+                for (new, old) in state.chunks_mut(len).zip(old.chunks(len)) {
+                    // Writing a cell that was never used would give it physical memory.
+                    if old.iter().any(|value| value.to_bits() != 0) {
+                        new.copy_from_slice(old);
+                    }
+                }
+            }
+        }
+        self.rooms = after;
+        Ok(())
+    }
+
     fn cell(&mut self, state: StateId, cell: u32) -> &mut [f32] {
         let len = self.plan[state];
         &mut self.states[state.0][cell as usize * len..][..len]
@@ -18,17 +43,12 @@ impl CpuBackend {
 }
 
 impl Keeper for CpuBackend {
-    fn most_slots(&mut self, spare_bytes: u64) -> usize {
-        self.plan.slots_within(spare_bytes)
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize {
+        self.plan.slots_within(spare_bytes, sequences)
     }
 
     fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {
-        let resized = self.rooms.vacate(rooms).and_then(|[_, rooms]| {
-            (self.caches.iter_mut()).try_for_each(|cache| cache.resize(&rooms))?;
-            self.rooms = rooms;
-            Ok(())
-        });
-        Box::pin(ready(resized))
+        Box::pin(ready(self.change_rooms(rooms)))
     }
 
     fn copy_slots(&mut self, from: usize, count: usize, to: Range<usize>) -> bool {

@@ -63,7 +63,7 @@ pub struct CpuBackend {
     buffers: Vec<Aligned<f32>>,
     caches: Vec<Pages>,
     rooms: Rooms,
-    /// Each with all its cells, which cost no physical memory until they are used.
+    /// Each with the cells of the sequences in use, which cost no physical memory until they are used.
     states: Vec<Aligned<f32>>,
     turns: Vec<Turns>,
     picks: Picks,
@@ -109,7 +109,7 @@ impl CpuBackend {
             .ropes
             .iter()
             .map(|r| Turns::new(r, limits.batch.max(limits.outputs)));
-        let state = |&len| Aligned::new(product([len, plan.cells]), "the recurrent states");
+        let state = |&len| keeper::cells(&plan, &rooms, len);
         Ok(Self {
             weights,
             sources: Vec::new(),

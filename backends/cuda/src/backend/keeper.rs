@@ -29,9 +29,14 @@ impl CudaBackend {
         for (span, cache) in self.storage.caches.iter_mut().zip(&self.plan.caches) {
             replace(span, cache.slot_bytes() as usize, after.places(), &kept)?;
         }
-        if let Some(kept) = before.kept_cells(&after) {
+        if let Some(kept) = before.kept_sequences(&after) {
             for (span, len) in self.storage.states.iter_mut().zip(&self.plan.states) {
-                replace(span, 4 * len, after.cells(), &kept)?;
+                replace(
+                    span,
+                    4 * len * self.plan.cells_each(),
+                    after.sequences(),
+                    &kept,
+                )?;
             }
         }
         self.rooms = after;
@@ -72,10 +77,10 @@ impl CudaBackend {
 }
 
 impl Keeper for CudaBackend {
-    fn most_slots(&mut self, _: u64) -> usize {
+    fn most_slots(&mut self, _: u64, sequences: usize) -> usize {
         let free = self.cuda.free_memory().unwrap_or(0);
         let all = free.saturating_sub(HEADROOM) + self.plan.bytes_of(&self.rooms);
-        let slots = self.plan.slots_within(all);
+        let slots = self.plan.slots_within(all, sequences);
         // One cache is held twice while it grows.
         slots - slots / (self.plan.caches.len() + 1)
     }

@@ -15,14 +15,19 @@ use crate::{Executor, Launch, Memory, Program};
 const BYTES_BETWEEN_WAITS: u64 = 128 << 20;
 
 impl Program {
-    /// Each buffer that grows with the rooms, and the bytes of a slot in it.
-    fn growing(&self) -> Vec<(Memory, u64)> {
-        let mut buffers = Vec::new();
-        for (layer, cache) in self.storage.caches.layers.iter().zip(&self.plan.caches) {
-            if layer.ring.is_none() {
-                let sizes = slot_bytes(cache).map(|bytes| (cache.heads * bytes) as u64);
-                buffers.extend(layer.memory.into_iter().zip(sizes));
+    /// The buffers that grow with the rooms, each with the bytes of a slot in it. Then those of rings
+    /// and states, each with the bytes of a sequence.
+    fn growing(&self) -> [Vec<(Memory, u64)>; 2] {
+        let (plan, mut buffers) = (&self.plan, [Vec::new(), Vec::new()]);
+        for (layer, cache) in self.storage.caches.layers.iter().zip(&plan.caches) {
+            let slots = layer.ring.map_or(1, |ring| ring.slots) as u64;
+            for (memory, bytes) in layer.memory.into_iter().zip(slot_bytes(cache)) {
+                let unit = slots * (cache.heads * bytes) as u64;
+                buffers[usize::from(layer.ring.is_some())].push((memory, unit));
             }
+        }
+        for (&memory, &len) in self.storage.states.iter().zip(&plan.states) {
+            buffers[1].push((memory, 4 * (len * plan.cells_each()) as u64));
         }
         buffers
     }
@@ -60,15 +65,14 @@ impl<E: Executor> Runner<E> {
         let in_pages = |slots: usize| slots.next_multiple_of(PAGE_SLOTS as usize);
         let (mut kept, held) = (before.kept(&after), &mut 0);
         (kept.iter_mut()).for_each(|kept| kept.count = in_pages(kept.count));
-        for buffer in self.program.growing() {
+        let [by_slot, by_sequence] = self.program.growing();
+        for buffer in by_slot {
             self.replace(buffer, in_pages(after.places()), &kept, held)
                 .await?;
         }
-        if let Some(kept) = before.kept_cells(&after) {
-            for state in 0..self.program.plan.states.len() {
-                let cell = 4 * self.program.plan.states[state] as u64;
-                let buffer = (self.program.storage.states[state], cell);
-                self.replace(buffer, after.cells(), &kept, held).await?;
+        if let Some(kept) = before.kept_sequences(&after) {
+            for buffer in by_sequence {
+                self.replace(buffer, after.sequences(), &kept, held).await?;
             }
         }
         self.fetch(Vec::new()).await?;
@@ -130,16 +134,21 @@ impl<E: Executor> Runner<E> {
 }
 
 impl<E: Executor> Keeper for Runner<E> {
-    fn most_slots(&mut self, spare_bytes: u64) -> usize {
-        let (program, mut all, mut widest) = (&self.program, 0, 1);
-        for (_, bytes) in program.growing() {
-            (all, widest) = (all + bytes, bytes.max(widest));
-        }
-        let held = all * program.rooms.places() as u64;
+    fn most_slots(&mut self, spare_bytes: u64, sequences: usize) -> usize {
+        let (rooms, largest) = (&self.program.rooms, self.program.max_binding);
+        let sizes = |buffers: Vec<(Memory, u64)>| {
+            let each = buffers.iter().map(|buffer| buffer.1);
+            each.fold((0, 1), |(all, widest), it| (all + it, it.max(widest)))
+        };
+        let [(slot, widest), (sequence, heaviest)] = self.program.growing().map(sizes);
+        let held = slot * rooms.places() as u64 + sequence * rooms.sequences() as u64;
         let bytes = (self.device.executor.free_bytes()).map_or(spare_bytes, |free| free + held);
         // The widest is held twice while it grows.
-        let slots = bytes.saturating_sub(program.plan.state_bytes()) / (all + widest);
-        slots.min(program.max_binding / widest) as usize
+        let slots = bytes.saturating_sub(sequence * sequences as u64) / (slot + widest);
+        match heaviest * sequences as u64 > largest {
+            true => 0,
+            false => slots.min(largest / widest) as usize,
+        }
     }
 
     fn resize<'a>(&'a mut self, rooms: &'a [usize]) -> LocalFuture<'a, Result<()>> {

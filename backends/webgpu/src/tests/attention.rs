@@ -122,7 +122,9 @@ fn a_window_is_carried_from_one_ring_to_another_across_its_wrap() {
         memory_is_short: true,
         ..gpu.tuning()
     };
-    let model = model(Reach::Window(140), CacheFormat::Q16, 2048);
+    let mut model = model(Reach::Window(140), CacheFormat::Q16, 2048);
+    // So that the second ring is made later.
+    Arc::make_mut(&mut model.plan).first_room = Some(1024);
     let mut backend = load(&model, &gpu, short);
     // A ring has 896 slots.
     assert_eq!(backend.program().rewind(), Some(896 - 140));
@@ -153,8 +155,8 @@ fn caches_grow_as_far_as_is_promised_and_work_again_after_a_refusal() {
     Arc::make_mut(&mut model.plan).first_room = Some(256);
     let mut backend = load(&model, &gpu, narrow);
     let expected = outputs_of(&mut backend, &sequence(0, 0..9));
-    let most = backend.most_slots(u64::MAX) / 256 * 256;
-    assert!(backend.most_slots(1 << 20) < most);
+    let most = backend.most_slots(u64::MAX, 2) / 256 * 256;
+    assert!(backend.most_slots(1 << 20, 2) < most);
     block_on(backend.resize(&[most, 0])).unwrap();
     let error = block_on(backend.resize(&[most + 256, 0])).unwrap_err();
     assert_eq!(error.code(), Code::OutOfMemory);

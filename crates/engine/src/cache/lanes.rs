@@ -77,16 +77,14 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(crate) fn new(model: &Model, rewind: Option<usize>) -> Self {
         let plan = model.plan();
-        let stride = plan.context.unwrap_or(plan.limits.slots);
-        let count = plan.limits.slots / stride;
-        let cells = plan.cells / count;
+        let (stride, cells) = (plan.stride(), plan.cells_each());
         let lane = |index| Lane {
             first_slot: index * stride,
             snapshots: Snapshots::new(index * cells..(index + 1) * cells),
             ..Lane::default()
         };
         Self {
-            all: (0..count).map(lane).collect(),
+            all: (0..plan.sequences()).map(lane).collect(),
             long_after: plan.long_after().unwrap_or(usize::MAX),
             rewind: rewind.unwrap_or(usize::MAX),
             clock: 0,

@@ -41,7 +41,7 @@ impl Engine {
         let rooms = lanes
             .filter(|it| stays(it.0))
             .map(|it| in_blocks(it.1.room));
-        rooms.sum::<usize>() + self.need(generation) <= self.model.capacity()
+        rooms.sum::<usize>() + self.need(generation) <= self.model.capacity().slots
     }
 
     /// Sizes a lane for a generation, and says whether it could.
@@ -55,7 +55,7 @@ impl Engine {
         if !self.fits_beside(generation, claims, spared) {
             return Ok(false);
         }
-        let (need, capacity) = (self.need(generation), self.model.capacity());
+        let (need, capacity) = (self.need(generation), self.model.capacity().slots);
         let (lanes, mut has_changed) = (&mut self.lanes.all, false);
         let left = loop {
             let others = (0..lanes.len()).filter(|&it| it != lane && lanes[it].room > 0);

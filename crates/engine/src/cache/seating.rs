@@ -24,7 +24,7 @@ impl Engine {
             let lane_of = |it: &&mut Generation| Some(self.lanes.current(it)?.lane);
             let taken: Vec<Option<usize>> = generations.iter().map(lane_of).collect();
             let generation = &mut *generations[index];
-            if !generation.is_running() || self.has_room(generation) {
+            if !generation.is_running() || generation.rests || self.has_room(generation) {
                 continue;
             }
             let seated = match taken[index] {
@@ -46,7 +46,7 @@ impl Engine {
     /// Takes the lane whose conversation these tokens go on from. Failing that, the one unused for
     /// longest, with a copy of whatever another lane has of them.
     async fn admit(&mut self, generation: &mut Generation, claims: Claims<'_>) -> Result<bool> {
-        let (lanes, all) = (&self.lanes, 0..self.lanes.all.len());
+        let (lanes, all) = (&self.lanes, 0..self.model.capacity().sequences);
         let free = || all.clone().filter(|&lane| !claims.0.contains(&Some(lane)));
         let Some(oldest) = free().min_by_key(|&lane| lanes.all[lane].used) else {
             return Ok(false);

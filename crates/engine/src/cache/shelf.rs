@@ -63,7 +63,8 @@ pub trait Shelf {
 
 pub(crate) struct Store {
     shelf: Box<dyn Shelf>,
-    identity: String,
+    /// For short sequences, and for those that are rotated as long ones.
+    identities: [String; 2],
     most_bytes: u64,
     /// At most one for each lane.
     due: VecDeque<Due>,
@@ -74,6 +75,7 @@ pub(crate) struct Store {
 struct Due {
     lane: usize,
     tokens: Vec<u32>,
+    is_long: bool,
     was_reused: bool,
     /// Its file, the chunks that are written, and where the next goes.
     begun: Option<(PrefixFile, usize, u64)>,
@@ -84,16 +86,20 @@ fn damaged() -> tokenrail_error::Error {
 }
 
 impl Store {
+    fn identity(&self, is_long: bool) -> &str {
+        &self.identities[usize::from(is_long)]
+    }
+
     /// The whole file that has the most of some tokens, and how many. Its chunks are not checked.
     async fn best(
         &mut self,
         plan: &Plan,
         files: &[Shelved],
-        tokens: &[u32],
+        (tokens, is_long): (&[u32], bool),
     ) -> Option<(PrefixFile, usize)> {
-        let (stem, mut best) = (prefix_file::stem(&self.identity), None);
+        let (stem, mut best) = (prefix_file::stem(self.identity(is_long)), None);
         for shelved in files.iter().filter(|it| it.name.starts_with(&stem)) {
-            let Ok(file) = self.open(plan, shelved).await else {
+            let Ok(file) = self.open(plan, shelved, is_long).await else {
                 continue;
             };
             let (len, pairs) = (file.tokens.len(), file.tokens.iter().zip(tokens));
@@ -106,27 +112,27 @@ impl Store {
         best
     }
 
-    async fn open(&mut self, plan: &Plan, shelved: &Shelved) -> Result<PrefixFile> {
+    async fn open(&mut self, plan: &Plan, shelved: &Shelved, is_long: bool) -> Result<PrefixFile> {
         let mut front = [0; FRONT_BYTES];
         self.shelf.read(&shelved.name, 0, &mut front).await?;
         let longest = FRONT_BYTES as u64 + 4 * plan.limits.slots as u64;
         let size = prefix_file::head_bytes(&front).filter(|&it| it <= shelved.bytes.min(longest));
         let mut head = vec![0; size.ok_or_else(damaged)? as usize];
         self.shelf.read(&shelved.name, 0, &mut head).await?;
-        let file = PrefixFile::of_head(&self.identity, &head);
+        let file = PrefixFile::of_head(self.identity(is_long), &head);
         let is_whole = file.name == shelved.name && file.bytes(plan) == shelved.bytes;
         is_whole.then_some(file).ok_or_else(damaged)
     }
 
     /// Makes room for a file and writes its head, unless it is not worth having.
     async fn begin(&mut self, plan: &Plan, due: &Due) -> Result<Option<PrefixFile>> {
-        let file = PrefixFile::new(&self.identity, due.tokens.clone());
+        let file = PrefixFile::new(self.identity(due.is_long), due.tokens.clone());
         let (len, bytes) = (due.tokens.len(), file.bytes(plan));
         if bytes > self.most_bytes || self.stored >= STORED_ON_TRUST && !due.was_reused {
             return Ok(None);
         }
         let mut files = self.shelf.list().await?;
-        let best = self.best(plan, &files, &due.tokens).await;
+        let best = self.best(plan, &files, (&due.tokens, due.is_long)).await;
         if len - best.map_or(0, |(_, shared)| shared) < LEAST_GAIN.max(len / MISSING_ONE_IN) {
             return Ok(None);
         }
@@ -155,7 +161,7 @@ impl Engine {
         self.starter.find_lasting();
         self.store = Some(Store {
             shelf,
-            identity,
+            identities: [identity.clone(), identity + " long"],
             most_bytes,
             due: VecDeque::new(),
             stored: 0,
@@ -185,6 +191,7 @@ impl Engine {
             store.due.push_back(Due {
                 lane: standing.lane,
                 tokens: generation.tokens.iter().copied().take(len).collect(),
+                is_long: generation.usage.prompt_tokens > self.lanes.long_after,
                 was_reused: generation.usage.cached_tokens >= len / 2,
                 begun: None,
             });
@@ -203,7 +210,7 @@ impl Engine {
         let held = lane.cached.iter().take(len);
         let held = held.map(|key| key.ready.is_none().then_some(key.token));
         let is_held = held.eq(due.tokens.iter().copied().map(Some))
-            && !lane.is_long
+            && lane.is_long == due.is_long
             && self.lanes.resumable(due.lane, len) == len;
         let Some((file, done, offset)) = &mut due.begun else {
             if is_held && let Some(file) = store.begin(plan, &due).await? {
@@ -243,9 +250,9 @@ impl Engine {
         let first_ready = generation.ready.keys().next().copied();
         let tokens = &generation.tokens[..first_ready.unwrap_or(generation.tokens.len() - 1)];
         let files = store.shelf.list().await?;
-        let best = store.best(plan, &files, tokens).await;
-        let is_short = generation.tokens.len() <= self.lanes.long_after;
-        let Some((file, len)) = best.filter(|it| is_short && it.1 >= held + LEAST_GAIN) else {
+        let is_long = generation.tokens.len() > self.lanes.long_after;
+        let best = store.best(plan, &files, (tokens, is_long)).await;
+        let Some((file, len)) = best.filter(|it| it.1 >= held + LEAST_GAIN) else {
             return Ok(());
         };
         let (lane, mut offset) = (&mut self.lanes.all[lane], file.first_offset());
@@ -262,7 +269,7 @@ impl Engine {
             offset += bytes.len() as u64;
         }
         let keys: Vec<Key> = generation.keys(0).take(len).collect();
-        lane.adopt(plan, keys, false);
+        lane.adopt(plan, keys, is_long);
         // That marks it as lately used.
         store.shelf.write(&file.name, 0, MAGIC).await
     }

@@ -74,13 +74,12 @@ impl Snapshots {
         self.pinned = len;
     }
 
-    /// Forgets all, but for a snapshot of so many tokens. Gives the cell that it has to be put in.
-    pub(crate) fn start_over(&mut self, len: usize) -> u32 {
+    /// Forgets all, but for a snapshot of so many tokens.
+    pub(crate) fn start_over(&mut self, len: usize) {
         self.cells.fill(Cell::default());
         if let Some(first) = self.cells.first_mut() {
             (first.len, first.is_snapshot) = (len, true);
         }
-        self.first_cell as u32
     }
 
     /// Names the cells of a step's rows, which start at a [resumable](Self::resumable) length and

@@ -78,6 +78,7 @@ pub struct Generation {
     /// An error is final: the state after it is not fit to go on from.
     pub(crate) failure: Option<Error>,
     pub(crate) own_time: Duration,
+    pub(crate) rests: bool,
 }
 
 pub(crate) struct Guards {
@@ -120,6 +121,11 @@ impl Generation {
     /// in wasm, which has no clock.
     pub fn take_own_time(&mut self) -> Duration {
         std::mem::take(&mut self.own_time)
+    }
+
+    /// Has it sit out the passes that it shares with others, and keep its claim to the cache.
+    pub fn set_resting(&mut self, rests: bool) {
+        self.rests = rests;
     }
 
     pub(crate) fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {

@@ -72,11 +72,8 @@ impl Engine {
             let standing = self.lanes.current(generation)?;
             let is_reading = self.lanes.held(generation) + 1 < generation.usage.prompt_tokens;
             let since = if is_reading { u64::MAX } else { standing.used };
-            (generation.is_running() && self.has_room(generation)).then_some((
-                since,
-                index,
-                standing.lane,
-            ))
+            let is_due = generation.is_running() && !generation.rests;
+            (is_due && self.has_room(generation)).then_some((since, index, standing.lane))
         };
         let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
         let mut pass = Pass {

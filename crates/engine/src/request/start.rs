@@ -200,6 +200,7 @@ impl Starter {
             ended: None,
             failure: None,
             own_time: Duration::ZERO,
+            rests: false,
         };
         if prompt.thinking && generation.reasoning.limit == 0 {
             generation.end_reasoning(&mut Vec::new());
