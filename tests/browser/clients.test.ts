@@ -284,13 +284,18 @@ test("the package gives the same events and results through the server as in-pro
         for await (const event of model.stream({ ...request, seed: 7 })) {
           // The server has several conversations cached.
           if (event.type === "result") event.result.usage.cachedTokens = 0;
-          events.push(event);
+          // Only a loaded model reports it.
+          if (event.type !== "progress") events.push(event);
         }
         return events;
       }),
     );
     assert.deepEqual(there, here);
+    assert.equal(await remote.countTokens(request), await local.countTokens(request));
   }
+  const stopped = { messages, signal: AbortSignal.abort(new Error("why")) };
+  await assert.rejects(remote.countTokens(stopped), /why/);
+  await assert.rejects(remote.countTokens({ messages: [] }), { code: "invalid_request" });
   const refusal = await local.chat({ messages, regex: "(" }).catch((error: unknown) => error);
   await assert.rejects(remote.chat({ messages, regex: "(" }), refusal as Error);
   await local.dispose();

@@ -7,7 +7,7 @@ import { test, type TestContext } from "node:test";
 import { gzipSync } from "node:zlib";
 
 import type { Page } from "playwright-core";
-import type { ChatRequest } from "tokenrail";
+import type { ChatRequest, TokenrailError } from "tokenrail";
 import type * as Masks from "tokenrail/masks";
 import type * as Dialect from "tokenrail/openai";
 
@@ -129,6 +129,29 @@ test("a schema is enforced with no network, and a warning says what is missing",
   assertFailure(failure, "backend_unavailable", /answers\.wasm did not load/);
   isDown = false;
   assert.deepEqual(await ask(), ["1"]);
+});
+
+test("an agent needs the network only for a conversation that doesn't fit", async () => {
+  let isDown = false;
+  const [page] = await watched(({ socket }) => isDown && !!socket.destroy());
+  const model = await load(page, "/tiny", { backend: "cpu", context: 256 });
+  // Each digit is a token.
+  const run = (digits: number): Promise<unknown> =>
+    model.evaluate(async (model, digits) => {
+      const messages = [
+        { role: "user", content: "1".repeat(digits) },
+        { role: "assistant", content: "Yes" },
+        { role: "user", content: "Hi" },
+      ] as const;
+      return model.agent({ messages, maxTokens: 2 }).then(
+        ({ dropped = [] }) => dropped,
+        (error: unknown) => (error as TokenrailError).code,
+      );
+    }, digits);
+  isDown = true;
+  assert.deepEqual([await run(9), await run(210), await run(300)], [[], [], "backend_unavailable"]);
+  isDown = false;
+  assert.deepEqual(await run(210), [0, 1]);
 });
 
 test("a request that waits for a part can be aborted, and holds up no other", async () => {

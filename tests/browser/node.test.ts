@@ -208,7 +208,7 @@ test("an agent says what it had done when it is cut off, fails or is disposed", 
   const { steps } = await own.agent({ ...running, tools: using(() => circle), maxSteps: 1 });
   assert.equal(steps[0]?.toolResults[0]?.output, circle);
   await assert.rejects(
-    own.agent({ ...running, tools: using(() => "1".repeat(2000)) }),
+    own.agent({ ...running, tools: using(() => "1".repeat(2000)), onOverflow: "error" }),
     ({ code, done }: Tokenrail.TokenrailError) =>
       code === "context_exceeded" && done?.steps[0]?.toolResults.length === 1,
   );

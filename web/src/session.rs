@@ -33,6 +33,8 @@ pub struct Session {
     generation: Option<Generation>,
     embedding: Option<Embedding>,
     info: DeviceInfo,
+    /// As of the request's last step.
+    progress: [usize; 2],
 }
 
 #[wasm_bindgen]
@@ -86,6 +88,7 @@ impl Session {
             engine,
             generation: None,
             embedding: None,
+            progress: [0; 2],
             info: DeviceInfo::new(&device, fallback),
         })
     }
@@ -120,6 +123,25 @@ impl Session {
         Ok(self.generation.insert(generation).warnings().to_vec())
     }
 
+    /// How many tokens a request's prompt has.
+    #[wasm_bindgen(js_name = countTokens)]
+    pub async fn count_tokens(&self, request: &str) -> Result<usize, Failure> {
+        let prompt = fetching(|| self.engine.render(Request::from_json(request)?)).await?;
+        Ok(prompt.tokens)
+    }
+
+    /// How many tokens of the prompt had been read after the last step.
+    #[wasm_bindgen(js_name = promptRead)]
+    pub fn prompt_read(&self) -> usize {
+        self.progress[0]
+    }
+
+    /// How many it has in all.
+    #[wasm_bindgen(js_name = promptTokens)]
+    pub fn prompt_tokens(&self) -> usize {
+        self.progress[1]
+    }
+
     /// How many tokens the cache holds.
     #[wasm_bindgen(js_name = cachedTokens)]
     pub fn cached_tokens(&self) -> usize {
@@ -132,6 +154,8 @@ impl Session {
         self.engine.set_stride(stride.unwrap_or(usize::MAX));
         let mut generation = self.take()?;
         let events = self.engine.advance(&mut generation).await?;
+        let read = self.engine.prompt_read(&generation);
+        self.progress = [read, generation.usage().prompt_tokens];
         if !matches!(events.last(), Some(Event::Result { .. })) {
             self.generation = Some(generation);
         }

@@ -170,6 +170,8 @@ async function takeSteps(
     const problem = "`maxSteps` must be a whole number from 1, and `runForced` true or false";
     throw new TokenrailError("invalid_request", problem);
   }
+  // It is the agent that makes the conversation grow, where its caller can't step in.
+  options.onOverflow ??= "drop";
   const { signal, tools = [] } = options;
   const isConstrained = (options.schema ?? options.regex ?? options.lark ?? options.gbnf) != null;
   const toolOf = ({ name }: ToolCall): Tool | undefined =>

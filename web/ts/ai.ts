@@ -57,6 +57,7 @@ async function* parts(
   let open: { kind: "text" | "reasoning"; id: string } | undefined;
   let blocks = 0;
   for await (const event of model.stream(request)) {
+    if (event.type === "progress") continue;
     if (event.type === "warning") {
       warnings?.push({ type: "other", message: event.message });
       continue;

@@ -35,6 +35,11 @@ export class Session {
   storeMore(): Promise<boolean>;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
   start(request: string): Promise<string[]>;
+  /** The tokens of a request's prompt. The request is JSON text. */
+  countTokens(request: string): Promise<number>;
+  /** How many tokens of the prompt had been read after the last step, and how many it has. */
+  promptRead(): number;
+  promptTokens(): number;
   cachedTokens(): number;
   /** Takes one step, of at most `stride` tokens of the prompt. Gives a JSON array of events. */
   advance(stride?: number): Promise<string>;

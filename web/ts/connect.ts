@@ -4,8 +4,8 @@ import { type Failure, isFailure, messageOf, TokenrailError } from "./error.js";
 import { repliesOf } from "./model.js";
 import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
-import { refuseOthers, requireObject, requireSignal } from "./request.js";
-import type { ChatModel, StreamEvent, Usage } from "./types.js";
+import { refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import type { ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
 
 export interface ConnectOptions {
   /** The server's `--api-key`. */
@@ -71,21 +71,29 @@ async function* eventsOf({ body }: Response): AsyncGenerator<Sent> {
   }
 }
 
+/** A signal that follows some others, and a function that aborts it and lets go of them. */
+function linked(...causes: (AbortSignal | undefined)[]): [AbortSignal, () => void] {
+  const left = new AbortController();
+  const leave = (): void => {
+    left.abort();
+    for (const cause of causes) cause?.removeEventListener("abort", leave);
+  };
+  for (const cause of causes) cause?.addEventListener("abort", leave);
+  if (causes.some((cause) => cause?.aborted)) leave();
+  return [left.signal, leave];
+}
+
 function modelOn(server: Server, context: number): ChatModel {
   const disposed = new AbortController();
 
   async function* generate(body: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
-    const left = new AbortController();
-    const leave = (): void => left.abort();
-    const causes = signal ? [signal, disposed.signal] : [disposed.signal];
-    for (const cause of causes) cause.addEventListener("abort", leave);
-    if (causes.some(({ aborted }) => aborted)) leave();
+    const [left, leave] = linked(signal, disposed.signal);
     // It gets no calls, since only the server's own result would say whether they were forced.
     const soFar = abortedResult();
     try {
-      const init = { method: "POST", body, signal: left.signal };
+      const init = { method: "POST", body, signal: left };
       for await (const event of eventsOf(await server.fetch("tokenrail/v1/generate", init))) {
-        left.signal.throwIfAborted();
+        left.throwIfAborted();
         if (event.type === "error") throw errorOf(event.error);
         if (event.type === "text" || event.type === "reasoning") soFar[event.type] += event.text;
         if (event.type === "start") soFar.usage = event.usage;
@@ -101,7 +109,24 @@ function modelOn(server: Server, context: number): ChatModel {
     } finally {
       // Closing the connection is what stops the server's work.
       leave();
-      for (const cause of causes) cause.removeEventListener("abort", leave);
+    }
+  }
+
+  async function countTokens(request: ChatRequest<Schema>): Promise<number> {
+    const body = serialize(request);
+    const [left, leave] = linked(request.signal, disposed.signal);
+    try {
+      const init = { method: "POST", body, signal: left };
+      const response = await server.fetch("tokenrail/v1/count", init);
+      const count = (await response.json().catch(() => null)) as { tokens?: number } | null;
+      if (count?.tokens === undefined) throw server.failure("its answer has no count");
+      return count.tokens;
+    } catch (thrown) {
+      disposed.signal.throwIfAborted();
+      request.signal?.throwIfAborted();
+      throw thrown;
+    } finally {
+      leave();
     }
   }
 
@@ -110,7 +135,7 @@ function modelOn(server: Server, context: number): ChatModel {
     return Promise.resolve();
   }
 
-  return { context, ...repliesOf(generate, disposed.signal), dispose };
+  return { context, ...repliesOf(generate, disposed.signal), countTokens, dispose };
 }
 
 /**

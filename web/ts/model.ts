@@ -7,7 +7,7 @@ import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
 import { describeSource } from "./files/source.js";
 import { parseExactly } from "./partial.js";
-import type { ModelInfo } from "./protocol.js";
+import type { Jobs, ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
 import type { Trace } from "./trace.js";
@@ -35,13 +35,24 @@ function handle(connection: Connection, info: ModelInfo): Model {
     }
   }
 
-  async function trace(request: ChatRequest<Schema>): Promise<Trace> {
-    for await (const json of connection.run("trace", serialize(request), request.signal)) {
-      request.signal?.throwIfAborted();
-      return JSON.parse(json) as Trace;
+  /** Runs a job that has one output. */
+  async function ask<Kind extends "count" | "trace">(
+    kind: Kind,
+    request: ChatRequest<Schema>,
+  ): Promise<Jobs[Kind]["output"]> {
+    try {
+      for await (const output of connection.run(kind, serialize(request), request.signal)) {
+        request.signal?.throwIfAborted();
+        return output;
+      }
+    } catch (thrown) {
+      // An abort fails a job that waits for a part.
+      if (thrown instanceof TokenrailError && thrown.code === "backend_unavailable")
+        request.signal?.throwIfAborted();
+      throw thrown;
     }
     request.signal?.throwIfAborted();
-    throw new TokenrailError("internal", "the trace ended without a result");
+    throw new TokenrailError("internal", `the ${kind} ended without a result`);
   }
 
   function dispose(): Promise<void> {
@@ -55,7 +66,8 @@ function handle(connection: Connection, info: ModelInfo): Model {
     ...info,
     ...repliesOf(generate, disposed.signal),
     embed: embedder(connection),
-    trace,
+    countTokens: (request) => ask("count", request),
+    trace: async (request) => JSON.parse(await ask("trace", request)) as Trace,
     dispose,
   };
 }

@@ -92,6 +92,7 @@ async function* chunks(
       let warnings: string[] | undefined = [];
       for await (const event of (await model).stream({ ...request, signal })) {
         signal?.throwIfAborted();
+        if (event.type === "progress") continue;
         if (event.type === "warning") {
           console.warn(`tokenrail: ${event.message}`);
           warnings?.push(event.message);

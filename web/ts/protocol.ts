@@ -37,6 +37,8 @@ export interface Jobs {
   profile: { input: { shape: string; promptTokens: number }; output: GpuProfile };
   /** JSON text both ways: a request, and arrays of events. */
   generate: { input: string; output: string };
+  /** A request as JSON text, and the tokens of its prompt. */
+  count: { input: string; output: number };
   /** JSON text both ways: a request, and its trace. */
   trace: { input: string; output: string };
   /** Gives the embeddings in order, a few at a time. */

@@ -162,6 +162,11 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
    * closed, but a call that had to be completed is in `forcedCalls`; `close` puts it in `toolCalls`.
    */
   onLimit: "close" | "truncate" | "error";
+  /**
+   * A conversation that is too long for the context is an error, or has its old turns left out and
+   * its long tool results shortened. By default `agent` drops, and all else fails.
+   */
+  onOverflow: "error" | "drop";
   /** Tokens of exact repetition that make a loop. By default 320; 0 turns the guard off. */
   loopLimit: number;
   /** Ends a complete constrained reply when the model wants to leave the format. On by default. */
@@ -229,6 +234,15 @@ export interface Quote {
   end: number;
 }
 
+/** The part of a tool's result that the model was not shown. */
+export interface Shortened {
+  /** The index of the message. */
+  message: number;
+  /** What to give `slice` on that message's text. */
+  start: number;
+  end: number;
+}
+
 /** A finished reply. */
 export interface ChatResult<Value = Json> {
   text: string;
@@ -252,13 +266,17 @@ export interface ChatResult<Value = Json> {
   confidence?: Record<string, number>;
   /** Whether `onLimit: "truncate"` cut it off, so that its events may end in half a call. */
   truncated?: boolean;
+  /** The indices of the messages that `onOverflow: "drop"` left out, if any. */
+  dropped?: number[];
+  /** What it left out of tools' results, if anything. */
+  shortened?: Shortened[];
   usage: Usage;
 }
 
 /** A question whose answer is one of some labels. */
 export type ChooseRequest<Label extends string = string> = {
   labels: readonly Label[];
-} & Pick<GenerationOptions, "showSchema" | "chatTemplateKwargs" | "signal"> &
+} & Pick<GenerationOptions, "showSchema" | "chatTemplateKwargs" | "onOverflow" | "signal"> &
   ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
 
 /** The likeliest label, and the probability of each. They add up to 1. */
@@ -288,6 +306,8 @@ export interface TokenNote extends Candidate {
 
 /** A piece of a reply. The last is always the `result`. Skip types that you don't know. */
 export type StreamEvent<S extends Schema = JsonSchema> =
+  /** How many tokens of a long prompt have been read, those from the cache included. */
+  | { type: "progress"; read: number; total: number }
   | { type: "text"; text: string }
   | { type: "reasoning"; text: string }
   /** More of the JSON text of call number `index`, to show. Its first event has `id` and `name`. */
@@ -331,6 +351,8 @@ export interface ChatModel {
   agent<S extends Schema = JsonSchema>(request: AgentRequest<S>): Promise<AgentResult<ValueOf<S>>>;
   /** Weighs each label as the answer, and writes nothing. An abort rejects with the signal's reason. */
   choose<const Label extends string>(request: ChooseRequest<Label>): Promise<Choice<Label>>;
+  /** The `promptTokens` that a request would have, even if the context is too small for them. */
+  countTokens(request: ChatRequest<Schema>): Promise<number>;
   /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
   dispose(): Promise<void>;
 }

@@ -11,6 +11,9 @@ import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
 import { Stride } from "./stride.js";
 import type { Progress } from "./types.js";
 
+/** With so many tokens of a prompt still to read, its progress is worth showing. */
+const LONG_PROMPT = 100;
+
 interface Job {
   id: number;
   aborted: boolean;
@@ -130,15 +133,25 @@ async function generate(job: Job, session: Session, request: string): Promise<vo
     throw thrown;
   });
   emit(JSON.stringify(warnings.map((message) => ({ type: "warning", message }))));
+  let reported = 0;
   while (session.isRunning()) {
     await host.nextTurn();
     const [before, started] = [session.cachedTokens(), performance.now()];
     const events = job.aborted ? session.abort() : await session.advance(stride?.tokens);
     stride?.update(session.cachedTokens() - before, performance.now() - started);
+    const [read, total] = [session.promptRead(), session.promptTokens()];
+    if (!job.aborted && read > reported && (reported > 0 || total - read >= LONG_PROMPT)) {
+      emit(JSON.stringify([{ type: "progress", read, total }]));
+      reported = read;
+    }
     // Before the result, after which a page may be left or a program may end.
     if (!session.isRunning()) await storePrefix(job, session);
     emit(events);
   }
+}
+
+async function count({ id }: Job, session: Session, request: string): Promise<void> {
+  send({ type: "output", id, output: await session.countTokens(request) });
 }
 
 async function trace({ id }: Job, session: Session, request: string): Promise<void> {
@@ -192,8 +205,9 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       void report(id, measure(id, data.input));
       break;
     case "generate":
+    case "count":
     case "trace":
-      enqueue(id, { generate, trace }[data.type], data.input);
+      enqueue(id, { generate, count, trace }[data.type], data.input);
       break;
     case "embed":
       enqueue(id, embed, data.input);

@@ -79,6 +79,15 @@ impl Engine {
         self.lanes.all.iter().map(|lane| lane.cached.len()).sum()
     }
 
+    /// How many tokens of its prompt a generation has behind it, those from the cache included.
+    pub fn prompt_read(&self, generation: &Generation) -> usize {
+        let all = generation.usage.prompt_tokens;
+        match generation.is_running() {
+            true => self.lanes.held(generation).min(all),
+            false => all,
+        }
+    }
+
     /// How many forward passes have been started.
     pub fn passes(&self) -> u64 {
         self.passes

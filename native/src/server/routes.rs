@@ -35,6 +35,7 @@ pub(super) fn all() -> Router<Arc<Server>> {
         anthropic::messages,
         |it| json!({ "input_tokens": it.tokens }),
     );
+    let own_count = rendering(own::generate, |it| json!({ "tokens": it.tokens }));
     Router::new()
         .nest("/v1", openai.clone())
         .merge(openai)
@@ -42,6 +43,7 @@ pub(super) fn all() -> Router<Arc<Server>> {
         .route("/v1/messages", generating(anthropic::messages))
         .route("/v1/messages/count_tokens", count)
         .route("/tokenrail/v1/generate", generating(own::generate))
+        .route("/tokenrail/v1/count", own_count)
         .route("/metrics", get(metrics::report))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

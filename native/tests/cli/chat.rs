@@ -46,6 +46,9 @@ fn a_chat_outlives_its_context() {
     let stderr = chat(&lines).words("--context 200").succeeds().stderr;
     assert!(stderr.contains("oldest turns are forgotten") && stderr.contains("context_exceeded"));
     assert_eq!(stderr.matches("ended at the token limit").count(), 13);
+    let strict = chat(&lines).words("--context 200 --on-overflow error");
+    let stderr = strict.succeeds().stderr;
+    assert!(!stderr.contains("forgotten") && stderr.matches("context_exceeded").count() > 2);
 }
 
 #[test]

@@ -86,6 +86,15 @@ impl Form {
         })
     }
 
+    /// Leaves nothing to quote in these messages. The others keep their indices.
+    pub(crate) fn forget(&mut self, messages: &[usize]) {
+        let mut texts = self.sources.texts.clone();
+        for &index in messages {
+            texts.get_mut(index).into_iter().for_each(String::clear);
+        }
+        self.sources = Arc::new(Sources::new(texts));
+    }
+
     /// The constraint, and its warnings.
     pub(crate) fn compile(
         &mut self,

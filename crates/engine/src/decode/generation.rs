@@ -24,6 +24,7 @@ use crate::decode::probation::Probation;
 use crate::decode::run_ahead::Trust;
 use crate::decode::warrant::Warrant;
 use crate::lexicon::{Lexicon, set};
+use crate::prompt::omitted::Omitted;
 use crate::reply::confidence::Odds;
 use crate::reply::outcome::{Continued, Event, FinishReason, Outcome, Usage};
 use crate::reply::reasoning::{Reasoning, Stage};
@@ -43,6 +44,7 @@ pub struct Generation {
     pub(crate) lexicon: Arc<Lexicon>,
     pub(crate) prompt_text: String,
     pub(crate) continued: Option<Continued>,
+    pub(crate) omitted: Omitted,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
     /// The embeddings that stand in for some of the prompt's tokens, by position.
@@ -151,6 +153,8 @@ impl Generation {
         Outcome {
             reasoning: self.reasoning.text.clone(),
             continued: self.continued.clone(),
+            dropped: self.omitted.dropped.clone(),
+            shortened: self.omitted.shortened.clone(),
             probabilities: self.choice.as_ref().and_then(Choice::probabilities),
             is_truncated: self.guards.on_limit == OnLimit::Truncate && reason != FinishReason::Stop,
             ..self.reply.finish(reason, whole, self.usage, events)

@@ -13,7 +13,8 @@ use crate::prompt::template_habits::Habits;
 use crate::prompt::{turns, variables};
 use crate::reply::reasoning::Tags;
 use crate::request::Request;
-use crate::tools::{Calls, Syntax, Tool, describe_tools, make_plain, write_calls, write_results};
+use crate::tools::{Offer, Syntax, Tool, make_plain};
+use crate::tools::{ask_for_words, describe_tools, write_calls, write_results};
 
 /// All that a template is given from a request.
 #[derive(Clone)]
@@ -21,8 +22,6 @@ pub(crate) struct Conversation {
     pub(crate) messages: Vec<Message>,
     /// A list of definitions, or null.
     pub(crate) tools: Value,
-    /// Whether one of them has to be called.
-    required: bool,
     pub(crate) variables: Map<String, Value>,
     /// Whether the last message is still being written, so that no reply is opened after it.
     unfinished: bool,
@@ -33,7 +32,6 @@ impl Conversation {
         Self {
             messages,
             tools,
-            required: false,
             variables: Map::new(),
             unfinished: false,
         }
@@ -103,15 +101,18 @@ impl Chat {
         &self,
         text: &Text,
         request: &mut Request,
-        (calls, expected): (Option<&Calls>, Option<&Expected>),
+        (offer, expected): (Option<&Offer>, Option<&Expected>),
         most_tokens: usize,
     ) -> Result<(Prompt, Option<Prefill>)> {
-        let syntax = calls.map_or(self.syntax, |calls| calls.syntax);
+        let syntax = offer.map_or(self.syntax, |offer| offer.syntax);
         let mut messages = message::parse_all(std::mem::take(&mut request.messages))?;
         (messages.iter_mut()).for_each(|message| message.tidy_names(syntax.has_ids()));
         let prefill = Prefill::of(&mut messages, self.reasoning)?;
         if let Some(expected) = expected {
-            expected.add_to(&mut messages, calls.is_some());
+            expected.add_to(&mut messages, offer.is_some());
+        }
+        if offer.is_some_and(|offer| offer.wants_words) {
+            ask_for_words(&mut messages);
         }
         let definition = |tool: &Tool| {
             let mut definition = tool.definition.clone();
@@ -120,12 +121,11 @@ impl Chat {
             }
             definition
         };
-        let definitions = |calls: &Calls| calls.tools.iter().map(definition).collect();
+        let definitions = |offer: &Offer| offer.tools.iter().map(definition).collect();
         let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
         let conversation = Conversation {
-            required: calls.is_some_and(|calls| calls.required),
             variables: variables::take(request, self.reasoning, is_thinking)?,
-            ..Conversation::new(messages, calls.map_or(Value::Null, definitions))
+            ..Conversation::new(messages, offer.map_or(Value::Null, definitions))
         };
 
         let is_usual = syntax == self.syntax && conversation.variables.is_empty();
@@ -206,7 +206,7 @@ impl Chat {
             given.messages = write_results(given.messages);
             let tools = given.tools.take();
             if !tools.is_null() {
-                describe_tools(syntax, &tools, given.required, &mut given.messages);
+                describe_tools(syntax, &tools, &mut given.messages);
             }
         }
         self.habits.apply(&mut given.messages);

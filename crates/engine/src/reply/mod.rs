@@ -332,6 +332,8 @@ impl Reply {
             text: self.text.clone(),
             reasoning: String::new(),
             continued: None,
+            dropped: Vec::new(),
+            shortened: Vec::new(),
             value,
             finish_reason: match reason {
                 FinishReason::Stop if !tool_calls.is_empty() => FinishReason::ToolCalls,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use crate::prompt::omitted::Shortened;
 use crate::reply::quotes::Quote;
 use crate::reply::token_notes::TokenNote;
 
@@ -89,6 +90,12 @@ pub struct Outcome {
     /// The probability of each of the request's labels. The text is the likeliest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probabilities: Option<Map<String, Value>>,
+    /// The indices of the messages that [`crate::OnOverflow::Drop`] left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<usize>,
+    /// What it left out of the tools' results that it kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shortened: Vec<Shortened>,
     /// Token counts.
     pub usage: Usage,
     /// The stop string that ended it, if one did.

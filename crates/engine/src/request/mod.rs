@@ -54,6 +54,8 @@ pub struct Request {
     /// What happens to a reply that reaches `max_tokens` or the end of the context. By default it
     /// is closed, but a call that a guard had a hand in is kept apart from the others.
     pub on_limit: Option<OnLimit>,
+    /// What happens to a conversation that is too long for the context. By default it is refused.
+    pub on_overflow: Option<OnOverflow>,
     /// How many tokens a repeating cycle may last: 320 by default, and 0 for no limit.
     pub loop_limit: Option<u32>,
     /// Whether complete constrained text ends when the model would rather leave the constraint. It
@@ -115,6 +117,16 @@ pub enum Persist {
     System,
     /// All of it.
     Conversation,
+}
+
+/// What happens when a conversation outgrows the context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnOverflow {
+    /// The request is refused.
+    Error,
+    /// Old turns are left out and long results of tools are shortened. The result says which.
+    Drop,
 }
 
 /// Whether the model calls a tool.

@@ -1,6 +1,7 @@
 //! Turns a request into a generation, or refuses it.
 
 mod lasting;
+mod overflow;
 mod prompt;
 mod warrant;
 
@@ -29,7 +30,7 @@ use crate::reply::outcome::Usage;
 use crate::reply::reasoning::{Reasoning, Stage};
 use crate::reply::token_notes::{MAX_TOP_TOKENS, Notes};
 use crate::request::{OnLimit, Request, invalid};
-use crate::tools::{CallParser, Calls, Syntax, stray_tags};
+use crate::tools::{CallParser, Calls, Offer, Syntax, stray_tags};
 use prompt::Prompt;
 
 /// OpenAI's limit is 4.
@@ -109,8 +110,8 @@ impl Starter {
     fn start_with(&self, mut request: Request, tokens: Option<Vec<u32>>) -> Result<Generation> {
         self.check_generates()?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
-        let calls = self.calls(&request, answer.as_ref())?;
-        let (answer, calls) = (answer.as_ref(), calls.as_ref());
+        let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
+        let (answer, offer, calls) = (answer.as_ref(), offer.as_ref(), calls.as_ref());
         let mut form = Form::of(&request, answer, calls, labels.as_deref())?;
         check_stops(&request.stop)?;
         // They end free text alone, and a constrained answer has none.
@@ -123,6 +124,7 @@ impl Starter {
         let seed = request.seed.unwrap_or(request.entropy);
         let seed = [seed as u32, (seed >> 32) as u32];
         let sampler = Sampler::new(settings, self.logits)?;
+        let omitted = self.make_room(&mut request, offer, &mut form)?;
         let caches = (&*self.lexicon, &self.recent);
         let (mut compiled, mut warnings) =
             form.compile((answer, calls), request.any_order, caches)?;
@@ -130,15 +132,17 @@ impl Starter {
         let stray = free_text.map(|chat| stray_tags(&request, chat.syntax, calls.is_some()));
         let stray = stray.transpose()?.unwrap_or_default();
         warnings.append(&mut form.warnings);
-        let warrant = self.warrant(&request, calls.filter(|_| answer.is_none()), &mut warnings);
+        warnings.extend(omitted.warning());
+        let from_text = calls.filter(|_| answer.is_none());
+        let warrant = self.warrant(&request, offer, from_text, &mut warnings);
         let most = self.context + MAX_EXCESS_TOKENS;
         let opening = self.opening(&mut request);
-        let mut prompt = self.telling_prompt(&mut request, calls, &form, most, &mut warnings)?;
+        let mut prompt = self.telling_prompt(&mut request, offer, &form, most, &mut warnings)?;
         if let Some(tokens) = tokens {
             prompt.tokens = tokens;
         }
         let write = |other: &mut Request| {
-            let written = self.telling_prompt(other, calls, &form, most, &mut Vec::new());
+            let written = self.telling_prompt(other, offer, &form, most, &mut Vec::new());
             written.ok().map(|prompt| prompt.tokens)
         };
         let lasting = opening.and_then(|opening| self.lasting(opening, &prompt.tokens, &write));
@@ -169,6 +173,7 @@ impl Starter {
             },
             prompt_text: prompt.text,
             continued: prompt.prefill.map(|prefill| prefill.given),
+            omitted,
             tokens: prompt.tokens,
             ready: BTreeMap::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
@@ -220,11 +225,12 @@ impl Starter {
     pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
         self.check_generates()?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
-        let calls = self.calls(&request, answer.as_ref())?;
-        let (calls, warnings) = (calls.as_ref(), &mut Vec::new());
-        let form = Form::of(&request, answer.as_ref(), calls, labels.as_deref())?;
+        let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
+        let (offer, warnings) = (offer.as_ref(), &mut Vec::new());
+        let mut form = Form::of(&request, answer.as_ref(), calls.as_ref(), labels.as_deref())?;
+        self.make_room(&mut request, offer, &mut form)?;
         let Prompt { text, tokens, .. } =
-            self.telling_prompt(&mut request, calls, &form, usize::MAX, warnings)?;
+            self.telling_prompt(&mut request, offer, &form, usize::MAX, warnings)?;
         let tokens = tokens.len();
         Ok(RenderedPrompt { text, tokens })
     }
@@ -239,11 +245,19 @@ impl Starter {
         }
     }
 
-    fn calls(&self, request: &Request, answer: Option<&Answer>) -> Result<Option<Calls>> {
+    fn tools(
+        &self,
+        request: &Request,
+        answer: Option<&Answer>,
+        has_labels: bool,
+    ) -> Result<(Option<Offer>, Option<Calls>)> {
         let own_syntax = self.chat.as_ref().ok().map(|chat| chat.syntax);
         // A bare call could not be told from an answer that is JSON too.
         let syntax = own_syntax.filter(|syntax| !(syntax.bare && answer.is_some()));
-        Calls::of(request, syntax.unwrap_or(Syntax::GENERIC))
+        let is_free = answer.is_none() && !has_labels;
+        let offer = Offer::of(request, syntax.unwrap_or(Syntax::GENERIC), is_free)?;
+        let calls = Calls::of(request, offer.as_ref())?;
+        Ok((offer, calls))
     }
 
     /// The reply's budget, and the part of it that reasoning may use. `shortest` is the shortest

@@ -1,4 +1,4 @@
-//! Tells a model about tools when its chat template can't.
+//! Tells a model what its chat template can't about tools.
 
 use std::io;
 
@@ -8,6 +8,7 @@ use serde_json::ser::{Formatter, Serializer};
 
 use super::Syntax;
 use crate::prompt::message::{Message, Role};
+use crate::prompt::turns::append;
 
 /// Makes past calls part of the assistant's text.
 pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message]) {
@@ -44,25 +45,30 @@ pub(crate) fn write_results(messages: Vec<Message>) -> Vec<Message> {
 }
 
 /// Describes a list of tools in the system message.
-pub(crate) fn describe_tools(
-    syntax: &Syntax,
-    tools: &Value,
-    required: bool,
-    messages: &mut Vec<Message>,
-) {
+pub(crate) fn describe_tools(syntax: &Syntax, tools: &Value, messages: &mut Vec<Message>) {
     let tools = spaced_json(tools);
     let example = syntax.write([("tool_name", r#"{"argument": "value"}"#.to_owned())]);
-    let when = match required {
-        true => "Answer by calling a tool",
-        false => "When a tool helps with the request, call it",
-    };
     let instructions = format!(
         "You can use these tools:\n<tools>{tools}</tools>\n\n\
-         {when}, with argument values taken from the request, in this format:\n{example}"
+         When a tool helps with the request, call it, with argument values taken from the \
+         request, in this format:\n{example}"
     );
     match messages.first_mut().filter(|m| m.role == Role::System) {
         Some(system) => system.content += &format!("\n\n{instructions}"),
         None => messages.insert(0, Message::new(Role::System, instructions)),
+    }
+}
+
+/// Left to find that its calls are taken back, a model says that it can't answer. The note joins the
+/// last message, since for a new one of the user's many templates write the earlier ones afresh. It
+/// doesn't speak of tools, or small models would answer about those.
+pub(crate) fn ask_for_words(messages: &mut [Message]) {
+    let last = messages.last_mut();
+    if let Some(last) = last.filter(|it| matches!(it.role, Role::User | Role::Tool)) {
+        append(
+            &mut last.content,
+            "Give your best answer now, in plain text.",
+        );
     }
 }
 

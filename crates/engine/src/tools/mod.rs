@@ -14,7 +14,7 @@ use tokenrail_grammar::{GrammarBuilder, JsonOptions, Reader, Rule};
 
 use crate::request::{Request, ToolChoice, invalid};
 pub(crate) use definition::{Tool, is_name_character};
-pub(crate) use explain::{describe_tools, spaced_json, write_calls, write_results};
+pub(crate) use explain::{ask_for_words, describe_tools, spaced_json, write_calls, write_results};
 pub(crate) use parser::CallParser;
 pub(crate) use plain_form::make_plain;
 pub(crate) use stray::stray_tags;
@@ -22,6 +22,32 @@ pub(crate) use syntax::{Syntax, is_plain_id, plain_id};
 
 /// What turns arguments into JSON, by the name of their tool.
 pub(crate) type Readers = HashMap<String, Reader>;
+
+/// The tools that the model is shown. The tool choice has no say in them, since they come at the
+/// start of the prompt, and a change there would cost the whole cache.
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub(crate) syntax: &'static Syntax,
+    pub(crate) tools: Vec<Tool>,
+    /// Whether the reply has to be free text, which the end of the prompt then says.
+    pub(crate) wants_words: bool,
+}
+
+impl Offer {
+    /// `None` if there are no tools. An answer `is_free` if it has neither a constraint nor labels.
+    pub(crate) fn of(
+        request: &Request,
+        syntax: &'static Syntax,
+        is_free: bool,
+    ) -> Result<Option<Self>> {
+        let tools = Tool::parse_all(&request.tools)?;
+        Ok((!tools.is_empty()).then_some(Self {
+            syntax,
+            tools,
+            wants_words: is_free && request.tool_choice == ToolChoice::None,
+        }))
+    }
+}
 
 /// The calls that a request allows.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,24 +62,24 @@ pub(crate) struct Calls {
 
 impl Calls {
     /// `None` if the model may call nothing.
-    pub(crate) fn of(request: &Request, syntax: &'static Syntax) -> Result<Option<Self>> {
-        let mut tools = Tool::parse_all(&request.tools)?;
+    pub(crate) fn of(request: &Request, offer: Option<&Offer>) -> Result<Option<Self>> {
         let choice = &request.tool_choice;
-        match choice {
-            ToolChoice::None => return Ok(None),
-            ToolChoice::Auto if tools.is_empty() => return Ok(None),
-            _ if tools.is_empty() => {
+        let (syntax, mut tools) = match (choice, offer) {
+            (ToolChoice::None, _) | (ToolChoice::Auto, None) => return Ok(None),
+            (_, Some(offer)) => (offer.syntax, offer.tools.clone()),
+            (_, None) => {
                 return Err(invalid(
                     "the tool choice asks for a call, but there are no tools",
                 ));
             }
-            ToolChoice::Named(name) if tools.iter().all(|tool| tool.name != *name) => {
+        };
+        if let ToolChoice::Named(name) = choice {
+            if tools.iter().all(|tool| tool.name != *name) {
                 let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
                 let names = names.join(", ");
                 return Err(invalid(format!("there is no tool `{name}` among: {names}")));
             }
-            ToolChoice::Named(name) => tools.retain(|tool| tool.name == *name),
-            ToolChoice::Auto | ToolChoice::Required => {}
+            tools.retain(|tool| tool.name == *name);
         }
         let named = matches!(choice, ToolChoice::Named(_));
         Ok(Some(Self {

@@ -97,14 +97,30 @@ fn the_model_may_decline_to_call() {
 }
 
 #[test]
-fn with_the_choice_none_the_tools_are_neither_shown_nor_called() {
-    let mut rig = Rig::new();
-    let result = rig.run(
-        json!({ "tools": tools(), "toolChoice": "none" }),
-        "No <tool> here",
-    );
+fn with_the_choice_none_the_model_is_asked_for_words_unless_the_answer_has_a_form() {
+    let (mut rig, note) = (Rig::new(), "Go.\n\nGive your best answer now");
+    let request = json!({ "tools": tools(), "toolChoice": "none" });
+    let result = rig.run(request.clone(), "No <tool> here");
     assert_eq!(result["text"], "No <tool> here");
-    assert!(!rig.prompt().contains("weather"));
+    assert!(rig.prompt().contains(note));
+    for (field, value) in [("regex", json!("No")), ("tools", json!([]))] {
+        let mut request = request.clone();
+        request[field] = value;
+        rig.run(request, "No");
+        assert!(!rig.prompt().contains(note));
+    }
+}
+
+#[test]
+fn a_named_tool_is_called_though_the_model_is_shown_others_and_wants_one() {
+    let (mut rig, request) = (
+        Rig::new(),
+        json!({ "tools": tools(), "toolChoice": "ping" }),
+    );
+    let wanted = r#"<tool_call>[{"name": "weather", "arguments": {"city": "Oslo"}}]</tool_call>"#;
+    let result = rig.try_run(request, saying(wanted, 1)).unwrap();
+    assert_eq!(calls(&result), json!([["ping", {}]]));
+    assert!(rig.prompt().contains("weather.week"));
 }
 
 #[test]

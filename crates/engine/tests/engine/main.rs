@@ -13,6 +13,7 @@ mod expectations;
 mod guards;
 mod odds;
 mod outside;
+mod overflow;
 mod prefill;
 mod reasoning;
 mod requests;

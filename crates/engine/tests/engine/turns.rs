@@ -93,6 +93,49 @@ fn so_it_does_in_real_templates() {
     }
 }
 
+/// Each choice finds in the cache all that the last one read, but for the end of the last message.
+fn assert_choices_share(mut rig: Rig) {
+    let mut request = question();
+    request["tools"] = tools();
+    request["maxTokens"] = 150.into();
+    for _ in 0..2 {
+        let auto = rig.render(request.clone());
+        rig.try_run(request.clone(), saying("", 1)).unwrap();
+        let said = if auto.contains("pong") { "pong" } else { "Go." };
+        let (start, end) = auto.split_at(auto.rfind(said).unwrap() + said.len());
+        let tokens = rig.prompt_tokens().len();
+        for choice in ["none", "required", "ping", "auto"] {
+            request["toolChoice"] = choice.into();
+            let result = rig.try_run(request.clone(), saying("", 1)).unwrap();
+            let prompt = rig.render(request.clone());
+            assert!(
+                prompt.starts_with(start) && prompt.ends_with(end),
+                "{prompt}"
+            );
+            assert_eq!(prompt == auto, choice != "none");
+            let cached = result["usage"]["cachedTokens"].as_u64().unwrap() as usize;
+            assert!(cached + end.len() + 1 >= tokens, "{choice}: {result}");
+        }
+        let calls = json!([{ "id": "abcDEF123", "name": "ping" }]);
+        answer(&mut request, &json!({ "toolCalls": calls }));
+    }
+}
+
+#[test]
+fn the_tool_choice_leaves_the_prompts_start_alone() {
+    assert_choices_share(Rig::new());
+    let Some(data) = Data::provided() else { return };
+    for (name, (markers, _)) in [
+        ("Qwen-Qwen3-0.6B", QWEN_3),
+        ("Qwen3.5-4B", QWEN_3_5),
+        ("google-gemma-4-31B-it", GEMMA_4),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", MISTRAL_4),
+    ] {
+        let template = data.template(&format!("{name}.jinja"));
+        assert_choices_share(Rig::with_markers(&template, markers));
+    }
+}
+
 #[test]
 fn a_budget_turns_reasoning_on_or_off_by_the_templates_own_switch() {
     for (template, budget, prompt) in [

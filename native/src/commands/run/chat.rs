@@ -2,10 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use clap::ValueEnum;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
-use tokenrail_engine::{Code, Engine, Generation, Request, Result};
+use tokenrail_engine::{Code, Engine, Generation, OnOverflow, Request, Result};
 
 use super::{display, guards, sampling};
 use crate::load::LoadArgs;
@@ -14,8 +15,23 @@ use crate::{input, interrupt};
 
 const HELP: &str = "/clear starts afresh, /undo takes back the last turn, and /exit or Ctrl-D leaves. \
     Ctrl-C stops a reply.";
-/// Old turns are forgotten so that the reply has this share of the context, at least.
-const REPLY_SHARE: usize = 8;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OverflowAction {
+    /// Leave the oldest turns out, and say so
+    Drop,
+    /// Refuse the message
+    Error,
+}
+
+impl From<OverflowAction> for OnOverflow {
+    fn from(action: OverflowAction) -> Self {
+        match action {
+            OverflowAction::Drop => Self::Drop,
+            OverflowAction::Error => Self::Error,
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +43,9 @@ pub(crate) struct Args {
     /// Tokens of room for the conversation [default: the model's own, as far as memory allows]
     #[arg(long, value_name = "N", help_heading = None)]
     context: Option<usize>,
+    /// What happens when the conversation outgrows the context
+    #[arg(long, value_enum, value_name = "ACTION", default_value = "drop", help_heading = None)]
+    on_overflow: OverflowAction,
     #[command(flatten)]
     sampling: sampling::Args,
     #[command(flatten)]
@@ -38,6 +57,8 @@ struct Chat {
     engine: Engine,
     /// Each user's message with its reply.
     turns: Vec<[Value; 2]>,
+    /// How many messages the last reply was made without.
+    dropped: usize,
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
@@ -47,6 +68,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         args,
         engine,
         turns,
+        dropped: 0,
     };
     if !io::stdin().is_terminal() {
         for line in input::unix_lines(&input::read_stdin()?).lines() {
@@ -105,35 +127,27 @@ impl Chat {
         };
         let outcome = display::stream(&mut self.engine, generation).await?;
         display::warn_if_cut_short(&outcome);
+        let dropped = outcome.dropped.len();
+        if dropped > std::mem::replace(&mut self.dropped, dropped) {
+            output::note(format_args!(
+                "warning: the context is full, so the oldest turns are forgotten: {} so far",
+                dropped / 2
+            ));
+        }
         let answered = json!({ "role": "assistant", "content": outcome.text });
         self.turns.push([asked, answered]);
         Ok(())
     }
 
-    fn request(&self, turns: &[[Value; 2]], asked: &Value) -> Result<Request> {
+    fn start(&self, asked: &Value) -> Result<Generation> {
         let mut request = Request::default();
         self.args.sampling.apply(&mut request)?;
         self.args.guards.apply(&mut request);
+        request.on_overflow = Some(self.args.on_overflow.into());
         let system = self.args.system.iter();
         let system = system.map(|text| json!({ "role": "system", "content": text }));
-        let said = turns.iter().flatten().chain([asked]).cloned();
+        let said = self.turns.iter().flatten().chain([asked]).cloned();
         request.messages = system.chain(said).collect();
-        Ok(request)
-    }
-
-    fn start(&mut self, asked: &Value) -> Result<Generation> {
-        let room = self.engine.context() - self.engine.context() / REPLY_SHARE;
-        let mut kept = &self.turns[..];
-        // Forgetting half at a time keeps the cache good for many turns between.
-        while !kept.is_empty() && self.engine.render(self.request(kept, asked)?)?.tokens > room {
-            kept = &kept[kept.len().div_ceil(2)..];
-        }
-        let (request, forgotten) = (self.request(kept, asked)?, self.turns.len() - kept.len());
-        let generation = self.engine.start(request)?;
-        if forgotten > 0 {
-            output::note("warning: the context is full, so the oldest turns are forgotten");
-            self.turns.drain(..forgotten);
-        }
-        Ok(generation)
+        self.engine.start(request)
     }
 }

@@ -9,7 +9,7 @@ use crate::prompt::continuation::Prefill;
 use crate::prompt::expected::Expected;
 use crate::reply::reasoning::Tags;
 use crate::request::{Request, invalid};
-use crate::tools::Calls;
+use crate::tools::Offer;
 
 const NO_ROOM: &str = "the context has no room to show the model the schema or labels. They are \
     enforced all the same";
@@ -30,19 +30,19 @@ impl Starter {
     pub(super) fn telling_prompt(
         &self,
         request: &mut Request,
-        calls: Option<&Calls>,
+        offer: Option<&Offer>,
         form: &Form,
         most: usize,
         warnings: &mut Vec<String>,
     ) -> Result<Prompt> {
         let expected = form.expected.as_ref().filter(|_| request.prompt.is_none());
         if let Some((expected, part)) = expected.zip(form.part) {
-            match part.enter(|| self.prompt_with(expected, request, calls))? {
+            match part.enter(|| self.prompt_with(expected, request, offer))? {
                 Some(prompt) => return Ok(prompt),
                 None => warnings.push(NO_ROOM.to_owned()),
             }
         }
-        self.prompt(request, (calls, None), most)
+        self.prompt(request, (offer, None), most)
     }
 
     /// `None` if `expected` would take over half of the room that the answer has, and leave it less
@@ -51,10 +51,10 @@ impl Starter {
         &self,
         expected: &Expected,
         request: &mut Request,
-        calls: Option<&Calls>,
+        offer: Option<&Offer>,
     ) -> Result<Option<Prompt>> {
         let mut copy = request.clone();
-        let prompt = match self.prompt(&mut copy, (calls, Some(expected)), self.context) {
+        let prompt = match self.prompt(&mut copy, (offer, Some(expected)), self.context) {
             Err(error) if error.code() == Code::ContextExceeded => return Ok(None),
             prompt => prompt?,
         };
@@ -71,7 +71,7 @@ impl Starter {
     pub(super) fn prompt(
         &self,
         request: &mut Request,
-        asked: (Option<&Calls>, Option<&Expected>),
+        asked: (Option<&Offer>, Option<&Expected>),
         most: usize,
     ) -> Result<Prompt> {
         let (text, context) = (&*self.text, self.context);

@@ -6,7 +6,7 @@ use super::Starter;
 use crate::decode::warrant::{Grounds, Warrant};
 use crate::prompt::message::{self, Message, Role};
 use crate::request::Request;
-use crate::tools::Calls;
+use crate::tools::{Calls, Offer};
 
 /// The test has the model read the user's message twice, which a longer one is not worth.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -17,6 +17,7 @@ impl Starter {
     pub(super) fn warrant(
         &self,
         request: &Request,
+        offer: Option<&Offer>,
         calls: Option<&Calls>,
         warnings: &mut Vec<String>,
     ) -> Option<Warrant> {
@@ -40,7 +41,7 @@ impl Starter {
                 }
                 Role::User => {
                     let mut empty = without_question(request, &messages)?;
-                    let prompt = self.prompt(&mut empty, (Some(calls), None), self.context);
+                    let prompt = self.prompt(&mut empty, (offer, None), self.context);
                     Grounds::Question(prompt.ok()?.tokens)
                 }
                 _ => return None,
