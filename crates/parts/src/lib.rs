@@ -7,6 +7,7 @@
 //!
 //! Without a [`Fetch`], as in the binary, every part is there from the start.
 
+mod powers;
 mod tables;
 
 use std::cell::Cell;

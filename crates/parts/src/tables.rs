@@ -6,6 +6,12 @@
 //! A packed table is a list of LEB128 numbers: its address, its count of words, its stride, and its
 //! words. The address is given less that of the table before, and each word less the last in its
 //! column, even if that was in the table before. The lowest bit of a difference is its sign.
+//! With a stride of 0 it has no words, and in place of their count a recipe for [`powers`].
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::powers;
 
 /// The most columns that a table is tried with.
 const MAX_STRIDE: usize = 4;
@@ -30,6 +36,12 @@ impl Packer {
         let (words, []) = constant.as_chunks() else {
             return false;
         };
+        if let Some(recipe) = POWERS.iter().position(|made| made == constant) {
+            self.difference(address, self.address);
+            self.bytes.extend([recipe as u8, 0]);
+            self.address = address;
+            return true;
+        }
         let with_stride = |stride: usize| {
             let mut next = Self {
                 bytes: Vec::new(),
@@ -69,6 +81,16 @@ impl Packer {
     }
 }
 
+/// What each recipe makes.
+static POWERS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let made = powers::RECIPES.map(|recipe| {
+        let mut words = BTreeMap::new();
+        powers::make(recipe, &mut |index, word| _ = words.insert(index, word));
+        words.into_values().flat_map(u32::to_le_bytes).collect()
+    });
+    made.collect()
+});
+
 /// Gives `write` the address and the value of each word.
 #[cfg(any(test, target_arch = "wasm32"))]
 fn unpack(packed: &[u8], mut write: impl FnMut(u32, u32)) {
@@ -86,6 +108,10 @@ fn unpack(packed: &[u8], mut write: impl FnMut(u32, u32)) {
         (numbers.next(), numbers.next(), numbers.next())
     {
         add(&mut address, step);
+        if stride == 0 {
+            powers::make(count, &mut |index, word| write(address + 4 * index, word));
+            continue;
+        }
         for (index, difference) in (0..count).zip(&mut numbers) {
             let word = add(&mut columns[(index % stride) as usize], difference);
             write(address + 4 * index, word);
@@ -134,5 +160,31 @@ mod tests {
         }
         unpack(&packer.bytes, |address, word| found.push((address, word)));
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn the_powers_of_five_take_no_room_unless_a_word_differs() {
+        // Of 5 to the powers -342, -1, 0 and 308.
+        for (entry, halves) in [
+            (0, [0xeef4_53d6_923b_d65a, 0x113f_aa29_06a1_3b3f_u64]),
+            (341, [0xcccc_cccc_cccc_cccc, 0xcccc_cccc_cccc_cccd]),
+            (342, [1 << 63, 0]),
+            (650, [0x8e67_9c2f_5e44_ff8f, 0x570f_09ea_a7ea_7648]),
+        ] {
+            let expected = halves.map(u64::to_le_bytes).concat();
+            assert_eq!(POWERS[0][16 * entry..][..16], expected);
+        }
+        assert_eq!(POWERS[5], 5_u128.pow(32).to_le_bytes()[..12]);
+        for made in [&POWERS[0], &POWERS[13]] {
+            let (mut packer, mut found) = (Packer::default(), vec![0; made.len() / 4]);
+            assert!(packer.add(40, made) && packer.bytes.len() == 3);
+            unpack(&packer.bytes, |address, word| {
+                found[address as usize / 4 - 10] = word;
+            });
+            let mut found = bytes(&found);
+            assert_eq!(&found, made);
+            found[1000] ^= 1;
+            assert!(!packer.add(40, &found));
+        }
     }
 }

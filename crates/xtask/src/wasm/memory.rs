@@ -1,6 +1,7 @@
 //! What each file of a split module puts in the memory as it starts.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use tokenrail_parts::Packer;
@@ -15,6 +16,8 @@ pub(super) const PACKED_ADDRESS: u32 = 16;
 const LONGEST_GAPS: [usize; 2] = [2000, 12];
 /// In bytes. Packed, the shorter ones are grouped by length.
 const LONG_TABLE: usize = 32;
+/// So are those from this length on, since many of Unicode's tables have a near twin.
+const VERY_LONG_TABLE: usize = 1024;
 
 pub(super) struct Memory {
     /// Addresses and their bytes.
@@ -76,16 +79,34 @@ impl<'a> Image<'a> {
         data.filter(|data| data.is_constant)
     }
 
+    /// Unicode's case folding has a constant for each character. Side by side they are a table.
+    fn runs_of_characters(&self, contents: &Contents) -> Vec<Range<usize>> {
+        let is_character = |it: &&Data| matches!(it.bytes, [_, _, 0 | 1, 0]);
+        let characters = self.constants(contents).filter(is_character);
+        let starts = BTreeSet::from_iter(characters.map(|it| it.address as usize));
+        let starts = Vec::from_iter(starts);
+        let runs = starts.chunk_by(|a, b| a + 4 == *b);
+        let runs = runs.map(|run| run[0]..run[0] + 4 * run.len());
+        runs.filter(|run| run.len() >= LONG_TABLE).collect()
+    }
+
     /// Packs the constants that gain by it, and takes them out of `kept`.
     fn take_tables(&self, contents: &Contents, kept: &mut [u8]) -> Result<Vec<u8>> {
         // The short ones are mostly places in the source, for panics, and tables of methods.
         let wanted = self.constants(contents);
         let wanted = wanted.filter(|it| it.bytes.len() >= LONG_TABLE || !it.targets.is_empty());
-        let in_order = wanted.map(|it| (it.bytes.len().min(LONG_TABLE), it.address, it.bytes));
+        let tables = wanted
+            .map(Data::range)
+            .chain(self.runs_of_characters(contents));
+        let group = |length| match length {
+            LONG_TABLE..VERY_LONG_TABLE => LONG_TABLE,
+            _ => length,
+        };
+        let in_order = tables.map(|range| (group(range.len()), range.start, range.end));
         let mut packer = Packer::default();
-        for (_, address, bytes) in BTreeSet::from_iter(in_order) {
-            if packer.add(address, bytes) {
-                kept[address as usize..][..bytes.len()].fill(0);
+        for (_, start, end) in BTreeSet::from_iter(in_order) {
+            if packer.add(start as u32, &self.bytes[start..end]) {
+                kept[start..end].fill(0);
             }
         }
         let packed = packer.bytes;

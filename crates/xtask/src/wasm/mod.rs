@@ -6,6 +6,7 @@ mod memory;
 mod module;
 mod order;
 mod split;
+mod uniform;
 mod write;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -19,6 +19,7 @@ use wasmparser::FuncType;
 use super::memory::{Memory, PACKED_ADDRESS};
 use super::module::{Module, collect};
 use super::split::{Contents, Split};
+use super::uniform;
 
 /// What `web/ts/parts.ts` calls the main file's exports.
 const MAIN: &str = "main";
@@ -187,7 +188,8 @@ impl<'a> Writer<'a> {
         for function in own.iter().map(|&it| &self.module.functions[it as usize]) {
             if let Some(body) = &function.body {
                 to.functions.function(function.signature);
-                indices.parse_function_body(&mut to.code, body.clone())?;
+                let parameters = self.signatures[function.signature as usize].params().len();
+                uniform::copy(body, parameters, indices, &mut to.code)?;
             }
         }
         Ok(())
