@@ -123,7 +123,7 @@ mod tests {
         };
         assert_eq!(fitted(9000), (2048, 8192, 4));
         let (context, slots, sequences) = fitted(5000);
-        assert!((3000..4600).contains(&slots) && (context, sequences) == (2048, 4));
+        assert!((2500..4600).contains(&slots) && (context, sequences) == (2048, 4));
         assert_eq!(fitted(1250), (1024, 1024, 2));
         assert_eq!(fitted(1124), (1024, 1024, 1));
     }

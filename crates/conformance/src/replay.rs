@@ -16,7 +16,7 @@ use crate::case::{Case, CaseBuilder};
 use crate::transformer::{self, WIDTH};
 use crate::{Outcome, Verdict, compare};
 
-const FORMAT: Format = Format::Q8_0;
+pub(crate) const FORMAT: Format = Format::Q8_0;
 const BATCH: usize = 64;
 const SLOTS: usize = 320;
 

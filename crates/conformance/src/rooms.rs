@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Cache, CacheFormat, CacheId, Keeper, Pairing, Piece, Plan, Reach, Rooms,
-    Row, Scoring, StateId, Step,
+    Backend, BufferId, Cache, CacheFormat, CacheId, Keeper, Pairing, Piece, Plan, Reach, Reference,
+    Rooms, Row, Scoring, StateId, Step,
 };
 use tokenrail_quant::Format;
 
 use crate::attention::rope;
-use crate::case::CaseBuilder;
+use crate::case::{Case, CaseBuilder};
 use crate::contract::output;
-use crate::replay::add_states;
+use crate::replay::{self, add_states};
+use crate::tolerance::{CACHE_TOLERANCE, NARROW_CACHE_TOLERANCE};
 use crate::transformer::{self, WIDTH};
 use crate::{Outcome, compare};
 
@@ -78,6 +79,22 @@ async fn go_on(backend: &mut dyn Backend, rows: &[Row], sequence: usize) -> Resu
     ])
 }
 
+/// Runs the prefix in the first sequence, which outgrows its room on the way, and goes on from it.
+async fn grow(case: &Case, rows: &[Row], backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>> {
+    let (prefix, next) = rows.split_at(PREFIX);
+    case.load(backend).await?;
+    for (index, rows) in prefix.chunks(BATCH).enumerate() {
+        if index * BATCH == BLOCK {
+            if backend.submit(Step::new(rows, &[])).is_ok() {
+                return Err(Code::BackendFailed.error("a step past its room was not refused"));
+            }
+            keeper(backend)?.resize(&[2 * BLOCK, 0, 0]).await?;
+        }
+        output(backend, Step::new(rows, &[])).await?;
+    }
+    go_on(backend, next, 0).await
+}
+
 pub(crate) async fn judge(
     format: CacheFormat,
     create: &mut impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
@@ -90,23 +107,19 @@ pub(crate) async fn judge(
         add_window(case, x, format)
     });
     let rows = case.rows(0, 0..PREFIX as u32 + 20);
-    let case = case.finish_head(String::new(), logits, f32::MIN_POSITIVE);
-    let plan = case.plan.clone()?;
-    let (backend, (prefix, next)) = (
-        &mut *create(Arc::clone(&plan)).await?,
-        rows.split_at(PREFIX),
-    );
-    case.load(backend).await?;
-    for (index, rows) in prefix.chunks(BATCH).enumerate() {
-        if index * BATCH == BLOCK {
-            if backend.submit(Step::new(rows, &[])).is_ok() {
-                return Err(Code::BackendFailed.error("a step past its room was not refused"));
-            }
-            keeper(backend)?.resize(&[2 * BLOCK, 0, 0]).await?;
-        }
-        output(backend, Step::new(rows, &[])).await?;
-    }
-    let expected = go_on(backend, next, 0).await?;
+    // The states' matrices are quantised.
+    let tolerance = (transformer::tolerance(replay::FORMAT) * 2.0).max(match format {
+        CacheFormat::Q16 => CACHE_TOLERANCE,
+        CacheFormat::Q8 => NARROW_CACHE_TOLERANCE,
+    });
+    let case = case.finish_head(String::new(), logits, tolerance);
+    let (plan, next) = (case.plan.clone()?, &rows[PREFIX..]);
+    let backend = &mut *create(Arc::clone(&plan)).await?;
+    let expected = grow(&case, &rows, backend).await?;
+    // All could be wrong alike.
+    let right = grow(&case, &rows, &mut Reference::new(Arc::clone(&plan))).await?;
+    let tolerance = case.tolerance.under(backend.traits().rounding);
+    let (share, failure) = compare(&right, &expected, tolerance, None);
 
     let needed = |cache| plan.window_of(cache).map_or(0, |window| PREFIX - window)..PREFIX;
     let bytes = keeper(backend)?.read(&pieces(&plan, 0, needed)).await?;
@@ -125,10 +138,6 @@ pub(crate) async fn judge(
         actual.extend(go_on(backend, next, 2).await?);
     }
     let expected = Vec::from_iter(expected.iter().cycle().take(actual.len()).cloned());
-    Ok(compare(
-        &expected,
-        &actual,
-        case.tolerance.under(backend.traits().rounding),
-        None,
-    ))
+    let (_, difference) = compare(&expected, &actual, f32::MIN_POSITIVE, None);
+    Ok((share, failure.or(difference)))
 }

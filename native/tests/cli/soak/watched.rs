@@ -143,9 +143,9 @@ impl Backend for Watched {
         })
     }
 
-    /// A copy would have to take the hashes along.
+    /// There is one sequence, so no copy leaves the hashes behind.
     fn keeper(&mut self) -> Option<&mut dyn Keeper> {
-        None
+        self.inner.keeper()
     }
 
     /// The ledger needs whole logits.
