@@ -8,6 +8,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import type { Page } from "playwright-core";
+import type { Usage } from "tokenrail";
 
 import { chat, launch, load, project, provided, TINY } from "./harness.js";
 import { afterReload, ASKING, assertLongConversation, assertOutlivesReload } from "./prefixes.js";
@@ -24,7 +25,7 @@ function prefixBytes(page: Page): Promise<number[]> {
 test("conversations that take turns in a page keep their caches, in the model's own context", async () => {
   const model = await load(await open(), "/tiny");
   assert.equal(await model.evaluate((model) => model.context), 2048);
-  const ask = async (...turns: string[]) =>
+  const ask = async (...turns: string[]): Promise<Usage> =>
     (await chat(model, { messages: conversation(digits(200), ...turns), maxTokens: 2 })).usage;
   const first = await ask("a" + digits(100, 2));
   const second = await ask("b" + digits(100, 3));
@@ -48,7 +49,7 @@ test("a page's prefixes are checked, listed, and deleted by themselves or with t
   const cold = await afterReload(page);
   assert.ok(((await prefixBytes(page))[0] ?? 0) > 100_000);
 
-  const folders = (spoil: boolean) =>
+  const folders = (spoil: boolean): Promise<number> =>
     page.evaluate(async (spoil) => {
       let root = await navigator.storage.getDirectory();
       for (const name of ["tokenrail", "v1"]) root = await root.getDirectoryHandle(name);

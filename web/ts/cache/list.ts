@@ -38,9 +38,10 @@ async function remove(store: Store, entry: string, onlyPrefixes = false): Promis
   }
   if (!release) throw new TokenrailError("io", "the model is being downloaded: stop that first");
   try {
-    if (!onlyPrefixes) return await store.remove(entry);
-    for (const [name] of await listPrefixes(store, entry).catch(() => []))
-      await removePrefix(store, entry, name);
+    if (onlyPrefixes) {
+      const files = await listPrefixes(store, entry).catch(() => []);
+      await Promise.all(files.map(([name]) => removePrefix(store, entry, name)));
+    } else await store.remove(entry);
   } catch (thrown) {
     throw new TokenrailError("io", `the model could not be deleted (${messageOf(thrown)})`);
   } finally {
