@@ -31,7 +31,7 @@ const tool = (name: string): Tokenrail.Tool => ({
     parameters: { type: "object", properties: { berth: { type: "integer" } }, required: ["berth"] },
   },
 });
-const rules = Array.from({ length: 72 }, rule).join("\n");
+const rules = Array.from({ length: 85 }, rule).join("\n");
 const request = JSON.stringify({
   messages: [
     { role: "system", content: `You run the office of a harbour.\n${rules}` },

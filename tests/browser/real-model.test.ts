@@ -13,7 +13,7 @@ test("with no adapter, `auto` runs it on the CPU", { timeout: 600_000 }, async (
   const page = await (await launch("none"))();
   const model = await load(page, "/real", { quantize: "Q8_0" });
   const info = await model.evaluate((model) => ({ ...model }));
-  assert.deepEqual([info.backend, info.context], ["cpu", 4096]);
+  assert.deepEqual([info.backend, info.context], ["cpu", 8192]);
   assert.match(info.fallbackReason ?? "", /no WebGPU adapter/);
 
   await t.test("safetensors quantised on load make a valid tool call", async () => {
