@@ -1,7 +1,7 @@
 /** The package in Node, and what is built on a model: typed schemas, the agent, and the adapters. */
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -64,6 +64,26 @@ test("a path, a file URL and a download give the native binary's reply", async (
   assert.deepEqual(await listCache(), []);
   assert.deepEqual([model.backend, model.threads], ["cpu", 2]);
   await assert.rejects(load("./absent.gguf"), { code: "model_not_found" });
+});
+
+test("a long system prompt is stored where only its owner can read it, and goes with its model", async () => {
+  const source = `${(await Network.start()).origin}/tiny`;
+  const system = { role: "system", content: "0123456789".repeat(54) } as const;
+  async function ask(): Promise<[boolean, string]> {
+    const other = await load(source);
+    const { usage, text } = await other.chat({ ...HELLO, messages: [system, ...HELLO.messages] });
+    await other.dispose();
+    return [usage.cachedTokens > 540, text];
+  }
+  const [[cold, text], warm] = [await ask(), await ask()];
+  assert.deepEqual([cold, warm], [false, [true, text]]);
+  const modes = (): number[] =>
+    readdirSync(join(project, "cache"), { recursive: true, encoding: "utf8" })
+      .filter((path) => path.includes("prefix"))
+      .map((path) => statSync(join(project, "cache", path)).mode & 0o777);
+  assert.deepEqual(modes(), [0o600]);
+  await (await listCache())[0]?.delete();
+  assert.deepEqual(modes(), []);
 });
 
 test("a Zod schema types the value, streams it in parts, and has the last word", async () => {
