@@ -135,8 +135,7 @@ impl Attention {
     pub(crate) fn new(plan: &Plan, threads: usize) -> Result<Self> {
         let (heads, size) = largest_heads(plan);
         let rows = if threads > 1 { SPLIT_ROWS } else { 0 };
-        let longest = plan.context.unwrap_or(plan.limits.slots);
-        let spans = longest.div_ceil(PAGE).min(SPLIT_SPANS);
+        let spans = plan.stride().div_ceil(PAGE).min(SPLIT_SPANS);
         Ok(Self {
             bundles: reserve(plan.limits.batch.max(plan.limits.outputs), WHAT)?,
             partials: Aligned::new(product([rows, heads, spans, partial_len(size)]), WHAT)?,

@@ -186,6 +186,7 @@ impl Writer<'_> {
     #[expect(clippy::mut_from_ref, reason = "the caller keeps heads apart")]
     pub(crate) unsafe fn page(&self, head: usize, slot: usize) -> &mut [u8] {
         let lines = self.0.lines(slot / PAGE, head);
+        assert!(lines.is_some());
         // SAFETY: they are initialised, and the caller has them to itself.
         let lines = lines.map(|lines| unsafe { &mut *lines });
         cast_slice_mut(lines.unwrap_or_default())
@@ -224,5 +225,11 @@ mod tests {
         let states = Vec::from_iter(pages.blocks.iter().map(state));
         assert_eq!(states, [1, 0, 0, 0, 2, 2, 1]);
         assert_eq!(pages.page(5, 1), vec![0; pages.head.page_bytes()]);
+
+        // A sequence may start within a page.
+        let mut pages = Pages::new(Cache::new(2, 8), &rooms).unwrap();
+        pages.open(&[Row::new(0, 1, 6 * PAGE as u32 - 1)]);
+        let states = Vec::from_iter(pages.blocks.iter().map(state));
+        assert_eq!(states, [1, 0, 0, 0, 1, 2, 2]);
     }
 }

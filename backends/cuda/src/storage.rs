@@ -57,7 +57,7 @@ impl Storage {
         let caches = plan.caches.iter().map(|cache| cache.slot_bytes() as usize);
         let caches = caches.map(|slot| allocate(slot.saturating_mul(rooms.places()), "a cache"));
         let states = plan.states.iter();
-        let cells = rooms.sequences() * plan.cells_each();
+        let cells = rooms.cells();
         let states = states.map(|len| allocate(len.saturating_mul(4 * cells), "a state"));
         let rows = plan.limits.batch + plan.limits.outputs;
         Ok(Self {

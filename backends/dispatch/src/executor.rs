@@ -1,9 +1,9 @@
 //! The little that a device has to do.
 
+use std::ops::Range;
+
 use tokenrail_error::Result;
 use tokenrail_plan::Pending;
-
-use std::ops::Range;
 
 use crate::{Allocation, Launch, Memory, Program, Region};
 

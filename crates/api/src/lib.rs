@@ -15,6 +15,7 @@ mod writer;
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
 use tokenrail_engine::{Code, Error, OnLimit, Request};
 
 pub use writer::{Frame, Writer};
@@ -87,6 +88,11 @@ impl Iterator for Requests {
         self.next.entropy = request.entropy.wrapping_add(1);
         Some(request)
     }
+}
+
+/// A part of a message's content, as the engine takes it.
+fn text_part(text: String) -> Value {
+    json!({ "type": "text", "text": text })
 }
 
 /// The HTTP status for an error.

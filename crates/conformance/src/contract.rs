@@ -3,42 +3,36 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Backend, CacheFormat, Plan, Ready, Reference, Row, Step};
+use tokenrail_plan::{Backend, Plan, Ready, Reference, Rooms, Row, Step};
 use tokenrail_quant::Format;
 
 use crate::case::{Case, CaseBuilder};
-use crate::rooms::{self, keeper};
+use crate::rooms::keeper;
 use crate::transformer::{self, WIDTH};
 use crate::{Outcome, compare};
 
 const FORMAT: Format = Format::F16;
 /// Every back end copies from and to multiples of this.
-const ALIGNED: usize = 256;
+const ALIGNED: usize = Rooms::BLOCK;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Promise {
     ReadyRows,
     CopiedSlots,
     RefusedStep,
-    Rooms(CacheFormat),
 }
 
 impl Promise {
-    pub(crate) const ALL: [(&str, Self); 5] = [
+    pub(crate) const ALL: [(&str, Self); 3] = [
         ("ready rows among tokens", Self::ReadyRows),
         ("copied slots", Self::CopiedSlots),
         ("a refused step", Self::RefusedStep),
-        ("rooms and pieces", Self::Rooms(CacheFormat::Q16)),
-        ("rooms and pieces, Q8 cache", Self::Rooms(CacheFormat::Q8)),
     ];
 
     pub(crate) async fn judge(
         self,
         create: &mut impl AsyncFnMut(Arc<Plan>) -> Result<Box<dyn Backend>>,
     ) -> Result<Outcome> {
-        if let Self::Rooms(format) = self {
-            return rooms::judge(format, create).await;
-        }
         let mut case = CaseBuilder::new(40, 3 * ALIGNED);
         let logits = transformer::model(&mut case, FORMAT, |_, _| {});
         let rows = case.rows(0, 0..40);
@@ -86,7 +80,6 @@ impl Promise {
                     results.push(output(backend, Step::new(&Vec::from_iter(rest), &[0, 2])).await?);
                 }
             }
-            Self::Rooms(_) => {}
             Self::RefusedStep => {
                 let was_refused = backend.submit(Step::new(&rows[..1], &[1])).is_err();
                 let left = backend.finish().await.map_or(Vec::new(), <[f32]>::to_vec);

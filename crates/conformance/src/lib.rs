@@ -107,6 +107,9 @@ pub async fn run_named(
     for (name, promise) in Promise::ALL.into_iter().filter(|(name, _)| wanted(name)) {
         add(name.to_owned(), promise.judge(&mut create).await);
     }
+    for (name, format) in rooms::CASES.into_iter().filter(|(name, _)| wanted(name)) {
+        add(name.to_owned(), rooms::judge(format, &mut create).await);
+    }
     for tokens in VOCABULARIES {
         let name = format!("shortlists of {tokens} tokens");
         if wanted(&name)

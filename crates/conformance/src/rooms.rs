@@ -21,6 +21,11 @@ use crate::{Outcome, compare};
 const BLOCK: usize = Rooms::BLOCK;
 const CONTEXT: usize = 4 * BLOCK;
 const BATCH: usize = 64;
+
+pub(crate) const CASES: [(&str, CacheFormat); 2] = [
+    ("rooms and pieces", CacheFormat::Q16),
+    ("rooms and pieces, Q8 cache", CacheFormat::Q8),
+];
 /// It ends within a page, and its window starts within the block before.
 const PREFIX: usize = BLOCK + 21;
 const WINDOW: u32 = 50;

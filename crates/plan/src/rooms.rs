@@ -91,6 +91,11 @@ impl Rooms {
         last.map_or(0, |last| last + 1)
     }
 
+    /// The cells of each state that need memory.
+    pub fn cells(&self) -> usize {
+        self.sequences() * self.cells_each
+    }
+
     /// What each sequence keeps, if these change to `next`.
     pub fn kept(&self, next: &Self) -> Vec<Kept> {
         let kept = |sequence: usize| Kept {
@@ -133,7 +138,7 @@ impl Rooms {
                 self.hold(slots.start, slots.len())
                     && slots.start % Self::BLOCK + slots.len() <= Self::BLOCK
             }
-            Piece::Cell(_, cell) => (*cell as usize) < self.sequences() * self.cells_each,
+            Piece::Cell(_, cell) => (*cell as usize) < self.cells(),
         }))
     }
 }

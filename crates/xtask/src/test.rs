@@ -65,8 +65,7 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     match only {
         Some(Part::Large) => return browser(variables, packed()?, "large.slow.js"),
         Some(Part::Long) => {
-            command("cargo", "test --workspace --test cli --no-run").run()?;
-            variables.push(("TOKENRAIL_TEST_BINARY", setup::built("debug")?));
+            variables.push(("TOKENRAIL_TEST_BINARY", build_binary()?));
             return browser(variables, packed()?, "long.slow.js");
         }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
@@ -152,16 +151,20 @@ fn for_variants(mut variables: Variables) -> Result<Variables> {
 fn for_agents() -> Result<Variables> {
     let (agents, python) = (setup::agents()?, setup::frameworks()?);
     package::compile()?;
-    step("building the tokenrail binary");
-    command("cargo", "test --workspace --test cli --no-run").run()?;
     let project = target("empty-project");
     fs::create_dir_all(&project)?;
     Ok(vec![
         ("TOKENRAIL_TEST_AGENTS", agents),
         ("TOKENRAIL_TEST_PYTHON", python),
         ("TOKENRAIL_TEST_PROJECT", project),
-        ("TOKENRAIL_TEST_BINARY", setup::built("debug")?),
+        ("TOKENRAIL_TEST_BINARY", build_binary()?),
     ])
+}
+
+fn build_binary() -> Result<PathBuf> {
+    step("building the tokenrail binary");
+    command("cargo", "test --workspace --test cli --no-run").run()?;
+    setup::built("debug")
 }
 
 fn rust(variables: &Variables, filter: &str) -> Result<()> {

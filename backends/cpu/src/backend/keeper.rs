@@ -6,15 +6,14 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use tokenrail_cpu_kernels::PAGE;
 use tokenrail_error::Result;
-use tokenrail_plan::{Keeper, LocalFuture, Piece, Plan, Rooms, StateId};
+use tokenrail_plan::{Keeper, LocalFuture, Piece, Rooms, StateId};
 
 use super::CpuBackend;
 use crate::memory::{Aligned, product};
 
 /// Zeros for a state of `len` values, in each cell that these rooms need.
-pub(super) fn cells(plan: &Plan, rooms: &Rooms, len: usize) -> Result<Aligned<f32>> {
-    let count = product([len, plan.cells_each(), rooms.sequences()]);
-    Aligned::new(count, "the recurrent states")
+pub(super) fn cells(rooms: &Rooms, len: usize) -> Result<Aligned<f32>> {
+    Aligned::new(product([len, rooms.cells()]), "the recurrent states")
 }
 
 impl CpuBackend {
@@ -23,7 +22,7 @@ impl CpuBackend {
         (self.caches.iter_mut()).try_for_each(|cache| cache.resize(&after))?;
         if before.kept_sequences(&after).is_some() {
             for (state, &len) in self.states.iter_mut().zip(&self.plan.states) {
-                let old = std::mem::replace(state, cells(&self.plan, &after, len)?);
+                let old = std::mem::replace(state, cells(&after, len)?);
                 for (new, old) in state.chunks_mut(len).zip(old.chunks(len)) {
                     // Writing a cell that was never used would give it physical memory.
                     if old.iter().any(|value| value.to_bits() != 0) {

@@ -109,7 +109,7 @@ impl CpuBackend {
             .ropes
             .iter()
             .map(|r| Turns::new(r, limits.batch.max(limits.outputs)));
-        let state = |&len| keeper::cells(&plan, &rooms, len);
+        let state = |&len| keeper::cells(&rooms, len);
         Ok(Self {
             weights,
             sources: Vec::new(),

@@ -45,7 +45,7 @@ pub(crate) fn lower(
     };
     let buffers = plan.buffers.iter().map(activations);
     let buffers = buffers.collect::<Result<Vec<_>>>()?;
-    let cells = (Rooms::new(plan).sequences() * plan.cells_each()) as u64;
+    let cells = Rooms::new(plan).cells() as u64;
     let state = |&len: &usize| memory.buffer("a layer's states", 4 * len as u64 * cells);
     let states = plan.states.iter().map(state).collect::<Result<_>>()?;
     let storage = Storage {

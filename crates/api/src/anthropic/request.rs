@@ -6,7 +6,7 @@ use tokenrail_engine::{Request, Result, ToolChoice};
 
 use super::tools::{Change, Tools};
 use crate::fields::{Fields, invalid};
-use crate::{Context, options};
+use crate::{Context, options, text_part};
 
 /// Starts a line of Claude Code's system prompt that is meant for Anthropic, and not for the model.
 /// It changes from one request to the next, so that nothing after it would be found in the cache.
@@ -121,10 +121,6 @@ fn blocks(content: Value) -> Result<Vec<Block>> {
         Value::Null => Ok(Vec::new()),
         list => serde_json::from_value(list).map_err(|error| invalid(error.to_string())),
     }
-}
-
-fn text_part(text: String) -> Value {
-    json!({ "type": "text", "text": text })
 }
 
 fn text_parts(content: Value, tools: &mut Tools) -> Result<Vec<Value>> {

@@ -51,12 +51,10 @@ fn finish_reason(outcome: &Outcome) -> &'static str {
 impl Sum {
     /// The prompt counts once, as the first choice found it.
     fn add(&mut self, usage: Usage) {
-        let first = self.usage.get_or_insert(usage);
-        first.completion_tokens += if self.finished > 0 {
-            usage.completion_tokens
-        } else {
-            0
-        };
+        match &mut self.usage {
+            Some(sum) => sum.completion_tokens += usage.completion_tokens,
+            None => self.usage = Some(usage),
+        }
         self.finished += 1;
     }
 

@@ -59,10 +59,14 @@ pub(super) fn chunks(plan: &Plan, len: usize, first_slot: usize, cell: u32) -> V
 }
 
 impl Lane {
+    /// The cell that has its states after so many tokens.
+    fn cell_at(&self, len: usize) -> u32 {
+        self.snapshots.latest(len).map_or(0, |(_, cell)| cell)
+    }
+
     /// Its chunks for a length that it can go on from.
     pub(super) fn chunks(&self, plan: &Plan, len: usize) -> Vec<Chunk> {
-        let cell = self.snapshots.latest(len).map_or(0, |(_, cell)| cell);
-        chunks(plan, len, self.first_slot, cell)
+        chunks(plan, len, self.first_slot, self.cell_at(len))
     }
 
     /// Forgets what it holds, and gives the chunks that a prefix of `len` tokens is to be written to.
@@ -75,7 +79,7 @@ impl Lane {
     /// Notes that those chunks have been written, as far as these keys.
     pub(super) fn adopt(&mut self, plan: &Plan, keys: Vec<Key>, is_long: bool) {
         let (len, first_slot) = (keys.len(), self.first_slot as u32);
-        let cell = self.snapshots.latest(len).map_or(0, |(_, cell)| cell);
+        let cell = self.cell_at(len);
         // Steps that would have filled it, should a later failure be replayed.
         self.history = History::default();
         let batch = plan.limits.batch;

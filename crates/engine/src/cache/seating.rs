@@ -21,12 +21,13 @@ impl Engine {
     pub(crate) async fn seat(&mut self, generations: &mut [&mut Generation]) -> bool {
         let (mut has_moved, mut is_full) = (false, false);
         for index in 0..generations.len() {
-            let lane_of = |it: &&mut Generation| Some(self.lanes.current(it)?.lane);
-            let taken: Vec<Option<usize>> = generations.iter().map(lane_of).collect();
-            let generation = &mut *generations[index];
+            let generation = &*generations[index];
             if !generation.is_running() || generation.rests || self.has_room(generation) {
                 continue;
             }
+            let lane_of = |it: &&mut Generation| Some(self.lanes.current(it)?.lane);
+            let taken: Vec<Option<usize>> = generations.iter().map(lane_of).collect();
+            let generation = &mut *generations[index];
             let seated = match taken[index] {
                 Some(lane) => {
                     self.make_room(lane, generation, (&taken, index), None)

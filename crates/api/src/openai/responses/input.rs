@@ -10,6 +10,7 @@ use super::store::ItemStore;
 use super::tools::{INPUT, SEARCH, Tools, full_name};
 use crate::fields::{Fields, invalid};
 use crate::openai::request::mend_cut_calls;
+use crate::text_part;
 
 struct Conversation<'a> {
     messages: Vec<Value>,
@@ -67,8 +68,7 @@ fn texts(item: &mut Fields, name: &str) -> Result<Vec<String>> {
 }
 
 fn parts(texts: Vec<String>) -> Vec<Value> {
-    let part = |text| json!({ "type": "text", "text": text });
-    texts.into_iter().map(part).collect()
+    texts.into_iter().map(text_part).collect()
 }
 
 impl Conversation<'_> {
