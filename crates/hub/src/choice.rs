@@ -16,7 +16,7 @@ const COMPANIONS: [&str; 2] = ["MMPROJ", "IMATRIX"];
 /// A draft head's name starts with its kind. Further on, that may mean a whole model with such a head.
 const DRAFTS: [&str; 4] = ["MTP-", "DFLASH-", "EAGLE3-", "DSPARK-"];
 /// What comes before the first digit in the name of a quantisation.
-const TYPES: [&str; 6] = ["Q", "IQ", "TQ", "F", "BF", "MXFP"];
+const TYPES: [&str; 7] = ["Q", "IQ", "TQ", "F", "FP", "BF", "MXFP"];
 
 /// The file that a tag means. Without a tag, the default one if there are GGUFs and no safetensors:
 /// many such repositories have a `config.json` too.
@@ -82,22 +82,25 @@ fn choose<'a>(paths: &'a [String], tag: &str) -> Option<&'a str> {
 }
 
 /// A model's path in capitals, without its ending. `None` for other files and for later parts.
-fn stem(path: &str) -> Option<String> {
+pub(crate) fn stem(path: &str) -> Option<String> {
+    whole_stem(path).filter(|stem| {
+        let name = name_of(stem);
+        !COMPANIONS.iter().any(|word| name.contains(word))
+            && !DRAFTS.iter().any(|word| name.starts_with(word))
+    })
+}
+
+/// The same for any GGUF, be it a model or not.
+pub(crate) fn whole_stem(path: &str) -> Option<String> {
     let upper = path.to_ascii_uppercase();
     let stem = upper.strip_suffix(".GGUF").filter(|_| is_safe_name(path))?;
-    let name = name_of(stem);
-    if COMPANIONS.iter().any(|word| name.contains(word))
-        || DRAFTS.iter().any(|word| name.starts_with(word))
-    {
-        return None;
-    }
     match split_part(&upper) {
         Some([whole, part, _]) => (part == "00001").then(|| whole.to_owned()),
         None => Some(stem.to_owned()),
     }
 }
 
-fn name_of(path: &str) -> &str {
+pub(crate) fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
@@ -111,18 +114,19 @@ fn has_word(stem: &str, tag: &str) -> bool {
 }
 
 /// The name's last word, from the quantisation on if underscores join one to it.
-fn tag_of(stem: &str) -> &str {
+pub(crate) fn tag_of(stem: &str) -> &str {
     let word = stem.rsplit(['-', '.', '/']).next().unwrap_or(stem);
-    let is_type = |rest: &&str| {
-        let digit = rest.find(|c: char| c.is_ascii_digit());
-        digit.is_some_and(|at| TYPES.contains(&&rest[..at]))
-    };
     let rests = word.match_indices('_').map(|(at, _)| &word[at + 1..]);
     [word]
         .into_iter()
         .chain(rests)
-        .find(is_type)
+        .find(|rest| is_type(rest))
         .unwrap_or(word)
+}
+
+pub(crate) fn is_type(word: &str) -> bool {
+    let digit = word.find(|c: char| c.is_ascii_digit());
+    digit.is_some_and(|at| TYPES.contains(&&word[..at]))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@
 mod choice;
 mod entry;
 mod listing;
+mod mmproj;
 mod name;
 mod retry;
 mod urls;
@@ -16,6 +17,7 @@ mod urls;
 pub use choice::{first_part, gguf_tags, pick_gguf};
 pub use entry::{CONFIG, Entry};
 pub use listing::{Listed, Page};
+pub use mmproj::{is_mmproj, pick_mmproj};
 pub use name::{DEFAULT_ENDPOINT, Link, Repo};
 pub use retry::pause_before_retry;
 pub use urls::{Commit, encode_path, listing_url, pinned_url};
