@@ -114,17 +114,20 @@ def record_reply(model: Any, tokenizer: Any, tokens: list[int]) -> dict[str, Any
     return {"prompt": prompt, "reply": reply}
 
 
-def convert(source: Path, folder: Path, tiny: Tiny) -> None:
+def convert(source: Path, folder: Path, tiny: Tiny, encoder: bool = False) -> None:
     """Runs the converter, which knows pre-tokenizers only by real vocabularies and so is told."""
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     from conversion.base import TextModel
 
     name = "bert-bge" if tiny.tokenizer == "wordpiece" else tiny.tokenizer
     TextModel.get_vocab_base_pre = lambda *_: name
-    target = FOLDER / f"{folder.name}.gguf"
+    target = folder.with_name(f"{'mmproj-' if encoder else ''}{folder.name}.gguf")
     sys.argv = ["", str(folder), "--outtype", "bf16", "--outfile", str(target)]
-    # These models have no layers for drafting.
-    sys.argv += ["--no-mtp"] if tiny.tokenizer == "qwen35" else []
+    if encoder:
+        sys.argv.append("--mmproj")
+    elif tiny.tokenizer == "qwen35":
+        # These models have no layers for drafting.
+        sys.argv.append("--no-mtp")
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
 
