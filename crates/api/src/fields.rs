@@ -10,6 +10,21 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Code::InvalidRequest.error(message)
 }
 
+/// Reads a value. serde quotes a string that is out of place, and that may be a whole image.
+pub(crate) fn read<T: DeserializeOwned>(value: Value) -> Result<T> {
+    serde_json::from_value(value).map_err(|error| invalid(abridged(error.to_string())))
+}
+
+/// A message with its middle left out, if it is long.
+fn abridged(mut message: String) -> String {
+    const KEPT: usize = 200;
+    if message.len() > 3 * KEPT {
+        let ends = [KEPT, message.len() - KEPT].map(|at| message.floor_char_boundary(at));
+        message.replace_range(ends[0]..ends[1], "…");
+    }
+    message
+}
+
 /// These say nothing about the reply.
 const BOOKKEEPING: [&str; 5] = [
     "user",
@@ -36,7 +51,7 @@ impl IntoIterator for Fields {
 impl Fields {
     pub(crate) fn parse(body: &str) -> Result<Self> {
         let fields = serde_json::from_str(&keep_long_integers(body)?);
-        fields.map_err(|error| invalid(format!("the body is not a JSON object: {error}")))
+        fields.map_err(|error| invalid(abridged(format!("the body is not a JSON object: {error}"))))
     }
 
     /// The name to answer under: the one that was asked for, if any was.
@@ -49,7 +64,7 @@ impl Fields {
     /// A field that is null counts as left out.
     pub(crate) fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         let value = self.0.swap_remove(name).unwrap_or_default();
-        serde_json::from_value(value).map_err(|error| invalid(error.to_string()).at(name))
+        read(value).map_err(|error| error.at(name))
     }
 
     pub(crate) fn peek(&self, name: &str) -> Option<&Value> {

@@ -73,6 +73,11 @@ impl Requests {
     pub fn into_first(self) -> Request {
         self.next
     }
+
+    /// What each of those that are left is made from, unless none is.
+    pub fn pattern(&mut self) -> Option<&mut Request> {
+        (self.left > 0).then_some(&mut self.next)
+    }
 }
 
 impl Iterator for Requests {
@@ -95,6 +100,15 @@ fn text_part(text: String) -> Value {
     json!({ "type": "text", "text": text })
 }
 
+/// The same for an image. The engine reads a `data:` URL, and a front end may fetch others.
+fn image_part(url: String, detail: Option<&str>) -> Value {
+    let mut part =
+        json!({ "type": "image_url", "image_url": { "detail": detail.unwrap_or("auto") } });
+    // `json!` would copy it.
+    part["image_url"]["url"] = url.into();
+    part
+}
+
 /// The HTTP status for an error.
 pub fn status_of(error: &Error) -> u16 {
     match error.code() {
@@ -103,6 +117,8 @@ pub fn status_of(error: &Error) -> u16 {
         | Code::ConstraintUnsatisfiable
         | Code::ConstraintTooLarge
         | Code::InvalidRequest
+        // Such as an image for a model that can't see, which no client should send again.
+        | Code::ModelUnsupported
         | Code::TemplateFailed
         | Code::ContextExceeded
         | Code::LimitTooLow

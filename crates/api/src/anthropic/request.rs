@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use tokenrail_engine::{Request, Result, ToolChoice};
 
 use super::tools::{Change, Tools};
-use crate::fields::{Fields, invalid};
-use crate::{Context, options, text_part};
+use crate::fields::{self, Fields, invalid};
+use crate::{Context, image_part, options, text_part};
 
 /// Starts a line of Claude Code's system prompt that is meant for Anthropic, and not for the model.
 /// It changes from one request to the next, so that nothing after it would be found in the cache.
@@ -17,6 +17,9 @@ const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 enum Block {
     Text {
         text: String,
+    },
+    Image {
+        source: Fields,
     },
     Thinking {
         thinking: String,
@@ -66,7 +69,7 @@ pub(super) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
     let mut request = options::read(fields, context)?;
     let mut tools = Tools::default();
     fields.each("tools", |tool| tools.declare(tool))?;
-    let system = text_parts(fields.take("system")?.unwrap_or_default(), &mut tools);
+    let system = parts(fields.take("system")?.unwrap_or_default(), &mut tools);
     let mut system = system.map_err(|error| error.at("system"))?;
     drop_billing_header(&mut system);
     if system.iter().any(|part| part["text"] != "") {
@@ -119,15 +122,30 @@ fn blocks(content: Value) -> Result<Vec<Block>> {
     match content {
         Value::String(text) => Ok(vec![Block::Text { text }]),
         Value::Null => Ok(Vec::new()),
-        list => serde_json::from_value(list).map_err(|error| invalid(error.to_string())),
+        list => fields::read(list),
     }
 }
 
-fn text_parts(content: Value, tools: &mut Tools) -> Result<Vec<Value>> {
+fn image(mut source: Fields) -> Result<Value> {
+    let mut url = || match source.require::<String>("type")?.as_str() {
+        "base64" => {
+            let kind: String = source.require("media_type")?;
+            let data: String = source.require("data")?;
+            Ok(format!("data:{kind};base64,{data}"))
+        }
+        "url" => source.require("url"),
+        _ => Err(invalid("no files are stored here, so this is base64 or url").at("type")),
+    };
+    let url = url().map_err(|error| error.at("an image's source"))?;
+    Ok(image_part(url, None))
+}
+
+fn parts(content: Value, tools: &mut Tools) -> Result<Vec<Value>> {
     let part = |block| match block {
         Block::Text { text } => Ok(text_part(text)),
         Block::ToolReference { tool_name } => Ok(text_part(tools.offer(tool_name, true))),
-        _ => Err(invalid("only text blocks can stand here")),
+        Block::Image { source } => image(source),
+        _ => Err(invalid("only text and image blocks can stand here")),
     };
     blocks(content)?.into_iter().map(part).collect()
 }
@@ -138,17 +156,18 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields, tools: &mut Tools)
     if !["user", "assistant", "system"].contains(&role.as_str()) {
         return Err(invalid("`role` is user or assistant"));
     }
-    let (mut texts, mut reasoning, mut calls) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut said, mut reasoning, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     for block in blocks(fields.require("content")?)? {
         match block {
-            Block::Text { text } => texts.push(text_part(text)),
+            Block::Text { text } => said.push(text_part(text)),
+            Block::Image { source } => said.push(image(source)?),
             Block::Thinking { thinking } => reasoning.push(thinking),
             Block::RedactedThinking => {}
             Block::ToolReference { tool_name } => {
-                texts.push(text_part(tools.offer(tool_name, true)))
+                said.push(text_part(tools.offer(tool_name, true)))
             }
-            Block::ToolAddition { tool } => texts.push(text_part(tools.change(tool, true)?)),
-            Block::ToolRemoval { tool } => texts.push(text_part(tools.change(tool, false)?)),
+            Block::ToolAddition { tool } => said.push(text_part(tools.change(tool, true)?)),
+            Block::ToolRemoval { tool } => said.push(text_part(tools.change(tool, false)?)),
             Block::ToolUse { id, name, input } => {
                 calls.push(json!({ "id": id, "function": { "name": name, "arguments": input } }));
             }
@@ -157,11 +176,11 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields, tools: &mut Tools)
                 content,
                 is_error,
             } => {
-                let mut content = text_parts(content, tools)?;
+                let mut content = parts(content, tools)?;
                 if is_error == Some(true) {
                     let first = content.first().and_then(|part| part["text"].as_str());
                     let marked = text_part(format!("Error: {}", first.unwrap_or_default()));
-                    content.splice(..content.len().min(1), [marked]);
+                    content.splice(..usize::from(first.is_some()), [marked]);
                 }
                 messages.push(
                     json!({ "role": "tool", "tool_call_id": tool_use_id, "content": content }),
@@ -169,10 +188,10 @@ fn add_message(messages: &mut Vec<Value>, mut fields: Fields, tools: &mut Tools)
             }
         }
     }
-    if texts.is_empty() && calls.is_empty() && messages.len() > before {
+    if said.is_empty() && calls.is_empty() && messages.len() > before {
         return Ok(());
     }
-    let mut message = json!({ "role": role, "content": texts });
+    let mut message = json!({ "role": role, "content": said });
     if !calls.is_empty() {
         message["tool_calls"] = calls.into();
     }

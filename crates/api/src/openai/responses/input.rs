@@ -10,7 +10,7 @@ use super::store::ItemStore;
 use super::tools::{INPUT, SEARCH, Tools, full_name};
 use crate::fields::{Fields, invalid};
 use crate::openai::request::mend_cut_calls;
-use crate::text_part;
+use crate::{image_part, text_part};
 
 struct Conversation<'a> {
     messages: Vec<Value>,
@@ -37,38 +37,58 @@ pub(super) fn read(
     };
     let instructions = fields.take::<String>("instructions")?;
     if let Some(text) = instructions.filter(|text| !text.is_empty()) {
-        conversation.say("system", vec![text]);
+        conversation.say("system", vec![text_part(text)]);
     }
     match fields.peek("input") {
         Some(Value::Array(_)) => fields.each("input", |item| conversation.add(item))?,
-        _ => conversation.say("user", vec![fields.require("input")?]),
+        _ => conversation.say("user", vec![text_part(fields.require("input")?)]),
     }
     mend_cut_calls(&mut conversation.messages);
     Ok((conversation.messages, conversation.effort))
 }
 
-/// A text, or a list of parts that are all text.
-fn texts(item: &mut Fields, name: &str) -> Result<Vec<String>> {
+/// A text, or a list of texts and images.
+fn parts(item: &mut Fields, name: &str) -> Result<Vec<Value>> {
     if item.peek(name).is_some_and(Value::is_string) {
-        return Ok(vec![item.require(name)?]);
+        return Ok(vec![text_part(item.require(name)?)]);
     }
-    let mut texts = Vec::new();
+    let mut parts = Vec::new();
     item.each(name, |mut part| {
         let field = match part.require::<String>("type")?.as_str() {
             "input_text" | "output_text" | "reasoning_text" | "summary_text" | "text" => "text",
             "refusal" => "refusal",
             // What one of Codex's agents tells another, as this model wrote it.
             "encrypted_content" => "encrypted_content",
-            other => return Err(invalid(format!("only text is supported, not `{other}`"))),
+            "input_image" => return image(part).map(|image| parts.push(image)),
+            other => {
+                return Err(invalid(format!(
+                    "only text and images are supported, not `{other:.40}`"
+                )));
+            }
         };
-        texts.push(part.require(field)?);
+        parts.push(text_part(part.require(field)?));
         Ok(())
     })?;
-    Ok(texts)
+    Ok(parts)
 }
 
-fn parts(texts: Vec<String>) -> Vec<Value> {
-    texts.into_iter().map(text_part).collect()
+fn image(mut part: Fields) -> Result<Value> {
+    let advice = "no files are stored, so send the image itself as a data URL in `image_url`";
+    part.refuse(&["file_id"], &Value::Null, advice)?;
+    let detail: Option<String> = part.take("detail")?;
+    // `original` asks for the most that a model takes.
+    let detail = detail
+        .as_deref()
+        .map(|it| if it == "original" { "high" } else { it });
+    Ok(image_part(part.require("image_url")?, detail))
+}
+
+/// The lines of parts that have to be all text.
+fn text(item: &mut Fields, name: &str) -> Result<String> {
+    let parts = parts(item, name)?;
+    let lines: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
+    let lines = lines.ok_or_else(|| invalid("only text can stand here").at(name))?;
+    Ok(lines.join("\n"))
 }
 
 impl Conversation<'_> {
@@ -82,7 +102,7 @@ impl Conversation<'_> {
         }
         match item.take::<String>("type")?.as_deref().unwrap_or("message") {
             "message" => self.add_message(item)?,
-            "agent_message" => self.say("user", texts(&mut item, "content")?),
+            "agent_message" => self.say("user", parts(&mut item, "content")?),
             "configuration_update" => {
                 let advice = "give it in the request's own field";
                 item.refuse(&["text", "tools"], &Value::Null, advice)?;
@@ -103,15 +123,15 @@ impl Conversation<'_> {
                 self.add_call(item, Some(SEARCH), arguments)?;
             }
             "function_call_output" | "custom_tool_call_output" => {
-                let texts = texts(&mut item, "output")?;
-                self.add_result(item, texts)?;
+                let content = parts(&mut item, "output")?;
+                self.add_result(item, content)?;
             }
             "tool_search_output" => {
                 let found = item.peek("tools").and_then(Value::as_array);
                 let names = found.into_iter().flatten().map(|tool| &tool["name"]);
                 let found = json!({ "tools": Vec::from_iter(names) }).to_string();
                 self.tools.add_all(&mut item)?;
-                self.add_result(item, vec![found])?;
+                self.add_result(item, vec![text_part(found)])?;
             }
             "additional_tools" => self.tools.add_all(&mut item)?,
             other => {
@@ -146,7 +166,7 @@ impl Conversation<'_> {
         if item.peek("content").is_none() {
             return Err(invalid("this field is required").at("content"));
         }
-        self.say(role, texts(&mut item, "content")?);
+        self.say(role, parts(&mut item, "content")?);
         Ok(())
     }
 
@@ -160,10 +180,10 @@ impl Conversation<'_> {
         &mut self.messages[last]
     }
 
-    fn say(&mut self, role: &str, mut texts: Vec<String>) {
-        texts.retain(|text| !text.is_empty());
+    fn say(&mut self, role: &str, mut parts: Vec<Value>) {
+        parts.retain(|part| part["text"] != "");
         if let Value::Array(content) = &mut self.message_of(role)["content"] {
-            content.extend(parts(texts));
+            content.extend(parts);
         }
     }
 
@@ -173,11 +193,11 @@ impl Conversation<'_> {
             .take::<String>("encrypted_content")?
             .unwrap_or_default();
         let forms = [
-            texts(&mut item, "content")?.join("\n"),
+            text(&mut item, "content")?,
             copy.strip_prefix(COPY_PREFIX)
                 .unwrap_or_default()
                 .to_owned(),
-            texts(&mut item, "summary")?.join("\n"),
+            text(&mut item, "summary")?,
         ];
         if let Some(thought) = forms.into_iter().find(|text| !text.is_empty()) {
             match &mut self.message_of("assistant")["reasoning_content"] {
@@ -200,8 +220,8 @@ impl Conversation<'_> {
         Ok(())
     }
 
-    fn add_result(&mut self, mut item: Fields, texts: Vec<String>) -> Result<()> {
-        let (id, content) = (item.require::<String>("call_id")?, parts(texts));
+    fn add_result(&mut self, mut item: Fields, content: Vec<Value>) -> Result<()> {
+        let id: String = item.require("call_id")?;
         (self.messages).push(json!({ "role": "tool", "tool_call_id": id, "content": content }));
         Ok(())
     }
