@@ -51,7 +51,7 @@ impl From<DecodeErrors> for Fault {
     fn from(error: DecodeErrors) -> Self {
         match error {
             DecodeErrors::Unsupported(_) => Self::Other(Code::InvalidRequest.error(
-                "the image's JPEG file has a rare coding, such as arithmetic or lossless; \
+                "the image's JPEG file has a rare coding, such as arithmetic; \
                  save it as an ordinary JPEG",
             )),
             _ if error.is_recoverable_eof() => Self::CutShort,

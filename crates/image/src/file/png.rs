@@ -40,6 +40,11 @@ fn header(bytes: &[u8]) -> Reading<Header> {
 
 fn decode(bytes: &[u8], size: Size) -> Reading<Raster> {
     let (mut reader, _) = reader(bytes)?;
+    // The decoder panics on a palette that is too long, or ends in part of a colour.
+    let palette = reader.info().palette.as_deref();
+    if palette.is_some_and(|palette| palette.len() % 3 != 0 || palette.len() > 3 * 256) {
+        return Err(Fault::Damaged);
+    }
     let channels = match reader.output_color_type().0 {
         ColorType::Grayscale => Channels::Grey,
         ColorType::GrayscaleAlpha => Channels::GreyAlpha,
