@@ -4,12 +4,12 @@ import { basename } from "node:path";
 
 import { isolate, listen, serveFile } from "./static.js";
 
-const [site, model, port] = process.argv.slice(2);
-if (!site || !model) throw new Error("usage: main.js SITE MODEL.gguf [PORT]");
+const [site, model, port, mmproj] = process.argv.slice(2);
+if (!site || !model) throw new Error("usage: main.js SITE MODEL.gguf [PORT [MMPROJ.gguf]]");
 
-// The package knows a GGUF's URL by its ending.
+// The package knows a GGUF's URL by its ending, and looks for its image encoder under this name.
 const name = basename(model).replace(/(\.gguf)?$/i, ".gguf");
-const mounts = { "": site, [`/models/${name}`]: model };
+const mounts = { "": site, [`/models/${name}`]: model, ...(mmproj && { [`/models/mmproj-${name}`]: mmproj }) };
 const config = JSON.stringify({ model: `./models/${encodeURIComponent(name)}` });
 
 try {

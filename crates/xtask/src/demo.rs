@@ -26,7 +26,16 @@ pub(crate) fn run(Options { port, model }: &Options) -> Result<()> {
     package::build()?;
 
     let mut server = command("node", "target/js/www/server/main.js target/site");
-    hand_over(server.arg(model).arg(port.to_string()))
+    server.arg(&model).arg(port.to_string());
+    hand_over(server.args(mmproj(&model)))
+}
+
+/// The image encoder that lies beside a GGUF, if one does.
+fn mmproj(model: &Path) -> Option<PathBuf> {
+    let files = fs::read_dir(model.parent()?).ok()?.flatten();
+    let names = Vec::from_iter(files.filter_map(|file| file.file_name().into_string().ok()));
+    let name = tokenrail_hub::pick_mmproj(&names, model.file_name()?.to_str()?).ok()?;
+    Some(model.with_file_name(name))
 }
 
 /// A GGUF file as it is, or anything else quantised to Q8_0.
