@@ -38,7 +38,8 @@ typedef Vector<float, 4> Quad;
 
 // What a step says of one row. The cosines and sines of its rotations follow.
 struct Record {
-    u32 token, position, first_slot, length, before, after;
+    // `end_of_sight` is the position after the last that it may see.
+    u32 token, position, first_slot, end_of_sight, before, after;
     // Its place among the rows of the body.
     u32 index;
     // Whether the TILE_ROWS rows that it is among follow one another in one sequence.

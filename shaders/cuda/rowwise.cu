@@ -77,6 +77,8 @@ EAGER_KERNEL(round_input, Round, 1, prefetch_gains(args.norm, 8 * args.units)) {
 
 struct Map {
     float *values;
+    // The bounds of a clamp, if it is one.
+    const float *least, *most;
     u32 width, function;
     float limit;
 };
@@ -85,6 +87,7 @@ KERNEL(map, Map) {
     if (place() >= args.width) return;
     float &x = args.values[(u64)blockIdx.y * args.width + place()];
     x = apply(args.function, x, args.limit);
+    if (args.least) x = nan_unless_finite(x, fminf(fmaxf(x, *args.least), *args.most));
 }
 
 struct Gate {
@@ -146,11 +149,15 @@ struct Select {
     Records records;
     const float *input;
     float *output;
-    u32 width;
+    // `stride` is the input's width, and the mean is taken of `averaged` rows.
+    u32 width, stride, averaged;
 };
 
 KERNEL(select_rows, Select) {
     if (place() >= args.width) return;
     u64 from = args.records[blockIdx.y].index, to = blockIdx.y;
-    args.output[to * args.width + place()] = args.input[from * args.width + place()];
+    const float *input = args.input + from * args.stride + place();
+    float sum = *input;
+    for (u32 row = 1; row < args.averaged; row++) sum += input[(u64)row * args.stride];
+    args.output[to * args.width + place()] = args.averaged > 1 ? sum / args.averaged : sum;
 }

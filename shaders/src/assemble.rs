@@ -41,9 +41,9 @@ impl Kernel {
                 .constant("LANES", COPY_LANES)
                 .file(wgsl!("vectors"))
                 .file(wgsl!("normalise")),
-            Self::Map { caps } => source
+            Self::Map => source
                 .constant("LANES", COPY_LANES)
-                .flag("CAPS", caps)
+                .file(wgsl!("vectors"))
                 .file(wgsl!("functions"))
                 .file(wgsl!("map")),
             Self::Select => source.constant("LANES", COPY_LANES).file(wgsl!("select")),

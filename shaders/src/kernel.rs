@@ -33,11 +33,8 @@ pub enum Kernel {
     /// Normalises rows.
     Normalise,
     /// Passes values through a function.
-    Map {
-        /// Whether that is a cap, or GELU.
-        caps: bool,
-    },
-    /// Copies the rows whose output is wanted.
+    Map,
+    /// Gathers the rows whose output is wanted.
     Select,
     /// Makes an input ready for a product.
     Prepare {

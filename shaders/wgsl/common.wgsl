@@ -15,8 +15,8 @@ struct Batch {
 
 @group(0) @binding(0) var<uniform> batch: Batch;
 // For each row: (token, position, where its sequence starts in a cache, the body's row that it is),
-// then (its sequence's length, the cell before it, the cell after it, twice its sequence's number
-// and one more if it attends in a tile), then its rotations.
+// then (the position after the last that it may see, the cell before it, the cell after it, twice its
+// sequence's number and one more if it attends in a tile), then its rotations.
 @group(0) @binding(1) var<storage, read> records: array<vec4u>;
 
 fn record_entry(row: u32, index: u32) -> vec4u {
@@ -27,7 +27,7 @@ fn record(row: u32) -> vec4u {
     return record_entry(row, 0u);
 }
 
-fn sequence_length(row: u32) -> u32 {
+fn end_of_sight(row: u32) -> u32 {
     return record_entry(row, 1u).x;
 }
 

@@ -2,7 +2,12 @@
 
 struct Shape {
     width: u32,
+    // 0 is GELU, 1 a cap, 2 GELU by tanh and 3 a clamp.
+    kind: u32,
     limit: f32,
+    // Where a clamp's bounds are in `vectors`.
+    least: u32,
+    most: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
@@ -14,10 +19,11 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
         let at = (batch.first_row + id.y) * shape.width + id.x;
         let x = vec4f(output[at]);
         var y: f32;
-        if CAPS {
-            y = cap(x, shape.limit).x;
-        } else {
-            y = gelu(x.x);
+        switch shape.kind {
+            case 0u: { y = gelu(x.x); }
+            case 1u: { y = cap(x, shape.limit).x; }
+            case 2u: { y = gelu_tanh(x.x); }
+            default: { y = min(max(x.x, vectors[shape.least].x), vectors[shape.most].x); }
         }
         output[at] = spoil(y, x);
     }

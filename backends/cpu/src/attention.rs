@@ -75,7 +75,7 @@ pub(crate) struct Layer<'a> {
 impl Layer<'_> {
     /// The spans that a row sees.
     fn spans(&self, row: usize) -> Range<usize> {
-        let seen = self.scoring.reach.of(&self.rows[row]);
+        let seen = self.scoring.seen(&self.rows[row]);
         seen.start / PAGE..seen.end.div_ceil(PAGE)
     }
 
@@ -107,7 +107,7 @@ impl Layer<'_> {
             copy.copy_from_slice(&self.queries[query * size..][..size]);
         }
         for (seen, row) in space.seen.chunks_exact_mut(self.group).zip(rows) {
-            let reach = self.scoring.reach.of(row);
+            let reach = self.scoring.seen(row);
             let ends = [reach.start, reach.end].map(|at| at.saturating_sub(span * PAGE).min(PAGE));
             seen.fill(if ends[0] < ends[1] { ends } else { [0, 0] });
         }

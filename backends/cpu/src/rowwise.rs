@@ -86,7 +86,13 @@ pub(crate) fn normalise(
     });
 }
 
-pub(crate) fn map(executor: &mut Executor, function: Function, values: &mut [f32]) {
+/// `bounds` are those of a clamp.
+pub(crate) fn map(
+    executor: &mut Executor,
+    function: Function,
+    [least, most]: [f32; 2],
+    values: &mut [f32],
+) {
     let (kernels, len) = (executor.kernels, values.len());
     let (values, tasks) = (Disjoint::new(values), len.div_ceil(MAP_LEN));
     executor.run_light(tasks, tasks, &|tasks, _| {
@@ -96,6 +102,11 @@ pub(crate) fn map(executor: &mut Executor, function: Function, values: &mut [f32
         match function {
             Function::Gelu => kernels.gelu(values),
             Function::Cap(limit) => kernels.cap(values, limit),
+            Function::GeluTanh => kernels.gelu_tanh(values),
+            // The product is NaN for what is not finite.
+            Function::Clamp(_) => {
+                (values.iter_mut()).for_each(|x| *x = x.max(least).min(most) + *x * 0.0)
+            }
         }
     });
 }
@@ -141,4 +152,14 @@ pub(crate) fn copy_slice(
     for (output, input) in outputs.zip(input.chunks_exact(input_stride)) {
         output[to..][..len].copy_from_slice(&input[from..][..len]);
     }
+}
+
+/// The mean of so many stretches of `input`, which start `stride` apart.
+pub(crate) fn average(input: &[f32], stride: usize, count: usize, output: &mut [f32]) {
+    output.copy_from_slice(&input[..output.len()]);
+    for row in 1..count {
+        let pairs = output.iter_mut().zip(&input[row * stride..]);
+        pairs.for_each(|(sum, x)| *sum += x);
+    }
+    output.iter_mut().for_each(|sum| *sum /= count as f32);
 }

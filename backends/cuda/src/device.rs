@@ -1,7 +1,6 @@
 //! An open device, and the kernels that are loaded on it.
 
 use std::collections::HashMap;
-use std::env;
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,19 +17,6 @@ pub struct Options {
     pub graphs: bool,
     /// The folder under which compiled kernels are kept, if any.
     pub cache: Option<PathBuf>,
-}
-
-impl Default for Options {
-    /// Graphs, and `tokenrail` in the user's cache folder.
-    fn default() -> Self {
-        let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-        let usual = || Some(env::home_dir()?.join(".cache"));
-        let caches = chosen.map(PathBuf::from).or_else(usual);
-        Self {
-            graphs: true,
-            cache: caches.map(|caches| caches.join("tokenrail")),
-        }
-    }
 }
 
 /// An NVIDIA GPU. Clones share it, and its kernels.

@@ -21,13 +21,19 @@ pub(crate) fn stride(plan: &Plan) -> usize {
 
 pub(crate) fn of(plan: &Plan, rooms: &Rooms, step: Step<'_>) -> Vec<u32> {
     let (mut words, body) = (Vec::new(), Vec::from_iter(0..step.rows.len() as u32));
+    let widest = plan.widest_scoring();
     let row = |index: u32| &step.rows[index as usize];
     for tile in body.chunks(TILE_ROWS).chain(step.outputs.chunks(TILE_ROWS)) {
         let is_tiled = tile.windows(2).all(|two| row(two[1]).follows(row(two[0])));
         for &index in tile {
             let row = row(index);
             let first_slot = rooms.place(row.first_slot as usize) as u32;
-            words.extend([row.token, row.position, first_slot, row.length]);
+            words.extend([
+                row.token,
+                row.position,
+                first_slot,
+                widest.seen(row).end as u32,
+            ]);
             words.extend([row.before, row.after, index, is_tiled.into()]);
             let turns = plan.ropes.iter().flat_map(|rope| rope.turns(row));
             words.extend(turns.flatten().map(f32::to_bits));

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Op, Plan, Reach, Rooms, Rope, RopeId, Step};
+use tokenrail_plan::{Plan, Rooms, Rope, RopeId, Scoring, Step};
 use tokenrail_shaders::binding;
 
 use crate::memory::{Allocator, Binding, Memory};
@@ -53,7 +53,7 @@ pub(crate) struct StepBuffer {
     /// In entries of four words.
     pub(crate) record_length: u32,
     /// No attention of the plan's sees more.
-    reach: Reach,
+    widest: Scoring,
 }
 
 /// Where a rotation starts within a record. An entry holds two pairs' cosines and sines.
@@ -67,13 +67,8 @@ impl StepBuffer {
         let record_length = first_turn(plan, RopeId(plan.ropes.len()));
         let records = (plan.limits.batch + plan.limits.outputs) as u64;
         let bytes = RECORDS_OFFSET + records * u64::from(record_length) * 16;
-        let is_whole =
-            |op: &Op| matches!(op, Op::Attention(op) if op.scoring.reach == Reach::Whole);
         Ok(Self {
-            reach: match plan.ops().any(is_whole) {
-                true => Reach::Whole,
-                false => Reach::Causal,
-            },
+            widest: plan.widest_scoring(),
             buffer: memory.buffer("a step", bytes)?,
             record_length,
         })
@@ -105,7 +100,10 @@ impl StepBuffer {
     /// What the buffer holds at the start of a checked step.
     pub(crate) fn words(&self, plan: &Plan, rooms: &Rooms, step: Step<'_>) -> (Vec<u32>, Extent) {
         let rows = [step.rows.len() as u32, step.outputs.len() as u32];
-        let seen = step.rows.iter().map(|row| self.reach.of(row).len() as u32);
+        let seen = step
+            .rows
+            .iter()
+            .map(|row| self.widest.seen(row).len() as u32);
         let longest = seen.max().unwrap_or(1);
         let outputs: Vec<_> = step.output_rows().collect();
         let tiled = [tiled(step.rows), tiled(&outputs)];
@@ -130,7 +128,8 @@ impl StepBuffer {
                 rooms.place(first_slot) as u32,
                 index,
             ]);
-            words.extend([row.length, row.before, row.after, sequence]);
+            let end = self.widest.seen(row).end as u32;
+            words.extend([end, row.before, row.after, sequence]);
             for rope in &plan.ropes {
                 words.extend(rope.turns(row).flatten().map(f32::to_bits));
                 words.resize(words.len().next_multiple_of(4), 0);

@@ -15,6 +15,7 @@ pub(crate) struct Heads {
     pub(crate) normed: bool,
     pub(crate) cap: Option<f32>,
     pub(crate) reach: Reach,
+    pub(crate) sees_ahead: bool,
 }
 
 impl Heads {
@@ -44,6 +45,7 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         normed: false,
         cap: None,
         reach: Reach::Causal,
+        sees_ahead: false,
     };
     let shapes = [
         (1, 1, 4, Pairing::Halves),
@@ -93,6 +95,9 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         long_cache(small),
         short_turn(small),
         in_the_head(small),
+        images(small, false),
+        images(small, true),
+        images(small.with_reach(Reach::Window(21)), true),
         // Short and long contexts may each have kernels of their own, for few rows and for many.
         outliers(
             small,
@@ -133,7 +138,9 @@ fn attend(case: &mut CaseBuilder, heads: Heads, [queries, keys, values]: [Values
         scale: 1.5 * shrink(queries) * shrink(keys) / (size as f32).sqrt(),
         cap: heads.cap,
         reach: heads.reach,
+        sees_ahead: heads.sees_ahead,
     };
+    rope.axes = (0..heads.pairs).map(|pair| (pair % 3) as u8).collect();
     let rope = case.plan.rope(rope);
     case.plan.attention(inputs, norms, rope, shape, scoring)
 }
@@ -166,6 +173,42 @@ pub(crate) fn whole_sequences(heads: Heads, steps: &[&[u32]]) -> Case {
         case.full_step(rows);
     }
     case.finish(name(heads, ""), result, heads.tolerance())
+}
+
+/// Text and images, whose rows are rotated by their places, and may see to their image's end.
+pub(crate) fn images(heads: Heads, sees_ahead: bool) -> Case {
+    let mut case = CaseBuilder::new(150, 170);
+    let result = attend(
+        &mut case,
+        Heads {
+            sees_ahead,
+            ..heads
+        },
+        [Values::Ordinary; 3],
+    );
+    for (positions, image) in [
+        (0..9, 2..6),
+        (9..159, 20..150),
+        (159..165, 159..164),
+        (165..166, 0..0),
+    ] {
+        let mut rows = case.rows(0, positions);
+        for row in &mut rows {
+            row.placing.offsets = [-(row.position as i32) / 2; 3];
+            if image.contains(&row.position) {
+                let index = (row.position - image.start) as i32;
+                row.placing.ahead = image.end - 1 - row.position;
+                row.placing.offsets = [-index, index / 5 - index, index % 5 - index];
+            }
+        }
+        case.full_step(rows);
+    }
+    let about = if sees_ahead {
+        ", seeing ahead in images"
+    } else {
+        ", images"
+    };
+    case.finish(name(heads, about), result, heads.tolerance())
 }
 
 /// Prefill in pieces, decode, then go back and write over the end.

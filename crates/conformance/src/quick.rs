@@ -3,7 +3,7 @@
 //! Each has the formats and widths of an op of that model, but few rows. So it runs the very kernels
 //! that the model will, and a device that compiles kernels has next to none more to compile.
 
-use tokenrail_plan::{Activation, BufferId, Cache, DeltaHeads, Op, Plan, Reach};
+use tokenrail_plan::{Activation, BufferId, Cache, DeltaHeads, Function, Op, Plan, Reach};
 use tokenrail_quant::Format;
 
 use crate::attention::{self, Heads};
@@ -40,6 +40,8 @@ enum Shape {
     Attention(Heads),
     /// The same, with a NaN that only a test of its bits keeps from becoming an integer.
     Poisoned(Heads),
+    /// The same, with images.
+    Images(Heads),
     Rowwise(rowwise::Kind, usize),
 }
 
@@ -58,6 +60,10 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
         Shape::Attention(heads) if heads.reach != Reach::Whole => Some(Shape::Poisoned(heads)),
         _ => None,
     }));
+    distinct.extend(distinct.iter().find_map(|shape| match *shape {
+        Shape::Attention(heads) if heads.sees_ahead => Some(Shape::Images(heads)),
+        _ => None,
+    }));
     distinct.extend(faint(&distinct));
     distinct.into_iter().map(|shape| {
         let mut case = match shape {
@@ -73,6 +79,7 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
             }
             Shape::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
             Shape::Poisoned(heads) => attention::poisoned(heads),
+            Shape::Images(heads) => attention::images(heads, true),
             Shape::Rowwise(kind, width) => rowwise::case(kind, width, Values::Outliers),
         };
         case.tolerance = case.tolerance.max(LEAST_TOLERANCE);
@@ -156,6 +163,10 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
             };
             row_op(kind, op.output)
         }
+        Op::Map(op) if matches!(op.function, Function::Clamp(_)) => any_row(rowwise::Kind::Clamp),
+        Op::Select(op) if op.span(plan) > 1 => any_row(rowwise::Kind::Merge {
+            averages: op.averaged > 1,
+        }),
         Op::Map(op) => row_op(rowwise::Kind::Map(op.function), op.buffer),
         Op::RotateAndCache(op) => {
             let Some(Op::Attention(next)) = plan.body.get(index + 1) else {
@@ -170,6 +181,7 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
                 pairs: rope.frequencies.len(),
                 normed: op.norms.is_some(),
                 cap: next.scoring.cap,
+                sees_ahead: next.scoring.sees_ahead,
                 reach: match next.scoring.reach {
                     Reach::Window(_) => Reach::Window(WINDOW),
                     other => other,

@@ -21,6 +21,11 @@ pub(crate) enum Kind {
     /// In stretches of a fifth of a row, and then scaled.
     NormaliseStretches,
     Map(Function),
+    Clamp,
+    /// Several rows to an output.
+    Merge {
+        averages: bool,
+    },
     Gate {
         gating: Gating,
         /// Whether one gate serves a whole row.
@@ -49,6 +54,12 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         (gelu, 1100, Values::Ordinary),
         (gelu, 100, Values::Outliers),
         (gelu, 100, Values::Poisoned),
+        (Kind::Map(Function::GeluTanh), 1100, Values::Ordinary),
+        (Kind::Map(Function::GeluTanh), 100, Values::Poisoned),
+        (Kind::Clamp, 1100, Values::Ordinary),
+        (Kind::Clamp, 100, Values::Poisoned),
+        (Kind::Merge { averages: false }, 100, Values::Poisoned),
+        (Kind::Merge { averages: true }, 1100, Values::Poisoned),
         (cap, 1100, Values::Ordinary),
         (cap, 100, Values::Poisoned),
         (Kind::NormaliseStretches, 100, Values::Ordinary),
@@ -73,10 +84,16 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
 
 pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
     let mut case = CaseBuilder::new(19, 40);
-    for positions in [0..1, 1..20, 20..23] {
+    let span = if matches!(kind, Kind::Merge { .. }) {
+        3
+    } else {
+        1
+    };
+    for positions in [0..span, span..20, 20..23] {
         let mut rows = case.rows(0, positions);
         rows[0].token = POISONED_TOKEN;
-        case.full_step(rows);
+        let outputs = 0..=rows.len() as u32 - span;
+        case.step(rows, outputs);
     }
     let x = case.input(width, values);
     let (about, result) = match kind {
@@ -126,6 +143,20 @@ pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
             let rope = case.plan.rope(rope);
             case.plan.rotate(x, width / 5, rope);
             (format!("rotate {pairing:?}").to_lowercase(), x)
+        }
+        Kind::Clamp => {
+            let bounds = [case.vector(1, -1.0..-0.5), case.vector(1, 0.2..0.4)];
+            case.plan.map(Function::Clamp(bounds), x);
+            ("map clamp".to_owned(), x)
+        }
+        Kind::Merge { averages } => {
+            let (about, joined, averaged) = match averages {
+                true => ("average", 1, span as usize),
+                false => ("join", span as usize, 1),
+            };
+            let output = case.plan.select_merged(x, joined, averaged);
+            let name = format!("select and {about} {width}{}", values.label());
+            return case.finish_head(name, output, FLOAT_TOLERANCE);
         }
         Kind::Map(function) => {
             case.plan.map(function, x);

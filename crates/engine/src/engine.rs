@@ -11,6 +11,7 @@ use crate::cache::shelf::Store;
 use crate::decode::generation::Generation;
 use crate::decode::run_ahead::Ahead;
 use crate::diagnose::trace::KeptFiles;
+use crate::images::encode::Eyes;
 use crate::reply::outcome::Event;
 use crate::request::Request;
 use crate::request::start::{RenderedPrompt, Starter};
@@ -19,6 +20,7 @@ use crate::request::start::{RenderedPrompt, Starter};
 pub struct Engine {
     pub(crate) model: Model,
     pub(crate) backend: Box<dyn Backend>,
+    pub(crate) eyes: Option<Box<Eyes>>,
     pub(crate) starter: Arc<Starter>,
     pub(crate) lanes: Lanes,
     pub(crate) ahead: Option<Ahead>,
@@ -38,6 +40,7 @@ impl Engine {
             ahead: None,
             model,
             backend,
+            eyes: None,
             files: None,
             store: None,
             passes: 0,
@@ -51,6 +54,11 @@ impl Engine {
             Some(_) => self.resize().await,
             None => Ok(()),
         }
+    }
+
+    /// The model, for which an image encoder can be opened.
+    pub fn model(&self) -> &Model {
+        &self.model
     }
 
     /// What turns requests into generations. Another thread may use it while this one steps.
@@ -109,8 +117,9 @@ impl Engine {
         plan[plan.output].width
     }
 
-    /// Runs one step: a batch of the prompt, or one or more new tokens. Call it until it gives
-    /// [`Event::Result`] or an error. Neither an error nor dropping the future harms the engine, but
+    /// Runs one step: a view of an image, a batch of the prompt, or one or more new tokens. Call it
+    /// until it gives [`Event::Result`] or an error.
+    /// Neither an error nor dropping the future harms the engine, but
     /// a dropped future takes its events with it.
     ///
     /// If another generation has taken its place in the cache, it goes on to its next token, or two

@@ -15,6 +15,7 @@ mod diagnose;
 mod embedding;
 mod engine;
 mod hash;
+mod images;
 mod lexicon;
 mod prompt;
 mod reply;
@@ -37,9 +38,10 @@ pub use request::start::{RenderedPrompt, Starter};
 pub use request::{OnLimit, OnOverflow, Persist, Request, ToolChoice};
 pub use tokenrail_conformance::{Blame, Fault, OpTrace, Trace};
 pub use tokenrail_error::{Code, Error, Result};
+pub use tokenrail_image::{ImageFile, Picture, Size, digest_of_pixels, on_white};
 pub use tokenrail_models::inspect::Inspector;
 pub use tokenrail_models::{
-    Capacity, LoadOptions, Model, Source, Text, conversion_type, gpu_batch,
+    Capacity, LoadOptions, Model, Source, Text, Vision, conversion_type, gpu_batch,
 };
 pub use tokenrail_plan::{Backend, CacheFormat, LocalFuture, Plan, Row, Step};
 pub use tokenrail_quant::Format;

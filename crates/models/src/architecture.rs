@@ -85,6 +85,8 @@ pub(crate) struct Attention {
     pub(crate) cached_heads: usize,
     pub(crate) head_size: usize,
     pub(crate) rotation: Option<Arc<Rotation>>,
+    /// The pairs that turn by an image's frame, by its row and by its column. They take turns.
+    pub(crate) sections: Option<[u32; 3]>,
     /// Of the queries.
     pub(crate) growth: Option<Growth>,
     pub(crate) scoring: Scoring,
@@ -196,6 +198,7 @@ impl Attention {
             cached_heads,
             head_size,
             rotation: None,
+            sections: None,
             growth: None,
             scoring: Scoring::causal(scale_for(head_size as f32)),
             normed_heads: false,
@@ -327,12 +330,12 @@ impl Architecture {
     }
 }
 
-fn check_size(what: &str, size: usize) -> Result<()> {
+pub(crate) fn check_size(what: &str, size: usize) -> Result<()> {
     check_up_to(what, size, MAX_SIZE)
 }
 
 /// For a limit that a sound model may pass.
-fn check_supported(what: &str, size: usize, most: usize) -> Result<()> {
+pub(crate) fn check_supported(what: &str, size: usize, most: usize) -> Result<()> {
     check_size(what, size)?;
     if size <= most {
         return Ok(());

@@ -4,6 +4,8 @@ use tokenrail_plan::Plan;
 
 /// Enough to reuse each weight well on a CPU, and few enough to cancel promptly.
 pub(crate) const BATCH: usize = 128;
+/// For a model whose images come whole in a step. Gemma's have up to 280 tokens.
+pub(crate) const IMAGE_BATCH: usize = 288;
 /// A large GPU needs more to keep all its units busy.
 const GPU_BATCHES: [usize; 2] = [512, 256];
 /// Half of what every WebGPU device can bind.

@@ -74,14 +74,7 @@ impl<'a> Binder<'a> {
 
     /// Gains that change nothing.
     pub(crate) fn ones(&mut self, columns: usize) -> WeightId {
-        let id = self.plan.weight(Weight {
-            name: "ones".to_owned(),
-            format: Format::F32,
-            rows: 1,
-            columns,
-        });
-        self.bindings.ones.push(id);
-        id
+        self.bindings.add_ones(&mut self.plan, columns)
     }
 
     /// A convolution's weights, for so many channels and tokens.
@@ -306,20 +299,6 @@ impl<'a> Binder<'a> {
         (format, layout): (Format, Layout),
         shapes: &[[usize; 2]],
     ) -> Vec<WeightId> {
-        let mut end = 0;
-        let declare = |&[rows, columns]: &[usize; 2]| {
-            let weight = Weight {
-                name: tensor.name.clone(),
-                format,
-                rows,
-                columns,
-            };
-            let bytes = end..end + weight.bytes();
-            end = bytes.end;
-            (self.plan.weight(weight), bytes)
-        };
-        let weights: Vec<_> = shapes.iter().map(declare).collect();
-        let ids = weights.iter().map(|(id, _)| *id).collect();
         let reading = match role.part {
             _ if self.checkpoint.naming() == Naming::Gguf => Reading::Themselves,
             Part::Rates => Reading::LogOfNegated,
@@ -327,15 +306,15 @@ impl<'a> Binder<'a> {
             _ if self.checkpoint.family.gains_lack_one && role.is_norm() => Reading::LessOne,
             _ => Reading::Themselves,
         };
-        self.bindings.tensors.push(Binding {
+        let binding = Binding {
             role,
             tensor: tensor.clone(),
             format,
             reading,
             scale: 1.0,
             layout,
-            weights,
-        });
-        ids
+            weights: Vec::new(),
+        };
+        self.bindings.add(&mut self.plan, binding, shapes)
     }
 }

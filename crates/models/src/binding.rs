@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use tokenrail_error::Result;
 use tokenrail_order::Order;
-use tokenrail_plan::{TAPS, Weight, WeightId};
+use tokenrail_plan::{PlanBuilder, TAPS, Weight, WeightId};
 use tokenrail_quant::Format;
 use tokenrail_weights::{Files, RowReader, Tensor};
 
 use crate::roles::Role;
 
 /// Where all the weights of a plan come from.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Bindings {
     /// In file order.
     pub(crate) tensors: Vec<Binding>,
@@ -46,6 +46,8 @@ pub(crate) enum Reading {
     LessOne,
     /// `-exp(x)`.
     LogOfNegated,
+    /// The bound of a clamp, which may be infinite.
+    Bound,
 }
 
 /// How a tensor is laid out for the plan.
@@ -61,6 +63,10 @@ pub(crate) enum Layout {
         rows: usize,
         transposed: usize,
     },
+    /// In runs of so many rows, whose middle quarters change places.
+    Quarters(usize),
+    /// With so many parts of each row one after the other, where the file has a value of each in turn.
+    Unfolded(usize),
 }
 
 impl Reading {
@@ -69,11 +75,48 @@ impl Reading {
             Self::Themselves => stored,
             Self::LessOne => stored + 1.0,
             Self::LogOfNegated => -libm::expf(stored),
+            Self::Bound => stored.clamp(f32::MIN, f32::MAX),
         }
     }
 }
 
 impl Bindings {
+    /// Declares weights of these shapes, which follow one another in the binding's tensor.
+    pub(crate) fn add(
+        &mut self,
+        plan: &mut PlanBuilder,
+        mut binding: Binding,
+        shapes: &[[usize; 2]],
+    ) -> Vec<WeightId> {
+        let mut end = 0;
+        for &[rows, columns] in shapes {
+            let weight = Weight {
+                name: binding.tensor.name.clone(),
+                format: binding.format,
+                rows,
+                columns,
+            };
+            let bytes = end..end + weight.bytes();
+            end = bytes.end;
+            binding.weights.push((plan.weight(weight), bytes));
+        }
+        let ids = binding.weights.iter().map(|(id, _)| *id).collect();
+        self.tensors.push(binding);
+        ids
+    }
+
+    /// Declares gains that change nothing.
+    pub(crate) fn add_ones(&mut self, plan: &mut PlanBuilder, columns: usize) -> WeightId {
+        let id = plan.weight(Weight {
+            name: "ones".to_owned(),
+            format: Format::F32,
+            rows: 1,
+            columns,
+        });
+        self.ones.push(id);
+        id
+    }
+
     /// Puts the tensors in file order, and indexes their weights.
     pub(crate) fn arrange(&mut self) {
         self.tensors
@@ -114,15 +157,16 @@ impl Binding {
     /// The rows that are laid out together.
     fn run(&self) -> usize {
         match self.layout {
-            Layout::Rows => 1,
+            Layout::Rows | Layout::Unfolded(_) => 1,
             Layout::Vector | Layout::Taps(_) => self.tensor.shape.iter().rev().skip(1).product(),
-            Layout::Heads { rows, .. } => rows,
+            Layout::Heads { rows, .. } | Layout::Quarters(rows) => rows,
         }
     }
 
     /// Reads the tensor, or whole runs of it, in pieces that suit [`Self::laid_out`].
     pub(crate) fn reader<'a>(&self, tensor: &'a Tensor, checks: bool) -> RowReader<'a> {
-        RowReader::new(tensor, self.format, self.run()).checked(checks)
+        RowReader::new(tensor, self.format, self.run())
+            .checked(checks && self.reading != Reading::Bound)
     }
 
     /// A piece as the plan wants it, from the same as it was read. `room` may be used.
@@ -159,6 +203,18 @@ impl Binding {
                     }
                     room.extend_from_slice(rest);
                 }
+            }
+            Layout::Quarters(rows) => {
+                let len = rows * self.row_bytes() / 4;
+                for index in 0..piece.len() / len {
+                    let from = index / 4 * 4 + [0, 2, 1, 3][index % 4];
+                    room.extend_from_slice(&piece[from * len..][..len]);
+                }
+            }
+            Layout::Unfolded(parts) => {
+                let (columns, each) = (self.tensor.columns(), self.tensor.columns() / parts);
+                let from = |i: usize| i - i % columns + i % each * parts + i % columns / each;
+                room.extend((0..stored.len()).map(from).flat_map(value));
             }
         }
         room

@@ -12,6 +12,12 @@ use tokenrail_weights::{Files, read_whole};
 #[derive(Debug, Default)]
 pub(crate) struct Json(Map<String, Value>);
 
+impl From<Map<String, Value>> for Json {
+    fn from(object: Map<String, Value>) -> Self {
+        Self(object)
+    }
+}
+
 impl Json {
     /// The file `name`, if there is one.
     pub(crate) async fn open(files: &mut impl Files, name: &str) -> Result<Option<Self>> {
@@ -35,6 +41,12 @@ impl Json {
         for (key, value) in &other.0 {
             self.0.entry(key).or_insert_with(|| value.clone());
         }
+        self
+    }
+
+    /// So that a null is lacking too.
+    pub(crate) fn without_nulls(mut self) -> Self {
+        self.0.retain(|_, value| !value.is_null());
         self
     }
 

@@ -3,6 +3,7 @@
 //! A family (`families/`) reads a `config.json` or GGUF metadata into an `Architecture`: a list of
 //! layers, each describing its mixer and feed-forward. `lower` turns any architecture into a plan,
 //! and `roles` knows what each kind of file calls the weights. Float and quantised files share it all.
+//! `vision` does the same for image encoders.
 
 #![forbid(unsafe_code)]
 
@@ -22,11 +23,12 @@ mod model;
 mod on_demand;
 mod parts;
 mod pooling;
-mod reread;
 mod roles;
 mod rotation;
 mod synthetic;
 mod text;
+mod vision;
+mod weights;
 
 pub use batch::gpu_batch;
 pub use checkpoint::Source;
@@ -36,3 +38,5 @@ pub use model::{Capacity, LoadOptions, Model};
 pub use pooling::{Pooled, Pooling};
 pub use synthetic::{Shape, write_random_weights};
 pub use text::{Sampling, Text};
+pub use vision::{Layout, Patches, Sight, Vision};
+pub use weights::Weights;

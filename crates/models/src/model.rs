@@ -5,18 +5,17 @@ use std::sync::Arc;
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, CacheFormat, Limits, Plan, Rooms};
 use tokenrail_quant::Format;
-use tokenrail_weights::{Files, RowReader, Verifying};
+use tokenrail_weights::Files;
 
 use crate::architecture::Ending;
-use crate::batch::BATCH;
-use crate::binding::{Binding, Bindings, ones, overlap};
-use crate::blank::HoleFinder;
+use crate::batch::{BATCH, IMAGE_BATCH};
+use crate::binding::Bindings;
 use crate::checkpoint::{Checkpoint, Source};
 use crate::lower::{Choices, lower};
-use crate::on_demand;
 use crate::pooling::Pooling;
 use crate::roles::Part;
 use crate::text::Text;
+use crate::weights::Weights;
 
 /// The most rows of logits for one sequence, which bounds how many drafted tokens a step can check.
 const OUTPUTS: usize = 16;
@@ -25,8 +24,6 @@ const CELLS: usize = 8;
 const MAX_SEQUENCES: usize = 64;
 /// The longest context that is taken unasked.
 const MAX_GROWN_CONTEXT: usize = 1 << 20;
-/// A GPU queue holds what is written to it until it is drained, so this bounds staging memory.
-pub(crate) const BYTES_BETWEEN_WAITS: usize = 16 << 20;
 
 /// The sizes of steps, for a context of so many tokens.
 pub(crate) fn limits(slots: usize) -> Limits {
@@ -77,6 +74,8 @@ pub struct LoadOptions {
     pub sequences: usize,
     /// Whether a step has only one of them.
     pub take_turns: bool,
+    /// The most tokens of one image, which is made smaller to suit.
+    pub image_tokens: Option<usize>,
 }
 
 impl Default for LoadOptions {
@@ -90,6 +89,7 @@ impl Default for LoadOptions {
             check_weights: true,
             sequences: 1,
             take_turns: false,
+            image_tokens: None,
         }
     }
 }
@@ -104,15 +104,16 @@ pub struct Capacity {
 }
 
 /// A model whose headers have been read and checked, but not yet its weights.
+#[derive(Clone)]
 pub struct Model {
     plan: Arc<Plan>,
-    pub(crate) bindings: Bindings,
+    bindings: Bindings,
     text: Arc<Text>,
     context: usize,
     capacity: Capacity,
     trained_context: usize,
     pooling: Option<Pooling>,
-    pub(crate) check_weights: bool,
+    check_weights: bool,
 }
 
 impl Model {
@@ -162,7 +163,10 @@ impl Model {
             format: options.quantize,
             cache: options.cache,
         };
-        let (plan, bindings) = lower(&checkpoint, choices)?;
+        let (mut plan, bindings) = lower(&checkpoint, choices)?;
+        if plan.sees_ahead() {
+            plan = plan.with_batch(IMAGE_BATCH.min(context));
+        }
         Ok(Self {
             capacity: Capacity {
                 slots: plan.limits.slots,
@@ -251,6 +255,15 @@ impl Model {
         self.trained_context
     }
 
+    /// Where the plan's weights come from.
+    pub fn weights(&self) -> Weights<'_> {
+        Weights {
+            plan: &self.plan,
+            bindings: &self.bindings,
+            checks: self.check_weights,
+        }
+    }
+
     /// Streams every weight into a back end that was made from [`Self::plan`], checking each value,
     /// and each file's checksum if it has one. `progress` is told the bytes read so far and in all.
     pub async fn write_weights(
@@ -259,52 +272,8 @@ impl Model {
         backend: &mut dyn Backend,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<()> {
-        let tensors = &self.bindings.tensors;
-        let total = tensors.iter().map(|b| b.tensor.bytes).sum();
-        let (mut done, mut queued) = (0, 0);
-        let mut holes = HoleFinder::default();
-        for &weight in &self.bindings.ones {
-            backend.write_weight(weight, 0, &ones(&self.plan[weight]))?;
-        }
-        let offer = |binding| on_demand::offer(binding, files, backend, self.check_weights);
-        let left_in_file: Vec<bool> = tensors.iter().map(offer).collect();
-        let files = &mut Verifying::new(files);
-        let mut room = Vec::new();
-        for (binding @ Binding { tensor, .. }, is_left) in tensors.iter().zip(left_in_file) {
-            let (mut rows, weights) = match is_left {
-                true => (
-                    RowReader::new(tensor, tensor.format, 1).checked(self.check_weights),
-                    &[][..],
-                ),
-                false => (
-                    binding.reader(tensor, self.check_weights),
-                    &binding.weights[..],
-                ),
-            };
-            while let Some((first, bytes)) = rows.next(files).await? {
-                let bytes = binding.laid_out(bytes, &mut room);
-                for (weight, own) in weights {
-                    let start = first as u64 * binding.row_bytes() as u64;
-                    let (offset, piece) = overlap(bytes, start, own);
-                    if !piece.is_empty() {
-                        let row = offset / self.plan[*weight].row_bytes() as u64;
-                        backend.write_weight(*weight, row as usize, piece)?;
-                    }
-                }
-                queued += bytes.len();
-                if queued >= BYTES_BETWEEN_WAITS {
-                    backend.finish().await?;
-                    queued = 0;
-                }
-                progress(done + rows.bytes_read(), total);
-            }
-            if self.check_weights {
-                holes.check(binding, &rows, files)?;
-            }
-            done += tensor.bytes;
-        }
-        files.finish().await?;
-        backend.finish().await.map(drop)
+        let written = self.weights().write(files, backend, &mut progress).await;
+        written.map(drop)
     }
 
     pub(crate) fn is_norm(&self, tensor: &str) -> bool {

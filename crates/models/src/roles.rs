@@ -253,7 +253,7 @@ impl Role {
 
 /// A tensor's name without what depends on the class that saved it, or on its age.
 pub(crate) fn bare_name(mut name: &str) -> String {
-    let wrappers = ["model.", "language_model.", "bert."];
+    let wrappers = ["model.", "language_model.", "text_model.", "bert."];
     while let Some(inner) = wrappers.iter().find_map(|w| name.strip_prefix(w)) {
         name = inner;
     }
@@ -280,15 +280,8 @@ pub(crate) fn is_bystander(name: &str) -> bool {
     let starts = [
         "rope_freqs",
         "rope_factors_",
-        "vision_tower.",
-        "multi_modal_projector.",
-        "visual.",
-        "vision_embedder.",
-        "embed_vision.",
         "audio_tower.",
         "embed_audio.",
-        "v.",
-        "mm.",
         "mtp.",
         "pooler.",
         "cls.predictions.",
@@ -297,4 +290,21 @@ pub(crate) fn is_bystander(name: &str) -> bool {
     name.ends_with("rotary_emb.inv_freq")
         || name.ends_with(".position_ids")
         || starts.iter().any(|start| name.starts_with(start))
+        || is_of_encoder(name)
+}
+
+/// Whether the tensor of this bare name is an image encoder's.
+pub(crate) fn is_of_encoder(name: &str) -> bool {
+    let starts = [
+        "vision_tower.",
+        "vision_model.",
+        "multi_modal_projector.",
+        "connector.",
+        "visual.",
+        "vision_embedder.",
+        "embed_vision.",
+        "v.",
+        "mm.",
+    ];
+    starts.iter().any(|start| name.starts_with(start))
 }

@@ -15,9 +15,10 @@ use crate::checkpoint::{Checkpoint, Description};
 use crate::families::llama;
 use crate::lower::{Choices, lower};
 use crate::mixture::format_for;
-use crate::model::{BYTES_BETWEEN_WAITS, limits};
+use crate::model::limits;
 use crate::roles::{Naming, Part, Role};
 use crate::rotation::{Rotation, Stretch};
+use crate::weights::BYTES_BETWEEN_WAITS;
 
 /// Rows of a matrix that differ. The rest repeat them, which takes a device just as long.
 const DISTINCT_ROWS: usize = 61;

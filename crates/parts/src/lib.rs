@@ -42,12 +42,18 @@ pub const ANSWERS: Part<9> = Part;
 pub const SPLIT: Part<10> = Part;
 /// Storing the cache of a prefix, and carrying one between conversations through the host.
 pub const PREFIXES: Part<11> = Part;
+/// Images, and their encoders.
+pub const VISION: Part<12> = Part;
+/// Reading image files, which a page leaves to its browser.
+pub const DECODERS: Part<13> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
+/// Proof that [`VISION`] is here.
+pub type Seeing = Here<12>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 12] = [
+pub const NAMES: [&str; 14] = [
     "webgpu",
     "gguf",
     "folder",
@@ -60,6 +66,8 @@ pub const NAMES: [&str; 12] = [
     "answers",
     "split",
     "prefixes",
+    "vision",
+    "decoders",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.
@@ -112,9 +120,7 @@ impl<const INDEX: usize> Part<INDEX> {
         work: impl FnOnce() -> F,
     ) -> Result<T> {
         fetch(INDEX).await?;
-        // With its type hidden, only the part refers to the code that polls it and drops it.
-        let hidden = || black_box::<Pin<Box<dyn Future<Output = _>>>>(Box::pin(work()));
-        self.here()?.enter(hidden).await
+        self.here()?.run(work).await
     }
 
     /// Does work that can't wait for a download. It fails unless the part has been fetched, so
@@ -138,6 +144,15 @@ impl<const INDEX: usize> Part<INDEX> {
 pub struct Here<const INDEX: usize>(());
 
 impl<const INDEX: usize> Here<INDEX> {
+    /// Starts work of the part's that has to be awaited.
+    pub fn run<'a, F: Future + 'a>(
+        self,
+        work: impl FnOnce() -> F,
+    ) -> Pin<Box<dyn Future<Output = F::Output> + 'a>> {
+        // With its type hidden, only the part refers to the code that polls it and drops it.
+        self.enter(|| black_box::<Pin<Box<dyn Future<Output = _>>>>(Box::pin(work())))
+    }
+
     /// Does work of the part's.
     #[inline(never)]
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {

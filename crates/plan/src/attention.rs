@@ -101,6 +101,8 @@ pub struct Scoring {
     pub cap: Option<f32>,
     /// Which keys it scores.
     pub reach: Reach,
+    /// Whether a row also scores those [ahead](crate::Placing) of it, as in one of Gemma's images.
+    pub sees_ahead: bool,
 }
 
 impl Scoring {
@@ -110,6 +112,23 @@ impl Scoring {
             scale,
             cap: None,
             reach: Reach::Causal,
+            sees_ahead: false,
+        }
+    }
+
+    /// The positions that a row attends to.
+    pub fn seen(&self, row: &Row) -> Range<usize> {
+        let own = row.position as usize + 1;
+        let end = own
+            + if self.sees_ahead {
+                row.placing.ahead as usize
+            } else {
+                0
+            };
+        match self.reach {
+            Reach::Causal => 0..end,
+            Reach::Window(size) => own.saturating_sub(size as usize)..end,
+            Reach::Whole => 0..row.length as usize,
         }
     }
 }
@@ -123,16 +142,4 @@ pub enum Reach {
     Window(u32),
     /// All of [`Row::length`], so a sequence has to come in one step.
     Whole,
-}
-
-impl Reach {
-    /// Those positions.
-    pub fn of(self, row: &Row) -> Range<usize> {
-        let end = row.position as usize + 1;
-        match self {
-            Self::Causal => 0..end,
-            Self::Window(size) => end.saturating_sub(size as usize)..end,
-            Self::Whole => 0..row.length as usize,
-        }
-    }
 }

@@ -67,6 +67,7 @@ impl PlanBuilder {
         let pairs = rope.frequencies.len();
         let fits = rope.long.iter().all(|long| long.frequencies.len() == pairs);
         self.require(fits, "a rotation's two sets of frequencies differ in size");
+        self.require(rope.axes.iter().all(|&axis| axis < 3), "no such axis");
         self.plan.ropes.push(rope);
         RopeId(self.plan.ropes.len() - 1)
     }

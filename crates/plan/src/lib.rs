@@ -38,5 +38,5 @@ pub use plan::{Buffer, Limits, Plan, Weight};
 pub use reference::Reference;
 pub use rooms::{Kept, Rooms};
 pub use rope::{Growth, LongRope, Pairing, Rope};
-pub use step::{Ready, Row, Step, Wanted};
+pub use step::{Placing, Ready, Row, Step, Wanted};
 pub use tokenrail_sampler::{Ask, Shortlist};

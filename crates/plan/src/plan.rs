@@ -5,7 +5,7 @@ use std::ops::Index;
 use serde::{Deserialize, Serialize};
 use tokenrail_quant::Format;
 
-use crate::{BufferId, Cache, CacheId, Op, Reach, Rope, RopeId, StateId, WeightId};
+use crate::{BufferId, Cache, CacheId, Op, Reach, Rope, RopeId, Scoring, StateId, WeightId};
 
 /// A row-major matrix, or a vector as a matrix of one row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +165,23 @@ impl Plan {
             }
         }
         Some(widest)
+    }
+
+    /// Whether any attention [sees ahead](Scoring::sees_ahead).
+    pub fn sees_ahead(&self) -> bool {
+        (self.ops()).any(|op| matches!(op, Op::Attention(op) if op.scoring.sees_ahead))
+    }
+
+    /// A scoring under which a row sees all that it does in any attention, and no further on.
+    pub fn widest_scoring(&self) -> Scoring {
+        let is_whole =
+            |op: &Op| matches!(op, Op::Attention(op) if op.scoring.reach == Reach::Whole);
+        let mut widest = Scoring::causal(1.0);
+        widest.sees_ahead = true;
+        if self.ops().any(is_whole) {
+            widest.reach = Reach::Whole;
+        }
+        widest
     }
 
     /// The length past which a sequence is rotated differently from its start, if there is one.

@@ -29,6 +29,9 @@ pub struct Rope {
     pub long: Option<LongRope>,
     /// How the magnitude rises with the position.
     pub growth: Option<Growth>,
+    /// For each pair, which of a row's [offsets](crate::Placing) it takes. Pairs past its end take
+    /// the first.
+    pub axes: Vec<u8>,
 }
 
 /// A factor of `1 + rate × ln(1 + floor(position / period))`.
@@ -58,6 +61,7 @@ impl Rope {
             magnitude: 1.0,
             long: None,
             growth: None,
+            axes: Vec::new(),
         }
     }
 
@@ -66,13 +70,17 @@ impl Rope {
     pub fn turns(&self, row: &Row) -> impl Iterator<Item = [f32; 2]> + use<'_> {
         let long = self.long.as_ref().filter(|long| row.length > long.after);
         let frequencies = long.map_or(&self.frequencies, |long| &long.frequencies);
-        let position = row.position as f32;
+        let places = (row.placing.offsets).map(|it| row.position.wrapping_add_signed(it) as f32);
         let grown = |g: Growth| 1.0 + g.rate * libm::log1pf((row.position / g.period) as f32);
         let magnitude = self.magnitude * self.growth.map_or(1.0, grown);
-        frequencies.iter().map(move |frequency| {
-            let (sin, cos) = libm::sincosf(position * frequency);
-            [cos * magnitude, sin * magnitude]
-        })
+        frequencies
+            .iter()
+            .enumerate()
+            .map(move |(pair, frequency)| {
+                let axis = self.axes.get(pair).map_or(0, |&axis| usize::from(axis));
+                let (sin, cos) = libm::sincosf(places[axis] * frequency);
+                [cos * magnitude, sin * magnitude]
+            })
     }
 
     /// Where the two values of a pair lie within a head.

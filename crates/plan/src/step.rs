@@ -25,6 +25,18 @@ pub struct Row {
     pub before: u32,
     /// The cell that gets each state after this token. It may be the same one.
     pub after: u32,
+    /// How an image bears on it.
+    pub placing: Placing,
+}
+
+/// What sets a row apart from one of plain text, in an image or after one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placing {
+    /// The positions after its own that it sees, where attention [sees ahead](crate::Scoring). Their
+    /// rows follow it in the step.
+    pub ahead: u32,
+    /// Added to its position along each [axis](crate::Rope::axes) of a rotation.
+    pub offsets: [i32; 3],
 }
 
 impl Row {
@@ -37,6 +49,7 @@ impl Row {
             length: position.saturating_add(1),
             before: 0,
             after: 0,
+            placing: Placing::default(),
         }
     }
 
@@ -108,6 +121,14 @@ impl Plan {
         }
     }
 
+    /// How many rows of the body, from its own on, make each output.
+    pub fn span(&self) -> usize {
+        match self.head.first() {
+            Some(Op::Select(op)) => op.span(self),
+            _ => 1,
+        }
+    }
+
     /// Checks that a step stays inside the plan's storage. Every back end calls it in `submit`.
     pub fn check_step(&self, step: Step<'_>) -> Result<()> {
         let (rows, limits) = (step.rows, self.limits);
@@ -119,11 +140,20 @@ impl Plan {
         let width = self.input().map(|input| self[input].width);
         let fits =
             |ready: &Ready| (ready.row as usize) < rows.len() && Some(ready.values.len()) == width;
+        let lacks_ahead = |(index, row): (usize, &Row)| {
+            let last = rows.get(index.saturating_add(row.placing.ahead as usize));
+            last.is_none_or(|last| last.slot() != row.slot() + row.placing.ahead as usize)
+        };
+        let span = self.span();
         let fault = if rows.is_empty() || rows.len() > limits.batch {
             "has no rows, or too many"
         } else if step.outputs.len() > limits.outputs {
             "asks for too many outputs"
-        } else if step.outputs.iter().any(|&i| i as usize >= rows.len()) {
+        } else if step
+            .outputs
+            .iter()
+            .any(|&i| u64::from(i) + span as u64 > rows.len() as u64)
+        {
             "asks for the output of a row that it lacks"
         } else if rows.iter().any(|row| row.token as usize >= self.tokens) {
             "holds a token outside the vocabulary"
@@ -131,6 +161,8 @@ impl Plan {
             "holds a token past the end of its sequence"
         } else if rows.iter().any(|row| end(row) > limits.slots as u64) {
             "reaches past the cache"
+        } else if rows.iter().enumerate().any(lacks_ahead) {
+            "lacks a later row that one of its rows sees"
         } else if rows.iter().any(strays) {
             "holds a sequence outside its context"
         } else if (rows.iter()).any(|row| row.before.max(row.after) as usize >= self.cells.max(1)) {

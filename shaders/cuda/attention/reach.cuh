@@ -13,9 +13,9 @@ struct Attend {
     // Where each split's results wait for the merge.
     Quad *split_sums;
     Softmax *split_softmaxes;
-    // `window` is the most positions that a row sees, up to its own. With 0 it sees its whole
-    // sequence.
-    u32 rows, query_heads, splits, window;
+    // `window` is the most positions that a row sees, up to its own. If it `sees_ahead`, it
+    // sees on from there to its `end_of_sight`.
+    u32 rows, query_heads, splits, window, sees_ahead;
     // `cap` is the soft limit on scores, or 0.
     float scale, cap;
     // Whether `prefill` runs too.
@@ -29,8 +29,8 @@ struct Reach {
 
 __device__ inline Reach reach_of(const Attend &args, u32 row) {
     const Record &record = args.records[row];
-    u32 end = args.window ? record.position + 1 : record.length;
-    u32 count = args.window ? smaller(end, args.window) : end;
+    u32 own = record.position + 1, end = args.sees_ahead ? record.end_of_sight : own;
+    u32 count = smaller(own, args.window) + end - own;
     u32 span = divide_up(divide_up(count, args.splits), SPLIT_SLOTS) * SPLIT_SLOTS;
     return {record.first_slot + end - count, count, span};
 }

@@ -17,13 +17,15 @@ struct Shape {
     scale: f32,
     // The soft limit on scores, or 0.
     cap: f32,
-    // The most positions that a row sees, up to its own. With 0 it sees its whole sequence.
+    // The most positions that a row sees, up to its own.
     window: u32,
     // Where the gains of queries and of keys start in `vectors`, and their epsilons.
     gains: vec2u,
     epsilons: vec2f,
     // The slots that each sequence has in a ring, or 0.
     ring: u32,
+    // Whether a row sees past its own position, to `end_of_sight`.
+    sees_ahead: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;

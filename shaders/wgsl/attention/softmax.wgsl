@@ -25,8 +25,8 @@ fn join(a: Attended, b: Attended) -> Attended {
 
 // The first position that a row sees, and the one after its last.
 fn reach_of(row: u32) -> vec2u {
-    let end = select(record(row).y + 1u, sequence_length(row), shape.window == 0u);
-    return vec2u(select(end - min(end, shape.window), 0u, shape.window == 0u), end);
+    let own = record(row).y + 1u;
+    return vec2u(own - min(own, shape.window), select(own, end_of_sight(row), shape.sees_ahead != 0u));
 }
 
 // Whether `prefill.wgsl` takes a row, or `attend.wgsl`.

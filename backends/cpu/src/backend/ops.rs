@@ -152,7 +152,11 @@ impl CpuBackend {
             }
             Op::Map(op) => {
                 let values = &mut output[..rows * plan[op.buffer].width];
-                rowwise::map(executor, op.function, values);
+                let bounds = op
+                    .function
+                    .bounds()
+                    .map(|id| id.map_or(0.0, |id| vector(id)[0]));
+                rowwise::map(executor, op.function, bounds, values);
             }
             Op::Linear(op) => {
                 let mut matrices = op.projections.iter().map(|p| matrix(p.affine));
@@ -196,9 +200,9 @@ impl CpuBackend {
                 self.attention.run(executor, &layer, output);
             }
             Op::Select(op) => {
-                let (input, width) = (&self.buffers[op.input.0], plan[op.input].width);
-                for (values, &row) in output.chunks_mut(width).zip(step.outputs) {
-                    values.copy_from_slice(&input[row as usize * width..][..width]);
+                let (input, stride) = (&self.buffers[op.input.0], plan[op.input].width);
+                for (values, &row) in output.chunks_mut(plan[op.output].width).zip(step.outputs) {
+                    rowwise::average(&input[row as usize * stride..], stride, op.averaged, values);
                 }
             }
         }

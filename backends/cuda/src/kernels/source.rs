@@ -33,6 +33,7 @@ pub(crate) enum Operation {
     GeluTanh,
     Gelu,
     Cap,
+    Unchanged,
 }
 
 impl From<Activation> for Operation {
@@ -59,6 +60,8 @@ impl Operation {
         match function {
             Function::Gelu => (Self::Gelu, 0.0),
             Function::Cap(limit) => (Self::Cap, limit),
+            Function::GeluTanh => (Self::GeluTanh, 0.0),
+            Function::Clamp(_) => (Self::Unchanged, 0.0),
         }
     }
 }

@@ -43,19 +43,19 @@ impl Lowering<'_> {
     pub(super) fn attend(&mut self, op: &Attention) -> Result<()> {
         let (shape, width) = (self.plan[op.cache], self.plan[op.query].width);
         let (heads, slots) = (width / shape.head_size, self.plan.limits.slots);
-        let (window, most_seen) = match op.scoring.reach {
-            Reach::Causal => (slots, slots),
-            Reach::Window(size) => (size as usize, slots.min(size as usize)),
-            Reach::Whole => (0, slots),
+        let window = match op.scoring.reach {
+            Reach::Causal | Reach::Whole => slots,
+            Reach::Window(size) => slots.min(size as usize),
         };
-        let splits = (SPLITS / self.rows).clamp(1, most_seen.div_ceil(SPLIT_SLOTS));
+        let sees_ahead = op.scoring.sees_ahead || op.scoring.reach == Reach::Whole;
+        let splits = (SPLITS / self.rows).clamp(1, window.div_ceil(SPLIT_SLOTS));
         let (scratch, sums) = (&self.storage.scratch, SPLITS * 4 * width);
         let arguments = (self.with_cache(op.cache))
             .pointer(self.buffer(op.query))
             .pointer(self.buffer(op.output))
             .pointer(scratch)
             .pointer(&scratch.part(sums, SPLITS * 8 * heads)?)
-            .integers(&[self.rows, heads, splits, window])
+            .integers(&[self.rows, heads, splits, window, sees_ahead.into()])
             .float(op.scoring.scale)
             .float(op.scoring.cap.unwrap_or(0.0));
         let padded = PADDED_HEADS

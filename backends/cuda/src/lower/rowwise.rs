@@ -49,8 +49,11 @@ impl Lowering<'_> {
 
     pub(super) fn map(&mut self, op: &Map) -> Result<()> {
         let ((operation, limit), width) = (Operation::of(op.function), self.plan[op.buffer].width);
+        let [least, most] = op.function.bounds();
         let arguments = Arguments::default()
             .pointer(self.buffer(op.buffer))
+            .pointer(self.weight(least))
+            .pointer(self.weight(most))
             .integers(&[width, operation as usize])
             .float(limit);
         self.launch((Family::Rowwise, c"map"), self.threads(width), arguments)
@@ -94,11 +97,11 @@ impl Lowering<'_> {
     }
 
     pub(super) fn select(&mut self, op: &Select) -> Result<()> {
-        let width = self.plan[op.input].width;
+        let [width, stride] = [op.output, op.input].map(|id| self.plan[id].width);
         let arguments = (self.with_records())
             .pointer(self.buffer(op.input))
             .pointer(self.buffer(op.output))
-            .integers(&[width]);
+            .integers(&[width, stride, op.averaged]);
         let kernel = (Family::Rowwise, c"select_rows");
         self.launch(kernel, self.threads(width), arguments)
     }

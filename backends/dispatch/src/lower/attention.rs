@@ -30,6 +30,7 @@ struct Shape {
     gains: [u32; 2],
     epsilons: [f32; 2],
     ring: u32,
+    sees_ahead: u32,
 }
 
 const SHAPE_WORDS: usize = size_of::<Shape>() / 4;
@@ -151,10 +152,10 @@ impl Lowering<'_> {
             scale: op.scoring.scale,
             cap: op.scoring.cap.unwrap_or(0.0),
             window: match op.scoring.reach {
-                Reach::Causal => u32::MAX,
+                Reach::Causal | Reach::Whole => u32::MAX,
                 Reach::Window(size) => size,
-                Reach::Whole => 0,
             },
+            sees_ahead: (op.scoring.sees_ahead || op.scoring.reach == Reach::Whole).into(),
             ..self.cache_shape(op.query, op.cache)
         };
         let (all_heads, sharing) = (shape.heads, shape.sharing);

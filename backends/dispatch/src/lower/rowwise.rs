@@ -115,23 +115,27 @@ impl Lowering<'_> {
     }
 
     pub(super) fn map(&mut self, op: &Map) -> Result<()> {
-        let (caps, limit) = match op.function {
-            Function::Cap(limit) => (true, limit),
-            Function::Gelu => (false, 0.0),
+        let (kind, limit) = match op.function {
+            Function::Gelu => (0, 0.0),
+            Function::Cap(limit) => (1, limit),
+            Function::GeluTanh => (2, 0.0),
+            Function::Clamp(_) => (3, 0.0),
         };
         let width = self.plan[op.buffer].width as u32;
-        let bindings = [self.activations(binding::OUTPUT, op.buffer)];
-        let shape = [width, limit.to_bits()];
-        self.push(Kernel::Map { caps }, &shape, &bindings, lanes(width))
+        let [least, most] = op.function.bounds().map(|id| self.weights.start_of(id));
+        let bindings = [self.vectors(), self.activations(binding::OUTPUT, op.buffer)];
+        let shape = [width, kind, limit.to_bits(), least, most];
+        self.push(Kernel::Map, &shape, &bindings, lanes(width))
     }
 
     pub(super) fn select(&mut self, op: &Select) -> Result<()> {
-        let width = self.plan[op.input].width as u32;
+        let [width, stride] = [op.output, op.input].map(|id| self.plan[id].width as u32);
+        let shape = [width, stride, op.averaged as u32];
         let bindings = [
             self.step.records(),
             self.activations(binding::INPUT, op.input),
             self.activations(binding::OUTPUT, op.output),
         ];
-        self.push(Kernel::Select, &[width], &bindings, lanes(width))
+        self.push(Kernel::Select, &shape, &bindings, lanes(width))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokenrail_error::Result;
 use tokenrail_order::Order;
 use tokenrail_plan::{
-    CacheFormat, Interpreter, Op, Plan, Probe, Ready, Rounding, Row, Step, WeightId, WeightRows,
+    Attention, CacheFormat, Interpreter, Op, Plan, Probe, Ready, Rounding, Row, Step, WeightId,
+    WeightRows,
 };
 
 use super::watch::{Sample, peak};
@@ -89,16 +90,17 @@ pub(super) async fn prepare(
         let rows = samples.iter().map(|sample| sample.inputs[i].clone());
         interpreter.buffers[id.0] = rows.collect();
     }
-    if let Some(cache) = op.cache_read() {
+    if let Op::Attention(Attention { cache, scoring, .. }) = *op {
         let mut rows: Vec<Row> = samples.iter().map(|sample| sample.row).collect();
         rows.order_by_key(Row::slot);
         let slots = &mut interpreter.caches[cache.0];
         for row in rows {
             // Slots between sequences may never have been written.
             let start = slots.len().max(row.first_slot as usize);
+            let end = row.first_slot as usize + scoring.seen(&row).end;
             slots.resize(start, Default::default());
-            if start <= row.slot() {
-                slots.extend(probe.read_cache(cache, start..row.slot() + 1).await?);
+            if start < end {
+                slots.extend(probe.read_cache(cache, start..end).await?);
             }
         }
     }

@@ -78,14 +78,13 @@ impl Tracer {
             probe.submit_op(step, index)?;
             let results = read_results(probe, op, step, rows.len()).await?;
             let samples = rows.iter().enumerate().map(|(i, &row)| {
-                let source = if matches!(op, Op::Select(_)) {
-                    row as usize
-                } else {
-                    i
+                let (source, span) = match op {
+                    Op::Select(op) => (row as usize, op.span(&plan)),
+                    _ => (i, 1),
                 };
                 let inputs = op.reads().into_iter().map(|id| {
                     let width = plan[id].width;
-                    buffers[id.0][source * width..][..width].to_vec()
+                    buffers[id.0][source * width..][..span * width].to_vec()
                 });
                 let outputs = results.iter().map(|values| {
                     let width = values.len() / rows.len();
@@ -119,8 +118,23 @@ impl Tracer {
         weights: &mut dyn WeightRows,
         scrutiny: Scrutiny,
     ) -> Result<Trace> {
+        self.finish_again(probe, weights, scrutiny, None).await
+    }
+
+    /// The same, running the only `step` again as it goes. That is for a plan whose layers take turns
+    /// with one cache.
+    pub async fn finish_again(
+        self,
+        probe: &mut dyn Probe,
+        weights: &mut dyn WeightRows,
+        scrutiny: Scrutiny,
+        step: Option<Step<'_>>,
+    ) -> Result<Trace> {
         let (mut findings, mut unchecked) = (Vec::<Option<Finding>>::new(), None);
-        for (op, watch) in self.plan.ops().zip(&self.watches) {
+        for (index, (op, watch)) in self.plan.ops().zip(&self.watches).enumerate() {
+            if let Some(step) = step {
+                probe.submit_op(step, index)?;
+            }
             let samples = watch.samples();
             let wanted = !samples.is_empty() && (scrutiny == Scrutiny::Every || watch.is_suspect());
             let possible =

@@ -80,6 +80,17 @@ pub enum Blame {
 }
 
 impl Trace {
+    /// With the ops of an image encoder, which were all sound, before its own.
+    #[must_use]
+    pub fn after(mut self, encoder: Self) -> Self {
+        if let Some(fault) = &mut self.fault {
+            fault.index += encoder.ops.len();
+        }
+        self.ops.splice(0..0, encoder.ops);
+        self.unchecked = self.unchecked.or(encoder.unchecked);
+        self
+    }
+
     pub(super) fn new(
         tracer: &Tracer,
         findings: &[Option<Finding>],

@@ -22,7 +22,7 @@ impl Engine {
         let (mut has_moved, mut is_full) = (false, false);
         for index in 0..generations.len() {
             let generation = &*generations[index];
-            if !generation.is_running() || generation.rests || self.has_room(generation) {
+            if !generation.is_due() || self.has_room(generation) {
                 continue;
             }
             let lane_of = |it: &&mut Generation| Some(self.lanes.current(it)?.lane);

@@ -247,8 +247,7 @@ impl Engine {
         let (Some(store), Some(keeper)) = (&mut self.store, self.backend.keeper()) else {
             return Ok(());
         };
-        let first_ready = generation.ready.keys().next().copied();
-        let tokens = &generation.tokens[..first_ready.unwrap_or(generation.tokens.len() - 1)];
+        let tokens = &generation.tokens[..generation.plain_len()];
         let files = store.shelf.list().await?;
         let is_long = generation.tokens.len() > self.lanes.long_after;
         let best = store.best(plan, &files, (tokens, is_long)).await;

@@ -31,6 +31,7 @@ pub(crate) struct Form {
     shapes: Option<(Arc<Shapes>, Answer)>,
     sources: Arc<Sources>,
     has_quotes: bool,
+    has_images: bool,
 }
 
 impl Form {
@@ -83,6 +84,7 @@ impl Form {
             shapes: shapes.map(|(shapes, written)| (Arc::new(shapes), Answer::Schema(written))),
             sources: Arc::new(Sources::new(texts.chain(request.prompt.clone()).collect())),
             has_quotes,
+            has_images: request.has_images(),
         })
     }
 
@@ -135,7 +137,8 @@ impl Form {
             let shapes = shapes.filter(|shapes| shapes.may_lack_members());
             Some(Remarks {
                 part,
-                sieve: shapes.map(|shapes| Sieve::new(shapes, Arc::clone(&self.sources))),
+                sieve: shapes
+                    .map(|shapes| Sieve::new(shapes, Arc::clone(&self.sources), self.has_images)),
                 quotable: self.has_quotes.then(|| Arc::clone(&self.sources)),
                 is_weighed: confidence,
             })

@@ -4,7 +4,6 @@
 //! the output, and that is known to fit in the tokens left. A token is taken only if there is still
 //! such a text after it. Otherwise the escape is written instead, which needs no forward pass.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_grammar::Matcher;
 use tokenrail_sampler::Sampler;
 
+use crate::cache::key::Seen;
 use crate::cache::lanes::Standing;
 use crate::constraint::Compiled;
 use crate::decode::choice::Choice;
@@ -23,6 +23,7 @@ use crate::decode::pick::{Pick, Scores};
 use crate::decode::probation::Probation;
 use crate::decode::run_ahead::Trust;
 use crate::decode::warrant::Warrant;
+use crate::images::album::Unseen;
 use crate::lexicon::{Lexicon, set};
 use crate::prompt::omitted::Omitted;
 use crate::reply::confidence::Odds;
@@ -47,8 +48,10 @@ pub struct Generation {
     pub(crate) omitted: Omitted,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
-    /// The embeddings that stand in for some of the prompt's tokens, by position.
-    pub(crate) ready: BTreeMap<usize, Arc<[f32]>>,
+    /// The prompt's images, until they are encoded.
+    pub(crate) unseen: Option<Unseen>,
+    /// What they then make of each position. The last serves all later ones too.
+    pub(crate) seen: Vec<Seen>,
     pub(crate) usage: Usage,
     /// `None` until a step has run.
     pub(crate) standing: Option<Standing>,
@@ -145,6 +148,11 @@ impl Generation {
 
     pub(crate) fn is_running(&self) -> bool {
         self.ended.is_none() && self.failure.is_none()
+    }
+
+    /// Whether it wants a part in the next pass.
+    pub(crate) fn is_due(&self) -> bool {
+        self.is_running() && !self.rests && self.unseen.is_none()
     }
 
     pub(crate) fn finish(&mut self, reason: FinishReason, events: &mut Vec<Event>) -> Outcome {

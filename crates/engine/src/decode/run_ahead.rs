@@ -87,6 +87,7 @@ pub(crate) fn run_ahead(
             break;
         };
         let mut row = Row::new(0, (known + skipped - 1) as u32, lane.first_slot as u32);
+        row.placing = generation.placing(known);
         lane.snapshots.route_ahead(&mut row, known);
         lane.reach(&[row]);
         let ticket = chooser.follow(row)?;

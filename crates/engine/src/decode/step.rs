@@ -64,16 +64,27 @@ impl Engine {
         let mut events = vec![Vec::new(); generations.len()];
         let mut ahead = self.ahead.take();
         generations.iter_mut().for_each(|g| g.withdraw());
+        if let Some(part) = generations
+            .iter()
+            .find_map(|g| Some(g.unseen.as_ref()?.part))
+        {
+            part.run(|| self.look(generations)).await;
+        }
         if self.seat(generations).await {
             ahead = None;
         }
         // Replies take turns, ahead of the prompts, which go in order.
         let turn = |(index, generation): (usize, &&mut Generation)| {
             let standing = self.lanes.current(generation)?;
-            let is_reading = self.lanes.held(generation) + 1 < generation.usage.prompt_tokens;
-            let since = if is_reading { u64::MAX } else { standing.used };
-            let is_due = generation.is_running() && !generation.rests;
-            (is_due && self.has_room(generation)).then_some((since, index, standing.lane))
+            let held = self.lanes.held(generation);
+            let since = match held + 1 < generation.usage.prompt_tokens {
+                // An image that has to come whole might never find room after them.
+                true if generation.placing(held).ahead > 0 => 0,
+                true => u64::MAX,
+                false => standing.used,
+            };
+            let is_due = generation.is_due() && self.has_room(generation);
+            is_due.then_some((since, index, standing.lane))
         };
         let mut turns: Vec<_> = generations.iter().enumerate().filter_map(turn).collect();
         let mut pass = Pass {
@@ -147,9 +158,12 @@ impl Engine {
 
     /// The most rows that a generation may have in its next step.
     fn most_rows(&self, generation: &Generation, start: usize) -> usize {
-        let batch = self.model.plan().limits.batch;
+        let (batch, ahead) = (
+            self.model.plan().limits.batch,
+            generation.placing(start).ahead,
+        );
         match generation.usage.prompt_tokens.saturating_sub(start) > self.stride {
-            true => batch.min(self.stride),
+            true => batch.min(self.stride.max(1 + ahead as usize)),
             false => batch,
         }
     }
@@ -181,7 +195,10 @@ impl Engine {
             end_of(draft) <= last && pass.outputs.len() + draft.wanted.len() <= limits.outputs
         };
         let draft = generation.draft.as_ref().filter(fits);
-        let end = draft.map_or(last.min(known - 1), end_of);
+        let mut end = draft.map_or(last.min(known - 1), end_of);
+        while end > start && generation.placing(end - 1).ahead > 0 {
+            end -= 1;
+        }
         if end <= start || !generation.is_running() {
             return;
         }
@@ -193,6 +210,7 @@ impl Engine {
         held.is_long = known > self.lanes.long_after;
         let row = |(position, token)| Row {
             length: known.max(position + 1) as u32,
+            placing: generation.placing(position),
             ..Row::new(token, position as u32, held.first_slot as u32)
         };
         let mut rows: Vec<Row> = (start..end).zip(tokens).map(row).collect();
@@ -212,10 +230,7 @@ impl Engine {
         outputs: Vec<u32>,
     ) {
         let start = rows[0].position as usize;
-        let key = |row: &Row| Key {
-            token: row.token,
-            ready: generation.ready.get(&(row.position as usize)).cloned(),
-        };
+        let key = |row: &Row| generation.key(row.position as usize, row.token);
         let keys: Vec<Key> = rows.iter().map(key).collect();
         let held = &mut self.lanes.all[lane];
         held.cached.truncate(start);

@@ -1,12 +1,12 @@
 //! A report on a model's files, with what its chat template means for calls and reasoning.
 
 use serde::Serialize;
-use serde_json::json;
 use tokenrail_error::Result;
 use tokenrail_models::Text;
 use tokenrail_models::inspect::{Inspector, Report};
 
 use crate::prompt::conversation::Chat;
+use crate::prompt::message::{Message, Role};
 use crate::request::Request;
 
 /// What `tokenrail inspect` prints.
@@ -51,12 +51,14 @@ impl Inspection {
 impl ChatReport {
     fn of(text: &Text) -> Result<Self> {
         let chat = Chat::new(text)?;
-        let greeting = json!({ "role": "user", "content": "Hello" });
-        let mut request = Request {
-            messages: vec![greeting],
-            ..Request::default()
-        };
-        chat.prompt(text, &mut request, (None, None), usize::MAX)?;
+        let greeting = (vec![Message::new(Role::User, "Hello".into())], None);
+        chat.prompt(
+            text,
+            &mut Request::default(),
+            greeting,
+            (None, None),
+            usize::MAX,
+        )?;
         Ok(Self {
             tool_syntax: chat.syntax.name,
             tool_call_example: chat.syntax.example(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokenrail_conformance::{Scrutiny, Trace, Tracer};
 use tokenrail_error::{Code, Error, Result};
-use tokenrail_models::Model;
+use tokenrail_models::Weights;
 use tokenrail_parts::{TRACE, fetching};
 use tokenrail_plan::{Backend, CacheId, LocalFuture, Probe, Row, Slot, Step, WeightId, WeightRows};
 use tokenrail_weights::Files;
@@ -13,6 +13,7 @@ use tokenrail_weights::Files;
 use crate::cache::history::History;
 use crate::cache::lanes::Lane;
 use crate::engine::Engine;
+use crate::images::encode::Eyes;
 use crate::request::Request;
 
 /// The second token of a reply is the first that takes a decode step.
@@ -24,7 +25,7 @@ const SLOTS_AT_ONCE: usize = 1024;
 pub(crate) trait KeptFiles {
     fn read_rows<'a>(
         &'a mut self,
-        model: &'a Model,
+        weights: Weights<'a>,
         weight: WeightId,
         rows: Range<usize>,
         take: &'a mut dyn FnMut(&[u8]),
@@ -34,18 +35,18 @@ pub(crate) trait KeptFiles {
 impl<F: Files> KeptFiles for F {
     fn read_rows<'a>(
         &'a mut self,
-        model: &'a Model,
+        weights: Weights<'a>,
         weight: WeightId,
         rows: Range<usize>,
         take: &'a mut dyn FnMut(&[u8]),
     ) -> LocalFuture<'a, Result<()>> {
-        Box::pin(model.read_rows(self, weight, rows, take))
+        Box::pin(weights.read_rows(self, weight, rows, take))
     }
 }
 
-struct Weights<'a>(&'a Model, &'a mut Option<Box<dyn KeptFiles>>);
+struct Reread<'a>(Weights<'a>, &'a mut Option<Box<dyn KeptFiles>>);
 
-impl WeightRows for Weights<'_> {
+impl WeightRows for Reread<'_> {
     fn read<'a>(
         &'a mut self,
         weight: WeightId,
@@ -69,11 +70,25 @@ impl Engine {
     }
 
     /// Runs a request from an empty cache, and replays its steps with every op examined. Unless the
-    /// request has a token limit, only the start of its reply is generated.
+    /// request has a token limit, only the start of its reply is generated. The encoder's ops for the
+    /// first image come before the model's.
     pub async fn trace(&mut self, request: Request) -> Result<Trace> {
         let wanted = request.max_tokens.map_or(TRACED_TOKENS, |_| usize::MAX);
         let mut generation = fetching(|| self.start(request.clone())).await?;
         generation.lasting = None;
+        let mut of_image = None;
+        if let Some((unseen, eyes)) = generation.unseen.as_ref().zip(self.eyes.as_mut()) {
+            let traced = async || {
+                let patches = unseen.first_step(&eyes.vision).await?;
+                TRACE
+                    .run(|| eyes.trace(patches.step(), Scrutiny::Every))
+                    .await
+            };
+            match unseen.part.run(traced).await? {
+                trace if trace.fault.is_some() => return Ok(trace),
+                trace => of_image = Some(trace),
+            }
+        }
         for lane in &mut self.lanes.all {
             lane.cached.clear();
             // A reply that is forced from end to end takes no step to replace the old ones.
@@ -88,9 +103,12 @@ impl Engine {
         // A replay that stops half-way leaves the cache with some layers of a step.
         let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
         lane.cached.clear();
-        let weights = Weights(&self.model, &mut self.files);
+        let weights = Reread(self.model.weights(), &mut self.files);
         let (backend, steps) = (self.backend.as_mut(), lane.history.steps());
-        let replayed = || replay(backend, steps, weights, Scrutiny::Every);
+        let replayed = async || {
+            let trace = replay(backend, steps, weights, Scrutiny::Every).await?;
+            Ok(of_image.into_iter().fold(trace, Trace::after))
+        };
         TRACE.run(replayed).await
     }
 
@@ -146,7 +164,7 @@ impl Engine {
             rows: &rows,
             ..step
         });
-        let weights = Weights(&self.model, &mut self.files);
+        let weights = Reread(self.model.weights(), &mut self.files);
         replay(
             self.backend.as_mut(),
             step.into_iter(),
@@ -154,6 +172,21 @@ impl Engine {
             Scrutiny::Suspects,
         )
         .await
+    }
+}
+
+impl Eyes {
+    /// Runs one step of the encoder an op at a time.
+    pub(crate) async fn trace(&mut self, step: Step<'_>, scrutiny: Scrutiny) -> Result<Trace> {
+        let mut tracer = Tracer::new(Arc::clone(self.vision.plan()), self.backend.traits());
+        let probe = probe_of(self.backend.as_mut())?;
+        tracer.run(probe, step).await?;
+        let weights = &mut Reread(self.vision.weights(), &mut self.files);
+        let mut trace = (tracer.finish_again(probe, weights, scrutiny, Some(step))).await?;
+        if let Some(fault) = &mut trace.fault {
+            fault.place = format!("the image encoder, {}", fault.place);
+        }
+        Ok(trace)
     }
 }
 
@@ -196,10 +229,10 @@ async fn first_spoilt_slot(
 async fn replay(
     backend: &mut dyn Backend,
     steps: impl Iterator<Item = Step<'_>>,
-    mut weights: Weights<'_>,
+    mut weights: Reread<'_>,
     scrutiny: Scrutiny,
 ) -> Result<Trace> {
-    let mut tracer = Tracer::new(Arc::clone(weights.0.plan()), backend.traits());
+    let mut tracer = Tracer::new(Arc::clone(weights.0.plan), backend.traits());
     let probe = probe_of(backend)?;
     for step in steps {
         if !tracer.run(probe, step).await? {

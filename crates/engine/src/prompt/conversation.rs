@@ -5,9 +5,10 @@ use tokenrail_error::{Code, Result};
 use tokenrail_models::Text;
 use tokenrail_text::{ChatTemplate, Disguise, Prompt};
 
+use crate::images::spelling::Shown;
 use crate::prompt::continuation::Prefill;
 use crate::prompt::expected::Expected;
-use crate::prompt::message::{self, Message, Role};
+use crate::prompt::message::{Message, Role};
 use crate::prompt::outside_text::{Structure, disguised};
 use crate::prompt::template_habits::Habits;
 use crate::prompt::{turns, variables};
@@ -24,7 +25,9 @@ pub(crate) struct Conversation {
     pub(crate) tools: Value,
     pub(crate) variables: Map<String, Value>,
     /// Whether the last message is still being written, so that no reply is opened after it.
-    unfinished: bool,
+    pub(crate) unfinished: bool,
+    /// The text in a message that is given to the template as a part that is an image.
+    pub(crate) marker: Option<&'static str>,
 }
 
 impl Conversation {
@@ -34,6 +37,7 @@ impl Conversation {
             tools,
             variables: Map::new(),
             unfinished: false,
+            marker: None,
         }
     }
 
@@ -95,17 +99,17 @@ impl Chat {
         syntax.in_template || syntax != Syntax::GENERIC && self.habits.describes_tools
     }
 
-    /// Takes the conversation out of a request, and writes it up to where the model goes on. One
+    /// Writes a request's messages, with their images, up to where the model goes on. One
     /// that is far over `most_tokens` may be refused.
     pub(crate) fn prompt(
         &self,
         text: &Text,
         request: &mut Request,
+        (mut messages, shown): (Vec<Message>, Option<&Shown<'_>>),
         (offer, expected): (Option<&Offer>, Option<&Expected>),
         most_tokens: usize,
     ) -> Result<(Prompt, Option<Prefill>)> {
         let syntax = offer.map_or(self.syntax, |offer| offer.syntax);
-        let mut messages = message::parse_all(std::mem::take(&mut request.messages))?;
         (messages.iter_mut()).for_each(|message| message.tidy_names(syntax.has_ids()));
         let prefill = Prefill::of(&mut messages, self.reasoning)?;
         if let Some(expected) = expected {
@@ -132,11 +136,17 @@ impl Chat {
         let unusual = (!is_usual).then(|| self.structure(text, syntax, &conversation.variables));
         let structure = unusual.as_ref().unwrap_or(&self.structure);
         let guard = structure.guard(self, text, conversation.has_tools().then_some(syntax));
+        let write = |conversation| match prefill {
+            Some(_) => self.write_unfinished(text, syntax, conversation),
+            None => self.write(text, syntax, conversation),
+        };
         let prompt = guard.protect(most_tokens, &|disguise| {
-            let conversation = disguised(&conversation, self, syntax, disguise);
-            match prefill {
-                Some(_) => self.write_unfinished(text, syntax, conversation),
-                None => self.write(text, syntax, conversation),
+            let copy = disguised(&conversation, self, syntax, disguise);
+            match shown {
+                None => write(copy),
+                Some(shown) => {
+                    (shown.part).enter(|| shown.write(&conversation, copy, disguise, &write))
+                }
             }
         })?;
         Ok((prompt, prefill))
@@ -227,7 +237,10 @@ impl Chat {
             variables.extend(token.as_deref().map(|token| (name.into(), token.into())));
         }
         let mut render = |messages: &[Message]| {
-            let messages = messages.iter().map(|m| m.to_json(habits)).collect();
+            let messages = messages
+                .iter()
+                .map(|m| m.to_json(habits, given.marker))
+                .collect();
             variables.insert("messages".into(), messages);
             template.render(&variables)
         };

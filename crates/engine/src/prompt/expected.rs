@@ -39,9 +39,10 @@ impl Expected {
         let has_system = messages.first().is_some_and(|it| it.role == Role::System);
         if let Some(last) = messages.iter().rposition(|it| it.role == Role::User) {
             let said = &messages[usize::from(has_system)..=last];
+            let has_images = said.iter().any(|message| !message.images.is_empty());
             let said: usize = said.iter().map(|message| message.content.len()).sum();
             // Templates put tools after the system message.
-            if has_tools || said > self.0.len() {
+            if has_tools || has_images || said > self.0.len() {
                 return append(&mut messages[last].content, &self.0);
             }
         }

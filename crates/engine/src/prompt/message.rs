@@ -4,6 +4,8 @@ use serde_json::{Map, Value, json};
 use tokenrail_error::Result;
 
 use crate::hash::Hash;
+use crate::images::parts::Attached;
+use crate::images::spelling::in_parts;
 use crate::prompt::template_habits::Habits;
 use crate::request::invalid;
 use crate::request::long_integers::quote_long_integers;
@@ -24,7 +26,9 @@ pub(crate) enum Role {
 #[derive(Clone, Debug)]
 pub(crate) struct Message {
     pub(crate) role: Role,
+    /// Its text. Whatever is added goes at the end, so that the images keep their places.
     pub(crate) content: String,
+    pub(crate) images: Vec<Attached>,
     pub(crate) reasoning: String,
     pub(crate) calls: Vec<PastCall>,
     /// The fields that only some templates read, such as `tool_call_id`.
@@ -43,6 +47,7 @@ impl Message {
         Self {
             role,
             content,
+            images: Vec::new(),
             reasoning: String::new(),
             calls: Vec::new(),
             others: Map::new(),
@@ -68,14 +73,12 @@ impl Message {
             }
             Some(_) => return Err(invalid("`tool_calls` is an assistant's list of calls")),
         };
+        let mut images = Vec::new();
         let content = match fields.remove("content").unwrap_or_default() {
             Value::String(text) => text,
             Value::Null if role == Role::Assistant => String::new(),
-            Value::Array(parts) => {
-                let texts: Result<Vec<_>> = parts.iter().map(text_part).collect();
-                texts?.join("\n")
-            }
-            _ => return Err(invalid("`content` is a string or a list of text parts")),
+            Value::Array(parts) => join_parts(&parts, &mut images)?,
+            _ => return Err(invalid("`content` is a string or a list of parts")),
         };
         let given = REASONING_KEYS.map(|key| fields.remove(key).unwrap_or_default());
         let mut thoughts = given.iter().filter_map(Value::as_str);
@@ -83,6 +86,7 @@ impl Message {
         Ok(Self {
             role,
             content,
+            images,
             reasoning: reasoning.unwrap_or_default().to_owned(),
             calls,
             others: fields,
@@ -113,8 +117,8 @@ impl Message {
         }
     }
 
-    /// As transformers hands a message to a template.
-    pub(crate) fn to_json(&self, habits: &Habits) -> Value {
+    /// As transformers hands a message to a template. Each `marker` of the user's is an image.
+    pub(crate) fn to_json(&self, habits: &Habits, marker: Option<&str>) -> Value {
         let role = match self.role {
             Role::System => "system",
             Role::User => "user",
@@ -123,7 +127,12 @@ impl Message {
         };
         let mut fields = Map::new();
         fields.insert("role".into(), role.into());
-        fields.insert("content".into(), self.content.as_str().into());
+        let marker = marker.filter(|it| self.role == Role::User && self.content.contains(it));
+        let content = match habits.needs_parts || marker.is_some() {
+            true => in_parts(&self.content, marker),
+            false => self.content.as_str().into(),
+        };
+        fields.insert("content".into(), content);
         match self.reasoning.as_str() {
             "" => {}
             thought if habits.thought_is_part => {
@@ -175,7 +184,20 @@ pub(crate) fn parse_all(messages: Vec<Value>) -> Result<Vec<Message>> {
     messages.into_iter().enumerate().map(parse).collect()
 }
 
-fn text_part(part: &Value) -> Result<&str> {
-    let text = part["text"].as_str().filter(|_| part["type"] == "text");
-    text.ok_or_else(|| invalid("only content parts of type `text` are supported"))
+/// The text of some parts, with a line break between those that no image parts.
+fn join_parts(parts: &[Value], images: &mut Vec<Attached>) -> Result<String> {
+    let (mut content, mut gap) = (String::new(), "");
+    for part in parts {
+        if let Some(image) = Attached::of(part, content.len()) {
+            images.push(image);
+            gap = "";
+            continue;
+        }
+        let text = part["text"].as_str().filter(|_| part["type"] == "text");
+        let text =
+            text.ok_or_else(|| invalid("a content part is of type `text` or `image_url`"))?;
+        content.extend([gap, text]);
+        gap = "\n";
+    }
+    Ok(content)
 }

@@ -5,12 +5,16 @@
 
 use crate::prompt::conversation::Conversation;
 use crate::prompt::message::{Message, Role};
-use crate::prompt::samples::{self, DESCRIPTION, OPTION, PARAMETER, RESULT, SYSTEM, TEXT, THOUGHT};
+use crate::prompt::samples::{
+    self, DESCRIPTION, OPTION, PARAMETER, QUESTION, RESULT, SYSTEM, TEXT, THOUGHT,
+};
 use crate::prompt::turns::append;
 use crate::reply::reasoning::Tags;
 
 #[derive(Debug, Default)]
 pub(crate) struct Habits {
+    /// Whether it passes over content that is no list of parts, as SmolVLM's first did.
+    pub(crate) needs_parts: bool,
     /// Whether it reads a thought only as a part of the content, as Mistral's do.
     pub(crate) thought_is_part: bool,
     /// Whether text beside calls comes after their results and ends the turn, as in Gemma 4's.
@@ -37,13 +41,14 @@ impl Habits {
         tags: Option<&Tags>,
         render: &dyn Fn(&Self, Conversation) -> String,
     ) -> Self {
-        let sample = |thought_is_part| {
-            let habits = Self {
-                thought_is_part,
-                ..Self::default()
-            };
-            render(&habits, samples::with_tools())
+        let with = |needs_parts, thought_is_part| Self {
+            needs_parts,
+            thought_is_part,
+            ..Self::default()
         };
+        let asks = |parts| render(&with(parts, false), samples::plain()).contains(QUESTION);
+        let needs_parts = !asks(false) && asks(true);
+        let sample = |is_part| render(&with(needs_parts, is_part), samples::with_tools());
         let mut answered = samples::plain();
         answered.messages.pop();
         let plain = sample(false);
@@ -59,6 +64,7 @@ impl Habits {
         let written = as_part.as_ref().unwrap_or(&plain);
         let (thought_on, close) = (after(written, THOUGHT), tags.map(|tags| tags.close));
         Self {
+            needs_parts,
             thought_is_part: as_part.is_some(),
             text_follows_results: after(thought_on, RESULT).contains(TEXT),
             after_thought: line_breaks(thought_on),
@@ -67,7 +73,7 @@ impl Habits {
             describes_tools: DESCRIPTION.split('"').all(|word| plain.contains(word)),
             pastes_descriptions: plain.contains(DESCRIPTION) && plain.contains("\"description\": "),
             needs_plain_types: plain.contains(PARAMETER) && !plain.contains(OPTION),
-            system_needs_question: !render(&Self::default(), answered).contains(SYSTEM),
+            system_needs_question: !render(&with(needs_parts, false), answered).contains(SYSTEM),
         }
     }
 

@@ -10,10 +10,11 @@
 
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenrail_error::Result;
 use tokenrail_text::Tokenizer;
 
+use crate::images::parts::{Attached, is_image};
 use crate::prompt::message::{Message, Role};
 use crate::prompt::omitted::{Omitted, Shortened};
 
@@ -32,11 +33,12 @@ pub(crate) struct Trimmer<'a> {
 }
 
 impl<'a> Trimmer<'a> {
-    /// A message of far over `most` tokens is measured by its start.
+    /// A message of far over `most` tokens is measured by its start. `of_image` gives an image's tokens.
     pub(crate) fn new(
         tokenizer: &'a Tokenizer,
         messages: Vec<Message>,
         most: usize,
+        of_image: &dyn Fn(&Attached) -> usize,
     ) -> Result<Self> {
         let count = |text: &str| estimate(tokenizer, text, most);
         let (turn, call, result) = (count(TURN)?, count(CALL)?, count(RESULT)?);
@@ -48,6 +50,7 @@ impl<'a> Trimmer<'a> {
                 turn
             };
             let mut size = markup + count(&message.content)?;
+            size += message.images.iter().map(of_image).sum::<usize>();
             for past in &message.calls {
                 size += call + count(&format!("{}{}", past.name, past.arguments))?;
             }
@@ -105,7 +108,17 @@ impl<'a> Trimmer<'a> {
                 let (head, tail) = (&text[..gap.start], &text[gap.end..]);
                 let start = head.encode_utf16().count();
                 let length = text[gap].encode_utf16().count();
-                given["content"] = format!("{head}\n[{length} characters left out]\n{tail}").into();
+                let text = format!("{head}\n[{length} characters left out]\n{tail}");
+                match given["content"]
+                    .as_array_mut()
+                    .filter(|_| !message.images.is_empty())
+                {
+                    Some(parts) => {
+                        parts.retain(is_image);
+                        parts.insert(0, json!({ "type": "text", "text": text }));
+                    }
+                    None => given["content"] = text.into(),
+                }
                 omitted.shortened.push(Shortened {
                     message: index,
                     start,

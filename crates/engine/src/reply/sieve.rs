@@ -28,6 +28,8 @@ const LONGEST_INVENTION: usize = 80;
 pub(crate) struct Sieve {
     shapes: Arc<Shapes>,
     sources: Arc<Sources>,
+    /// A value that was read off an image is in no text, so then nothing is doubted.
+    has_images: bool,
     cursor: Cursor,
     open: Vec<Open>,
     /// What has not been let through, but for the open value.
@@ -63,10 +65,11 @@ struct Doubtful {
 }
 
 impl Sieve {
-    pub(crate) fn new(shapes: Arc<Shapes>, sources: Arc<Sources>) -> Self {
+    pub(crate) fn new(shapes: Arc<Shapes>, sources: Arc<Sources>, has_images: bool) -> Self {
         Self {
             shapes,
             sources,
+            has_images,
             cursor: Cursor::default(),
             open: Vec::new(),
             held: Vec::new(),
@@ -102,7 +105,7 @@ impl Sieve {
     /// Whether the next token bears on a string's doubt.
     pub(crate) fn wants_odds(&self) -> bool {
         let is_doubted = |member: Member| member.may_be_absent() && member.is_free_text;
-        self.is_at_first_token() || self.member_due().is_some_and(is_doubted)
+        !self.has_images && (self.is_at_first_token() || self.member_due().is_some_and(is_doubted))
     }
 
     /// Notes what the model made of a token that is about to be pushed.

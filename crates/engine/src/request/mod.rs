@@ -4,10 +4,12 @@ pub(crate) mod long_integers;
 pub(crate) mod start;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_image::Picture;
 use tokenrail_models::Sampling;
 use tokenrail_sampler::Settings;
 
@@ -20,6 +22,10 @@ use crate::request::long_integers::keep_long_integers;
 pub struct Request {
     /// The conversation, in OpenAI's shape. A last message of the assistant's is continued.
     pub messages: Vec<Value>,
+    /// Pictures that a message's part can name, as `{"type": "image", "index": 0}`. A part may also
+    /// hold a data URL, as OpenAI's do.
+    #[serde(skip)]
+    pub images: Vec<Arc<dyn Picture>>,
     /// Text to continue with no chat template, instead of `messages`.
     pub prompt: Option<String>,
     /// More variables for the chat template. Unless `reasoning_budget` is given, `enable_thinking`

@@ -5,13 +5,12 @@ mod overflow;
 mod prompt;
 mod warrant;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_models::{Model, Text};
+use tokenrail_models::{Model, Sight, Text};
 use tokenrail_sampler::Sampler;
 
 use crate::constraint::form::Form;
@@ -23,6 +22,8 @@ use crate::decode::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::decode::loops::{self, LoopDetector};
 use crate::decode::run_ahead::Trust;
 use crate::hash::Hash;
+use crate::images::album::Album;
+use crate::images::spelling::Shown;
 use crate::lexicon::Lexicon;
 use crate::prompt::conversation::Chat;
 use crate::reply::Reply;
@@ -57,6 +58,9 @@ pub struct Starter {
     chat: Result<Chat>,
     lexicon: Arc<Lexicon>,
     pub(crate) recent: Recent,
+    /// Set once the engine has an image encoder.
+    pub(crate) sight: OnceLock<Arc<Sight>>,
+    pub(crate) album: Album,
     /// Whether the engine has a shelf.
     stores: AtomicBool,
     is_encoder: bool,
@@ -75,12 +79,19 @@ impl Starter {
             chat,
             lexicon: Arc::new(Lexicon::new(text, logits, &markup)),
             recent: Recent::default(),
+            sight: OnceLock::new(),
+            album: Album::default(),
             stores: AtomicBool::new(false),
             is_encoder: model.pooling().is_some(),
             logits,
             context: model.context(),
             trained_context: model.trained_context(),
         }
+    }
+
+    /// Whether the engine has an image encoder.
+    pub fn sees(&self) -> bool {
+        self.sight.get().is_some()
     }
 
     /// Checks a request, compiles its constraint and renders its prompt. Whatever is wrong with a
@@ -109,6 +120,7 @@ impl Starter {
     /// `tokens` stand in for those of the prompt's text, which may be tokenised in another way.
     fn start_with(&self, mut request: Request, tokens: Option<Vec<u32>>) -> Result<Generation> {
         self.check_generates()?;
+        self.take_images(&mut request)?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
         let (answer, offer, calls) = (answer.as_ref(), offer.as_ref(), calls.as_ref());
@@ -164,6 +176,8 @@ impl Starter {
         let loop_limit = request
             .loop_limit
             .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
+        let find = |shown: Shown<'_>| shown.part.enter(|| self.album.find(shown, &request));
+        let unseen = prompt.shown.map(find).transpose()?;
         let drafts = request.drafting != Some(false) && request.top_tokens.is_none();
         let mut generation = Generation {
             lexicon: Arc::clone(&self.lexicon),
@@ -175,7 +189,8 @@ impl Starter {
             continued: prompt.prefill.map(|prefill| prefill.given),
             omitted,
             tokens: prompt.tokens,
-            ready: BTreeMap::new(),
+            unseen,
+            seen: Vec::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
             standing: None,
             lasting,
@@ -224,6 +239,7 @@ impl Starter {
     /// Renders a request's prompt, however long, and neither compiles nor runs anything.
     pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
         self.check_generates()?;
+        self.take_images(&mut request)?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
         let (offer, warnings) = (offer.as_ref(), &mut Vec::new());
@@ -265,7 +281,7 @@ impl Starter {
     fn share_out_tokens(
         &self,
         request: &Request,
-        prompt: &Prompt,
+        prompt: &Prompt<'_>,
         shortest: &[u8],
     ) -> Result<(usize, Reasoning)> {
         let spell = |text: &[u8]| {

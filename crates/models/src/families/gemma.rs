@@ -170,6 +170,7 @@ pub(super) fn gemma(
 
 fn gemma3(mut model: Architecture, window_rotation: &Arc<Rotation>) -> Architecture {
     for (_, attention) in model.attentions() {
+        attention.scoring.sees_ahead = true;
         if attention.scoring.reach != Reach::Causal {
             attention.rotation = Some(Arc::clone(window_rotation));
         }

@@ -169,5 +169,10 @@ fn gemma4(mut model: Architecture, first_shared: usize, logit_cap: Option<f32>) 
     for (_, attention) in model.attentions().skip(first_shared) {
         attention.values = Values::Shared;
     }
+    // A GGUF doesn't say, but only the small models read an image as they do text.
+    let is_large = model.layer_embedding == 0;
+    for (_, attention) in model.attentions() {
+        attention.scoring.sees_ahead = is_large && attention.scoring.reach != Reach::Causal;
+    }
     with_normed_heads(gemma(model, 1.0, [None, logit_cap]))
 }

@@ -70,7 +70,14 @@ const fn with_one_reader(is_gguf: bool) -> [Family; FAMILIES.len()] {
 }
 
 /// Beside the families' own, the models of images or sound that leave their text model as it is.
-const WRAPPERS: [&str; 5] = ["llava", "vipllava", "internvl", "qwen2_audio", "voxtral"];
+const WRAPPERS: [&str; 6] = [
+    "idefics3",
+    "llava",
+    "vipllava",
+    "internvl",
+    "qwen2_audio",
+    "voxtral",
+];
 
 pub(crate) const ARCHITECTURE_KEY: &str = "general.architecture";
 const TYPE_KEY: &str = "general.type";
@@ -189,7 +196,7 @@ fn check_unquantised(config: &Json) -> Result<()> {
 }
 
 /// The error for a setting that would change the model's results if it were ignored.
-fn unsupported(setting: &str, value: impl std::fmt::Display) -> Error {
+pub(crate) fn unsupported(setting: &str, value: impl std::fmt::Display) -> Error {
     Code::ModelUnsupported.error(format!("`{setting}` is {value}, which is not supported"))
 }
 

@@ -1,7 +1,4 @@
 //! Qwen3.5: gated delta-net in most layers, and gated attention in the rest.
-//!
-//! Its rotation has a section for each of an image's three axes. A token of text has the same
-//! position along them all, so the sections make one plain rotation.
 
 use tokenrail_error::Result;
 use tokenrail_plan::DeltaHeads;
@@ -26,6 +23,9 @@ macro_rules! defaults {
         )
     };
 }
+
+/// The published models' sections of the rotation.
+const SECTIONS: [u32; 3] = [11, 11, 10];
 
 pub(super) const QWEN35: Family = Family {
     model_type: "qwen3_5",
@@ -89,11 +89,12 @@ fn from_config(config: &Json) -> Result<Architecture> {
         value_size: config.require("linear_value_head_dim")?,
         alternate: false,
     };
+    let taps = config.require("linear_conv_kernel_dim")?;
     Ok(hybrid(
         model,
         linear,
-        heads,
-        config.require("linear_conv_kernel_dim")?,
+        (heads, taps),
+        rope.get("mrope_section")?,
     ))
 }
 
@@ -109,18 +110,27 @@ fn from_gguf(header: &Header<'_>) -> Result<Architecture> {
         value_size: header.size(key::DELTA_WIDTH)? / values.max(1),
         alternate: false,
     };
-    Ok(hybrid(model, linear, heads, header.size(key::TAPS)?))
+    let taps = header.size(key::TAPS)?;
+    Ok(hybrid(
+        model,
+        linear,
+        (heads, taps),
+        header.get(key::ROPE_SECTIONS)?,
+    ))
 }
 
 fn hybrid(
     mut model: Architecture,
     linear: Vec<bool>,
-    heads: DeltaHeads,
-    taps: usize,
+    (heads, taps): (DeltaHeads, usize),
+    sections: Option<Vec<u32>>,
 ) -> Architecture {
+    let sections = sections.and_then(|all| all.first_chunk().copied());
     for (layer, is_linear) in model.layers.iter_mut().zip(linear) {
         match &mut layer.mixer {
-            Mixer::Attention(attention) if !is_linear => attention.gated = true,
+            Mixer::Attention(attention) if !is_linear => {
+                (attention.gated, attention.sections) = (true, sections.or(Some(SECTIONS)));
+            }
             mixer => *mixer = Mixer::Delta { heads, taps },
         }
     }

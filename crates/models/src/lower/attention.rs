@@ -202,9 +202,15 @@ impl Lowering<'_> {
     }
 
     fn rotation(&mut self, attention: &Attention, pairing: Pairing) -> RopeId {
-        self.rope(match &attention.rotation {
+        let mut rope = match &attention.rotation {
             Some(rotation) => rotation.rope(pairing),
             None => Rope::new(pairing, Vec::new()),
-        })
+        };
+        if let Some(sections) = attention.sections {
+            let axis =
+                |pair: u32| (pair % 3 * u32::from(pair / 3 < sections[pair as usize % 3])) as u8;
+            rope.axes = (0..rope.frequencies.len() as u32).map(axis).collect();
+        }
+        self.rope(rope)
     }
 }

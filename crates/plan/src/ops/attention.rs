@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tokenrail_error::Result;
 
-use super::pointwise::apply;
+use super::pointwise::cap;
 use super::{List, Operand::*, Operation, Run, ids_mut};
 use crate::{
-    BufferId, Cache, CacheId, Function, Norm, Op, PlanBuilder, Reach, Rope, RopeId, Row, Scoring,
-    Slot,
+    BufferId, Cache, CacheId, Norm, Op, PlanBuilder, Reach, Rope, RopeId, Row, Scoring, Slot,
 };
 
 /// Rotates each head of a buffer in place by the row's position.
@@ -133,7 +132,7 @@ impl Attention {
     fn attend(&self, run: &Run<'_>, query: &[f32], row: &Row) -> Vec<f32> {
         let (shape, scoring) = (run.plan[self.cache], self.scoring);
         let group = query.len() / shape.width();
-        let seen = &run.caches[self.cache.0][row.first_slot as usize..][scoring.reach.of(row)];
+        let seen = &run.caches[self.cache.0][row.first_slot as usize..][scoring.seen(row)];
         let mut output = Vec::with_capacity(query.len());
         for (head, query) in query.chunks(shape.head_size).enumerate() {
             let start = head / group * shape.head_size;
@@ -143,7 +142,7 @@ impl Attention {
                 let terms = query.iter().enumerate();
                 let terms = terms.map(|(i, &q)| f64::from(q) * read(&slot.key, i));
                 let score = f64::from(scoring.scale) * terms.sum::<f64>();
-                (scoring.cap).map_or(score, |limit| apply(Function::Cap(limit), score))
+                (scoring.cap).map_or(score, |limit| cap(score, limit))
             };
             let scores: Vec<f64> = seen.iter().map(score).collect();
             let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
@@ -163,12 +162,33 @@ impl PlanBuilder {
     /// Adds a new cache, an [`Op::RotateAndCache`] into it, and an [`Op::Attention`] over it.
     pub fn attention(
         &mut self,
-        [query, key, value]: [BufferId; 3],
+        inputs: [BufferId; 3],
         norms: Option<[Norm; 2]>,
         rope: RopeId,
         shape: Cache,
         scoring: Scoring,
     ) -> BufferId {
+        let cache = self.cache(shape);
+        self.attention_through(inputs, norms, rope, cache, scoring)
+    }
+
+    /// Declares a cache.
+    pub fn cache(&mut self, shape: Cache) -> CacheId {
+        self.plan.caches.push(shape);
+        CacheId(self.plan.caches.len() - 1)
+    }
+
+    /// As [`Self::attention`], with a given cache. Layers can take turns with one if no step reads what
+    /// an earlier step left there.
+    pub fn attention_through(
+        &mut self,
+        [query, key, value]: [BufferId; 3],
+        norms: Option<[Norm; 2]>,
+        rope: RopeId,
+        cache: CacheId,
+        scoring: Scoring,
+    ) -> BufferId {
+        let shape = self.plan[cache];
         let size = shape.head_size;
         self.require_head_size(size, Cache::MAX_HEAD_SIZE);
         let fits = self.head_start.is_none()
@@ -177,8 +197,6 @@ impl PlanBuilder {
             && self.plan[rope].frequencies.len() * 2 <= size;
         self.require(fits, "queries, keys, values and their heads don't match");
         self.require_vectors(norms.iter().flatten().map(|norm| norm.weight), size);
-        let cache = CacheId(self.plan.caches.len());
-        self.plan.caches.push(shape);
         self.push(Op::RotateAndCache(RotateAndCache {
             query,
             key,

@@ -1,4 +1,4 @@
-//! The ops that only copy values.
+//! The ops that only gather values.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokenrail_error::Result;
 
 use super::{Ids, List, Operand::*, Operation, Run, ids_mut};
-use crate::{BufferId, Op, PlanBuilder};
+use crate::{BufferId, Op, Plan, PlanBuilder};
 
 /// The same part of each group of a row, for an [`Op::Splice`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,13 +62,24 @@ impl Operation for Splice {
     }
 }
 
-/// `output[i] = input[step.outputs[i]]`. Such ops start [`Plan::head`](crate::Plan::head).
+/// `output[i] = input[step.outputs[i]]`. Such ops start [`Plan::head`].
+///
+/// A wider output takes the following rows too, end to end, as an image's patches are merged.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Select {
     /// A buffer of the body.
     pub input: BufferId,
+    /// The output is the mean of so many such stretches, each starting a row after the one before.
+    pub averaged: usize,
     /// A buffer of the head.
     pub output: BufferId,
+}
+
+impl Select {
+    /// How many rows make each output.
+    pub fn span(&self, plan: &Plan) -> usize {
+        plan[self.output].width / plan[self.input].width + self.averaged - 1
+    }
 }
 
 impl Operation for Select {
@@ -80,7 +91,16 @@ impl Operation for Select {
     }
 
     async fn run(&self, run: &mut Run<'_>) -> Result<()> {
-        let pick = |&i: &u32| run[self.input][i as usize].clone();
+        let [stride, width] = [self.input, self.output].map(|id| run.plan[id].width);
+        let pick = |&i: &u32| {
+            let rows = run[self.input][i as usize..].iter().flatten();
+            let values: Vec<f32> = rows.take(stride * self.span(run.plan)).copied().collect();
+            let mean = |column: usize| {
+                let terms = (0..self.averaged).map(|row| f64::from(values[row * stride + column]));
+                (terms.sum::<f64>() / self.averaged as f64) as f32
+            };
+            (0..width).map(mean).collect()
+        };
         run[self.output] = run.step.outputs.iter().map(pick).collect();
         Ok(())
     }
@@ -109,11 +129,26 @@ impl PlanBuilder {
 
     /// Adds an [`Op::Select`], and so starts the head.
     pub fn select(&mut self, input: BufferId) -> BufferId {
+        self.select_merged(input, 1, 1)
+    }
+
+    /// The same, for outputs of so many `joined` rows, or of so many `averaged` ones.
+    pub fn select_merged(&mut self, input: BufferId, joined: usize, averaged: usize) -> BufferId {
+        let is_first = self.head_start.is_none();
+        let fits = joined.min(averaged) == 1 && (is_first || joined == averaged);
+        self.require(
+            fits,
+            "only the head's first op joins rows, or averages them",
+        );
         let start = *self.head_start.get_or_insert(self.plan.buffers.len());
         self.require(input.0 < start, "the head selects a buffer of its own");
         let width = self.plan[input].width;
-        let output = self.buffer(width);
-        self.push(Op::Select(Select { input, output }));
+        let output = self.buffer(width * joined);
+        self.push(Op::Select(Select {
+            input,
+            averaged,
+            output,
+        }));
         output
     }
 }

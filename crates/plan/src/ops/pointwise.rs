@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokenrail_error::Result;
 
 use super::{List, Operand::*, Operation, Run, ids_mut};
-use crate::{BufferId, Op, PlanBuilder};
+use crate::{BufferId, Op, PlanBuilder, Weight, WeightId};
 
 /// The non-linearity of an [`Op::GatedLinear`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,13 +17,27 @@ pub enum Activation {
     GeluTanh,
 }
 
-/// What an [`Op::Map`] computes. Neither makes a value finite that was not.
+/// What an [`Op::Map`] computes. None makes a value finite that was not.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     /// `x/2 × (1 + erf(x / sqrt 2))`.
     Gelu,
     /// `limit × tanh(x / limit)`.
     Cap(f32),
+    /// [`Activation::GeluTanh`].
+    GeluTanh,
+    /// `x`, held between the first values of two vectors.
+    Clamp([WeightId; 2]),
+}
+
+impl Function {
+    /// Those of a clamp.
+    pub fn bounds(self) -> [Option<WeightId>; 2] {
+        match self {
+            Self::Clamp(bounds) => bounds.map(Some),
+            _ => [None; 2],
+        }
+    }
 }
 
 /// What an [`Op::Gate`] passes its gates through. None makes a value finite that was not.
@@ -50,11 +64,20 @@ impl Operation for Map {
 
     fn operands(&self, list: List<'_>) {
         list(&[Reads(self.buffer), Writes(self.buffer)]);
+        list(&self.function.bounds().map(Vector));
     }
 
     async fn run(&self, run: &mut Run<'_>) -> Result<()> {
+        let bounds = self.function.bounds();
+        let [least, most] = bounds.map(|id| id.map_or(0.0, |id| run.vector(id)[0]));
         for x in run[self.buffer].iter_mut().flatten() {
-            *x = apply(self.function, (*x).into()) as f32;
+            *x = match self.function {
+                _ if !x.is_finite() => f32::NAN,
+                Function::Gelu => gelu((*x).into()) as f32,
+                Function::Cap(limit) => cap((*x).into(), limit) as f32,
+                Function::GeluTanh => activate(Activation::GeluTanh, *x),
+                Function::Clamp(_) => x.max(least).min(most),
+            };
         }
         Ok(())
     }
@@ -112,11 +135,14 @@ pub(super) fn activate(activation: Activation, x: f32) -> f32 {
     (x * share) as f32
 }
 
-pub(super) fn apply(function: Function, x: f64) -> f64 {
-    match function {
-        _ if !x.is_finite() => f64::NAN,
-        Function::Gelu => 0.5 * x * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
-        Function::Cap(limit) => f64::from(limit) * libm::tanh(x / f64::from(limit)),
+fn gelu(x: f64) -> f64 {
+    0.5 * x * (1.0 + libm::erf(x * FRAC_1_SQRT_2))
+}
+
+pub(super) fn cap(x: f64, limit: f32) -> f64 {
+    match x.is_finite() {
+        true => f64::from(limit) * libm::tanh(x / f64::from(limit)),
+        false => f64::NAN,
     }
 }
 
@@ -124,6 +150,8 @@ impl PlanBuilder {
     /// Adds an [`Op::Map`].
     pub fn map(&mut self, function: Function, buffer: BufferId) {
         self.width(buffer);
+        let bounds = function.bounds().into_iter().flatten();
+        self.require_vectors(bounds, Weight::COLUMN_MULTIPLE);
         self.push(Op::Map(Map { function, buffer }));
     }
 

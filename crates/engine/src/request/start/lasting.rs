@@ -50,6 +50,12 @@ impl Starter {
                 }
                 Persist::System | Persist::None => 0,
             };
+            // A stored prefix knows only tokens, and so no image.
+            let stand_in = self.sight.get().map(|sight| sight.stand_in());
+            let len = tokens[..len]
+                .iter()
+                .take_while(|&&it| Some(it) != stand_in)
+                .count();
             // What follows the end of a message is the likeliest to differ next time.
             let last = tokens[..len].iter().rev().take(LONGEST_HEADING);
             let mut last = last.map(|token| self.text.end_tokens.contains(token));

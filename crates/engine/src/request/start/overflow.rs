@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 use tokenrail_error::{Code, Result};
-use tokenrail_parts::ANSWERS;
+use tokenrail_models::Sight;
+use tokenrail_parts::{ANSWERS, VISION};
 
 use super::Starter;
 use crate::constraint::form::Form;
+use crate::images::parts::Attached;
 use crate::prompt::expected::Expected;
 use crate::prompt::message::{self, Role};
 use crate::prompt::omitted::Omitted;
@@ -99,7 +101,13 @@ impl Scale<'_> {
         let free = free.max(context / 8);
         // Two steps with long results fit together, so that the model can compare them.
         let (stride, mut allowance) = (free / 2, free * 2 / 5);
-        let trimmer = Trimmer::new(tokenizer, messages, stride)?;
+        let of_image = |image: &Attached| {
+            let (sight, picture) = (self.starter.sight.get(), &self.request.images[image.index]);
+            let tokens = |sight: &Sight| sight.layout(picture.size(), image.is_low).tokens();
+            let tokens = sight.and_then(|sight| VISION.call(|| Ok(tokens(sight))).ok());
+            tokens.unwrap_or(0)
+        };
+        let trimmer = Trimmer::new(tokenizer, messages, stride, &of_image)?;
         let cuts = trimmer.cuts(stride, allowance);
         let fits = |cut, allowance, most| self.fits(trimmer.trim(given, cut, allowance)?.0, most);
 

@@ -5,8 +5,10 @@ use tokenrail_text::Prompt as Written;
 
 use super::Starter;
 use crate::constraint::form::Form;
+use crate::images::spelling::Shown;
 use crate::prompt::continuation::Prefill;
 use crate::prompt::expected::Expected;
+use crate::prompt::message;
 use crate::reply::reasoning::Tags;
 use crate::request::{Request, invalid};
 use crate::tools::Offer;
@@ -14,7 +16,7 @@ use crate::tools::Offer;
 const NO_ROOM: &str = "the context has no room to show the model the schema or labels. They are \
     enforced all the same";
 
-pub(super) struct Prompt {
+pub(super) struct Prompt<'a> {
     pub(super) text: String,
     pub(super) tokens: Vec<u32>,
     /// The tags of the model's reasoning, if it has any.
@@ -23,6 +25,7 @@ pub(super) struct Prompt {
     pub(super) thinking: bool,
     /// The start of the reply, if the request gives it.
     pub(super) prefill: Option<Prefill>,
+    pub(super) shown: Option<Shown<'a>>,
 }
 
 impl Starter {
@@ -34,7 +37,7 @@ impl Starter {
         form: &Form,
         most: usize,
         warnings: &mut Vec<String>,
-    ) -> Result<Prompt> {
+    ) -> Result<Prompt<'_>> {
         let expected = form.expected.as_ref().filter(|_| request.prompt.is_none());
         if let Some((expected, part)) = expected.zip(form.part) {
             match part.enter(|| self.prompt_with(expected, request, offer))? {
@@ -52,7 +55,7 @@ impl Starter {
         expected: &Expected,
         request: &mut Request,
         offer: Option<&Offer>,
-    ) -> Result<Option<Prompt>> {
+    ) -> Result<Option<Prompt<'_>>> {
         let mut copy = request.clone();
         let prompt = match self.prompt(&mut copy, (offer, Some(expected)), self.context) {
             Err(error) if error.code() == Code::ContextExceeded => return Ok(None),
@@ -73,7 +76,7 @@ impl Starter {
         request: &mut Request,
         asked: (Option<&Offer>, Option<&Expected>),
         most: usize,
-    ) -> Result<Prompt> {
+    ) -> Result<Prompt<'_>> {
         let (text, context) = (&*self.text, self.context);
         let advise = |error: Error| match error.code() {
             code @ Code::ContextExceeded => code
@@ -83,10 +86,14 @@ impl Starter {
                 .overflowing(most.saturating_add(1), context),
             _ => error,
         };
+        let mut shown = None;
         let (written, prefill, tags) = match (request.prompt.take(), request.messages.is_empty()) {
             (None, false) => {
                 let chat = self.chat.as_ref().map_err(Clone::clone)?;
-                let (written, prefill) = chat.prompt(text, request, asked, most).map_err(advise)?;
+                let messages = message::parse_all(std::mem::take(&mut request.messages))?;
+                shown = Shown::of(&messages, request, self.sight.get().map(|it| &**it))?;
+                let written = chat.prompt(text, request, (messages, shown.as_ref()), asked, most);
+                let (written, prefill) = written.map_err(advise)?;
                 let has_answered = prefill.as_ref().is_some_and(|it| !it.is_thinking);
                 (written, prefill, chat.reasoning.filter(|_| !has_answered))
             }
@@ -100,6 +107,9 @@ impl Starter {
         let thinking = tags.is_some_and(|t| prefill.is_some() || t.opened_by(written.text()));
         let mut tokens = (text.tokenizer.encode_prompt(&written, most)).map_err(advise)?;
         text.tokenizer.ensure_bos(&mut tokens);
+        if let Some(shown) = &shown {
+            (shown.part.enter(|| shown.repeat(&mut tokens, most))).map_err(advise)?;
+        }
         let size = self.logits;
         match tokens.iter().max() {
             None => Err(invalid("the prompt is empty")),
@@ -112,6 +122,7 @@ impl Starter {
                 tags,
                 thinking,
                 prefill,
+                shown,
             }),
         }
     }

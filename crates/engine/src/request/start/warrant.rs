@@ -60,7 +60,10 @@ impl Starter {
 fn without_question(request: &Request, messages: &[Message]) -> Option<Request> {
     let (last, earlier) = messages.split_last()?;
     let is_short = (1..=MAX_MESSAGE_BYTES).contains(&last.content.len());
-    if !is_short || earlier.iter().any(|message| message.role != Role::System) {
+    if !is_short
+        || !last.images.is_empty()
+        || earlier.iter().any(|message| message.role != Role::System)
+    {
         return None;
     }
     let mut empty = request.clone();

@@ -221,12 +221,9 @@ impl Writer {
             (key::DELTA_WIDTH, heads.output_width()),
         ]);
         self.set(key::RECURRENT_LAYERS, flags);
-        // llama.cpp needs them, though for text any that cover the pairs do the same.
-        let pairs = whole(attention.rotated() / 2);
-        self.set(
-            key::ROPE_SECTIONS,
-            vec![pairs.div_ceil(3), (pairs + 1) / 3, pairs / 3, 0],
-        );
+        if let Some([frames, rows, columns]) = attention.sections {
+            self.set(key::ROPE_SECTIONS, vec![frames, rows, columns, 0]);
+        }
     }
 
     fn kinds_of_layer(&mut self, model: &Architecture, full: &Attention) {
