@@ -5,7 +5,9 @@ usage: record_images.py tests/fixtures/images
 The tests of `crates/image` make the same noise.
 """
 
-import base64
+# The linters' environment leaves out torch and Pillow.
+# mypy: disable-error-code="import-not-found, import-untyped"
+
 import hashlib
 import io
 import json
@@ -88,9 +90,8 @@ def digest(data: bytes) -> str:
 def ramps(width: int = 19, height: int = 11) -> Samples:
     """Four channels that each slope another way, so that no turn or mirror image looks the same."""
     x, y = np.meshgrid(np.linspace(0, 1, width), np.linspace(0, 1, height))
-    return (
-        255 * np.stack([x, y, 1 - x * y, np.clip(2 * x - y / 2, 0, 1)], axis=-1)
-    ).astype(np.uint8)
+    shares = np.stack([x, y, 1 - x * y, np.clip(2 * x - y / 2, 0, 1)], axis=-1)
+    return np.asarray(255 * shares, dtype=np.uint8)
 
 
 def saved(image: Image.Image, kind: str, **options: Any) -> bytes:
@@ -104,7 +105,7 @@ def exif(orientation: int, endian: str) -> bytes:
     tags.endian = endian
     tags[0x010F] = "a camera"
     tags[ORIENTATION] = orientation
-    return tags.tobytes()
+    return bytes(tags.tobytes())
 
 
 def png(samples: Samples, interlaced: bool = False) -> bytes:
@@ -204,13 +205,7 @@ def seen(name: str, file: bytes) -> dict[str, Any]:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     page = Image.new("RGBA", image.size, "white")
     rgb = Image.alpha_composite(page, image.convert("RGBA")).convert("RGB").tobytes()
-    # JPEG leaves the rounding to the decoder, so a digest won't do.
-    pixels = (
-        {"rgb": base64.b64encode(rgb).decode()}
-        if name.endswith(".jpg")
-        else {"digest": digest(rgb)}
-    )
-    return {"name": name, "size": image.size, **pixels}
+    return {"name": name, "size": image.size, "digest": digest(rgb)}
 
 
 def write_lines(path: Path, cases: list[dict[str, Any]]) -> None:

@@ -72,12 +72,15 @@ impl Sums {
     fn add_pair(self, a: u8x16, b: u8x16, weights: [i16; 2]) -> Self {
         let weights: i16x8 = cast(i32x4::splat(cast(weights)));
         let (low, high) = (u8x16::interleave_low(a, b), u8x16::interleave_high(a, b));
+        // `wide`'s own widening goes a byte at a time in wasm.
+        let lower = |bytes| cast::<_, i16x8>(u8x16::interleave_low(bytes, u8x16::ZERO));
+        let upper = |bytes| cast::<_, i16x8>(u8x16::interleave_high(bytes, u8x16::ZERO));
         let [first, second, third, fourth] = self.0;
         Self([
-            first + i16x8::from_u8x16_low(low).dot(weights),
-            second + i16x8::from_u8x16_high(low).dot(weights),
-            third + i16x8::from_u8x16_low(high).dot(weights),
-            fourth + i16x8::from_u8x16_high(high).dot(weights),
+            first + lower(low).dot(weights),
+            second + upper(low).dot(weights),
+            third + lower(high).dot(weights),
+            fourth + upper(high).dot(weights),
         ])
     }
 

@@ -6,23 +6,13 @@ use tokenrail_image::{Filter, ImageFile, Picture, resize};
 
 use crate::{decoded, fixture, recorded, recorded_size, short_digest, size};
 
-/// How far two JPEG decoders' roundings may part, in steps of 255.
-const JPEG_TOLERANCE: u8 = 3;
-
 #[test]
 fn files_look_as_they_do_in_pillow() {
     for case in recorded("seen.jsonl") {
         let name = case["name"].as_str().unwrap();
         let seen = decoded(&fixture(name)).expect(name);
         assert_eq!(seen.size, recorded_size(&case["size"]), "{name}");
-        let Some(expected) = case["rgb"].as_str() else {
-            assert_eq!(short_digest(&seen.rgb), case["digest"], "{name}");
-            continue;
-        };
-        let expected = BASE64_STANDARD.decode(expected).unwrap();
-        let errors = seen.rgb.iter().zip(expected).map(|(a, b)| a.abs_diff(b));
-        let worst = errors.max().unwrap();
-        assert!(worst <= JPEG_TOLERANCE, "{name} is off by {worst}");
+        assert_eq!(short_digest(&seen.rgb), case["digest"], "{name}");
     }
 }
 
