@@ -1,12 +1,15 @@
-//! Text that the user supplies, in whatever encoding it was saved.
+//! What the user supplies: images, and text in whatever encoding it was saved.
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
-use tokenrail_engine::{Code, Result, decode_text, keep_long_integers, splits_at_newlines};
+use tokenrail_engine::{
+    Code, ImageFile, Picture, Result, decode_text, keep_long_integers, splits_at_newlines,
+};
 
 use crate::output::{CommandResult, io_error};
 
@@ -18,6 +21,19 @@ const STDIN: &str = "stdin";
 pub(crate) fn read_file(path: &Path) -> Result<String> {
     let file = File::open(path).map_err(|error| io_error(path.display(), "open", &error))?;
     Ok(unix_lines(&read_all(file, path.display())?))
+}
+
+/// Reads an image file, and checks its headers.
+pub(crate) fn read_image(path: &Path) -> Result<Arc<dyn Picture>> {
+    let file = File::open(path).map_err(|error| io_error(path.display(), "open", &error))?;
+    let mut bytes = Vec::new();
+    // A byte too many, for `open` to refuse.
+    let read = file
+        .take(ImageFile::MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes);
+    read.map_err(|error| io_error(path.display(), "read", &error))?;
+    let image = ImageFile::open(bytes).map_err(|error| error.at(path.display()))?;
+    Ok(Arc::new(image))
 }
 
 /// Reads a JSON file. A syntax error gets the code `malformed`.

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use clap::Args;
 use tokenrail_engine::{
-    CacheFormat, Engine, Format, LoadOptions, Model, Plan, Result, Shelf, Text, conversion_type,
+    CacheFormat, Code, Engine, Files, Format, LoadOptions, Model, Plan, Result, Shelf, Source,
+    Text, conversion_type,
 };
+use tokenrail_hub::is_mmproj;
 use tokenrail_models::{Shape, write_random_weights};
 use twox_hash::XxHash64;
 
 use crate::device::{Created, Device, DeviceArgs};
-use crate::files::ModelFiles;
+use crate::files::{ModelFiles, Purpose};
 use crate::shelf::Prefixes;
+use crate::vision::{EncoderFiles, EncoderLoader, VisionArgs};
 use crate::{memory, output, progress};
 
 /// The help for every `MODEL` argument.
@@ -44,29 +47,37 @@ impl LoadArgs {
 
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
-        let (model, created, _) = self.load_with_files(self.options(context), None).await?;
+        let (model, created, _) = self.load_with_files(&self.options(context), None).await?;
         Ok((model, created))
     }
 
-    /// An engine that can explain its failures. By default its context is as long as fits.
-    pub(crate) async fn engine(&self, context: Option<usize>) -> Result<Engine> {
-        self.engine_for(context, 1, 0).await
+    /// An engine that can explain its failures. By default its context is as long as fits. It sees
+    /// no image until the loader has been run.
+    pub(crate) async fn engine(
+        &self,
+        context: Option<usize>,
+        vision: &VisionArgs,
+    ) -> Result<(Engine, EncoderLoader)> {
+        self.engine_for(context, vision, 1, 0).await
     }
 
     /// An engine whose cache holds so many conversations, and that stores so many bytes of prefixes.
     pub(crate) async fn engine_for(
         &self,
         context: Option<usize>,
+        vision: &VisionArgs,
         sequences: usize,
         stored_bytes: u64,
-    ) -> Result<Engine> {
+    ) -> Result<(Engine, EncoderLoader)> {
+        let named = EncoderFiles::named(vision.mmproj.as_deref(), Purpose::Load)?;
         let options = LoadOptions {
             grows: true,
             sequences,
+            image_tokens: vision.image_tokens.map(|tokens| tokens as usize),
             ..self.options(context)
         };
         let hasher = (stored_bytes > 0).then(XxHash64::default);
-        let (mut model, mut created, mut files) = self.load_with_files(options, hasher).await?;
+        let (mut model, mut created, mut files) = self.load_with_files(&options, hasher).await?;
         memory::fit(&mut model, &mut created).await?;
         if context.is_none()
             && model.pooling().is_none()
@@ -86,7 +97,13 @@ impl LoadArgs {
                 Err(error) => output::note(format_args!("warning: no prefix is stored: {error}")),
             }
         }
-        Ok(engine.with_files(files))
+        let encoder = EncoderLoader {
+            files: named.unwrap_or_else(|| EncoderFiles::Of(files.origin().clone())),
+            options,
+            device: self.device.clone(),
+            backend: created.name,
+        };
+        Ok((engine.with_files(files), encoder))
     }
 
     /// The shelf for a model whose bytes have this sum, and all that decides what its cache holds.
@@ -117,14 +134,14 @@ impl LoadArgs {
 
     async fn load_with_files(
         &self,
-        options: LoadOptions,
+        options: &LoadOptions,
         hasher: Option<XxHash64>,
     ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
         let device = self.device.open().await?;
         let mut files = ModelFiles::locate(&self.model)?;
         files.hasher = hasher;
-        let mut model = read_headers(&mut files, &options).await?;
+        let mut model = read_headers(&mut files, options).await?;
         device.prepare_during(model.plan(), || files.download_weights())?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
@@ -155,9 +172,18 @@ pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) ->
 
 async fn read_headers(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
     let source = files.source();
-    match Model::open(files, &source, options).await {
-        Ok(model) => Ok(model),
-        Err(error) => Err(files.explain(error).await),
+    match (Model::open(files, &source, options).await, &source) {
+        (Ok(model), _) => Ok(model),
+        (Err(error), Source::Gguf(name))
+            if error.code() == Code::ModelUnsupported && is_mmproj(name) =>
+        {
+            let message = "this is an image encoder, and no model. Give the model's own GGUF, which \
+                finds this file beside it or by --mmproj";
+            Err(Code::ModelUnsupported
+                .error(message)
+                .at(files.describe(name)))
+        }
+        (Err(error), _) => Err(files.explain(error).await),
     }
 }
 

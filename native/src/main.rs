@@ -15,6 +15,7 @@ mod progress;
 mod server;
 mod shelf;
 mod staged;
+mod vision;
 
 use std::process::ExitCode;
 
@@ -22,7 +23,7 @@ use clap::Parser;
 use tokenrail_engine::{Code, Error};
 
 use commands::Command;
-use output::Failure;
+use output::{Failure, note_error};
 
 const USAGE_ERROR: u8 = 2;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -81,10 +82,6 @@ fn report_usage(error: &clap::Error) -> ExitCode {
         print_json_error(&Code::InvalidRequest.error(message.trim_start_matches("error: ")));
     }
     ExitCode::from(USAGE_ERROR)
-}
-
-fn note_error(error: &Error) {
-    output::note(format_args!("error[{}]: {error}", error.code().as_str()));
 }
 
 fn print_json_error(error: &Error) {

@@ -56,6 +56,10 @@ pub(crate) fn note(message: impl Display) {
     aside(&format!("{message}\n"));
 }
 
+pub(crate) fn note_error(error: &Error) {
+    note(format_args!("error[{}]: {error}", error.code().as_str()));
+}
+
 /// Writes to stderr, always made inert: messages quote models and servers, and logs end up in
 /// terminals too.
 pub(crate) fn aside(text: &str) {

@@ -3,6 +3,7 @@
 use crate::input;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
+use crate::vision::VisionArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,7 +21,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(mut args: Args) -> CommandResult {
-    let mut engine = args.load.engine(args.context).await?;
+    let (mut engine, _) = args
+        .load
+        .engine(args.context, &VisionArgs::default())
+        .await?;
     if args.texts.is_empty() {
         args.texts = input::read_stdin()?.lines().map(str::to_owned).collect();
     }

@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
 use crate::server::{self, Settings};
+use crate::vision::VisionArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,6 +31,8 @@ pub(crate) struct Args {
     log_level: LevelFilter,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    vision: VisionArgs,
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
@@ -51,9 +54,9 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         settings.parallel.into(),
         u64::from(args.prefix_cache) * 1_000_000,
     );
-    let engine = args
+    let (engine, encoder) = args
         .load
-        .engine_for(args.context, sequences, stored)
+        .engine_for(args.context, &args.vision, sequences, stored)
         .await?;
     tracing::info!(
         context = engine.context(),
@@ -64,6 +67,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     let ready = move || drop(output::print(&format!("listening on http://{address}\n")));
     Ok(server::run(
         engine,
+        encoder,
         listener,
         args.load.name(),
         settings,

@@ -22,7 +22,10 @@ impl Gpu {
         Ok(match choice {
             Choice::Wgpu => Self::Wgpu(Box::new(tokenrail_webgpu::Gpu::open().await?)),
             #[cfg(feature = "cuda")]
-            Choice::Cuda => Self::Cuda(Cuda::open(&Default::default())?),
+            Choice::Cuda => Self::Cuda(Cuda::open(&tokenrail_cuda::Options {
+                graphs: true,
+                cache: crate::files::user_caches().map(|caches| caches.join("tokenrail")),
+            })?),
             #[cfg(feature = "metal")]
             Choice::Metal => Self::Metal(tokenrail_metal::Metal::open()?),
             other => return Err(not_built(other)),

@@ -13,7 +13,7 @@ use tokenrail_webgpu::{Gpu, Matmul, Matvec, STORE_FOLDER, Store, Tuner, Variants
 use crate::files::user_caches;
 
 /// Kernels that the user names, in place of those that timing would choose.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub(super) struct KernelArgs {
     /// The wgpu kernel for decoding: floats, dots or prepared, with or without +subgroups [default: the fastest]
     #[arg(long, value_name = "NAME")]

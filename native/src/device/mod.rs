@@ -2,6 +2,7 @@
 
 mod gpu;
 mod kernels;
+mod second;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ impl Choice {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct DeviceArgs {
     /// What runs the model
@@ -98,12 +99,12 @@ impl DeviceArgs {
 
     /// Makes an attempt on a device. If `auto` chose a GPU and that fails, it warns and tries the next
     /// choice.
-    pub(crate) async fn settle_on(
+    pub(crate) async fn settle_on<T>(
         &self,
         mut device: Device,
-        mut attempt: impl AsyncFnMut(&Device) -> Result<Created>,
+        mut attempt: impl AsyncFnMut(&Device) -> Result<T>,
         mut warn: impl FnMut(String),
-    ) -> Result<Created> {
+    ) -> Result<T> {
         let mut tried = Vec::new();
         loop {
             let was_our_choice = self.backend == Choice::Auto && device.is_gpu();

@@ -10,7 +10,7 @@ use url::{Position, Url};
 use crate::output::io_error;
 
 /// The folder that holds a model's files.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Address {
     Disk(PathBuf),
     /// `folder` has no final slash, and `query` is empty or starts with `?`.

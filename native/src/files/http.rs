@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tokenrail_engine::{Code, Error, Result};
 use tokenrail_hub::pause_before_retry;
+use ureq::config::ConfigBuilder;
 use ureq::http::{Method, Request, header};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Body};
 use url::{Position, Url};
 
@@ -22,25 +24,30 @@ pub(super) struct Client {
     credentials: Option<(String, String)>,
 }
 
+/// What all of this program's HTTP clients have in common. Each follows redirects by itself.
+pub(crate) fn agent_config() -> ConfigBuilder<AgentScope> {
+    #[allow(
+        deprecated,
+        reason = "aws-lc adds post-quantum key exchange, and minutes of build"
+    )]
+    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(crypto)
+        .build();
+    Agent::config_builder()
+        .tls_config(tls)
+        .user_agent(concat!("tokenrail/", env!("CARGO_PKG_VERSION")))
+        .accept_encoding("identity")
+        .http_status_as_error(false)
+        .max_redirects(0)
+}
+
 impl Client {
     pub(super) fn new(credentials: Option<(String, String)>) -> Self {
-        #[allow(
-            deprecated,
-            reason = "aws-lc adds post-quantum key exchange, and minutes of build"
-        )]
-        let crypto = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(crypto)
-            .build();
         // Limits on each wait, not on the whole, since a large download may take hours.
         let timeout = Some(timeout());
-        let config = Agent::config_builder()
-            .tls_config(tls)
-            .user_agent(concat!("tokenrail/", env!("CARGO_PKG_VERSION")))
-            .accept_encoding("identity")
-            .http_status_as_error(false)
-            .max_redirects(0)
+        let config = agent_config()
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)
@@ -141,7 +148,7 @@ pub(super) fn display_url(url: &str) -> String {
 }
 
 /// Where a `Location` header leads from `url`.
-fn redirect(url: &Url, location: &str) -> Result<Url> {
+pub(crate) fn redirect(url: &Url, location: &str) -> Result<Url> {
     let target = url.join(location);
     let target =
         target.map_err(|error| failed(format!("the server redirects to no URL: {error}")))?;

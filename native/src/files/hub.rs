@@ -101,6 +101,10 @@ impl Hub {
         })
     }
 
+    pub(super) fn commit(&self) -> &Commit {
+        &self.commit
+    }
+
     /// Asks the Hub about a file.
     fn look_up(&self, name: &str) -> Result<Option<Blob>> {
         let Some(server) = &self.server else {

@@ -8,6 +8,7 @@ use tokenrail_engine::{Code, Result};
 use tokenrail_hub::DEFAULT_ENDPOINT;
 use url::Url;
 
+use super::folders::{path, user_caches};
 use super::http::Client;
 
 #[derive(Clone)]
@@ -23,11 +24,10 @@ impl Settings {
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
         let endpoint = Url::parse(&endpoint).map_or(endpoint, String::from);
         let offline = variable("HF_HUB_OFFLINE").unwrap_or_default();
-        let caches = path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             offline: ["1", "on", "yes", "true"].contains(&offline.to_ascii_lowercase().as_str()),
-            home: path("HF_HOME").or_else(|| Some(caches?.join("huggingface"))),
+            home: path("HF_HOME").or_else(|| Some(user_caches()?.join("huggingface"))),
         }
     }
 
@@ -63,13 +63,4 @@ impl Settings {
 
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// A path whose leading `~` is expanded, as no shell does for settings in a file.
-fn path(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-    match (path.strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => Some(home.join(rest)),
-        _ => Some(path),
-    }
 }

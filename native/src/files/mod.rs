@@ -4,19 +4,21 @@
 //! and [`ModelFiles`] presents any of them to the engine.
 
 mod address;
+mod background;
 mod disk;
 mod etag;
+mod folders;
 mod http;
 mod hub;
 mod hub_cache;
 mod hub_listing;
 mod hub_settings;
+mod origin;
 mod remote;
 mod resumable;
 mod web;
 
 use std::collections::BTreeSet;
-use std::env;
 use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
@@ -26,12 +28,11 @@ use tokenrail_weights::{KeptFile, Verifying};
 use twox_hash::XxHash64;
 
 use address::Address;
-
-/// The folder in which the user's programs keep their caches.
-pub(crate) fn user_caches() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    (chosen.map(PathBuf::from)).or_else(|| Some(env::home_dir()?.join(".cache")))
-}
+pub(crate) use background::Background;
+pub(crate) use folders::user_caches;
+pub(crate) use http::{agent_config, redirect};
+use hub_settings::Settings;
+pub(crate) use origin::Origin;
 
 /// What a model is opened for, which decides how far a hub's cache is trusted.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +46,7 @@ pub(crate) enum Purpose {
 }
 
 /// The files under one folder. Names are relative to it, and stay inside it.
-trait Store {
+trait Store: Send {
     fn describe(&self, name: &str) -> String;
 
     /// `None` if there is no such file.
@@ -76,7 +77,7 @@ trait Store {
 /// The files of the model that a `MODEL` argument names.
 pub(crate) struct ModelFiles {
     store: Box<dyn Store>,
-    entry: Entry,
+    origin: Origin,
     asked_for: BTreeSet<String>,
     /// Downloads are hashed before they enter the cache, so loading need not hash them again.
     trusts_cache: bool,
@@ -90,33 +91,50 @@ impl ModelFiles {
     }
 
     pub(crate) fn locate_for(model: &str, purpose: Purpose) -> Result<Self> {
-        let settings = hub_settings::Settings::from_environment();
+        let settings = Settings::from_environment();
         let (address, mut entry) = Address::parse(model, &settings.endpoint)?;
-        let store: Box<dyn Store> = match address {
-            Address::Disk(folder) => Box::new(disk::Disk::new(folder)),
-            Address::Web { folder, query } => Box::new(web::Web::new(folder, query)),
+        if let (Address::Hub(repo), Entry::Folder) = (&address, &entry) {
+            let gguf = hub_listing::find_gguf(repo, &settings).map_err(|error| error.at(model))?;
+            entry = gguf.map_or(entry, Entry::Gguf);
+        }
+        let name = model.to_owned();
+        Self::open(Origin {
+            address,
+            entry,
+            purpose,
+            name,
+        })
+    }
+
+    pub(crate) fn open(mut origin: Origin) -> Result<Self> {
+        let store: Box<dyn Store> = match &mut origin.address {
+            Address::Disk(folder) => Box::new(disk::Disk::new(folder.clone())),
+            Address::Web { folder, query } => {
+                Box::new(web::Web::new(folder.clone(), query.clone()))
+            }
             Address::Hub(repo) => {
-                if entry == Entry::Folder {
-                    let gguf = hub_listing::find_gguf(&repo, &settings);
-                    entry = gguf
-                        .map_err(|error| error.at(model))?
-                        .map_or(entry, Entry::Gguf);
-                }
-                let hub = hub::Hub::open(repo, entry.first_file(), &settings, purpose);
-                Box::new(hub.map_err(|error| error.at(model))?)
+                let (first, settings) = (origin.entry.first_file(), Settings::from_environment());
+                let hub = hub::Hub::open(repo.clone(), first, &settings, origin.purpose);
+                let hub = hub.map_err(|error| error.at(&origin.name))?;
+                repo.revision = hub.commit().as_str().to_owned();
+                Box::new(hub)
             }
         };
         Ok(Self {
             store,
-            entry,
+            origin,
             asked_for: BTreeSet::new(),
             trusts_cache: true,
             hasher: None,
         })
     }
 
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub(crate) fn source(&self) -> Source {
-        match &self.entry {
+        match &self.origin.entry {
             Entry::Gguf(name) => Source::Gguf(name.clone()),
             Entry::Folder | Entry::Safetensors(_) => Source::Folder,
         }
@@ -124,8 +142,8 @@ impl ModelFiles {
 
     /// The GGUF or the folder on this machine, where it is or will be cached.
     pub(crate) fn local_entry(&self) -> Option<PathBuf> {
-        let first = self.store.local_path(self.entry.first_file())?;
-        match self.entry {
+        let first = self.store.local_path(self.origin.entry.first_file())?;
+        match self.origin.entry {
             Entry::Gguf(_) => Some(first),
             Entry::Folder | Entry::Safetensors(_) => first.parent().map(Path::to_owned),
         }
@@ -136,7 +154,7 @@ impl ModelFiles {
         let path = self
             .local_entry()
             .and_then(|it| std::path::absolute(it).ok());
-        let url = || self.store.describe(self.entry.first_file());
+        let url = || self.store.describe(self.origin.entry.first_file());
         path.map_or_else(url, |path| path.display().to_string())
     }
 
@@ -198,7 +216,7 @@ impl ModelFiles {
 
     /// The name in the store, unless the entry hides the file.
     fn stand_in<'a>(&'a self, name: &'a str) -> Option<&'a str> {
-        let mut stand_ins = self.entry.stand_ins().into_iter();
+        let mut stand_ins = self.origin.entry.stand_ins().into_iter();
         stand_ins
             .find(|it| it.0 == name)
             .map_or(Some(name), |it| it.1)

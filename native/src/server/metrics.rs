@@ -8,7 +8,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use tokenrail_engine::{Code, Usage};
+use tokenrail_engine::{Code, Engine, Usage};
 
 use super::Shared;
 
@@ -20,6 +20,7 @@ struct Counts {
     cached_tokens: usize,
     completion_tokens: usize,
     passes: u64,
+    encodings: u64,
     busy: Duration,
     running: usize,
     waiting: usize,
@@ -55,9 +56,9 @@ impl Metrics {
         counts.completion_tokens += usage.completion_tokens;
     }
 
-    pub(super) fn count_work(&self, passes_so_far: u64, time: Duration) {
+    pub(super) fn count_work(&self, engine: &Engine, time: Duration) {
         let mut counts = self.counts();
-        counts.passes = passes_so_far;
+        (counts.passes, counts.encodings) = (engine.passes(), engine.encodings());
         counts.busy += time;
     }
 
@@ -106,6 +107,11 @@ pub(super) async fn report(State(server): Shared) -> impl IntoResponse {
             one(&counts.completion_tokens),
         ),
         ("passes_total", "Forward passes", one(&counts.passes)),
+        (
+            "image_passes_total",
+            "Passes of the image encoder",
+            one(&counts.encodings),
+        ),
         (
             "busy_seconds_total",
             "Time in forward passes",

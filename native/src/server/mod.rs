@@ -5,8 +5,10 @@
 //! carries that over, and [`respond`] sends the reply.
 
 mod body;
+mod encoder;
 mod failure;
 mod gate;
+mod images;
 mod listen;
 mod metrics;
 mod queue;
@@ -24,6 +26,7 @@ use tokenrail_api::openai::ItemStore;
 use tokenrail_engine::{Code, Engine, Result};
 use tokio::sync::Semaphore;
 
+use crate::vision::EncoderLoader;
 use failure::Failure;
 use metrics::Metrics;
 use queue::Queue;
@@ -31,6 +34,10 @@ pub(crate) use settings::Settings;
 
 /// Bodies that are read at once, which bounds the memory of those that have no place in the queue.
 const READERS: usize = 128;
+/// Requests that may be as large as photos make them, until the model has read their images.
+const LARGE_BODIES: usize = 8;
+/// Large bodies that are parsed at once, which takes several times their size.
+const PARSERS: usize = 2;
 
 /// As much as a main thread has, where the other commands compile their constraints.
 const PREPARING_STACK: usize = 8 << 20;
@@ -40,7 +47,9 @@ struct Server {
     model: String,
     context: usize,
     output_width: usize,
-    readers: Semaphore,
+    readers: Arc<Semaphore>,
+    large_bodies: Arc<Semaphore>,
+    parsers: Arc<Semaphore>,
     queue: Queue,
     items: Arc<ItemStore>,
     metrics: Arc<Metrics>,
@@ -51,6 +60,7 @@ type Shared = State<Arc<Server>>;
 /// Serves until a signal comes. `ready` is called once a signal would be handled.
 pub(crate) fn run(
     engine: Engine,
+    encoder: EncoderLoader,
     listener: TcpListener,
     model: String,
     settings: Settings,
@@ -59,13 +69,15 @@ pub(crate) fn run(
     let metrics = Arc::new(Metrics::default());
     let (queue, jobs) = Queue::new(engine.starter(), &settings);
     let (context, output_width) = (engine.context(), engine.output_width());
-    let scheduler = scheduler::Scheduler::new(engine, &settings, Arc::clone(&metrics));
+    let scheduler = scheduler::Scheduler::new(engine, encoder, &settings, Arc::clone(&metrics));
     let server = Arc::new(Server {
         settings,
         model,
         context,
         output_width,
-        readers: Semaphore::new(READERS),
+        readers: Arc::new(Semaphore::new(READERS)),
+        large_bodies: Arc::new(Semaphore::new(LARGE_BODIES)),
+        parsers: Arc::new(Semaphore::new(PARSERS)),
         queue,
         items: Arc::default(),
         metrics,

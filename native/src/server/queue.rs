@@ -30,9 +30,10 @@ pub(super) enum Work {
     Embed(Vec<String>, bool, oneshot::Sender<Result<Embedding>>),
 }
 
-pub(super) struct Job {
-    pub(super) work: Work,
-    pub(super) place: OwnedSemaphorePermit,
+pub(super) enum Job {
+    /// With its place in the queue.
+    Work(Work, OwnedSemaphorePermit),
+    LoadEncoder(oneshot::Sender<Result<()>>),
 }
 
 /// A reply under way. Dropping it cancels the work.
@@ -83,8 +84,19 @@ impl Queue {
     }
 
     fn send(&self, work: Work, place: OwnedSemaphorePermit) -> Result<()> {
-        let sent = self.jobs.send(Job { work, place });
+        let sent = self.jobs.send(Job::Work(work, place));
         sent.map_err(|_| engine_gone())
+    }
+
+    /// Waits until the engine can see. Other requests are answered meanwhile.
+    pub(super) async fn load_encoder(&self) -> Result<()> {
+        if self.starter.sees() {
+            return Ok(());
+        }
+        let (sender, receiver) = oneshot::channel();
+        let sent = self.jobs.send(Job::LoadEncoder(sender));
+        sent.map_err(|_| engine_gone())?;
+        receiver.await.map_err(|_| engine_gone())?
     }
 
     async fn prepare<T: Send + 'static>(
@@ -130,11 +142,7 @@ impl Queue {
         Ok(receiver.await.map_err(|_| engine_gone())??)
     }
 
-    pub(super) async fn render(
-        &self,
-        request: Request,
-    ) -> std::result::Result<RenderedPrompt, Failure> {
-        let _place = self.place()?;
-        Ok(self.prepare(|starter| starter.render(request)).await?)
+    pub(super) async fn render(&self, request: Request) -> Result<RenderedPrompt> {
+        self.prepare(|starter| starter.render(request)).await
     }
 }

@@ -10,12 +10,21 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, Stream, StreamExt};
 use tokenrail_api::{Exchange, Frame, Requests, Writer};
 use tokenrail_engine::{Code, Event, Result};
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::body::Allowance;
 use super::queue::{Start, Update, Updates};
 use super::{Failure, Server};
 
 /// A queue or a long prompt is a long silence, which clients and proxies take for a dead connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// A request that is ready to start.
+pub(super) struct Admitted {
+    pub(super) exchange: Exchange,
+    pub(super) place: OwnedSemaphorePermit,
+    pub(super) allowance: Allowance,
+}
 
 enum Step {
     Started(Start),
@@ -31,6 +40,8 @@ struct Run {
     requests: Requests,
     prompt_tokens: Option<Vec<u32>>,
     running: Option<Updates>,
+    /// It is kept until the model has read the last request's images.
+    allowance: Option<Allowance>,
 }
 
 impl Run {
@@ -48,6 +59,8 @@ impl Run {
             Update::Event(event) => event,
             Update::Failed(error) => return Err(error),
         };
+        self.allowance
+            .take_if(|_| self.requests.pattern().is_none());
         self.running
             .take_if(|_| matches!(*event, Event::Result { .. }));
         Ok(Some(Step::Event(event)))
@@ -56,16 +69,16 @@ impl Run {
 
 pub(super) async fn respond(
     server: Arc<Server>,
-    exchange: Exchange,
+    admitted: Admitted,
 ) -> std::result::Result<Response, Failure> {
     let Exchange {
         mut requests,
         prompt_tokens,
         mut writer,
-    } = exchange;
+    } = admitted.exchange;
     let (request, queue) = (requests.next().unwrap_or_default(), &server.queue);
     let (start, updates) = queue
-        .start(request, prompt_tokens.clone(), queue.place()?)
+        .start(request, prompt_tokens.clone(), admitted.place)
         .await?;
     let first = writer.start(start.usage, start.warnings);
     let run = Run {
@@ -73,6 +86,7 @@ pub(super) async fn respond(
         requests,
         prompt_tokens,
         running: Some(updates),
+        allowance: Some(admitted.allowance),
     };
     let mut steps: Steps = Box::pin(stream::try_unfold(run, |mut run| async {
         Ok(run.step().await?.map(|step| (step, run)))

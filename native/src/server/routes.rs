@@ -12,9 +12,9 @@ use tokenrail_api::openai::Embeddings;
 use tokenrail_api::{Context, Exchange, anthropic, openai, own};
 use tokenrail_engine::{Code, OnLimit, RenderedPrompt};
 
-use super::body::Text;
-use super::respond::respond;
-use super::{Failure, Server, Shared, metrics};
+use super::body::Body;
+use super::respond::{Admitted, respond};
+use super::{Failure, Server, Shared, images, metrics};
 use crate::commands::random_seed;
 
 type Read = fn(&str, &Context) -> tokenrail_engine::Result<Exchange>;
@@ -64,24 +64,51 @@ fn context(server: &Server) -> Context<'_> {
     }
 }
 
+/// Reads a body, takes a place in the queue for it, and makes its images ready.
+async fn admit(server: &Arc<Server>, body: Body, read: Read) -> Result<Admitted, Failure> {
+    let parsing = body.parse(server, move |text, server| {
+        let mut exchange = read(text, &context(server))?;
+        let image_bytes = exchange.requests.pattern().map_or(0, images::inline_bytes);
+        Ok((exchange, image_bytes))
+    });
+    let (mut exchange, mut allowance) = parsing.await?;
+    let place = server.queue.place()?;
+    if let Some(request) = exchange.requests.pattern() {
+        images::make_ready(server, request, &mut allowance).await?;
+    }
+    Ok(Admitted {
+        exchange,
+        place,
+        allowance,
+    })
+}
+
 fn generating(read: Read) -> MethodRouter<Arc<Server>> {
-    post(move |State(server): Shared, Text(body): Text| async move {
-        let exchange = read(&body, &context(&server))?;
-        drop(body);
-        respond(server, exchange).await
+    post(move |State(server): Shared, body: Body| async move {
+        let admitted = admit(&server, body, read).await?;
+        respond(server, admitted).await
     })
 }
 
 fn rendering(read: Read, write: fn(RenderedPrompt) -> Value) -> MethodRouter<Arc<Server>> {
-    post(move |State(server): Shared, Text(body): Text| async move {
-        let request = read(&body, &context(&server))?.requests.into_first();
-        let prompt = server.queue.render(request).await;
-        prompt.map(|prompt| Json(write(prompt)))
+    post(move |State(server): Shared, body: Body| async move {
+        let admitted = admit(&server, body, read).await?;
+        let prompt = server
+            .queue
+            .render(admitted.exchange.requests.into_first())
+            .await?;
+        Ok::<_, Failure>(Json(write(prompt)))
     })
 }
 
-async fn embeddings(State(server): Shared, Text(body): Text) -> Result<Json<Value>, Failure> {
-    let mut request = Embeddings::read(&body, server.output_width, &context(&server))?;
+async fn embeddings(State(server): Shared, body: Body) -> Result<Json<Value>, Failure> {
+    let parsing = body.parse(&server, |text, server| {
+        Ok((
+            Embeddings::read(text, server.output_width, &context(server))?,
+            0,
+        ))
+    });
+    let (mut request, _) = parsing.await?;
     let texts = std::mem::take(&mut request.texts);
     let embedding = server.queue.embed(texts, request.truncate).await?;
     Ok(Json(request.reply(&embedding)))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use tokenrail_engine::{Code, Engine, Event, FinishReason, Generation, Outcome, Result};
@@ -12,8 +12,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tracing::{info, warn};
 
 use super::Settings;
+use super::encoder::EncoderLoad;
 use super::metrics::Metrics;
 use super::queue::{Job, Update, Work};
+use crate::vision::EncoderLoader;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A request that holds up a pass for longer than this by itself, as a very ambiguous grammar can,
@@ -40,6 +42,7 @@ struct Running {
 
 pub(super) struct Scheduler {
     engine: Engine,
+    encoder: EncoderLoad,
     parallel: usize,
     log_text: bool,
     metrics: Arc<Metrics>,
@@ -50,7 +53,7 @@ pub(super) struct Scheduler {
 
 /// The engine is written not to panic. If it does, that is the end of one pass, not of the server:
 /// it keeps its cache consistent at every point, since a caller may drop its future at any.
-fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let panicked =
         |_| Err(Code::Internal.error("the engine panicked; the server's log says where"));
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
@@ -70,9 +73,15 @@ impl Client {
 }
 
 impl Scheduler {
-    pub(super) fn new(engine: Engine, settings: &Settings, metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(
+        engine: Engine,
+        encoder: EncoderLoader,
+        settings: &Settings,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             engine,
+            encoder: EncoderLoad::new(encoder),
             parallel: settings.parallel.into(),
             log_text: settings.log_text,
             metrics,
@@ -87,11 +96,20 @@ impl Scheduler {
         loop {
             self.metrics
                 .set_load(self.running.len(), self.waiting.len());
+            let is_idle = self.running.is_empty() && self.waiting.is_empty();
+            self.encoder.advance(&mut self.engine, is_idle);
             if self.engine.has_more_to_store() {
                 self.store_more();
-            } else if self.running.is_empty() && self.waiting.is_empty() {
-                let Ok(job) = jobs.recv() else { return };
-                self.accept(job);
+            } else if is_idle {
+                let job = match self.encoder.is_under_way() {
+                    true => jobs.try_recv(),
+                    false => jobs.recv().map_err(TryRecvError::from),
+                };
+                match job {
+                    Ok(job) => self.accept(job),
+                    Err(TryRecvError::Empty) => {}
+                    Err(TryRecvError::Disconnected) => return,
+                }
             }
             // Collected first, so that a stream of quick jobs can't hold up the replies.
             for job in jobs.try_iter().collect::<Vec<_>>() {
@@ -116,7 +134,14 @@ impl Scheduler {
         }
     }
 
-    fn accept(&mut self, Job { work, place }: Job) {
+    fn accept(&mut self, job: Job) {
+        match job {
+            Job::Work(work, place) => self.take_on(work, place),
+            Job::LoadEncoder(answer) => self.encoder.ask(&self.engine, answer),
+        }
+    }
+
+    fn take_on(&mut self, work: Work, place: OwnedSemaphorePermit) {
         match work {
             // An encoder has no replies under way for this to hold up.
             Work::Embed(texts, truncate, answer) => {
@@ -128,8 +153,7 @@ impl Scheduler {
                     }
                     Ok(embedding)
                 });
-                self.metrics
-                    .count_work(self.engine.passes(), started.elapsed());
+                self.metrics.count_work(&self.engine, started.elapsed());
                 match &embedded {
                     Ok(done) => info!(texts = done.vectors.len(), tokens = done.tokens, "embedded"),
                     Err(error) => self.metrics.count_failure(error.code()),
@@ -195,8 +219,7 @@ impl Scheduler {
         let advancing = self.engine.advance_together(&mut generations);
         let results = contained(|| Ok(pollster::block_on(advancing)));
         let results = results.unwrap_or_else(|error| vec![Err(error); running.len()]);
-        self.metrics
-            .count_work(self.engine.passes(), started.elapsed());
+        self.metrics.count_work(&self.engine, started.elapsed());
         for (mut running, mut result) in running.into_iter().zip(results) {
             let own_time = running.generation.take_own_time();
             if own_time > LONGEST_STEP {

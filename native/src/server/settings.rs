@@ -1,5 +1,6 @@
 //! The flags of `tokenrail serve` that the server itself reads.
 
+use axum::http::uri::Authority;
 use clap::value_parser;
 use url::{Position, Url};
 
@@ -27,12 +28,33 @@ pub(crate) struct Settings {
     /// Answer to this host name too, or * for any; localhost and IP addresses always do; may be repeated
     #[arg(long, value_name = "NAME")]
     pub(super) allow_host: Vec<String>,
-    /// The largest request body
-    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20)]
-    pub(super) max_body: usize,
+    /// Fetch the images that requests name by URL from this HOST or HOST:PORT, or * for any public one; may be repeated
+    #[arg(long, value_name = "HOST", value_parser = parse_host)]
+    pub(super) allow_image_host: Vec<String>,
+    /// The largest request body [default: 64 MiB, of which 8 may be other than images]
+    #[arg(long, value_name = "BYTES")]
+    max_body: Option<usize>,
     /// Put prompts, replies and the text of errors in the log
     #[arg(long)]
     pub(super) log_text: bool,
+}
+
+impl Settings {
+    pub(super) fn max_body(&self) -> usize {
+        self.max_body.unwrap_or(64 << 20)
+    }
+
+    /// The most of a body that is not images. Text takes far more time and memory for each byte.
+    pub(super) fn max_text(&self) -> usize {
+        self.max_body.unwrap_or(8 << 20)
+    }
+}
+
+/// A URL or a pattern would never match, and so fail only once a client needs it.
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_host = text.parse::<Authority>().is_ok() && !text.contains(['*', '@']);
+    let host = (is_host || text == "*").then(|| text.to_owned());
+    host.ok_or("a host is a name or an address with any port, such as example.com or 10.0.0.5:9000")
 }
 
 /// An empty key, as an unset shell variable gives, would let in whoever sends an empty one.

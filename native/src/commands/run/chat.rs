@@ -1,20 +1,22 @@
 //! `tokenrail chat`
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
-use serde_json::{Value, json};
-use tokenrail_engine::{Code, Engine, Generation, OnOverflow, Request, Result};
+use tokenrail_engine::{Code, Engine, Error, Generation, OnOverflow, Picture, Request, Result};
 
-use super::{display, guards, sampling};
+use super::{add_message, add_question, display, guards, sampling};
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
+use crate::vision::{EncoderLoader, VisionArgs};
 use crate::{input, interrupt};
 
-const HELP: &str = "/clear starts afresh, /undo takes back the last turn, and /exit or Ctrl-D leaves. \
-    Ctrl-C stops a reply.";
+const HELP: &str = "/image FILE adds an image to your next message, /clear starts afresh, /undo takes back \
+    the last turn, and /exit or Ctrl-D leaves. Ctrl-C stops a reply.";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum OverflowAction {
@@ -50,24 +52,36 @@ pub(crate) struct Args {
     sampling: sampling::Args,
     #[command(flatten)]
     guards: guards::Args,
+    #[command(flatten)]
+    vision: VisionArgs,
+}
+
+/// A user's message with its reply.
+struct Turn {
+    images: Vec<Arc<dyn Picture>>,
+    asked: String,
+    answered: String,
 }
 
 struct Chat {
     args: Args,
     engine: Engine,
-    /// Each user's message with its reply.
-    turns: Vec<[Value; 2]>,
+    encoder: EncoderLoader,
+    turns: Vec<Turn>,
+    /// Those that wait for the next message.
+    images: Vec<Arc<dyn Picture>>,
     /// How many messages the last reply was made without.
     dropped: usize,
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let engine = args.load.engine(args.context).await?;
-    let turns = Vec::new();
+    let (engine, encoder) = args.load.engine(args.context, &args.vision).await?;
     let mut chat = Chat {
         args,
         engine,
-        turns,
+        encoder,
+        turns: Vec::new(),
+        images: Vec::new(),
         dropped: 0,
     };
     if !io::stdin().is_terminal() {
@@ -105,24 +119,35 @@ impl Chat {
         match line.trim() {
             "" => {}
             "/exit" | "/quit" => return Ok(false),
-            "/clear" => self.turns.clear(),
+            "/clear" => (self.turns, self.images) = (Vec::new(), Vec::new()),
+            "/undo" if !self.images.is_empty() => drop(self.images.pop()),
             "/undo" => drop(self.turns.pop()),
-            "/help" => output::note(HELP),
-            text => {
-                self.answer(json!({ "role": "user", "content": text }))
-                    .await?
-            }
+            "/help" | "/image" => output::note(HELP),
+            text => match text.strip_prefix("/image ") {
+                Some(path) => self.attach(path).await.or_else(forgive)?,
+                None => self.answer(text).await?,
+            },
         }
         Ok(true)
     }
 
-    async fn answer(&mut self, asked: Value) -> CommandResult {
-        let generation = match self.start(&asked) {
+    async fn attach(&mut self, path: &str) -> Result<()> {
+        // A terminal quotes the path of a file that is dropped on it.
+        let image = input::read_image(Path::new(path.trim().trim_matches(['\'', '"'])))?;
+        self.encoder.load_into(&mut self.engine).await?;
+        self.images.push(image);
+        Ok(())
+    }
+
+    async fn answer(&mut self, asked: &str) -> CommandResult {
+        let images = std::mem::take(&mut self.images);
+        let generation = match self.start(&images, asked) {
             // One message that is too long need not end the conversation.
             Err(error) if error.code() == Code::ContextExceeded => {
-                output::note(format_args!("error[{}]: {error}", error.code().as_str()));
+                output::note_error(&error);
                 return Ok(());
             }
+            Err(error) if !images.is_empty() => return Ok(forgive(error)?),
             generation => generation?,
         };
         let outcome = display::stream(&mut self.engine, generation).await?;
@@ -134,20 +159,35 @@ impl Chat {
                 dropped / 2
             ));
         }
-        let answered = json!({ "role": "assistant", "content": outcome.text });
-        self.turns.push([asked, answered]);
+        let (asked, answered) = (asked.to_owned(), outcome.text);
+        self.turns.push(Turn {
+            images,
+            asked,
+            answered,
+        });
         Ok(())
     }
 
-    fn start(&self, asked: &Value) -> Result<Generation> {
+    fn start(&self, images: &[Arc<dyn Picture>], asked: &str) -> Result<Generation> {
         let mut request = Request::default();
         self.args.sampling.apply(&mut request)?;
         self.args.guards.apply(&mut request);
         request.on_overflow = Some(self.args.on_overflow.into());
-        let system = self.args.system.iter();
-        let system = system.map(|text| json!({ "role": "system", "content": text }));
-        let said = self.turns.iter().flatten().chain([asked]).cloned();
-        request.messages = system.chain(said).collect();
+        add_message(&mut request, "system", self.args.system.as_deref());
+        for turn in &self.turns {
+            add_question(&mut request, &turn.images, &turn.asked);
+            add_message(&mut request, "assistant", Some(&turn.answered));
+        }
+        add_question(&mut request, images, asked);
         self.engine.start(request)
     }
+}
+
+/// A person can try another image. A script would go on to ask about one that is not there.
+fn forgive(error: Error) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return Err(error);
+    }
+    output::note_error(&error);
+    Ok(())
 }

@@ -7,11 +7,17 @@ mod guards;
 mod sampling;
 pub(crate) mod trace;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use serde_json::json;
-use tokenrail_engine::{Engine, Event, FinishReason, Generation, Outcome, Request, Result};
+use tokenrail_engine::{
+    Engine, Event, FinishReason, Generation, Outcome, Picture, Request, Result,
+};
 
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult, Failure};
+use crate::vision::VisionArgs;
 use crate::{input, interrupt};
 pub(crate) use guards::LimitAction;
 pub(crate) use sampling::random_seed;
@@ -23,6 +29,9 @@ pub(crate) struct Args {
     /// The user's message, or - to read it from stdin
     #[arg(help_heading = None)]
     prompt: String,
+    /// Show the model this JPEG, PNG, WebP or GIF, before PROMPT; may be repeated
+    #[arg(long, value_name = "FILE", help_heading = None)]
+    image: Vec<PathBuf>,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -30,7 +39,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     prefill: Option<String>,
     /// Continue PROMPT as it is, with no chat template
-    #[arg(long, conflicts_with_all = ["system", "prefill", "tools"], help_heading = None)]
+    #[arg(long, conflicts_with_all = ["system", "prefill", "tools", "image"], help_heading = None)]
     raw: bool,
     /// Tokens of room for the prompt and the reply [default: the model's own, as far as memory allows]
     #[arg(long, value_name = "N", help_heading = None)]
@@ -44,11 +53,12 @@ pub(crate) struct Args {
     sampling: sampling::Args,
     #[command(flatten)]
     guards: guards::Args,
+    #[command(flatten)]
+    vision: VisionArgs,
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let request = args.request()?;
-    let mut engine = args.load.engine(args.context).await?;
+    let (mut engine, request) = args.prepare().await?;
     let generation = engine.start(request);
     let generation = generation.map_err(|error| args.constraint.name_file(error))?;
     for warning in generation.warnings() {
@@ -73,6 +83,16 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
 }
 
 impl Args {
+    /// The request, and an engine that is ready for it.
+    async fn prepare(&self) -> Result<(Engine, Request)> {
+        let request = self.request()?;
+        let (mut engine, encoder) = self.load.engine(self.context, &self.vision).await?;
+        if request.has_images() {
+            encoder.load_into(&mut engine).await?;
+        }
+        Ok((engine, request))
+    }
+
     fn request(&self) -> Result<Request> {
         let mut request = Request::default();
         self.constraint.apply(&mut request)?;
@@ -85,14 +105,28 @@ impl Args {
         if self.raw {
             request.prompt = Some(prompt);
         } else {
-            let system = self.system.iter().map(|text| ("system", text));
-            let prefill = self.prefill.iter().map(|text| ("assistant", text));
-            let turns = system.chain([("user", &prompt)]).chain(prefill);
-            let message = |(role, content)| json!({ "role": role, "content": content });
-            request.messages = turns.map(message).collect();
+            let images = self.image.iter().map(|path| input::read_image(path));
+            let images = images.collect::<Result<Vec<_>>>()?;
+            add_message(&mut request, "system", self.system.as_deref());
+            add_question(&mut request, &images, &prompt);
+            add_message(&mut request, "assistant", self.prefill.as_deref());
         }
         Ok(request)
     }
+}
+
+fn add_message(request: &mut Request, role: &str, text: Option<&str>) {
+    let message = text.map(|text| json!({ "role": role, "content": text }));
+    request.messages.extend(message);
+}
+
+/// Adds a message of the user's. Its images come first, which is how models are trained.
+fn add_question(request: &mut Request, images: &[Arc<dyn Picture>], text: &str) {
+    let indices = (request.images.len()..).take(images.len());
+    let parts = indices.map(|index| json!({ "type": "image", "index": index }));
+    let content = Vec::from_iter(parts.chain([json!({ "type": "text", "text": text })]));
+    (request.messages).push(json!({ "role": "user", "content": content }));
+    request.images.extend_from_slice(images);
 }
 
 async fn generate(

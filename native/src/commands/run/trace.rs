@@ -8,8 +8,7 @@ use super::Args;
 use crate::output::{self, CommandResult};
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let request = args.request()?;
-    let mut engine = args.load.engine(args.context).await?;
+    let (mut engine, request) = args.prepare().await?;
     let trace = engine.trace(request).await;
     let trace = trace.map_err(|error| args.constraint.name_file(error))?;
     match args.json {

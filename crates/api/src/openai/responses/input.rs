@@ -76,11 +76,7 @@ fn image(mut part: Fields) -> Result<Value> {
     let advice = "no files are stored, so send the image itself as a data URL in `image_url`";
     part.refuse(&["file_id"], &Value::Null, advice)?;
     let detail: Option<String> = part.take("detail")?;
-    // `original` asks for the most that a model takes.
-    let detail = detail
-        .as_deref()
-        .map(|it| if it == "original" { "high" } else { it });
-    Ok(image_part(part.require("image_url")?, detail))
+    Ok(image_part(part.require("image_url")?, detail.as_deref()))
 }
 
 /// The lines of parts that have to be all text.
