@@ -92,7 +92,8 @@ pub(crate) fn agents() -> Result<PathBuf> {
     Ok(dir)
 }
 
-fn python_with(name: &str, lists: &[&str]) -> Result<PathBuf> {
+/// That of one under `target/tools` with the packages of these lists.
+pub(crate) fn python_with(name: &str, lists: &[&str]) -> Result<PathBuf> {
     let venv = target("tools").join(name);
     let python = venv.join(if cfg!(windows) {
         "Scripts/python.exe"
@@ -227,6 +228,19 @@ pub(crate) fn test_model() -> Result<PathBuf> {
 /// That of the real embedding model.
 pub(crate) fn test_encoder() -> Result<PathBuf> {
     hub_folder("TOKENRAIL_TEST_ENCODER", TEST_ENCODER, &TEST_ENCODER_FILES)
+}
+
+/// That of the real model that reads images.
+pub(crate) fn test_vision() -> Result<PathBuf> {
+    let processor = [
+        "added_tokens.json",
+        "chat_template.json",
+        "preprocessor_config.json",
+        "processor_config.json",
+    ];
+    let names = [&TEST_MODEL_FILES[..], &processor].concat();
+    let model = "HuggingFaceTB/SmolVLM-256M-Instruct";
+    hub_folder("TOKENRAIL_TEST_VISION", model, &names)
 }
 
 /// Those of the models that only the slow tests run, each with its variable.

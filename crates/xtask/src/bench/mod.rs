@@ -5,6 +5,7 @@
 mod browser;
 mod formats;
 mod growth;
+mod images;
 mod isa;
 mod masks;
 mod peer;
@@ -43,7 +44,7 @@ pub(crate) struct Options {
     /// For tokenrail and its peer
     #[arg(long, value_name = "N", default_value = "2")]
     threads: NonZeroU32,
-    /// Turns that each gets [default: 7, and 3 at depth and in the browser]
+    /// Turns that each gets [default: 7, 3 at depth and in the browser, and 1 for images]
     #[arg(long, value_name = "N")]
     rounds: Option<NonZeroU32>,
     /// Tokens in the cache before the deep turns
@@ -73,6 +74,9 @@ pub(crate) struct Options {
     /// For accuracy, the cases that defaults are chosen on, or the others
     #[arg(long, default_value = "report", value_parser = ["tuning", "report"])]
     half: String,
+    /// For images, only one of the two comparisons
+    #[arg(long)]
+    place: Option<images::Place>,
     /// For waits, another build of the package, unpacked
     #[arg(long, value_name = "DIR")]
     against: Option<String>,
@@ -109,6 +113,7 @@ enum Part {
     Shapes,
     Browser,
     Prefixes,
+    Images,
     Calls,
     Guards,
     Growth,
@@ -164,6 +169,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Shapes => speed::compare(&contest(Recipe::Random)?, 0, slow_rounds),
             Part::Browser => browser::compare(&usual()?, slow_rounds),
             Part::Prefixes => prefixes::measure(&usual()?, slow_rounds),
+            Part::Images => images::compare(options, count(options.rounds, 1)),
             Part::Calls => replies::calls(&usual()?, Path::new(data)),
             Part::Guards => replies::guards(threads),
             Part::Growth => growth::measure(),

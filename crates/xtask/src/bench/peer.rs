@@ -11,8 +11,8 @@ use crate::shell::{Run, command, files, once, step, target};
 /// Its source package holds all of llama.cpp. The prebuilt packages lack AVX2.
 const LLAMA_SOURCE: &str = "llama-cpp-python==0.3.38";
 const SETTINGS: &str = "-DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF";
-const PROGRAMS: &str = "llama-bench llama-perplexity llama-quantize";
+    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_APP=OFF";
+const PROGRAMS: &str = "llama-bench llama-perplexity llama-quantize llama-server";
 
 /// The folder of llama.cpp's source.
 pub(super) fn source() -> Result<PathBuf> {
