@@ -1,9 +1,13 @@
-"""Records what transformers computes for conversations with images."""
+"""Records what transformers computes in float32 for ten pictures, tiled and as one small view.
+
+usage: record_vision.py SMOLVLM_FOLDER OUTPUT
+"""
 
 # The linters' environment leaves out torch and transformers, which are gigabytes.
 # mypy: disable-error-code="import-not-found, import-untyped"
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,18 @@ from make_pictures import PICTURES
 from PIL import Image, ImageOps
 
 Message = dict[str, Any]
+QUESTIONS = {
+    "receipt.png": "What is the name of the shop, and what is the total?",
+    "screenshot.png": "What does the dialog say?",
+    "chart.png": "Describe this chart.",
+    "sign.webp": "What is written on the sign?",
+    "shapes.png": "Name the shapes and their colours.",
+    "scene.jpg": "Describe this picture.",
+    "note.png": "What is on the list?",
+    "logo.png": "Describe this logo.",
+    "lights.gif": "Describe this picture.",
+    "flag.png": "Which colours do you see?",
+}
 
 
 def image(file: str, **detail: str) -> dict[str, str]:
@@ -102,3 +118,28 @@ def write_record(path: Path, **record: Any) -> None:
     source = f"transformers {transformers.__version__}, torch {torch.__version__}"
     text = json.dumps({"source": source, **record}, separators=(",", ":"))
     path.write_text(text + "\n", "utf-8")
+
+
+def record_pictures(folder: Path) -> list[dict[str, Any]]:
+    """Asks each question. The prompts are long, so only their lengths are kept."""
+    (model, processor), cases = load(folder), []
+    for file, question in QUESTIONS.items():
+        for part in (image(file), image(file, detail="low")):
+            messages = [user(part, question)]
+            inputs = prepare(processor, messages)
+            case = record_case(
+                model, processor.tokenizer, inputs, most=16, tie=0.05, stride=193
+            )
+            length = len(case.pop("tokens"))
+            text = processor.decode([token for token, _ in case["reply"]])
+            print(part, length, repr(text), flush=True)
+            cases.append(
+                {"messages": messages, "promptTokens": length, "text": text, **case}
+            )
+    return cases
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    write_record(Path(sys.argv[2]), cases=record_pictures(Path(sys.argv[1])))
