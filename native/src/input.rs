@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 use tokenrail_engine::{
-    Code, ImageFile, Picture, Result, decode_text, keep_long_integers, splits_at_newlines,
+    Code, ImageFile, Picture, Result, Size, decode_text, keep_long_integers, splits_at_newlines,
 };
 
 use crate::output::{CommandResult, io_error};
@@ -33,7 +33,26 @@ pub(crate) fn read_image(path: &Path) -> Result<Arc<dyn Picture>> {
         .read_to_end(&mut bytes);
     read.map_err(|error| io_error(path.display(), "read", &error))?;
     let image = ImageFile::open(bytes).map_err(|error| error.at(path.display()))?;
-    Ok(Arc::new(image))
+    Ok(Arc::new(NamedImage(image, path.to_owned())))
+}
+
+/// Damage past the headers is found only later, by an engine that knows no paths.
+#[derive(Debug)]
+struct NamedImage(ImageFile, PathBuf);
+
+impl Picture for NamedImage {
+    fn size(&self) -> Size {
+        self.0.size()
+    }
+
+    fn digest(&self) -> Result<[u8; 32]> {
+        self.0.digest()
+    }
+
+    fn rows(&self, take: &mut dyn FnMut(&[u8])) -> Result<()> {
+        let decoded = self.0.rows(take);
+        decoded.map_err(|error| error.at(self.1.display()))
+    }
 }
 
 /// Reads a JSON file. A syntax error gets the code `malformed`.

@@ -433,11 +433,21 @@ mod tests {
 
     /// The back end that a choice ends on when the GPU is `gpu`, and its warning.
     fn settle(backend: Choice, gpu: &Wgpu) -> Result<(&'static str, String)> {
+        settle_by(backend, gpu, async |device, plan| {
+            Ok(device.create(plan).await?.name)
+        })
+    }
+
+    fn settle_by<T>(
+        backend: Choice,
+        gpu: &Wgpu,
+        create: impl AsyncFn(&Device, Arc<Plan>) -> Result<T>,
+    ) -> Result<(T, String)> {
         let tiny = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/tiny-llama");
         let mut files = ModelFiles::locate(tiny)?;
         let source = files.source();
         let model = block_on(Model::open(&mut files, &source, &LoadOptions::default()))?;
-        let attempt = async |device: &Device| device.create(Arc::clone(model.plan())).await;
+        let attempt = async |device: &Device| create(device, Arc::clone(model.plan())).await;
         let mut warning = String::new();
         let args = DeviceArgs {
             backend,
@@ -449,7 +459,7 @@ mod tests {
         };
         let device = args.device(Some(Gpu::Wgpu(Box::new(gpu.clone()))))?;
         let created = block_on(args.settle_on(device, attempt, |text| warning = text))?;
-        Ok((created.name, warning))
+        Ok((created, warning))
     }
 
     #[test]
@@ -481,6 +491,11 @@ mod tests {
         };
         let narrowed = gpu.narrowing(Narrowing::ManyRows);
         check(&narrowed, Code::BackendFailed, "self-check (linear BF16");
+        // As for an image encoder.
+        let whole =
+            async |device: &Device, plan| device.create_whole(plan).await.map(|_| device.is_gpu());
+        let (is_gpu, warning) = settle_by(Choice::Auto, &narrowed, whole).unwrap();
+        assert!(!is_gpu && warning.contains("self-check"), "{warning}");
         let invalid = gpu.editing(&[("fn main", "fn fn")]);
         check(&invalid, Code::BackendFailed, "Validation");
         gpu.lose();
