@@ -28,7 +28,8 @@ export function provided(
     | "MODEL"
     | "PROJECT"
     | "PYTHON"
-    | "TRANSCRIPTS",
+    | "TRANSCRIPTS"
+    | "VISION",
 ): string {
   const value = process.env[`TOKENRAIL_TEST_${name}`];
   assert.ok(value, `TOKENRAIL_TEST_${name} is not set: run these tests with \`cargo xtask test\``);
@@ -122,6 +123,7 @@ export async function launch(
     executablePath: provided("BROWSER"),
     args: [
       ...(adapter === "software" ? software : ["--disable-gpu"]),
+      "--use-fake-device-for-media-stream",
       `--disable-features=${UNWANTED_FEATURES.join(",")}`,
     ],
   });

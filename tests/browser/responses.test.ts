@@ -193,7 +193,7 @@ test("what can't be done is refused, with its place", async () => {
     [{ input: [{ type: "computer_call" }] }, /input\[0\]: .*computer_call/],
     [
       { input: [{ role: "user", content: [{ type: "input_image" }] }] },
-      /input\[0\], content\[0\]: /,
+      /input\[0\], content\[0\], image_url: /,
     ],
     [{ input: [{ type: "function_call_output", output: "" }] }, /input\[0\], call_id: /],
     [{ text: { format: { type: "json_schema", name: "a" } } }, /text, format: /],

@@ -118,7 +118,7 @@ test("a bad request gets its status, and a message that names the place", async 
     ["chat/completions", { ...HI, regex: "(ab){99}", stream: true }, 400, /needs \d+ tokens/],
     ["chat/completions", { ...HI, regex: "[0-9]{6,}x{2}", on_limit: "maybe" }, 400, /^on_limit: /],
     ["completions", { prompt: ["a", "b"] }, 400, /^prompt: /],
-    ["messages", { messages: image }, 400, /^messages\[0\]: .*image/],
+    ["messages", { messages: image }, 400, /^messages\[0\], an image's source, type: /],
     ["messages", { ...HI, tools: [{ type: "web_search_20250305" }] }, 400, /^tools\[0\], type/],
     ["messages", { ...HI, chat_template_kwargs: { tools: [] } }, 400, /`tools` can't be set/],
     ["models", {}, 405, /method/],

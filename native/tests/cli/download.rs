@@ -205,9 +205,10 @@ fn hub_reply(folder: &Path, storage_url: &str, request: &Request) -> Reply {
         .filter(|name| folder.join(name).is_file());
     let name = inner.unwrap_or(request.file_name());
     let file = folder.join(name);
+    let listed = path.strip_prefix("/api/models/owner/repo/tree/");
     let reply = if let Some(rest) = path.strip_prefix("/owner/renamed/") {
         return Reply::status(307).header("Location", format!("/owner/repo/{rest}"));
-    } else if let Some(query) = path.strip_prefix("/api/models/owner/repo/tree/main?") {
+    } else if let Some((_, query)) = listed.and_then(|rest| rest.split_once('?')) {
         return listing(folder, query, &request.headers["host"]);
     } else if !path.starts_with("/owner/repo/resolve/") {
         return Reply::status(401);

@@ -1,4 +1,4 @@
-//! `match`, `tokenize` and `selftest`.
+//! `match`, `tokenize`, `prefixes` and `selftest`.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -83,4 +83,14 @@ fn selftest_reports_each_case() {
         passed > 10 && printed.ends_with(&format!("All {passed} cases passed\n")),
         "{printed}"
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_tilde_in_the_cache_folder_is_the_home_folder() {
+    let home = Scratch::new();
+    let listing = tokenrail("prefixes").env("HOME", home.path());
+    let stderr = listing.env("XDG_CACHE_HOME", "~/caches").succeeds().stderr;
+    let folder = home.join("caches/tokenrail").display().to_string();
+    assert!(stderr.contains(&folder), "{stderr}");
 }
