@@ -81,14 +81,13 @@ pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
     #[cfg(target_arch = "x86_64")]
     use crate::simd::avx2::{Avx2, Maddubs};
     #[cfg(target_arch = "x86_64")]
-    use crate::simd::vnni::{Avx512Vnni, AvxVnni};
+    use crate::simd::{avx512::Avx512, vnni::AvxVnni};
 
     let sets: [Option<&'static dyn Kernels>; _] = [
         #[cfg(target_arch = "x86_64")]
-        match Avx2::<AvxVnni>::detect() {
-            Some(simd) => Some(simd),
-            None => Avx2::<Avx512Vnni>::detect().map(|simd| simd as _),
-        },
+        Avx512::detect().map(|simd| simd as _),
+        #[cfg(target_arch = "x86_64")]
+        Avx2::<AvxVnni>::detect().map(|simd| simd as _),
         #[cfg(target_arch = "x86_64")]
         Avx2::<Maddubs>::detect().map(|simd| simd as _),
         #[cfg(target_arch = "aarch64")]

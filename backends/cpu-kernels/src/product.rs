@@ -51,12 +51,16 @@ pub(crate) struct Product<'a, S: Simd, P: Panel> {
 impl<S: Simd, P: Panel> Product<'_, S, P> {
     /// The most inputs in a tile.
     const HEIGHT: usize = match (S::TALL_TILES && P::EVERY_TILE, P::INTEGER) {
+        _ if S::LANES == PANEL => 8,
         (true, false) => 6,
         (true, true) => 5,
         // Few x86 CPUs still lack AVX2, so the rarer formats get the least code there.
         _ if !P::EVERY_TILE && S::LANES == 4 && cfg!(target_arch = "x86_64") => 1,
         (false, _) => 4,
     };
+
+    /// Whether each tile has just as many inputs as it is made for.
+    const IS_FULL: bool = P::EVERY_TILE && S::LANES < PANEL;
 
     pub(crate) fn run(mut self, simd: S) {
         let passes = self.count.div_ceil(Self::HEIGHT);
@@ -65,18 +69,39 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
             let height = (self.count - first).div_ceil(left);
             let inputs = first..first + height;
             first = inputs.end;
-            match height {
-                2 if const { P::EVERY_TILE } => self.tiles::<2, 2>(simd, inputs, ahead),
-                3 if const { P::EVERY_TILE } => self.tiles::<2, 3>(simd, inputs, ahead),
-                3 | 4 if const { Self::HEIGHT >= 4 } => self.tiles::<2, 4>(simd, inputs, ahead),
-                5 if const { Self::HEIGHT >= 5 } => self.tiles::<2, 5>(simd, inputs, ahead),
-                6 if const { Self::HEIGHT >= 6 } => self.tiles::<2, 6>(simd, inputs, ahead),
-                _ => {
-                    for input in inputs {
-                        self.lone(simd, input, ahead);
-                    }
+            if const { S::LANES == PANEL } {
+                self.wide(simd, inputs, ahead);
+            } else {
+                self.narrow(simd, inputs, ahead);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn narrow(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
+        match inputs.len() {
+            2 if const { P::EVERY_TILE } => self.tiles::<2, 2>(simd, inputs, ahead),
+            3 if const { P::EVERY_TILE } => self.tiles::<2, 3>(simd, inputs, ahead),
+            3 | 4 if const { Self::HEIGHT >= 4 } => self.tiles::<2, 4>(simd, inputs, ahead),
+            5 if const { Self::HEIGHT >= 5 } => self.tiles::<2, 5>(simd, inputs, ahead),
+            6 if const { Self::HEIGHT >= 6 } => self.tiles::<2, 6>(simd, inputs, ahead),
+            _ => {
+                for input in inputs {
+                    self.lone(simd, input, ahead);
                 }
             }
+        }
+    }
+
+    /// For vectors that hold a whole column of the panel.
+    #[inline(always)]
+    fn wide(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
+        match inputs.len() {
+            1 => self.tiles::<1, 1>(simd, inputs, ahead),
+            2 if const { P::EVERY_TILE } => self.tiles::<1, 2>(simd, inputs, ahead),
+            ..=4 => self.tiles::<1, 4>(simd, inputs, ahead),
+            5 | 6 if const { P::EVERY_TILE } => self.tiles::<1, 6>(simd, inputs, ahead),
+            _ => self.tiles::<1, 8>(simd, inputs, ahead),
         }
     }
 
@@ -120,14 +145,20 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
         let panel = self.panel.trimmed();
         let mut inputs = [self.inputs; T];
         let mut sums: Sums<S, V, T> = [[simd.splat(0.0); V]; T];
-        let at = |t: usize| match P::EVERY_TILE {
+        let at = |t: usize| match Self::IS_FULL {
             true => range.start + t,
             false => (range.start + t).min(range.end - 1),
         };
         let place = |t: usize, v: usize| at(t) * self.result_stride + row + v * S::LANES;
-        for t in 0..T {
-            inputs[t] = &self.inputs[at(t) * self.input_stride..][..panel.stripes()];
-            for (v, sum) in sums[t].iter_mut().enumerate() {
+        for (t, input) in inputs.iter_mut().enumerate() {
+            *input = &self.inputs[at(t) * self.input_stride..];
+        }
+        // In a loop of its own, which is unrolled, so that the compiler knows their sizes.
+        for input in &mut inputs {
+            *input = &input[..panel.stripes()];
+        }
+        for (t, sums) in sums.iter_mut().enumerate() {
+            for (v, sum) in sums.iter_mut().enumerate() {
                 *sum = simd.load(&self.results[place(t, v)..]);
             }
         }

@@ -58,9 +58,9 @@ pub(crate) fn quantise<S: Simd>(simd: S, values: &[f32], blocks: &mut [Block<S>]
         let (scale, inverse) = scale_for(largest, S::INPUT_LIMIT);
 
         let mut sums = [simd.splat_int(0); 2];
-        for (index, quads) in block.quads.chunks_exact_mut(S::LANES).enumerate() {
+        for (index, quads) in block.quads.chunks_mut(S::LANES).enumerate() {
             let mut codes = [simd.splat_int(0); 4];
-            for (i, codes) in codes.iter_mut().enumerate() {
+            for (i, codes) in codes.iter_mut().take(BLOCK / S::LANES).enumerate() {
                 let at = (4 * index + i) * S::LANES;
                 let (values, sum) = (simd.load(&values[at..]), &mut sums[2 * at / BLOCK]);
                 let rounded = simd.mul_add(values, simd.splat(inverse), simd.splat(ROUNDER));

@@ -18,6 +18,9 @@ use crate::weights::{Gains, Matrix};
 const WHAT: &str = "the activations";
 /// The most panels in a task.
 const MOST_GRAIN: usize = 4;
+/// The most rows that a panel takes at once. They then stay in a core's own cache from panel to panel,
+/// as all of an image's patches would not.
+pub(crate) const MOST_ROWS: usize = 128;
 
 /// The most values that any op prepares.
 fn largest_input(plan: &Plan) -> usize {

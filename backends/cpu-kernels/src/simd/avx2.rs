@@ -18,8 +18,8 @@ pub(crate) trait Dot: Copy + Sync + 'static {
     /// Whether products are added up in 16 bits.
     const SHORT_SUMS: bool;
 
-    /// Whether a CPU with AVX2 has it, given which registers the system saves.
-    fn is_present(saved_state: u64) -> bool;
+    /// Whether a CPU with AVX2 has it.
+    fn is_present() -> bool;
 
     /// As [`Simd::enter`].
     ///
@@ -44,7 +44,7 @@ impl<D: Dot> Avx2<D> {
             && __cpuid_count(7, 0).ebx & AVX2 != 0;
         // SAFETY: OSXSAVE, checked above, says that this instruction is enabled.
         let saved = has_avx2.then(|| unsafe { _xgetbv(0) })?;
-        (saved & SAVES_YMM == SAVES_YMM && D::is_present(saved)).then_some(&Self(PhantomData))
+        (saved & SAVES_YMM == SAVES_YMM && D::is_present()).then_some(&Self(PhantomData))
     }
 }
 
@@ -56,7 +56,7 @@ impl Dot for Maddubs {
     const NAME: &'static str = "avx2";
     const SHORT_SUMS: bool = true;
 
-    fn is_present(_: u64) -> bool {
+    fn is_present() -> bool {
         true
     }
 
@@ -104,6 +104,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
+pub(super) use intrinsics;
 
 impl<D: Dot> Vectors for Avx2<D> {
     const LANES: usize = 8;

@@ -9,6 +9,8 @@
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 #[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
@@ -52,7 +54,7 @@ pub(crate) trait Simd: Vectors {
         self
     }
 
-    /// Narrows four vectors of input codes into the first `LANES` quads.
+    /// Narrows four vectors of input codes into the first `LANES` quads, or as many as a block has.
     fn store_quads(self, codes: [Self::Int; 4], quads: &mut [Self::Quad]);
     /// Prepares four unsigned codes in each lane, of which `zero` stands for zero.
     fn weights(self, bytes: Self::Int, zero: u8) -> Self::Weights;

@@ -4,7 +4,7 @@ use bytemuck::{NoUninit, Pod, bytes_of, cast, cast_slice, cast_slice_mut, pod_re
 
 /// Vectors of 32-bit lanes.
 pub(crate) trait Vectors: Copy + Sync + 'static {
-    /// 4 or 8.
+    /// 4, 8 or 16.
     const LANES: usize;
     /// Whether the registers hold a tile of more than four inputs.
     const TALL_TILES: bool;

@@ -5,7 +5,7 @@ use tokenrail_plan::{BufferId, Embed, Input, Op, Ready, Step};
 
 use super::CpuBackend;
 use crate::attention::Layer;
-use crate::linear::{Source, Target};
+use crate::linear::{MOST_ROWS, Source, Target};
 use crate::recurrent::{self, Cells, Rule};
 use crate::rotate::{rotate, rotate_and_cache};
 use crate::{experts, rowwise};
@@ -54,8 +54,28 @@ impl CpuBackend {
         let mut writes = op.writes();
         let written = [(); 3].map(|()| writes.next());
         let mut outputs = written.map(|id| id.map(|id| std::mem::take(&mut self.buffers[id.0])));
-        let slices = outputs.each_mut().map(|output| output.as_deref_mut());
-        self.compute(op, step, slices.map(Option::unwrap_or_default));
+        let is_blocked = match op {
+            Op::Linear(_) => self.wanted.is_empty(),
+            _ => matches!(op, Op::LinearAdd(_) | Op::GatedLinear(_)),
+        };
+        let count = step.rows.len();
+        let blocks = if is_blocked {
+            count.div_ceil(MOST_ROWS)
+        } else {
+            1
+        };
+        for block in 0..blocks {
+            let [first, end] = [block, block + 1].map(|at| at * count / blocks);
+            let mut widths = written.into_iter().flatten().map(|id| self.plan[id].width);
+            let slices = outputs
+                .each_mut()
+                .map(|output| match (output, widths.next()) {
+                    (Some(output), Some(width)) => &mut output[first * width..],
+                    _ => &mut [][..],
+                });
+            let rows = &step.rows[first..end];
+            self.compute(op, (first, Step { rows, ..step }), slices);
+        }
         for (id, output) in written
             .into_iter()
             .flatten()
@@ -66,12 +86,14 @@ impl CpuBackend {
         Ok(())
     }
 
-    fn compute(&mut self, op: &Op, step: Step<'_>, outputs: [&mut [f32]; 3]) {
+    /// The step's rows, and the outputs, start at row `first` of the buffers.
+    fn compute(&mut self, op: &Op, (first, step): (usize, Step<'_>), outputs: [&mut [f32]; 3]) {
         let rows = step.rows.len();
         let (plan, executor, staging) = (&*self.plan, &mut self.executor, &mut self.staging);
         let matrix = |affine| self.weights.matrix(plan, affine);
         let gains = |norm| self.weights.gains(norm);
-        let read = |id: BufferId| &self.buffers[id.0][..rows * plan[id].width];
+        let read =
+            |id: BufferId| &self.buffers[id.0][first * plan[id].width..][..rows * plan[id].width];
         let source = |input: Input| Source {
             values: read(input.buffer),
             width: plan[input.buffer].width,
