@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from family_tokenizers import train, write_settings
 from make_families import build, convert, randomise
 from make_tiny_models import FIXTURES, write_json
@@ -151,6 +152,16 @@ def record(model: Any, processor: Any, case: Case, **settings: Any) -> dict[str,
     raise ValueError("every reply is too short")
 
 
+def use_stated_masks() -> None:
+    """Has Gemma 4 Unified see ahead in an image only in its layers with a window.
+
+    transformers states that rule, and keeps it with a static cache, as llama.cpp does. But its
+    plain `forward` lets every layer see ahead.
+    """
+    module = transformers.models.gemma4_unified.modeling_gemma4_unified
+    module.create_masks_for_generate = module.create_masks_for_vision_model
+
+
 def make(source: Path, name: str, seeing: Seeing) -> None:
     """Writes one model's four parts."""
     folder = FOLDER / name
@@ -180,6 +191,7 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     llama_cpp, names = Path(sys.argv[1]), sys.argv[2:] or list(SEEING)
+    use_stated_masks()
     with torch.no_grad():
         for each in names:
             make(llama_cpp, each, SEEING[each])

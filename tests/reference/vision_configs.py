@@ -410,7 +410,9 @@ SEEING = {
         "Gemma4",
         model_type="gemma4",
         text_config=GEMMA4_LARGE_TEXT,
+        # Rows of whole blocks, so that it can be quantised.
         vision_config=GEMMA4_TOWER
+        | {"hidden_size": 32, "intermediate_size": 64}
         | {"use_clipped_linears": False, "standardize": True},
         audio_config=None,
     ),

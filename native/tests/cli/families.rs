@@ -54,7 +54,7 @@ fn record(name: &str) -> Record {
     serde_json::from_slice(&fs::read(path(&format!("{name}.json"))).unwrap()).unwrap()
 }
 
-type Create<'a> = &'a dyn Fn(Arc<Plan>) -> Box<dyn Backend>;
+pub type Create<'a> = &'a dyn Fn(Arc<Plan>) -> Box<dyn Backend>;
 
 fn on_reference(plan: Arc<Plan>) -> Box<dyn Backend> {
     Box::new(Reference::new(plan))
@@ -103,10 +103,10 @@ fn error(model: &Model, backend: &mut dyn Backend, tokens: &[u32], runs: &[Run])
     worst
 }
 
-type Made<'a> = Box<dyn Fn(Arc<Plan>) -> Box<dyn Backend> + 'a>;
+pub type Made<'a> = Box<dyn Fn(Arc<Plan>) -> Box<dyn Backend> + 'a>;
 
 /// Each with its name and its tolerance. The reference comes first.
-fn backends(gpu: Option<&tokenrail_webgpu::Gpu>) -> Vec<(&'static str, Made<'_>, f32)> {
+pub fn backends(gpu: Option<&tokenrail_webgpu::Gpu>) -> Vec<(&'static str, Made<'_>, f32)> {
     let mut all: Vec<(_, Made<'_>, _)> = vec![
         ("the reference", Box::new(on_reference), EXACT),
         ("the CPU", Box::new(on_cpu), FAST),

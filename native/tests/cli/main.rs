@@ -5,7 +5,8 @@
 //!
 //! - `TOKENRAIL_TEST_MODEL`: a folder that holds SmolLM2-135M-Instruct
 //! - `TOKENRAIL_TEST_ENCODER`: one that holds all-MiniLM-L6-v2
-//! - `TOKENRAIL_TEST_GRANITE` and `TOKENRAIL_TEST_SMOLLM3`: those of the slow tests' models
+//! - `TOKENRAIL_TEST_GRANITE`, `TOKENRAIL_TEST_SMOLLM3` and `TOKENRAIL_TEST_VISION`: those of the
+//!   slow tests' models
 //! - `TOKENRAIL_TEST_BINARY`: a build of `tokenrail`, to run that model with
 //! - `TOKENRAIL_TEST_PYTHON`: an interpreter that has `tests/requirements.txt`
 //! - `TOKENRAIL_TEST_LLAMA`: a folder of llama.cpp's programs
@@ -49,4 +50,6 @@ mod support;
 mod tekken;
 mod trained;
 mod variants;
+mod vision;
+mod vision_engine;
 mod vocabularies;

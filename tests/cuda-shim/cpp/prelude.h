@@ -19,6 +19,7 @@ extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
 #define erfcf __builtin_erfcf
 #define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
+#define fminf __builtin_fminf
 #define log1pf __builtin_log1pf
 #define sqrtf __builtin_sqrtf
 #define tanhf __builtin_tanhf
