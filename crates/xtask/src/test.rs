@@ -33,6 +33,8 @@ enum Part {
     Arm,
     /// Slow: a conversation of 70,000 tokens, and a stored prefix on WebGPU
     Long,
+    /// Slow: SmolVLM with its real weights
+    Images,
     /// Slow: a model of over 4 GB
     Large,
     /// Slow: an install from a git URL
@@ -68,13 +70,20 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
             variables.push(("TOKENRAIL_TEST_BINARY", build_binary()?));
             return browser(variables, packed()?, "long.slow.js");
         }
+        Some(Part::Images) => {
+            variables.push(("TOKENRAIL_TEST_VISION", setup::test_vision()?));
+            variables.push(("TOKENRAIL_TEST_BINARY", build_binary()?));
+            let tests = "--test cli -- --ignored --nocapture vision::";
+            rust(&with_oracles(variables.clone())?, tests)?;
+            return browser(variables, packed()?, "images.slow.js");
+        }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
         Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
         _ => {}
     }
     if only == Some(Part::Variants) {
         let variables = for_variants(with_oracles(variables)?)?;
-        let native = "test --workspace --lib --test cli -- --ignored --skip trained::";
+        let native = "test --workspace --lib --test cli -- --ignored --skip trained:: --skip vision::";
         command("cargo", native).envs(variables.clone()).run()?;
         return browser(variables, packed()?, "variants.slow.js");
     }
