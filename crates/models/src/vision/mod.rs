@@ -16,7 +16,6 @@ use std::sync::{Arc, OnceLock};
 
 use tokenrail_error::{Code, Result};
 use tokenrail_image::Pixels;
-use tokenrail_parts::{FOLDER, GGUF};
 use tokenrail_plan::{Backend, Plan};
 use tokenrail_quant::Format;
 use tokenrail_weights::{Files, Tensor};
@@ -62,23 +61,24 @@ impl Vision {
             plan.input().map_or(0, |it| plan[it].width),
             plan.sees_ahead(),
         );
-        let (place, found) = match source {
+        // Not through the formats' own parts, or a page would fetch this with every model.
+        let (place, found): (_, Result<_>) = match source {
             Source::Folder => {
-                let read = async || {
+                let read = async {
                     let encoder = families::read(Settings::of_folder(files, text).await?)?;
                     Ok((encoder, open_safetensors(files).await?))
                 };
-                let found = FOLDER.run(read).await;
+                let found = read.await;
                 (files.describe(""), found)
             }
             Source::Gguf(name) => {
-                let read = async || {
+                let read = async {
                     let parts = GgufParts::open(files, name).await?;
                     let tensors = parts.tensors(files).await?;
                     let settings = Settings::of_gguf(&parts.metadata, &tensors, text)?;
                     Ok((families::read(settings)?, tensors))
                 };
-                let found = GGUF.run(read).await;
+                let found = read.await;
                 (files.describe(name), found)
             }
         };
