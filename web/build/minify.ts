@@ -7,8 +7,8 @@ import { minify } from "terser";
 for (const file of process.argv.slice(2)) {
   const { code = "" } = await minify(await readFile(file, "utf8"), {
     module: true,
-    // Bundlers find workers and wasm by the form of an expression, so none is rewritten.
-    compress: false,
+    // Bundlers find workers and wasm by the form of an expression, which only `unsafe` would change.
+    compress: { inline: false, reduce_funcs: false, passes: 2 },
     // For stack traces.
     keep_classnames: true,
     keep_fnames: true,

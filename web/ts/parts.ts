@@ -17,6 +17,8 @@ const URLS = {
   answers: () => new URL("./parts/answers.wasm", import.meta.url),
   split: () => new URL("./parts/split.wasm", import.meta.url),
   prefixes: () => new URL("./parts/prefixes.wasm", import.meta.url),
+  vision: () => new URL("./parts/vision.wasm", import.meta.url),
+  decoders: () => new URL("./parts/decoders.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;
@@ -29,7 +31,13 @@ export function abortPart(): void {
 export async function addPart(name: keyof typeof URLS, main: WebAssembly.Exports): Promise<void> {
   const { signal } = (fetching = new AbortController());
   try {
-    await WebAssembly.instantiate(await host.compile(URLS[name](), signal), { main });
+    const module = await host.compile(URLS[name](), signal);
+    const [lent, table] = [{ ...main }, main.t0 as WebAssembly.Table];
+    // A function of the main file is named by its slot in the table.
+    for (const { name: slot } of WebAssembly.Module.imports(module)) {
+      if (+slot < table.length) lent[slot] = table.get(+slot) as WebAssembly.ExportValue;
+    }
+    await WebAssembly.instantiate(module, { main: lent });
   } catch (thrown) {
     const advice =
       thrown instanceof WebAssembly.LinkError

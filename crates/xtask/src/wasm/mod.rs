@@ -77,11 +77,7 @@ pub(crate) fn build(dist: &Path) -> Result<()> {
         once(&out, &stamp.finish().to_le_bytes(), || {
             step(&format!("generating {script}"));
             bind(name, script, &out)?;
-            finish(
-                [&linked, &cpu],
-                &out.join(format!("{script}_bg.wasm")),
-                has_parts,
-            )
+            finish([&linked, &cpu], &out, script, has_parts)
         })?;
         for suffix in [".js", ".wasm"] {
             copy_all(&out, suffix, dist)?;
@@ -104,7 +100,8 @@ fn bind(name: &str, script: &str, out: &Path) -> Result<()> {
 }
 
 /// Makes the module that was bound as small as it can be, and puts its parts beside it.
-fn finish([linked, cpu]: [&[u8]; 2], path: &Path, has_parts: bool) -> Result<()> {
+fn finish([linked, cpu]: [&[u8]; 2], out: &Path, script: &str, has_parts: bool) -> Result<()> {
+    let path = &out.join(format!("{script}_bg.wasm"));
     let (links, bound) = (Links::read(linked)?, read(path)?);
     let module = Module::parse(&bound)?;
     let split = Split::new(&module, &links, has_parts)?;
@@ -116,6 +113,8 @@ fn finish([linked, cpu]: [&[u8]; 2], path: &Path, has_parts: bool) -> Result<()>
         Image::new(&module, &links)?,
     );
     write_ordered(path, &writer.main(&image.of_main(&split)?)?)?;
+    let script = out.join(format!("{script}.js"));
+    fs::write(&script, writer.script(fs::read_to_string(&script)?)?)?;
     for (name, part) in tokenrail_parts::NAMES.iter().zip(&split.parts) {
         let path = path.with_file_name(format!("parts/{name}.wasm"));
         write_ordered(&path, &writer.part(part, &image.of_part(part)?)?)?;

@@ -1,12 +1,13 @@
 //! Writes the files of a split module.
 //!
 //! A part imports the main file's memory, tables and globals, and the functions of it that it calls.
+//! Those it names by their slots in the table, which cost the main file less than exports would.
 //! Its own segments fill in its constants and its slots of the table.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokenrail_parts::UNPACK_EXPORT;
 use wasm_encoder::reencode::{self, Reencode, RoundtripReencoder as Same};
 use wasm_encoder::{
@@ -29,9 +30,14 @@ pub(super) struct Writer<'a> {
     split: &'a Split,
     signatures: Vec<FuncType>,
     unpack: u32,
-    /// The name under which the main file exports each function that a part calls.
-    lent: BTreeMap<u32, String>,
-    /// The name of the memory. It differs between builds, so a stale part fails to link.
+    /// The slots that the main file fills.
+    slots: BTreeMap<u32, u32>,
+    /// One of them for each function that a part calls.
+    lent: BTreeMap<u32, u32>,
+    /// The length of the table.
+    slot_count: u32,
+    /// The name of the memory, and of the script's imports. It differs between builds, so a stale file
+    /// fails to link.
     stamp: &'a str,
 }
 
@@ -69,7 +75,9 @@ impl<'a> Writer<'a> {
         let types = module.types.clone().context("there are no types")?;
         let unpack = module.exports.iter().find(|it| it.name == UNPACK_EXPORT);
         let mut this = Self {
+            slots: module.slots.clone(),
             lent: BTreeMap::new(),
+            slot_count: module.tables[0].initial as u32 + split.entries.len() as u32,
             module,
             split,
             signatures: collect(types.into_iter_err_on_gc_types())?,
@@ -77,17 +85,46 @@ impl<'a> Writer<'a> {
             stamp,
         };
         let lent = BTreeSet::from_iter(split.parts.iter().flat_map(|part| this.borrowed(part)));
-        let names = (0u32..).map(|count| format!("{count:X}"));
-        this.lent.extend(lent.into_iter().zip(names));
+        let known = HashMap::<_, _>::from_iter(module.slots.iter().map(|(&at, &it)| (it, at)));
+        for function in lent {
+            let slot = known.get(&function).copied().unwrap_or(this.slot_count);
+            this.slot_count = this.slot_count.max(slot + 1);
+            this.slots.insert(slot, function);
+            this.lent.insert(function, slot);
+        }
         Ok(this)
+    }
+
+    /// wasm-bindgen's script, with the imports named as in the main file. Its own names end in hashes,
+    /// which don't compress.
+    pub fn script(&self, mut script: String) -> Result<String> {
+        let mut rename = |old: &str, new: &str| {
+            ensure!(
+                script.matches(old).count() == 1,
+                "`{old}` is not in the script once"
+            );
+            script = script.replace(old, new);
+            Ok(())
+        };
+        for (index, import) in self.module.imports.iter().enumerate() {
+            rename(&format!(" {}:", import.name), &format!(" {index}:"))?;
+        }
+        if let Some(import) = self.module.imports.first() {
+            rename(
+                &format!("{:?}:", import.module),
+                &format!("{:?}:", self.stamp),
+            )?;
+        }
+        Ok(script)
     }
 
     pub fn main(&self, memory: &Memory) -> Result<Vec<u8>> {
         let (module, own) = (self.module, &self.split.main.functions);
         let mut indices = Indices::new(own.iter().chain(self.split.entries.keys()));
         let mut sections = Sections::default();
-        for &import in &module.imports {
-            Same.parse_import(&mut sections.imports, import)?;
+        for (index, import) in module.imports.iter().enumerate() {
+            let kind = Same.entity_type(import.ty)?;
+            (sections.imports).import(self.stamp, &index.to_string(), kind);
         }
         self.copy(own, &mut indices, &mut sections)?;
         for (slot, entry) in self.entry_slots() {
@@ -98,7 +135,7 @@ impl<'a> Writer<'a> {
         for (index, &table) in module.tables.iter().enumerate() {
             let mut table = Same.table_type(table)?;
             if index == 0 {
-                table.minimum += self.split.entries.len() as u64;
+                table.minimum = self.slot_count.into();
                 table.maximum = Some(table.minimum);
             }
             sections.tables.table(table);
@@ -117,12 +154,7 @@ impl<'a> Writer<'a> {
                 sections.exports.export(&name, kind, index);
             }
         }
-        for (function, name) in &self.lent {
-            sections
-                .exports
-                .export(name, ExportKind::Func, indices.0[function]);
-        }
-        self.finish(sections, &indices, module.slots.clone(), memory)
+        self.finish(sections, &indices, self.slots.clone(), memory)
     }
 
     pub fn part(&self, part: &Contents, memory: &Memory) -> Result<Vec<u8>> {
@@ -130,7 +162,7 @@ impl<'a> Writer<'a> {
         let mut indices = Indices::new(borrowed.iter().chain(&part.functions));
         for &function in &borrowed {
             let kind = EntityType::Function(self.module.functions[function as usize].signature);
-            sections.imports.import(MAIN, &self.lent[&function], kind);
+            (sections.imports).import(MAIN, &self.lent[&function].to_string(), kind);
         }
         for (name, .., kind) in self.shared()? {
             sections.imports.import(MAIN, &name, kind);
