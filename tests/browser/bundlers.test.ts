@@ -15,6 +15,7 @@ import webpack from "webpack";
 import { isolate } from "../../www/server/static.js";
 import { chat, DIST, HELLO, launch, load, mounts, project, serve, tinyGguf } from "./harness.js";
 import { limitQuota, loseDevice, Network, until } from "./network.js";
+import { assertClose, teach, WIDE, WIDE_URL } from "./pictures.js";
 
 declare const app: typeof Tokenrail & typeof Masks;
 
@@ -182,6 +183,18 @@ for (const [name, setUp] of Object.entries(SETUPS)) {
           .then(String, (error: unknown) => (error as { code: string }).code),
       );
       assert.equal(code, "device_lost");
+    });
+    await t.test("the code for images is fetched at the first one", async () => {
+      const tokens = await (
+        await teach(page)
+      ).evaluate(
+        async ({ origin, url }) => {
+          const model = await app.load(`${origin}/vision/qwen35`, { backend: "cpu", cache: false });
+          return look(model, origin + url).finally(() => model.dispose());
+        },
+        { origin: network.origin, url: WIDE_URL },
+      );
+      assertClose(tokens, WIDE.reply);
     });
     await t.test("the mask engine runs alone", async () => {
       const mask = await page.evaluate(async () => {

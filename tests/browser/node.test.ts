@@ -425,7 +425,7 @@ test("an integer that a number would round stays exact, or is refused with its p
     maxSteps: 1,
   });
   assert.deepEqual(inputs, [exact]);
-  assert.ok(serialize({ messages }).includes(`"arguments":{"id":${digits}}`));
+  assert.ok(serialize({ messages }).json.includes(`"arguments":{"id":${digits}}`));
 
   const { choices } = await openAI(tiny).chat.completions.create({
     ...{ messages: PARIS, tools, tool_choice: toolChoice, logit_bias: logitBias },

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use tokenrail_hub::{Commit, Entry, Link, Page, Repo, encode_path, listing_url, pinned_url};
+use tokenrail_parts::VISION;
 use wasm_bindgen::prelude::*;
 
 use crate::{Failure, to_js};
@@ -81,6 +82,15 @@ pub fn first_part(name: &str) -> String {
 #[wasm_bindgen(js_name = pickGguf)]
 pub fn pick_gguf(paths: Vec<String>, tag: Option<String>) -> Result<Option<String>, Failure> {
     Ok(tokenrail_hub::pick_gguf(&paths, tag.as_deref())?.map(str::to_owned))
+}
+
+/// See [`tokenrail_hub::pick_mmproj`].
+#[wasm_bindgen(js_name = pickMmproj)]
+pub fn pick_mmproj(paths: Vec<String>, model: &str) -> Result<String, Failure> {
+    Ok(VISION.call(|| {
+        let picked = tokenrail_hub::pick_mmproj(&paths, model).map(str::to_owned);
+        picked.map_err(|error| error.followed_by("Name one with `load`'s option `mmproj`"))
+    })?)
 }
 
 /// See [`Page::read`].

@@ -13,11 +13,13 @@ mod fill;
 mod hub;
 mod inspect;
 mod parts;
+mod picture;
 mod profile;
 mod session;
 mod settings;
 mod shelf;
 mod store;
+mod vision;
 
 use serde::Serialize;
 use tokenrail_engine::{Code, Error};

@@ -1,11 +1,13 @@
 //! A loaded model, and the request that it is working on.
 
-use js_sys::{Float32Array, Function};
+use std::sync::Arc;
+
+use js_sys::{Array, Float32Array, Function};
 use serde::Serialize;
 use tokenrail_engine::{
-    Code, Embedding, Engine, Error, Event, Generation, LoadOptions, Model, Request,
+    Code, Embedding, Engine, Error, Event, Generation, LoadOptions, Model, Picture, Request,
 };
-use tokenrail_parts::{PREFIXES, WEBGPU, fetching};
+use tokenrail_parts::{PREFIXES, VISION, WEBGPU, fetching};
 use wasm_bindgen::prelude::*;
 
 use crate::device::{Device, DeviceInfo};
@@ -13,7 +15,7 @@ use crate::files::JsFiles;
 use crate::fill::Load;
 use crate::settings::Settings;
 use crate::shelf::JsShelf;
-use crate::{Failure, to_js};
+use crate::{Failure, picture, to_js, vision};
 
 /// So many keep their caches.
 const CONVERSATIONS: usize = 4;
@@ -32,6 +34,10 @@ pub struct Session {
     engine: Engine,
     generation: Option<Generation>,
     embedding: Option<Embedding>,
+    /// Those of the request that comes next.
+    images: Vec<Arc<dyn Picture>>,
+    settings: Settings,
+    device: Device,
     info: DeviceInfo,
     /// As of the request's last step.
     progress: [usize; 2],
@@ -90,6 +96,9 @@ impl Session {
             embedding: None,
             progress: [0; 2],
             info: DeviceInfo::new(&device, fallback),
+            images: Vec::new(),
+            settings,
+            device,
         })
     }
 
@@ -116,17 +125,48 @@ impl Session {
         Ok(self.engine.has_more_to_store())
     }
 
+    /// Loads the image encoder. After a failure it can be tried again.
+    #[wasm_bindgen(js_name = loadEncoder)]
+    pub async fn load_encoder(
+        &mut self,
+        files: JsFiles,
+        progress: Function,
+    ) -> Result<(), Failure> {
+        let (engine, device, settings) = (&mut self.engine, &self.device, &self.settings);
+        let load = || vision::load(engine, device, settings, files, &progress);
+        Ok(VISION.run(load).await?)
+    }
+
+    /// Checks the images that requests name from now on.
+    #[wasm_bindgen(js_name = setImages)]
+    pub async fn set_images(&mut self, images: Array) -> Result<(), Failure> {
+        let open = async || {
+            self.images.clear();
+            for image in images {
+                self.images.push(picture::open(image).await?);
+            }
+            Ok(())
+        };
+        Ok(VISION.run(open).await?)
+    }
+
+    /// Lets go of them.
+    #[wasm_bindgen(js_name = dropImages)]
+    pub fn drop_images(&mut self) {
+        self.images.clear();
+    }
+
     /// Starts a request in place of any other, and gives its warnings.
     pub async fn start(&mut self, request: &str) -> Result<Vec<String>, Failure> {
         self.generation = None;
-        let generation = fetching(|| self.engine.start(Request::from_json(request)?)).await?;
+        let generation = fetching(|| self.engine.start(read(request, &self.images)?)).await?;
         Ok(self.generation.insert(generation).warnings().to_vec())
     }
 
     /// How many tokens a request's prompt has.
     #[wasm_bindgen(js_name = countTokens)]
     pub async fn count_tokens(&self, request: &str) -> Result<usize, Failure> {
-        let prompt = fetching(|| self.engine.render(Request::from_json(request)?)).await?;
+        let prompt = fetching(|| self.engine.render(read(request, &self.images)?)).await?;
         Ok(prompt.tokens)
     }
 
@@ -171,7 +211,7 @@ impl Session {
     /// Traces a request in place of any other.
     pub async fn trace(&mut self, request: &str) -> Result<String, Failure> {
         self.generation = None;
-        to_json(&self.engine.trace(Request::from_json(request)?).await?)
+        to_json(&self.engine.trace(read(request, &self.images)?).await?)
     }
 
     /// Starts on some texts, in place of any others.
@@ -203,6 +243,12 @@ impl Session {
         let generation = self.generation.take();
         generation.ok_or_else(|| Code::Internal.error("no request is running"))
     }
+}
+
+fn read(json: &str, images: &[Arc<dyn Picture>]) -> Result<Request, Error> {
+    let mut request = Request::from_json(json)?;
+    request.images = images.to_vec();
+    Ok(request)
 }
 
 /// Tells a JavaScript function the bytes done and in all.

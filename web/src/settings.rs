@@ -23,14 +23,15 @@ pub(crate) struct Settings {
     context: Option<f64>,
     threads: Option<f64>,
     check_weights: Option<bool>,
+    image_tokens: Option<f64>,
     #[serde(skip)]
     cpu: OnceCell<Cpu>,
 }
 
 impl Settings {
     pub(crate) fn parse(settings: JsValue) -> Result<Self, Error> {
-        let kinds = "`backend`, `quantize` and `kvCache` are strings, `context` and `threads` \
-                     numbers, and `checkWeights` is true or false";
+        let kinds = "`backend`, `quantize` and `kvCache` are strings, `context`, `threads` and \
+                     `imageTokens` numbers, and `checkWeights` is true or false";
         let settings: Self = serde_wasm_bindgen::from_value(settings)
             .map_err(|_| Code::InvalidRequest.error(kinds))?;
         let is_count = |n: f64| (1.0..=MAX_THREADS).contains(&n) && n.fract() == 0.0;
@@ -46,7 +47,11 @@ impl Settings {
         if self.context.is_some_and(|n| n < 0.0 || n.fract() != 0.0) {
             return Err(Code::InvalidRequest.error("`context` must be a whole number of tokens"));
         }
+        if (self.image_tokens).is_some_and(|n| n < 1.0 || n.fract() != 0.0) {
+            return Err(Code::InvalidRequest.error("`imageTokens` must be a whole number from 1"));
+        }
         Ok(LoadOptions {
+            image_tokens: self.image_tokens.map(|tokens| tokens as usize),
             quantize: quantize.map_err(|error| error.at("quantize"))?,
             cache: cache
                 .map_err(|e: Error| e.at("kvCache"))?

@@ -1,12 +1,13 @@
 /** A small agent: the model calls tools, they run, and it reads what they gave. */
 
 import { messageOf, TokenrailError } from "./error.js";
+import { partsOf } from "./images/parts.js";
 import { events, type Generate, isForced, resultOf } from "./replies.js";
 import { refuseOthers, requireObject } from "./request.js";
 import { validate } from "./schema.js";
 import type { ChatResult, GenerationOptions, Json, JsonSchema, Message } from "./types.js";
 import type { Options, Schema, StreamEvent, Tool, ToolCall, ToolContext } from "./types.js";
-import type { StandardSchema, ValueOf } from "./types.js";
+import type { MixedContent, StandardSchema, ValueOf } from "./types.js";
 
 const DEFAULT_STEPS = 5;
 const DESCRIBING = ["name", "description", "parameters"];
@@ -90,12 +91,12 @@ function textOf(output: unknown): string {
   }
 }
 
-/** Gives the result, and its text for the model. */
+/** Gives the result, and what the model is shown of it. */
 async function execute(
   tool: Tool | undefined,
   call: ToolCall,
   signal?: AbortSignal,
-): Promise<[ToolResult, string]> {
+): Promise<[ToolResult, MixedContent]> {
   try {
     // The conversation keeps the arguments, whatever the tool does to its own.
     const input = await validate(
@@ -108,7 +109,7 @@ async function execute(
       Promise.resolve(tool?.execute?.(input as never, { call, signal })),
       signal,
     );
-    return [{ call, output }, textOf(output)];
+    return [{ call, output }, (partsOf(output) as MixedContent | undefined) ?? textOf(output)];
   } catch (thrown) {
     return [{ call, error: messageOf(thrown) }, `Error: ${messageOf(thrown)}`];
   }

@@ -3,12 +3,13 @@
 import type * as Sdk from "@ai-sdk/provider";
 
 import { TokenrailError } from "./error.js";
-import type { ChatRequest, Content, Message, MessageToolCall, Tool } from "./types.js";
+import type { ChatRequest, Content, ImageDetail, ImagePart, Message } from "./types.js";
+import type { MessageToolCall, MixedContent, Tool } from "./types.js";
 
 function unsupported(what: string): TokenrailError {
   return new TokenrailError(
     "invalid_request",
-    `tokenrail takes text and function tools, not ${what}`,
+    `tokenrail takes text, function tools, and images from users and tools, not ${what}`,
   );
 }
 
@@ -20,7 +21,28 @@ function textPart(part: { type: string; text?: string }): TextPart {
   return { type: "text", text: part.text };
 }
 
-function outputText(output: Sdk.LanguageModelV3ToolResultOutput): Content {
+type ResultPart = Extract<
+  Sdk.LanguageModelV3ToolResultOutput,
+  { type: "content" }
+>["value"][number];
+
+/** A part of a user's message or of a tool's result. */
+function mixedPart(
+  part: Sdk.LanguageModelV3TextPart | Sdk.LanguageModelV3FilePart | ResultPart,
+): TextPart | ImagePart {
+  if (!("data" in part || "url" in part)) return textPart(part);
+  const { mediaType = part.type === "image-url" ? "image/*" : "unknown" } = part as {
+    mediaType?: string;
+  };
+  if (!/^image\//i.test(mediaType)) throw unsupported(`a file of type ${mediaType}`);
+  const detail = part.providerOptions?.tokenrail?.imageDetail as ImageDetail | undefined;
+  if ("url" in part) return { type: "image", image: part.url, detail };
+  const { data } = part;
+  const image = typeof data === "string" ? `data:${mediaType};base64,${data}` : data;
+  return { type: "image", image, detail };
+}
+
+function outputContent(output: Sdk.LanguageModelV3ToolResultOutput): MixedContent {
   switch (output.type) {
     case "text":
       return output.value;
@@ -33,13 +55,13 @@ function outputText(output: Sdk.LanguageModelV3ToolResultOutput): Content {
     case "execution-denied":
       return `The call was denied. ${output.reason ?? ""}`.trim();
     case "content":
-      return output.value.map(textPart);
+      return output.value.map(mixedPart);
   }
 }
 
 function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
   if (role === "system") return [{ role, content }];
-  if (role === "user") return [{ role, content: content.map(textPart) }];
+  if (role === "user") return [{ role, content: content.map(mixedPart) }];
   const [texts, calls, results]: [TextPart[], MessageToolCall[], Message[]] = [[], [], []];
   let reasoning = "";
   for (const part of content) {
@@ -50,7 +72,7 @@ function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
       results.push({
         role: "tool",
         tool_call_id: part.toolCallId,
-        content: outputText(part.output),
+        content: outputContent(part.output),
       });
     } else if (part.type === "reasoning") {
       reasoning += (reasoning && "\n") + part.text;

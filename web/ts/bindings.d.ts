@@ -7,7 +7,7 @@
 import type { Shelf } from "./cache/prefixes.js";
 import type { Files } from "./files/files.js";
 import type { GpuProfile } from "./profile.js";
-import type { Settings } from "./protocol.js";
+import type { SentImage, Settings } from "./protocol.js";
 import type { Verdict } from "./selftest.js";
 import type { DeviceInfo } from "./types.js";
 
@@ -33,6 +33,11 @@ export class Session {
   setShelf(shelf: Shelf, identity: string): void;
   /** Writes a little of a prefix, and says whether there is more. */
   storeMore(): Promise<boolean>;
+  /** Loads the image encoder from these files. After a failure it can be tried again. */
+  loadEncoder(files: Files, progress: (loaded: number, total: number) => void): Promise<void>;
+  /** Checks the images that requests name from now on. It fetches the part for images. */
+  setImages(images: SentImage[]): Promise<void>;
+  dropImages(): void;
   /** Starts a request, given as JSON text, in place of any other. Gives its warnings. */
   start(request: string): Promise<string[]>;
   /** The tokens of a request's prompt. The request is JSON text. */
@@ -112,6 +117,8 @@ export function locateUrl(url: string, hub: string, mayBePage: boolean): Located
 export function locateFile(name: string): Pick<Located, "gguf" | "standIns">;
 export function firstPart(name: string): string;
 export function pickGguf(paths: string[], tag?: string): string | undefined;
+/** It needs the part for images. */
+export function pickMmproj(paths: string[], model: string): string;
 export function maxListingBytes(): number;
 export function readListing(
   body: string,

@@ -1,10 +1,12 @@
 /** `connect`: the model of a `tokenrail serve`, for a device that can't run one itself. */
 
 import { type Failure, isFailure, messageOf, TokenrailError } from "./error.js";
+import { capture, sources } from "./images/parts.js";
 import { repliesOf } from "./model.js";
 import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
-import { refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import { linked, refuseOthers, requireObject, requireSignal } from "./request.js";
+import { serialize, type Serialized } from "./request.js";
 import type { ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
 
 export interface ConnectOptions {
@@ -71,27 +73,21 @@ async function* eventsOf({ body }: Response): AsyncGenerator<Sent> {
   }
 }
 
-/** A signal that follows some others, and a function that aborts it and lets go of them. */
-function linked(...causes: (AbortSignal | undefined)[]): [AbortSignal, () => void] {
-  const left = new AbortController();
-  const leave = (): void => {
-    left.abort();
-    for (const cause of causes) cause?.removeEventListener("abort", leave);
-  };
-  for (const cause of causes) cause?.addEventListener("abort", leave);
-  if (causes.some((cause) => cause?.aborted)) leave();
-  return [left.signal, leave];
+async function posting(request: Serialized, signal: AbortSignal): Promise<RequestInit> {
+  const { json, images } = request;
+  const body = images.length > 0 ? await (await sources()).forServer(request, signal) : json;
+  return { method: "POST", body, signal };
 }
 
 function modelOn(server: Server, context: number): ChatModel {
   const disposed = new AbortController();
 
-  async function* generate(body: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
+  async function* generate(body: Serialized, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
     const [left, leave] = linked(signal, disposed.signal);
     // It gets no calls, since only the server's own result would say whether they were forced.
     const soFar = abortedResult();
     try {
-      const init = { method: "POST", body, signal: left };
+      const init = await posting(body, left);
       for await (const event of eventsOf(await server.fetch("tokenrail/v1/generate", init))) {
         left.throwIfAborted();
         if (event.type === "error") throw errorOf(event.error);
@@ -113,10 +109,10 @@ function modelOn(server: Server, context: number): ChatModel {
   }
 
   async function countTokens(request: ChatRequest<Schema>): Promise<number> {
-    const body = serialize(request);
+    const body = serialize(capture(request));
     const [left, leave] = linked(request.signal, disposed.signal);
     try {
-      const init = { method: "POST", body, signal: left };
+      const init = await posting(body, left);
       const response = await server.fetch("tokenrail/v1/count", init);
       const count = (await response.json().catch(() => null)) as { tokens?: number } | null;
       if (count?.tokens === undefined) throw server.failure("its answer has no count");

@@ -70,6 +70,7 @@ export class Connection {
     type: K,
     input: Jobs[K]["input"],
     signal?: AbortSignal,
+    transfer: Transferable[] = [],
   ): AsyncGenerator<Jobs[K]["output"]> {
     if (this.#closed) throw this.#closed;
     if (signal?.aborted) return;
@@ -80,7 +81,7 @@ export class Connection {
     };
     signal?.addEventListener("abort", abort);
     try {
-      this.#worker.postMessage({ type, id, input });
+      this.#worker.postMessage({ type, id, input }, transfer);
       this.#jobs.set(id, inbox);
       this.#worker.keepAlive?.(true);
       yield* inbox.read() as AsyncGenerator<Jobs[K]["output"]>;

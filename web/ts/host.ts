@@ -5,6 +5,8 @@ import type { Store } from "./cache/store.js";
 import type { LocalLocation } from "./files/locate.js";
 
 export interface Host {
+  /** If so, it decodes images itself, and its own rules say which URLs may be fetched. */
+  isBrowser: boolean;
   /** The class that starts a worker, if there is one. */
   workerClass(): typeof Worker | undefined;
   /** Compiles one of the package's own modules. */
@@ -19,7 +21,7 @@ export interface Host {
   store(folder?: string): Promise<Store>;
   /** The place on the disk that a model's name stands for, if any. */
   localPath(source: string): string | undefined;
-  openPath(path: string): Promise<LocalLocation>;
+  openPath(path: string, withOthers: boolean): Promise<LocalLocation>;
   /** The defaults of the options of these names. */
   hub: string;
   token: string | undefined;
@@ -64,6 +66,7 @@ function nextTurn(): Promise<unknown> {
 }
 
 export const host: Host = {
+  isBrowser: true,
   workerClass,
   compile,
   cores: () => navigator.hardwareConcurrency || 1,

@@ -153,8 +153,8 @@ export async function createVocabulary(source: VocabularySource): Promise<Vocabu
       requireObject(constraint, "the constraint", '{ regex: "yes|no" }');
       const { schema, regex, lark, gbnf, anyOrder, ...rest } = constraint;
       refuseOthers(rest, "compile", "schema, regex, lark, gbnf and anyOrder");
-      const request = serialize({ prompt: "", schema, regex, lark, gbnf, anyOrder });
-      return matcher(() => owned.use((raw) => raw.compile(request)));
+      const { json } = serialize({ prompt: "", schema, regex, lark, gbnf, anyOrder });
+      return matcher(() => owned.use((raw) => raw.compile(json)));
     },
     dispose: owned.dispose,
   };

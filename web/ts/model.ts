@@ -6,12 +6,15 @@ import { Connection } from "./connection.js";
 import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
 import { describeSource } from "./files/source.js";
+import { capture, sources } from "./images/parts.js";
 import { parseExactly } from "./partial.js";
-import type { Jobs, ModelInfo } from "./protocol.js";
+import type { ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
-import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
+import { refuseOthers, requireFlag, requireObject, requireSignal } from "./request.js";
+import { serialize, type Serialized } from "./request.js";
 import type { Trace } from "./trace.js";
-import type { ChatRequest, LoadOptions, Model, ModelSource, Schema, StreamEvent } from "./types.js";
+import type { ChatRequest, LoadOptions, Model, ModelSource, Progress } from "./types.js";
+import type { Schema, StreamEvent } from "./types.js";
 
 export function repliesOf(
   generate: Generate,
@@ -19,29 +22,48 @@ export function repliesOf(
 ): Pick<Model, "chat" | "stream" | "agent" | "choose"> {
   // The schema's own validation is what gives values their types.
   return {
-    chat: (request) => resultOf(stream(generate, request)),
-    stream: (request) => stream(generate, request),
-    agent: (request) => runAgent(generate, request as never, disposed),
-    choose: (request) => choose(generate, request),
+    chat: (request) => resultOf(stream(generate, capture(request))),
+    stream: (request) => stream(generate, capture(request)),
+    agent: (request) => runAgent(generate, capture(request) as never, disposed),
+    choose: (request) => choose(generate, capture(request)),
   } as Pick<Model, "chat" | "stream" | "agent" | "choose">;
 }
 
-function handle(connection: Connection, info: ModelInfo): Model {
+function handle(
+  connection: Connection,
+  info: ModelInfo,
+  onProgress: LoadOptions["onProgress"],
+): Model {
   const disposed = new AbortController();
 
-  async function* generate(request: string, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
-    for await (const events of connection.run("generate", request, signal)) {
-      yield* parseExactly(events) as StreamEvent[];
+  /** A request joins the worker's queue once its images have been read. */
+  async function* run(
+    kind: "generate" | "count" | "trace",
+    request: Serialized,
+    signal?: AbortSignal,
+  ): AsyncGenerator<string | number> {
+    const { json, images } = request;
+    const [input, transfer] =
+      images.length > 0
+        ? ((await (await sources()).forWorker(request, signal, disposed.signal)) ?? [])
+        : [{ json }];
+    // If a signal stopped the reading, the job ends before it is sent.
+    for await (const output of connection.run(kind, input ?? { json }, signal, transfer)) {
+      if (typeof output === "object") onProgress?.(output);
+      else yield output;
+    }
+  }
+
+  async function* generate(request: Serialized, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
+    for await (const events of run("generate", request, signal)) {
+      yield* parseExactly(events as string) as StreamEvent[];
     }
   }
 
   /** Runs a job that has one output. */
-  async function ask<Kind extends "count" | "trace">(
-    kind: Kind,
-    request: ChatRequest<Schema>,
-  ): Promise<Jobs[Kind]["output"]> {
+  async function ask(kind: "count" | "trace", request: ChatRequest<Schema>): Promise<unknown> {
     try {
-      for await (const output of connection.run(kind, serialize(request), request.signal)) {
+      for await (const output of run(kind, serialize(capture(request)), request.signal)) {
         request.signal?.throwIfAborted();
         return output;
       }
@@ -66,8 +88,8 @@ function handle(connection: Connection, info: ModelInfo): Model {
     ...info,
     ...repliesOf(generate, disposed.signal),
     embed: embedder(connection),
-    countTokens: (request) => ask("count", request),
-    trace: async (request) => JSON.parse(await ask("trace", request)) as Trace,
+    countTokens: (request) => ask("count", request) as Promise<number>,
+    trace: async (request) => JSON.parse((await ask("trace", request)) as string) as Trace,
     dispose,
   };
 }
@@ -83,25 +105,39 @@ function handle(connection: Connection, info: ModelInfo): Model {
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
   const { backend, quantize, kvCache, context, threads, checkWeights, ...more } = options;
-  const { hub, revision, token, cache = true, onProgress, signal, ...rest } = more;
-  const known = "backend, quantize, kvCache, context, threads, checkWeights, hub, revision, token";
-  refuseOthers(rest, "load", `${known}, cache, onProgress and signal`);
+  const { imageTokens, mmproj, preloadVision = false, ...others } = more;
+  const { hub, revision, token, cache = true, onProgress, signal, ...rest } = others;
+  const known =
+    "backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mmproj, preloadVision";
+  refuseOthers(rest, "load", `${known}, hub, revision, token, cache, onProgress and signal`);
   requireFlag(cache, "cache");
+  requireFlag(preloadVision, "preloadVision");
   requireSignal(signal);
   signal?.throwIfAborted();
-  const settings = { backend, quantize, kvCache, context, threads, checkWeights };
-  const input = { source: describeSource(source, { hub, revision, token }), settings, cache };
+  const input = {
+    source: describeSource(source, { hub, revision, token }),
+    mmproj: mmproj === undefined ? mmproj : describeSource(mmproj, { hub, token }),
+    settings: { backend, quantize, kvCache, context, threads, checkWeights, imageTokens },
+    cache,
+  };
 
   const connection = new Connection();
   // Ending the worker also cancels its downloads, and needs no help from a busy worker.
   const close = (): void => connection.close(new TokenrailError("disposed", "loading stopped"));
   signal?.addEventListener("abort", close);
   try {
-    for await (const output of connection.run("load", input)) {
-      signal?.throwIfAborted();
-      if ("backend" in output) return handle(connection, output);
-      onProgress?.(output);
+    let info: ModelInfo | undefined;
+    async function follow(job: AsyncIterable<Progress | ModelInfo>): Promise<void> {
+      for await (const output of job) {
+        signal?.throwIfAborted();
+        if ("backend" in output) info = output;
+        else onProgress?.(output);
+      }
     }
+    await follow(connection.run("load", input));
+    if (preloadVision) await Promise.all([follow(connection.run("encoder", undefined)), sources()]);
+    signal?.throwIfAborted();
+    if (info) return handle(connection, info, onProgress);
     throw new TokenrailError("internal", "loading ended without a model");
   } catch (thrown) {
     close();

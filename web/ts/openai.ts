@@ -1,6 +1,7 @@
 /** A model behind the shape of OpenAI's client. The server's own code reads and writes it. */
 
 import init, { Exchange } from "./dialects-bindings.js";
+import { capturePart, changeImages, type Part } from "./images/parts.js";
 import type * as OpenAI from "./openai-types.js";
 import { stringify } from "./exact.js";
 import { parseExactly } from "./partial.js";
@@ -26,6 +27,15 @@ const SCHEMA_PLACES = [
   ["tools", "*", "tools", "*", "parameters"],
 ];
 
+/** Where each route's request may have a part with an image. */
+const PART_PLACES = {
+  chat: [["messages", "*", "content", "*"]],
+  responses: [
+    ["input", "*", "content", "*"],
+    ["input", "*", "output", "*"],
+  ],
+};
+
 /** A copy in which `change` has been applied at a place, if there is such a place. */
 function changed(
   value: unknown,
@@ -39,13 +49,33 @@ function changed(
   return { ...value, [key]: changed((value as Record<string, unknown>)[key], rest, change) };
 }
 
+/** The parts of type `image`, by the URLs that stand for them. */
+type Images = Map<unknown, Part>;
+
 /** A request that has been read. A Zod schema is no JSON, so a name stands for it in there. */
 interface Reading {
   exchange: Exchange;
   schemas: Map<unknown, unknown>;
+  images: Images;
 }
 
-function read(route: Route, params: object): Reading {
+/** Nor is a canvas or a file JSON. Each is captured, and a part of OpenAI's takes its place. */
+function nameImages(route: Route, params: object): [unknown, Images] {
+  const images: Images = new Map();
+  const named = (given: unknown): unknown => {
+    const part = given as Part | null;
+    if (part?.type !== "image") return part;
+    const url = `data:,${randomSeed()}`;
+    images.set(url, capturePart(part));
+    return route === "chat"
+      ? { type: "image_url", image_url: { url } }
+      : { type: "input_image", image_url: url };
+  };
+  const places = PART_PLACES[route];
+  return [places.reduce<unknown>((plain, place) => changed(plain, place, named), params), images];
+}
+
+function read(route: Route, params: unknown, images: Images): Reading {
   const schemas = new Map<unknown, unknown>();
   const named = (schema: unknown): unknown => {
     if (!isStandard(schema)) return schema;
@@ -57,13 +87,15 @@ function read(route: Route, params: object): Reading {
   for (const place of SCHEMA_PLACES) plain = changed(plain, place, named);
   const body = plainJson(plain);
   const exchange = call(() => Exchange.read(route, body, randomSeed(), Date.now() / 1000));
-  return { exchange, schemas };
+  return { exchange, schemas, images };
 }
 
 /** The model's request for each choice. */
-function* requests({ exchange, schemas }: Reading): Generator<ChatRequest<Schema>> {
+function* requests({ exchange, schemas, images }: Reading): Generator<ChatRequest<Schema>> {
+  const restored = (messages: unknown): unknown =>
+    changeImages(messages, ({ part }) => images.get((part.image_url as Part).url) ?? part);
   for (let json; (json = call(() => exchange.request()));) {
-    let request: unknown = parseExactly(json);
+    let request = changed(parseExactly(json), ["messages"], restored);
     for (const place of [["schema"], ["tools", "*", "function", "parameters"]]) {
       request = changed(request, place, (schema) => schemas.get(schema) ?? schema);
     }
@@ -130,8 +162,9 @@ export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client
     options?: OpenAI.RequestOptions,
   ): Promise<unknown> {
     requireObject(params, "the request", route === "chat" ? "{ messages }" : "{ input }");
+    const [named, images] = nameImages(route, params);
     await start();
-    const reading = read(route, params);
+    const reading = read(route, named, images);
     const streams = reading.exchange.streams();
     const stream = chunks(model, reading, options?.signal ?? undefined);
     // So that a request that is refused rejects, as with OpenAI's client.

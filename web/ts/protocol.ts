@@ -14,7 +14,26 @@ export type Settings = Options<{
   context: number;
   threads: number;
   checkWeights: boolean;
+  imageTokens: number;
 }>;
+
+/** An image of a request: in Node a file's `bytes`, and in a browser all the rest. */
+export interface SentImage {
+  /** Where the request has it. */
+  place: string;
+  bytes?: Uint8Array<ArrayBuffer>;
+  source?: Blob | ImageBitmap;
+  width?: number;
+  height?: number;
+  /** A file's SHA-256. */
+  digest?: Uint8Array;
+}
+
+/** A request as JSON text, and the images that it names by their indices, if any. */
+export interface SentRequest {
+  json: string;
+  images?: SentImage[] | undefined;
+}
 
 /** What the page learns of a loaded model. */
 export interface ModelInfo extends DeviceInfo {
@@ -25,9 +44,11 @@ export interface ModelInfo extends DeviceInfo {
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
   load: {
-    input: { source: Source; settings: Settings; cache: boolean };
+    input: { source: Source; settings: Settings; cache: boolean; mmproj?: Source | undefined };
     output: Progress | ModelInfo;
   };
+  /** Loads the image encoder. So does a request that needs it, and tells of that first. */
+  encoder: { input: undefined; output: Progress };
   /** Ends with the report, as JSON text. */
   inspect: { input: Jobs["load"]["input"] & { headersOnly: boolean }; output: Progress | string };
   selftest: {
@@ -35,12 +56,12 @@ export interface Jobs {
     output: Verdict | DeviceInfo;
   };
   profile: { input: { shape: string; promptTokens: number }; output: GpuProfile };
-  /** JSON text both ways: a request, and arrays of events. */
-  generate: { input: string; output: string };
-  /** A request as JSON text, and the tokens of its prompt. */
-  count: { input: string; output: number };
-  /** JSON text both ways: a request, and its trace. */
-  trace: { input: string; output: string };
+  /** Gives arrays of events, as JSON text. */
+  generate: { input: SentRequest; output: string | Progress };
+  /** Gives the tokens of the prompt. */
+  count: { input: SentRequest; output: number | Progress };
+  /** Gives the trace, as JSON text. */
+  trace: { input: SentRequest; output: string | Progress };
   /** Gives the embeddings in order, a few at a time. */
   embed: { input: { texts: string[]; truncate: boolean }; output: Float32Array[] };
 }

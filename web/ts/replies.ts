@@ -2,12 +2,12 @@
 
 import { TokenrailError } from "./error.js";
 import { PartialJson } from "./partial.js";
-import { serialize } from "./request.js";
+import { serialize, type Serialized } from "./request.js";
 import { validate } from "./schema.js";
 import type { ChatRequest, ChatResult, Schema, StreamEvent } from "./types.js";
 
-/** Runs a request, given as JSON text. If the signal stops it before it starts, it gives nothing. */
-export type Generate = (request: string, signal?: AbortSignal) => AsyncIterable<StreamEvent>;
+/** Runs a request. If the signal stops it before it starts, it gives nothing. */
+export type Generate = (request: Serialized, signal?: AbortSignal) => AsyncIterable<StreamEvent>;
 
 /** The result of a request that was aborted before it started. */
 export function abortedResult(): ChatResult {
@@ -33,10 +33,10 @@ export async function* events(
   generate: Generate,
   request: ChatRequest<Schema>,
 ): AsyncGenerator<StreamEvent> {
-  const json = serialize(request);
+  const serialized = serialize(request);
   const value = (request.schema ?? undefined) === undefined ? undefined : new PartialJson();
   let [call, callIndex] = [new PartialJson(), 0];
-  for await (const event of generate(json, request.signal)) {
+  for await (const event of generate(serialized, request.signal)) {
     if (event.type === "result") {
       const { result } = event;
       if (result.value !== undefined) {

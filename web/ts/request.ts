@@ -2,6 +2,7 @@
 
 import { messageOf, TokenrailError } from "./error.js";
 import { stringify } from "./exact.js";
+import { changeImages, type Part, type Placed } from "./images/parts.js";
 import { isStandard, toJsonSchema } from "./schema.js";
 import type { ChatRequest, Schema, Tool } from "./types.js";
 
@@ -34,6 +35,18 @@ export function requireSignal(signal: unknown): void {
   }
 }
 
+/** A signal that follows some others, and a function that aborts it and lets go of them. */
+export function linked(...causes: (AbortSignal | undefined)[]): [AbortSignal, () => void] {
+  const left = new AbortController();
+  const leave = (): void => {
+    left.abort();
+    for (const cause of causes) cause?.removeEventListener("abort", leave);
+  };
+  for (const cause of causes) cause?.addEventListener("abort", leave);
+  if (causes.some((cause) => cause?.aborted)) leave();
+  return [left.signal, leave];
+}
+
 /** Names a value that `JSON.stringify` would drop or change in silence, loosening a constraint. */
 function lossyKind(value: unknown): string | undefined {
   if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
@@ -63,17 +76,31 @@ function describeTool(tool: Partial<Tool> | null, index: number): unknown {
   return { ...tool, execute: undefined, function: { ...tool.function, parameters } };
 }
 
-export function serialize(request: ChatRequest<Schema>): string {
+/** A request as JSON text, and the images that it names by their indices. */
+export interface Serialized {
+  json: string;
+  images: Placed[];
+}
+
+export function serialize(request: ChatRequest<Schema>): Serialized {
   requireObject(request, "the request", '{ messages: [{ role: "user", content: "Hello" }] }');
   requireSignal(request.signal);
+  const images: Placed[] = [];
   const fields = {
     ...request,
+    messages: changeImages(request.messages, (image) => {
+      const { image_url: link, detail } = image.part as {
+        image_url?: Part | null;
+        detail?: unknown;
+      };
+      return { type: "image", index: images.push(image) - 1, detail: link?.detail ?? detail };
+    }),
     schema: toJsonSchema(request.schema, "schema"),
     tools: Array.isArray(request.tools) ? request.tools.map(describeTool) : request.tools,
     entropy: randomSeed(),
     signal: undefined,
   };
-  return plainJson(fields);
+  return { json: plainJson(fields), images };
 }
 
 /** Refuses what JSON can't carry. */

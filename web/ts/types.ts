@@ -63,6 +63,8 @@ export type Backend = "webgpu" | "cpu";
 export interface Progress {
   loaded: number;
   total: number;
+  /** Whether they are the image encoder's, which are counted on their own. */
+  vision?: boolean;
 }
 
 /** How to load a model. */
@@ -87,7 +89,13 @@ export type LoadOptions = Options<{
   cache: boolean;
   /** `false` loads damaged weights too, which then give nonsense or a late error. */
   checkWeights: boolean;
-  /** Called as the weights arrive. */
+  /** The most tokens for one image. By default the model's own processor decides. */
+  imageTokens: number;
+  /** The file of a GGUF's image encoder, given as a model is. By default it is looked for. */
+  mmproj: string | URL | Blob;
+  /** Loads the image encoder now, and not at the first image, so that no network is needed then. */
+  preloadVision: boolean;
+  /** Called as the weights arrive, and later for those of the image encoder. */
   onProgress: (progress: Progress) => void;
   /** Stops loading: the promise rejects with the signal's reason. */
   signal: AbortSignal;
@@ -95,6 +103,34 @@ export type LoadOptions = Options<{
 
 /** A message's text, whole or in parts, which are joined with line breaks. */
 export type Content = string | readonly { type: "text"; text: string }[];
+
+/** An instance of one of these globals, in a program whose types have them. */
+type Instance<Name> = Name extends string
+  ? typeof globalThis extends Record<Name, { prototype: infer T }>
+    ? T
+    : never
+  : never;
+
+/** A URL, a file or its bytes, or in a browser something that shows an image, as it is at the call. */
+export type ImageSource =
+  | string
+  | URL
+  | Blob
+  | ArrayBuffer
+  | ArrayBufferView
+  | Instance<"ImageBitmap" | "ImageData" | "OffscreenCanvas" | "VideoFrame">
+  | Instance<"HTMLCanvasElement" | "HTMLImageElement" | "HTMLVideoElement" | "SVGImageElement">;
+
+/** `low` shows the model one small view, which is quickest. */
+export type ImageDetail = "auto" | "low" | "high";
+
+/** An image in a message. The second shape is OpenAI's. */
+export type ImagePart =
+  | { type: "image"; image: ImageSource; detail?: ImageDetail | undefined }
+  | { type: "image_url"; image_url: string | { url: string; detail?: ImageDetail | undefined } };
+
+/** Text, or text and images in the order that the model is to see them. */
+export type MixedContent = string | readonly ({ type: "text"; text: string } | ImagePart)[];
 
 /** A call in an earlier assistant message. `arguments` is an object, or its JSON text. */
 export interface MessageToolCall {
@@ -105,7 +141,8 @@ export interface MessageToolCall {
 
 /** One turn of a conversation, in OpenAI's shape. A last one of the assistant's is continued. */
 export type Message =
-  | { role: "system" | "user"; content: Content }
+  | { role: "system"; content: Content }
+  | { role: "user"; content: MixedContent }
   | {
       role: "assistant";
       content?: Content | null;
@@ -113,13 +150,13 @@ export type Message =
       reasoning_content?: string;
       tool_calls?: readonly MessageToolCall[];
     }
-  | { role: "tool"; content: Content; tool_call_id: string };
+  | { role: "tool"; content: MixedContent; tool_call_id: string };
 
 /** A function that the model may call, in OpenAI's shape. */
 export interface Tool {
   type: "function";
   function: { name: string; description?: string; parameters?: Schema };
-  /** What `agent` runs. A result that is no string is sent to the model as JSON. */
+  /** What `agent` runs. A result is sent to the model as JSON, unless it is a string or has an image. */
   execute?: (input: never, context: ToolContext) => unknown;
 }
 

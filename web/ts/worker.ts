@@ -4,10 +4,14 @@ import init, { inspect, onPanic, profile, selftest, Session } from "./bindings.j
 import { shelfOf } from "./cache/prefixes.js";
 import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
+import { haltDownloads } from "./files/download.js";
 import type { Files } from "./files/files.js";
+import { locate } from "./files/locate.js";
 import { host } from "./host.js";
+import { loadEncoder, type Origin } from "./images/encoder.js";
+import { release } from "./images/pixels.js";
 import { abortPart } from "./parts.js";
-import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
+import type { FromWorker, Jobs, SentImage, SentRequest, ToWorker } from "./protocol.js";
 import { Stride } from "./stride.js";
 import type { Progress } from "./types.js";
 
@@ -17,11 +21,15 @@ const LONG_PROMPT = 100;
 interface Job {
   id: number;
   aborted: boolean;
+  isLoading?: boolean;
 }
 
+type Work<T> = (job: Job, session: Session, input: T) => Promise<void>;
+
 let session: Session | undefined;
-/** The session keeps them, to read weights again for a trace. */
-let modelFiles: Files | undefined;
+/** The session keeps the model's files and the encoder's, to read weights again for a trace. */
+let origin: Origin | undefined;
+let encoderFiles: Files | undefined;
 /** A GPU takes whole batches. */
 let stride: Stride | undefined;
 /** Requests that have not started, by id. */
@@ -70,7 +78,7 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
   await start();
   const { source, settings, cache, headersOnly } = input;
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
-  const [output] = await withFiles(source, {
+  const [output] = await withFiles(await locate(source), {
     cache: cache ? "read" : "off",
     onProgress,
     run: (files) =>
@@ -79,18 +87,19 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
   send({ type: "output", id, output });
 }
 
-async function load(id: number, { source, settings, cache }: Jobs["load"]["input"]): Promise<void> {
+async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
+  const { source, settings, cache } = input;
   const build = await start();
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
-  const [loaded, cacheUse, home] = await withFiles(source, {
+  const [[loaded, files], cacheUse, home] = await withFiles(await locate(source), {
     cache: cache ? "fill" : "off",
     onProgress,
-    run: (files) =>
-      Session.load((modelFiles = files), settings, (loaded, total) =>
-        onProgress({ loaded, total }),
-      ),
+    run: async (files): Promise<[Session, Files]> => [
+      await Session.load(files, settings, (loaded, total) => onProgress({ loaded, total })),
+      files,
+    ],
   });
-  session = loaded;
+  [session, origin] = [loaded, { ...input, files, home }];
   const output = { ...session.info(), context: session.context(), cache: cacheUse };
   if (home && build) {
     const { backend, device, kernels } = output;
@@ -168,11 +177,36 @@ async function embed(job: Job, session: Session, input: Jobs["embed"]["input"]):
   }
 }
 
-function enqueue<T>(
-  id: number,
-  work: (job: Job, session: Session, input: T) => Promise<void>,
-  input: T,
-): void {
+/** Gets the session ready for some images. An abort is no failure. */
+async function see(job: Job, session: Session, images: SentImage[] = []): Promise<void> {
+  const onProgress = (progress: Progress): void =>
+    send({ type: "output", id: job.id, output: { ...progress, vision: true } });
+  job.isLoading = true;
+  try {
+    // First, so that a bad image costs no download.
+    await session.setImages(images);
+    encoderFiles ??= origin && (await loadEncoder(session, origin, onProgress));
+  } catch (thrown) {
+    if (!job.aborted || !isFailure(thrown)) throw thrown;
+  } finally {
+    haltDownloads((job.isLoading = false));
+  }
+}
+
+function withImages(work: Work<string>): Work<SentRequest> {
+  return async (job, session, { json, images }) => {
+    if (!images) return work(job, session, json);
+    try {
+      await see(job, session, images);
+      if (!job.aborted) await work(job, session, json);
+    } finally {
+      session.dropImages();
+      release(images);
+    }
+  };
+}
+
+function enqueue<T>(id: number, work: Work<T>, input: T): void {
   waiting.set(id, (job, loaded) => work(job, loaded, input));
   if (!running) void drain();
 }
@@ -184,7 +218,8 @@ async function drain(): Promise<void> {
     running = { aborted: false, id };
     const unloaded = (): Error => new TokenrailError("internal", "no model is loaded");
     await report(id, session ? work(running, session) : Promise.reject(unloaded()));
-    modelFiles?.close();
+    origin?.files.close();
+    encoderFiles?.close();
   }
   running = undefined;
 }
@@ -207,7 +242,10 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
     case "generate":
     case "count":
     case "trace":
-      enqueue(id, { generate, count, trace }[data.type], data.input);
+      enqueue(id, withImages({ generate, count, trace }[data.type]), data.input);
+      break;
+    case "encoder":
+      enqueue(id, see, []);
       break;
     case "embed":
       enqueue(id, embed, data.input);
@@ -216,6 +254,7 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       if (running?.id === id) {
         running.aborted = true;
         abortPart();
+        if (running.isLoading) haltDownloads(true);
       } else if (waiting.delete(id)) send({ type: "end", id });
       break;
   }

@@ -45,6 +45,7 @@ export class FillingFiles implements Files {
   }
 
   async size(name: string): Promise<number | undefined> {
+    if (this.#stored) return this.#stored.size(name);
     const size = await this.#fromServer(this.#remote.size(name));
     this.#records.set(name, { name, size: size ?? null, signature: this.#remote.signature(name) });
     return size;
@@ -63,7 +64,7 @@ export class FillingFiles implements Files {
   }
 
   checksum(name: string): Promise<string | undefined> {
-    return this.#remote.checksum(name);
+    return (this.#stored ?? this.#remote).checksum(name);
   }
 
   close(): void {
@@ -87,7 +88,7 @@ export class FillingFiles implements Files {
     });
   }
 
-  /** Has later reads, which are a trace's, go to the finished entry. */
+  /** Has later reads, which are a trace's or an image encoder's, go to the finished entry. */
   switchTo(stored: Files): void {
     this.#stored = stored;
   }

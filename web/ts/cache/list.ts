@@ -3,7 +3,7 @@
 import { messageOf, TokenrailError } from "../error.js";
 import { host } from "../host.js";
 import { pause } from "../pause.js";
-import { foldersOf, measure, readComplete, readManifest } from "./manifest.js";
+import { foldersOf, type Manifest, measure, readComplete, readManifest } from "./manifest.js";
 import { listPrefixes, removePrefix } from "./prefixes.js";
 import type { Store } from "./store.js";
 
@@ -14,7 +14,7 @@ const LOCK_PATIENCE_MS = 6000;
 export interface CachedModel {
   /** The hub id, or the URL without its query. */
   source: string;
-  /** What it takes up, with its prefixes. */
+  /** What it takes up, with its image encoder and its prefixes. */
   bytes: number;
   /** What the stored caches of its long prompts take up. */
   prefixBytes: number;
@@ -49,39 +49,66 @@ async function remove(store: Store, entry: string, onlyPrefixes = false): Promis
   }
 }
 
-async function describe(store: Store, entry: string): Promise<CachedModel[]> {
-  const whole = await readComplete(store, entry);
-  const manifest = whole?.manifest ?? (await readManifest(store, entry, "partial"));
+/** One folder of the cache. */
+interface Entry {
+  folder: string;
+  manifest: Manifest;
+  complete: boolean;
+  bytes: number;
+  prefixBytes: number;
+}
+
+async function read(store: Store, folder: string): Promise<Entry[]> {
+  const whole = await readComplete(store, folder);
+  const manifest = whole?.manifest ?? (await readManifest(store, folder, "partial"));
   if (!manifest) return [];
+  const { loaded } = await measure(store, folder, manifest);
+  const prefixBytes = (await listPrefixes(store, folder)).reduce((sum, file) => sum + file[1], 0);
+  return [{ folder, manifest, complete: !!whole, bytes: loaded + prefixBytes, prefixBytes }];
+}
+
+async function readAll(store: Store): Promise<Entry[]> {
+  // An entry may go while it is being read.
+  const entries = (await store.entries()).map((folder) => read(store, folder).catch(() => []));
+  return (await Promise.all(entries)).flat();
+}
+
+function owns(model: Entry, { manifest }: Entry): boolean {
+  return manifest.owner === foldersOf(model.folder)[0];
+}
+
+function describe(store: Store, entry: Entry, all: Entry[]): CachedModel {
+  const { folder, manifest, complete, prefixBytes } = entry;
+  const withEncoders = (all: Entry[]): Entry[] => [entry, ...all.filter((it) => owns(entry, it))];
   async function files(): Promise<File[]> {
-    const blobs = (await readComplete(store, entry))?.blobs;
-    if (!blobs) throw new TokenrailError("model_not_found", "the cache does not hold all of it");
+    const found = withEncoders(await readAll(store)).map((it) => readComplete(store, it.folder));
+    const held = await Promise.all(found);
+    if (!held[0]) throw new TokenrailError("model_not_found", "the cache does not hold all of it");
+    const blobs = new Map(held.reverse().flatMap((it) => [...(it?.blobs ?? [])]));
     return Array.from(blobs, ([name, blob]) => new File([blob], name));
   }
-  const { source, savedAt } = manifest;
-  const { loaded } = await measure(store, entry, manifest);
-  const prefixBytes = (await listPrefixes(store, entry)).reduce((sum, file) => sum + file[1], 0);
-  return [
-    {
-      source,
-      bytes: loaded + prefixBytes,
-      prefixBytes,
-      complete: !!whole,
-      savedAt: new Date(savedAt),
-      files,
-      delete: () => remove(store, entry),
-      deletePrefixes: () => remove(store, entry, true),
+  return {
+    source: manifest.source,
+    bytes: withEncoders(all).reduce((sum, { bytes }) => sum + bytes, 0),
+    prefixBytes,
+    // An encoder is listed alone only if its model has gone.
+    complete: complete && !manifest.owner,
+    savedAt: new Date(manifest.savedAt),
+    files,
+    async delete() {
+      for (const it of withEncoders(await readAll(store)).reverse()) await remove(store, it.folder);
     },
-  ];
+    deletePrefixes: () => remove(store, folder, true),
+  };
 }
 
 /** The models that this origin has cached, the newest first. Where there is no cache, none. */
 export async function listCache(): Promise<CachedModel[]> {
   const store = await host.store().catch(() => undefined);
   if (!store) return [];
-  // An entry may go while it is being read.
-  const entries = (await store.entries()).map((entry) => describe(store, entry).catch(() => []));
-  return (await Promise.all(entries)).flat().sort((a, b) => +b.savedAt - +a.savedAt);
+  const all = await readAll(store);
+  const models = all.filter((entry) => !all.some((other) => owns(other, entry)));
+  return models.map((it) => describe(store, it, all)).sort((a, b) => +b.savedAt - +a.savedAt);
 }
 
 /** Deletes every cached model. */

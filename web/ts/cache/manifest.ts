@@ -7,6 +7,7 @@
  * - any files of `prefixes.ts`.
  *
  * A model has two such folders to choose from, so that a new version never goes over the old one.
+ * What its image encoder needs comes later, if at all, and so has an entry of its own.
  */
 
 import { digest } from "../digest.js";
@@ -27,6 +28,8 @@ export interface Manifest {
   /** Where in the repository the file was found, if a quantisation named it. */
   path?: string | undefined;
   gguf?: string | undefined;
+  /** If the files are an image encoder's, the first folder of its model. */
+  owner?: string | undefined;
   /** In milliseconds since 1970. */
   savedAt: number;
   files: FileRecord[];
@@ -35,9 +38,10 @@ export interface Manifest {
 export type Stage = "partial" | "complete";
 
 /** The query counts, since it may choose the model, but it may be secret, so it is not stored. */
-export async function entryOf({ url, quant, standIns = [] }: RemoteLocation): Promise<string> {
+export async function entryOf(location: RemoteLocation): Promise<string> {
+  const { url, owner, quant, standIns = [] } = location;
   const picked = standIns.find(([name, file]) => file !== undefined && file !== name)?.[1];
-  const choice = quant?.toUpperCase() ?? picked;
+  const choice = owner ?? quant?.toUpperCase() ?? picked;
   const text = choice ? `${url}#${choice}` : url;
   return (await digest("SHA-256", new Blob([text]))).slice(0, 32);
 }

@@ -5,9 +5,8 @@ import { displayUrl, Download } from "../files/download.js";
 import type { Files } from "../files/files.js";
 import { resolveQuant } from "../files/hub.js";
 import { LocalFiles } from "../files/local.js";
-import { locate, type RemoteLocation } from "../files/locate.js";
+import type { Location, RemoteLocation } from "../files/locate.js";
 import { RemoteFiles } from "../files/remote.js";
-import type { Source } from "../files/source.js";
 import { host } from "../host.js";
 import { pause } from "../pause.js";
 import type { CacheUse, Progress } from "../types.js";
@@ -119,6 +118,7 @@ async function fill<T>(
     source: at.hubId ?? displayUrl(new URL(at.url)),
     path: resolved === at ? undefined : resolved.url.slice(at.url.length),
     gguf: resolved.gguf,
+    owner: at.owner,
     savedAt: Date.now(),
     files: earlier?.files ?? [],
   };
@@ -210,8 +210,7 @@ async function throughCache<T>(store: Store, at: RemoteLocation, use: Use<T>): P
 }
 
 /** Runs something on a model's files, again if the cache let it down, and says how that was used. */
-export async function withFiles<T>(source: Source, use: Use<T>): Promise<Ran<T>> {
-  const location = await locate(source);
+export async function withFiles<T>(location: Location, use: Use<T>): Promise<Ran<T>> {
   if ("blobs" in location) return [await runOn(new LocalFiles(location), use), "none"];
   if (use.cache === "off" || !/^https?:/.test(location.url)) return uncached(location, use);
   const store = await host.store().catch((thrown: unknown) => {

@@ -78,6 +78,20 @@ function fetchFrom(
 /** The origins that have answered a request for a range. */
 const rangesWork = new Set<string>();
 
+const connections = new Set<AbortController>();
+let isHalted = false;
+
+/** Cuts off this worker's downloads and refuses new ones, or lets them run again. */
+export function haltDownloads(halt: boolean): void {
+  isHalted = halt;
+  if (halt) for (const connection of connections) connection.abort();
+  connections.clear();
+}
+
+export function requireUnhalted(): void {
+  if (isHalted) throw new TokenrailError("disposed", "loading stopped");
+}
+
 export class Download {
   /** The offset in the file of the next byte that `next` gives. */
   position: number;
@@ -121,7 +135,9 @@ export class Download {
     from: number | undefined,
     limit: number,
   ): Promise<Download> {
+    requireUnhalted();
     const connection = new AbortController();
+    connections.add(connection);
     const timer = setTimeout(() => connection.abort(new Error("there was no answer")), limit);
     try {
       const response = await fetchFrom(url, token, from, connection.signal);
@@ -142,6 +158,7 @@ export class Download {
         if (wait === undefined) return download;
         download.cancel();
       } catch (thrown) {
+        requireUnhalted();
         wait = pauseBeforeRetry(UNAVAILABLE, undefined, retries);
         const causes = "the network is down, or the server does not allow this origin (CORS)";
         const problem = `the request failed: ${causes} (${messageOf(thrown)})`;

@@ -44,18 +44,16 @@ export async function listFolder(listing: string, token?: string): Promise<Liste
  * there are GGUFs and no safetensors.
  */
 export async function resolveQuant(location: RemoteLocation): Promise<RemoteLocation> {
-  const { quant, listing, token, hubId = displayUrl(new URL(location.url)) } = location;
-  if (!location.isRepository || listing === undefined) return location;
+  const { quant, pick, listing, token, hubId = displayUrl(new URL(location.url)) } = location;
+  if (!(pick ?? location.isRepository) || listing === undefined) return location;
   let path: string | undefined;
   try {
     const files = await list(new URL(`${listing}?recursive=true`), token);
-    path = pickGguf(
-      files.map((file) => file.path),
-      quant,
-    );
+    const paths = files.map((file) => file.path);
+    path = pick ? pick(paths) : pickGguf(paths, quant);
   } catch (thrown) {
     // A mirror need not offer a list, and the request for `config.json` explains other faults.
-    if (quant === undefined) return location;
+    if (quant === undefined && !pick) return location;
     const code = isFailure(thrown) ? thrown.code : "download_failed";
     throw new TokenrailError(code, `${hubId}: ${messageOf(thrown)}`, hubId);
   }

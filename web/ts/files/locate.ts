@@ -1,6 +1,6 @@
 /** Finds where a source's files are, by the rules of `crates/hub`. It runs in the worker. */
 
-import { firstPart, type Located, locateFile, locateId, locateUrl } from "../bindings.js";
+import { firstPart, type Located, locateFile, locateId, locateUrl, pickGguf } from "../bindings.js";
 import { TokenrailError } from "../error.js";
 import { host } from "../host.js";
 import { invalid, type NamedSource, needlessRevision, type Source } from "./source.js";
@@ -13,6 +13,10 @@ export interface RemoteLocation
   /** These two are given only for a model on the hub. */
   hub?: string | undefined;
   token?: string | undefined;
+  /** For an image encoder, its model's entry in the cache. */
+  owner?: string | undefined;
+  /** Chooses among the files of a repository, in place of `quant`. */
+  pick?: (paths: string[]) => string;
 }
 
 /** A model in the user's own files. */
@@ -20,6 +24,8 @@ export interface LocalLocation {
   blobs: Map<string, Blob>;
   gguf: string | undefined;
 }
+
+export type Location = RemoteLocation | LocalLocation;
 
 /** A relative path as it goes in a URL. */
 export function encodePath(path: string): string {
@@ -74,13 +80,17 @@ function locateName({ name, base, revision, ...source }: NamedSource): RemoteLoc
 }
 
 function ggufAmong(names: string[]): string | undefined {
-  const ggufs = names.filter((name) => /\.gguf$/i.test(name));
+  const all = names.filter((name) => /\.gguf$/i.test(name));
+  // An `mmproj` may come with its model.
+  const models = all.filter((name) => pickGguf([firstPart(name)]));
+  const ggufs = models.length > 0 ? models : all;
   if (new Set(ggufs.map(firstPart)).size > 1) throw invalid(`choose one of ${ggufs.join(", ")}`);
   const [lone] = names;
   return ggufs[0] ?? (lone !== undefined && names.length === 1 ? locateFile(lone).gguf : undefined);
 }
 
-export async function locate(source: Source): Promise<RemoteLocation | LocalLocation> {
-  if ("path" in source) return host.openPath(source.path);
+/** A GGUF on the disk comes with the others in its folder, if `withOthers`. */
+export async function locate(source: Source, withOthers = false): Promise<Location> {
+  if ("path" in source) return host.openPath(source.path, withOthers);
   return "blobs" in source ? { ...source, gguf: ggufAmong(source.names) } : locateName(source);
 }

@@ -23,7 +23,13 @@ export function localPath(text: string): string | undefined {
   return isPath || fs.existsSync(text) ? resolve(text) : undefined;
 }
 
-export async function openPath(path: string): Promise<LocalLocation> {
+/** The GGUFs in a folder, as far as it can be listed. */
+async function ggufsIn(folder: string): Promise<string[]> {
+  const names = await fs.promises.readdir(folder).catch(() => []);
+  return names.filter((name) => /\.gguf$/i.test(name) && fs.existsSync(join(folder, name)));
+}
+
+export async function openPath(path: string, withOthers: boolean): Promise<LocalLocation> {
   try {
     const isFolder = fs.statSync(path).isDirectory();
     const { gguf, standIns } = locateFile(isFolder ? "config.json" : basename(path));
@@ -38,7 +44,8 @@ export async function openPath(path: string): Promise<LocalLocation> {
     // An encoder asks for `1_Pooling/config.json`.
     const inner = gguf === undefined ? names.map((name) => `${name}/config.json`) : [];
     const modules = inner.filter((name) => fs.existsSync(join(folder, name)));
-    for (const name of [...names.filter(belongs), ...modules]) {
+    const others = withOthers ? await ggufsIn(folder) : [];
+    for (const name of [...names.filter(belongs), ...modules, ...others]) {
       blobs.set(name, await fs.openAsBlob(join(folder, name)));
     }
     for (const [name, file] of standIns) {

@@ -25,8 +25,8 @@ class NodeWorker {
     this.#thread.on("exit", (code) => fail(`it exited with code ${code}`));
   }
 
-  postMessage(message: unknown): void {
-    this.#thread.postMessage(message);
+  postMessage(message: unknown, transfer?: ArrayBuffer[]): void {
+    this.#thread.postMessage(message, transfer);
   }
 
   terminate(): void {
@@ -42,6 +42,7 @@ class NodeWorker {
 const { HF_ENDPOINT, HF_TOKEN } = process.env;
 
 Object.assign(host, {
+  isBrowser: false,
   workerClass: () => NodeWorker as unknown as typeof Worker,
   compile: async (url) => WebAssembly.compile(await readFile(url)),
   cores: availableParallelism,
