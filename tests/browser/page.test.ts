@@ -8,10 +8,12 @@ import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { after, test } from "node:test";
 
+import { Ajv } from "ajv";
 import type { Locator, Page } from "playwright-core";
 
 import { launch, mounts, project, provided, serve, tinyGguf, tokenrail } from "./harness.js";
 import { limitQuota, loseDevice, Network, until } from "./network.js";
+import { pictureBytes, VISION } from "./pictures.js";
 
 const model = join(project, "Smol.gguf");
 tokenrail(["convert", provided("MODEL"), model, "--type", "Q8_0"]);
@@ -140,6 +142,60 @@ test("a wrong URL is explained, and a chosen file loads", async () => {
   await loaded("tiny");
 });
 
+test("a sample, a file, a paste, a drop and the camera give JSON, from the model that it offers", async () => {
+  const hub = await Network.start();
+  mounts["/HuggingFaceTB/SmolVLM-256M-Instruct/resolve/main"] = join(VISION, "smolvlm");
+  await page.context().route("https://huggingface.co/**", (route) => {
+    const location = hub.origin + new URL(route.request().url()).pathname;
+    return route.fulfill({
+      status: 302,
+      headers: { location, "access-control-allow-origin": "*" },
+    });
+  });
+  const panel = await tab("Images");
+  const press = (name: string): Promise<void> => panel.getByRole("button", { name }).last().click();
+  const read = panel.getByRole("button", { name: "Read", exact: true });
+  await read.click();
+  await panel.getByRole("alert").filter({ hasText: "can't see" }).waitFor();
+  await press("SmolVLM-256M");
+  await loaded("SmolVLM");
+
+  const properties = { paid: { type: "boolean" } };
+  const schema = { type: "object", properties, required: ["paid"] };
+  await panel.getByLabel("Schema").fill(JSON.stringify(schema));
+  const give = (how: string, name: string): Promise<boolean> =>
+    page.evaluate(
+      ({ how, name, bytes }) => {
+        const data = new DataTransfer();
+        data.items.add(new File([Uint8Array.from(bytes)], name, { type: "image/png" }));
+        return dispatchEvent(
+          how === "drop"
+            ? new DragEvent(how, { dataTransfer: data })
+            : new ClipboardEvent(how, { clipboardData: data }),
+        );
+      },
+      { how, name, bytes: [...pictureBytes(name)] },
+    );
+  await page.context().grantPermissions(["camera"]);
+  const ways: Record<string, () => Promise<unknown>> = {
+    "A receipt": () => press("Sample"),
+    "logo.png": () => page.setInputFiles("#image-file", join(VISION, "pictures/logo.png")),
+    "flag.png": () => give("paste", "flag.png"),
+    "note.png": () => tab("Chat").then(() => give("drop", "note.png")),
+    "Your photo": () => press("Camera").then(() => press("Take photo")),
+  };
+  for (const [name, way] of Object.entries(ways)) {
+    await way();
+    await panel.getByRole("img", { name }).waitFor();
+    await read.click();
+    const text = await (await done(page.locator("#image-answer"))).innerText();
+    assert.ok(new Ajv().validate(schema, JSON.parse(text || "0")), await panel.innerText());
+    // Had the picture been the last one, the cache would have held it.
+    assert.match(await page.locator("#image-stats").innerText(), /^\d\d+ tokens read/, name);
+  }
+  await loaded("SmolVLM");
+});
+
 test("the device is measured and tested, with a report to copy", async () => {
   const panel = await tab("Device");
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
@@ -158,7 +214,7 @@ test("the device is measured and tested, with a report to copy", async () => {
 test("arrow keys reach every tab, each fits a phone, and nothing threw", async () => {
   await page.setViewportSize({ width: 340, height: 640 });
   await tab("Device");
-  for (const name of ["Agent", "Chat", "Playground", "Break it", "Device"]) {
+  for (const name of ["Agent", "Chat", "Images", "Playground", "Break it", "Device"]) {
     await page.keyboard.press("ArrowRight");
     assert.ok(await page.getByRole("tabpanel", { name }).isVisible());
     const widths = await page

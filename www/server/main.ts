@@ -9,7 +9,11 @@ if (!site || !model) throw new Error("usage: main.js SITE MODEL.gguf [PORT [MMPR
 
 // The package knows a GGUF's URL by its ending, and looks for its image encoder under this name.
 const name = basename(model).replace(/(\.gguf)?$/i, ".gguf");
-const mounts = { "": site, [`/models/${name}`]: model, ...(mmproj && { [`/models/mmproj-${name}`]: mmproj }) };
+const mounts = {
+  "": site,
+  [`/models/${name}`]: model,
+  ...(mmproj && { [`/models/mmproj-${name}`]: mmproj }),
+};
 const config = JSON.stringify({ model: `./models/${encodeURIComponent(name)}` });
 
 try {

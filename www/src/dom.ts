@@ -45,6 +45,11 @@ export function megabytes(bytes: number): string {
   return bytes < 1e9 ? `${(bytes / 1e6).toFixed(0)} MB` : `${(bytes / 1e9).toFixed(1)} GB`;
 }
 
+/** The first picture among what was dropped or pasted. */
+export function imageAmong(data: DataTransfer | null): File | undefined {
+  return Array.from(data?.files ?? []).find(({ type }) => type.startsWith("image/"));
+}
+
 /** Lets the arrow keys, Home and End move through a row of things, of which one has the focus. */
 export function arrowKeys(row: HTMLElement, choose: (item: HTMLElement) => void): void {
   row.addEventListener("keydown", (event) => {

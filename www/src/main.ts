@@ -4,6 +4,7 @@ import { startBreaking } from "./breaking.js";
 import { startConversations } from "./conversation.js";
 import { startDevice } from "./device.js";
 import { arrowKeys, byId, select, within } from "./dom.js";
+import { startImages } from "./images.js";
 import { goOffline } from "./offline.js";
 import { loadFirstModel, startPicker } from "./picker.js";
 import { startPlayground } from "./playground.js";
@@ -34,6 +35,7 @@ addEventListener("keydown", (event) => {
 
 followAddress();
 startConversations();
+startImages();
 startPlayground();
 startBreaking();
 startDevice();

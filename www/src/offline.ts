@@ -29,7 +29,9 @@ export async function keepParts(): Promise<void> {
   try {
     if (!navigator.serviceWorker.controller) return;
     const files = (await (await fetch("files.json")).json()) as string[];
-    for (const file of files) if (file.includes("/parts/")) await (await fetch(file)).blob();
+    // A page has no use for the decoders.
+    for (const file of files)
+      if (/\/parts\/(?!decoders)/.test(file)) await (await fetch(file)).blob();
   } catch (error) {
     console.warn("Some of the page may not work offline:", error);
   }

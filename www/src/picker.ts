@@ -2,15 +2,23 @@
 
 import { type Backend, checkFit, listCache, load, type Model, type Progress } from "tokenrail";
 
-import { byId, describe, element, megabytes } from "./dom.js";
+import { byId, describe, element, imageAmong, megabytes } from "./dom.js";
 import { keepParts } from "./offline.js";
 import { current, setLoaded } from "./state.js";
 
-const PRESETS = [
+type Preset = readonly [owner: string, name: string, note: string];
+
+export const VISION_PRESET: Preset = [
+  "HuggingFaceTB",
+  "SmolVLM-256M-Instruct",
+  "515 MB, a model that reads images",
+];
+const PRESETS: Preset[] = [
   ["HuggingFaceTB", "SmolLM2-135M-Instruct", "270 MB, quickest"],
   ["ibm-granite", "granite-4.0-350m", "705 MB, a good start, trained for tools"],
   ["HuggingFaceTB", "SmolLM2-1.7B-Instruct", "3.4 GB, knows more"],
-] as const;
+  VISION_PRESET,
+];
 const LAST_MODEL = "tokenrail-model";
 
 const form = byId("model-form", HTMLFormElement);
@@ -40,6 +48,12 @@ function showState(text: string, state: "loading" | Model | undefined): void {
   badge.hidden = !model;
   badge.textContent = model?.backend === "cpu" ? `CPU × ${model.threads}` : "WebGPU";
   badge.title = model?.fallbackReason ?? model?.device ?? "";
+}
+
+/** Names the loaded model again, after any news of its image encoder. */
+export function showModel(): void {
+  const loaded = current();
+  if (loaded) showState(loaded.name, loaded.model);
 }
 
 function fail(...message: (string | Node)[]): void {
@@ -103,10 +117,14 @@ async function open(wanted: string | File[], anyway = false): Promise<void> {
   showState("Loading…", "loading");
   progress.value = 0;
   const started = performance.now();
-  function onProgress({ loaded, total }: Progress): void {
+  function onProgress({ loaded, total, vision }: Progress): void {
     const speed = megabytes((1000 * loaded) / (performance.now() - started));
+    const done = `${megabytes(loaded)} of ${megabytes(total)}`;
     progress.value = loaded / total;
-    status.textContent = `${megabytes(loaded)} of ${megabytes(total)}, ${speed}/s`;
+    progress.hidden = false;
+    status.ariaBusy = "true";
+    status.textContent = vision ? `Image encoder: ${done}` : `${done}, ${speed}/s`;
+    if (vision && loaded === total) showModel();
   }
   try {
     const backend = byId("backend-choice", HTMLSelectElement).value as Backend | "auto";
@@ -139,10 +157,17 @@ function acceptDrops(): void {
   addEventListener("dragleave", () => classList.remove("dragging"));
   addEventListener("drop", (event) => {
     classList.remove("dragging");
-    if (!event.dataTransfer?.files.length) return;
+    if (!event.dataTransfer?.files.length || imageAmong(event.dataTransfer)) return;
     event.preventDefault();
     void open(Array.from(event.dataTransfer.files));
   });
+}
+
+export function presetButton([owner, name, note]: Preset): HTMLButtonElement {
+  const button = element("button", "", element("strong", "", name), element("span", "hint", note));
+  button.type = "button";
+  button.onclick = () => void open((source.value = `${owner}/${name}`));
+  return button;
 }
 
 export function startPicker(): void {
@@ -163,17 +188,7 @@ export function startPicker(): void {
     if (files.files?.length) void open(Array.from(files.files));
     files.value = "";
   };
-  for (const [owner, name, note] of PRESETS) {
-    const button = element(
-      "button",
-      "",
-      element("strong", "", name),
-      element("span", "hint", note),
-    );
-    button.type = "button";
-    button.onclick = () => void open((source.value = `${owner}/${name}`));
-    byId("presets", HTMLElement).append(button);
-  }
+  byId("presets", HTMLElement).append(...PRESETS.map(presetButton));
   acceptDrops();
   void showCache();
 }

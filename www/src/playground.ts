@@ -81,16 +81,17 @@ function showError(error: unknown): void {
   editor.setSelectionRange(offset, offset + word.length);
 }
 
-function constraint(): GenerationOptions {
-  if (kind !== "schema") return { [kind]: editor.value };
+export function parseSchema(text: string): JsonSchema {
   try {
     // `null` would mean no schema at all.
-    return {
-      schema: (JSON.parse(editor.value.replace(/^\ufeff/, " ")) as JsonSchema | null) ?? [],
-    };
+    return (JSON.parse(text.replace(/^\ufeff/, " ")) as JsonSchema | null) ?? [];
   } catch (error) {
     throw new Error(`The schema is not JSON: ${describe(error)}`, { cause: error });
   }
+}
+
+function constraint(): GenerationOptions {
+  return kind === "schema" ? { schema: parseSchema(editor.value) } : { [kind]: editor.value };
 }
 
 async function run({ model }: Loaded, signal: AbortSignal): Promise<void> {
