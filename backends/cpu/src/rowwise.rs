@@ -31,6 +31,13 @@ fn add(sums: &mut [f32], values: &[f32]) {
     sums.iter_mut().zip(values).for_each(|(sum, x)| *sum += x);
 }
 
+/// In four sums, so that no addition waits for the one before it. Rows are whole quads.
+fn mean(values: &[f32]) -> f64 {
+    let add = |sums: [f64; 4], quad: &[f32; 4]| [0, 1, 2, 3].map(|i| sums[i] + f64::from(quad[i]));
+    let sums = values.as_chunks().0.iter().fold([0.0; 4], add);
+    sums.iter().sum::<f64>() / values.len() as f64
+}
+
 pub(crate) fn add_position(
     executor: &mut Executor,
     table: Matrix<'_>,
@@ -64,7 +71,7 @@ pub(crate) fn normalise(
             let values = &input[index * width..][..width];
             match shift {
                 Some(shift) => {
-                    let mean = values.iter().copied().map(f64::from).sum::<f64>() / width as f64;
+                    let mean = mean(values);
                     for (centred, &x) in centred.iter_mut().zip(values) {
                         *centred = (f64::from(x) - mean) as f32;
                     }

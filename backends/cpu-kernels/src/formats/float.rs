@@ -110,7 +110,11 @@ impl<F: Value> Panel for Floats<'_, F> {
         prefetcher: &mut Prefetcher,
     ) {
         let ahead = prefetcher.step();
+        let wanted = if T > 1 { simd.opaque(u8::MAX) } else { u8::MAX };
         for (index, plane) in self.0.iter().enumerate() {
+            if index > 0 && wanted & (1 << index) == 0 {
+                continue;
+            }
             simd.prefetch(plane.as_ptr().wrapping_byte_add(ahead).cast());
             let mut weights = [simd.splat(0.0); V];
             for (v, weights) in weights.iter_mut().enumerate() {
