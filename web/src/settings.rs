@@ -13,6 +13,8 @@ use crate::device::gpu_named;
 const MAX_THREADS: f64 = 64.0;
 /// The context that a model must have memory for. It is half the native one, as a tab has less.
 const DEFAULT_CONTEXT: usize = 4096;
+/// About a megapixel, with which every buffer of an image encoder fits any GPU.
+const DEFAULT_PATCHES: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,6 +60,7 @@ impl Settings {
                 .unwrap_or_default(),
             context: self.context.map(|tokens| tokens as usize),
             default_context: DEFAULT_CONTEXT,
+            default_patches: DEFAULT_PATCHES,
             check_weights: self.check_weights.unwrap_or(true),
             ..LoadOptions::default()
         })

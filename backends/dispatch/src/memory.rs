@@ -69,7 +69,7 @@ impl Allocator {
         if bytes > max {
             return Err(Code::BackendUnavailable.error(format!(
                 "{what} needs a buffer of {bytes} bytes, and this GPU allows {max}; use a shorter \
-                 context or the cpu back end"
+                 context, fewer image tokens or the cpu back end"
             )));
         }
         self.made.push(Allocation {

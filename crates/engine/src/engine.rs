@@ -117,7 +117,7 @@ impl Engine {
         plan[plan.output].width
     }
 
-    /// Runs one step: a view of an image, a batch of the prompt, or one or more new tokens. Call it
+    /// Runs one step: some of an image, a batch of the prompt, or one or more new tokens. Call it
     /// until it gives [`Event::Result`] or an error.
     /// Neither an error nor dropping the future harms the engine, but
     /// a dropped future takes its events with it.

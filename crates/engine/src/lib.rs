@@ -29,6 +29,7 @@ pub use decode::generation::Generation;
 pub use diagnose::inspect::{ChatReport, Inspection};
 pub use embedding::Embedding;
 pub use engine::Engine;
+pub use images::parts::{ImageUrl, image_url};
 pub use prompt::omitted::Shortened;
 pub use reply::outcome::{Continued, Event, FinishReason, Outcome, ToolCall, Usage};
 pub use reply::quotes::Quote;

@@ -15,6 +15,7 @@ use crate::lower::{Choices, lower};
 use crate::pooling::Pooling;
 use crate::roles::Part;
 use crate::text::Text;
+use crate::vision::MAX_PATCHES;
 use crate::weights::Weights;
 
 /// The most rows of logits for one sequence, which bounds how many drafted tokens a step can check.
@@ -76,6 +77,9 @@ pub struct LoadOptions {
     pub take_turns: bool,
     /// The most tokens of one image, which is made smaller to suit.
     pub image_tokens: Option<usize>,
+    /// Without that, the most patches of an image whose size the model leaves open. Memory is taken
+    /// for so many.
+    pub default_patches: usize,
 }
 
 impl Default for LoadOptions {
@@ -90,6 +94,7 @@ impl Default for LoadOptions {
             sequences: 1,
             take_turns: false,
             image_tokens: None,
+            default_patches: MAX_PATCHES,
         }
     }
 }

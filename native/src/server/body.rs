@@ -38,6 +38,12 @@ fn has_too_many_values(json: &str) -> bool {
 pub(super) struct Allowance(Option<Arc<OwnedSemaphorePermit>>);
 
 impl Allowance {
+    /// For a request that has waited for one in vain.
+    pub(super) fn busy() -> Failure {
+        let message = "the server is busy with other images: try again shortly";
+        Failure::new(StatusCode::TOO_MANY_REQUESTS, message)
+    }
+
     pub(super) async fn enlarge(&mut self, server: &Server) {
         if self.0.is_none() {
             let permit = Arc::clone(&server.large_bodies).acquire_owned().await;
@@ -81,8 +87,11 @@ impl FromRequest<Arc<Server>> for Body {
             }
             Ok(turn)
         };
-        let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly");
         let read = tokio::time::timeout(BODY_TIMEOUT, reading).await;
+        let late = |_| match bytes.len() > ORDINARY_BYTES && allowance.0.is_none() {
+            true => Allowance::busy(),
+            false => Failure::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"),
+        };
         let turn = read.map_err(late)??;
         Ok(Self {
             bytes,

@@ -515,3 +515,91 @@ fn an_encoder_that_overflows_says_where() {
     assert_eq!(trace.fault.unwrap().blame, Blame::Model);
     run(&mut engine, short(json!([user(&[text("Hi")])]))).unwrap();
 }
+
+#[test]
+fn images_that_take_turns_with_the_encoder_a_few_ops_at_a_time_all_end() {
+    let mut engine = load(&path("qwen35"));
+    let requests = [0, 255].map(|last| plain([200, 160], last));
+    let expected = requests
+        .clone()
+        .map(|it| run(&mut load(&path("qwen35")), it).unwrap());
+    engine.set_stride(1);
+    let mut dropped = engine.start(plain([200, 160], 9)).unwrap();
+    block_on(engine.advance(&mut dropped)).unwrap();
+    assert_eq!((engine.encodings(), engine.passes()), (1, 0));
+    drop(dropped);
+    let mut generations = requests.map(|it| engine.start(it).unwrap());
+    let mut results = [Value::Null, Value::Null];
+    for turn in (0..2).cycle().take(1000) {
+        if results[turn].is_null() {
+            let events = block_on(engine.advance(&mut generations[turn])).unwrap();
+            results[turn] = result_in(events).map_or(Value::Null, uncached);
+        }
+    }
+    assert_eq!((results, engine.encodings()), (expected, 3));
+}
+
+#[test]
+fn notes_and_cuts_leave_images_with_their_text() {
+    let options = LoadOptions {
+        context: Some(400),
+        ..LoadOptions::default()
+    };
+    let engine = load_with(&path("mistral4"), &options, &on_cpu);
+    let schema = json!({ "type": "integer", "minimum": 1 });
+    let messages = json!([user(&[text("Read"), image("tiny")])]);
+    let prompt = engine.render(request(json!({ "messages": messages, "schema": schema })));
+    let prompt = prompt.unwrap().text;
+    assert!(prompt.contains("[IMG_END]Read\n\nAnswer"), "{prompt}");
+
+    let log = format!("{}AFTER:", "0123456789".repeat(100));
+    let parts = [
+        text("BEFORE:"),
+        image("tiny"),
+        text(&log),
+        image("tiny"),
+        text("END"),
+    ];
+    let messages = json!([
+        user(&[text("Look")]),
+        { "role": "assistant", "tool_calls": [{ "id": "a", "name": "look", "arguments": {} }] },
+        { "role": "tool", "tool_call_id": "a", "content": parts },
+    ]);
+    let prompt = engine.render(request(
+        json!({ "messages": messages, "onOverflow": "drop" }),
+    ));
+    let prompt = prompt.unwrap().text;
+    for part in [
+        "BEFORE:[IMG][IMG_END]0",
+        "left out",
+        "AFTER:[IMG][IMG_END]END",
+    ] {
+        assert!(prompt.contains(part), "{prompt}");
+    }
+}
+
+#[test]
+fn thin_images_of_low_detail_and_many_huge_ones_keep_to_their_limits() {
+    let options = LoadOptions::default();
+    let mut engine = blind(&path("qwen35.gguf"), &options, &on_cpu);
+    give_sight(&mut engine, &path("mmproj-qwen35.gguf"), &options, &on_cpu).unwrap();
+    let mut thin = plain([65_535, 1], 0);
+    thin.messages[0]["content"][0]["detail"] = "low".into();
+    assert!((256..300).contains(&engine.render(thin).unwrap().tokens));
+    let mut huge = plain([11_000, 11_000], 0);
+    huge.messages[0]["content"] = vec![json!({ "type": "image", "index": 0 }); 9].into();
+    check_error(
+        &engine.render(huge).unwrap_err(),
+        Code::ContextExceeded,
+        &["megapixels"],
+    );
+}
+
+#[test]
+fn smolvlm2_is_read_as_smolvlm_is() {
+    let copy = Scratch::with_copy_of("vision/smolvlm");
+    copy.edit_json("config.json", |it| it["model_type"] = "smolvlm".into());
+    let case = &cases("smolvlm")[0];
+    let reply = greedy(&mut load(copy.path()), &case.messages, case.reply.len()).unwrap();
+    assert!(distance(&reply, &case.reply) < FAST);
+}

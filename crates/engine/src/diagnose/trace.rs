@@ -178,6 +178,7 @@ impl Engine {
 impl Eyes {
     /// Runs one step of the encoder an op at a time.
     pub(crate) async fn trace(&mut self, step: Step<'_>, scrutiny: Scrutiny) -> Result<Trace> {
+        self.begun = None;
         let mut tracer = Tracer::new(Arc::clone(self.vision.plan()), self.backend.traits());
         let probe = probe_of(self.backend.as_mut())?;
         tracer.run(probe, step).await?;

@@ -1,6 +1,6 @@
 //! Runs the image encoder, and gives a prompt its embeddings.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokenrail_conformance::{Fault, Scrutiny};
 use tokenrail_error::{Code, Error, Result};
@@ -9,8 +9,9 @@ use tokenrail_parts::TRACE;
 use tokenrail_plan::{Backend, Placing};
 use tokenrail_weights::Files;
 
-use super::album::{Unseen, Wanted};
+use super::album::{Image, Unseen, Wanted};
 use super::parts::name;
+use super::view::{View, cost};
 use crate::cache::key::{Embedded, Seen};
 use crate::decode::generation::Generation;
 use crate::diagnose::trace::KeptFiles;
@@ -21,6 +22,8 @@ pub(crate) struct Eyes {
     pub(crate) vision: Vision,
     pub(crate) backend: Box<dyn Backend>,
     pub(crate) files: Option<Box<dyn KeptFiles>>,
+    /// A view of this image that the back end is part of the way through.
+    pub(crate) begun: Option<(Weak<Image>, View)>,
     steps: u64,
 }
 
@@ -38,21 +41,25 @@ impl Engine {
                 vision,
                 backend,
                 files: Some(Box::new(files)),
+                begun: None,
                 steps: 0,
             }));
         }
     }
 
-    /// How many steps the encoder has taken: one for each new image, or for each tile of one.
+    /// How many views the encoder has begun: one for each new image, or for each tile of one.
     pub fn encodings(&self) -> u64 {
         self.eyes.as_ref().map_or(0, |eyes| eyes.steps)
     }
 
-    /// Takes one step of the encoder, for the first of the generations that needs any. Those whose
-    /// images are all encoded can then be read.
+    /// Has the encoder do a little, if any of the generations needs it. Those whose images are all
+    /// encoded can then be read.
     pub(crate) async fn look(&mut self, generations: &mut [&mut Generation]) {
         let Some(eyes) = &mut self.eyes else { return };
-        let mut has_stepped = false;
+        let plan = self.model.plan();
+        // About as much as a step of the prompt is.
+        let tokens = self.stride.min(plan.limits.batch);
+        let mut work = Some(plan.body.iter().map(|op| cost(plan, op, tokens)).sum());
         for generation in generations
             .iter_mut()
             .filter(|it| it.is_running() && !it.rests)
@@ -60,9 +67,10 @@ impl Engine {
             let Some(unseen) = &generation.unseen else {
                 continue;
             };
-            if let Some(next) = unseen.next().filter(|_| !has_stepped) {
-                has_stepped = true;
-                generation.failure = eyes.step(next).await.err();
+            if let Some(next) = unseen.next()
+                && let Some(work) = work.take()
+            {
+                generation.failure = eyes.advance(next, work).await.err();
             }
             if let Some(unseen) = generation.unseen.take_if(|it| it.next().is_none()) {
                 (unseen.all.iter()).for_each(|it| self.starter.album.keep(&it.image));
@@ -73,32 +81,52 @@ impl Engine {
 }
 
 impl Eyes {
-    /// Neither an error nor dropping the future harms the image.
-    async fn step(&mut self, wanted: &Wanted) -> Result<()> {
+    /// Neither an error nor dropping the future harms an image.
+    async fn advance(&mut self, wanted: &Wanted, work: u64) -> Result<()> {
+        // A view that is under way goes first, or two that take turns would never end.
+        let begun = self.begun.take();
+        let (image, mut view) = match begun.and_then(|(image, view)| Some((image.upgrade()?, view)))
+        {
+            Some(begun) => begun,
+            None => (Arc::clone(&wanted.image), self.begin(wanted).await?),
+        };
+        let outcome = match view
+            .advance(self.vision.plan(), self.backend.as_mut(), work)
+            .await
+        {
+            Ok(Some(values)) => self.finish(&image, &view, &values).await,
+            Ok(None) => {
+                self.begun = Some((Arc::downgrade(&image), view));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        match Arc::ptr_eq(&image, &wanted.image) {
+            true => outcome.map_err(|error| error.at(name(wanted.place))),
+            // Its own request will meet any error again.
+            false => Ok(()),
+        }
+    }
+
+    async fn begin(&mut self, wanted: &Wanted) -> Result<View> {
         wanted.prepare(self.vision.sight()).await?;
-        let patches = wanted
-            .image
-            .work()
-            .views
-            .front()
-            .map(|it| self.vision.patches(it));
-        let patches = patches.ok_or_else(no_views)??;
-        let (step, plan) = (patches.step(), self.vision.plan());
-        let width = plan[plan.output].width;
         self.steps += 1;
-        self.backend.submit(step)?;
-        let values = self.backend.finish().await?;
-        if values.len() != step.outputs.len() * width {
-            return Err(Code::BackendFailed.error("the back end gave no embeddings for an image"));
-        }
+        let work = wanted.image.work();
+        let pixels = work.views.front().ok_or_else(no_views)?;
+        Ok(View::new(self.vision.patches(pixels)?))
+    }
+
+    async fn finish(&mut self, image: &Image, view: &View, values: &[f32]) -> Result<()> {
         if !values.iter().all(|x| x.is_finite()) {
-            let trace = TRACE.run(|| self.trace(step, Scrutiny::Suspects)).await;
-            let fault = trace.ok().and_then(|trace| trace.fault);
-            return Err(not_finite(fault).at(name(wanted.place)));
+            let trace = TRACE
+                .run(|| self.trace(view.step(), Scrutiny::Suspects))
+                .await;
+            return Err(not_finite(trace.ok().and_then(|trace| trace.fault)));
         }
-        let mut work = wanted.image.work();
+        let (mut work, plan) = (image.work(), self.vision.plan());
         work.views.pop_front();
-        work.embeddings.extend(values.chunks(width).map(Arc::from));
+        let rows = values.chunks(plan[plan.output].width);
+        work.embeddings.extend(rows.map(Arc::from));
         Ok(())
     }
 }

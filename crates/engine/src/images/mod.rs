@@ -2,9 +2,10 @@
 //!
 //! A request's parts are first made to name its pictures (`parts`). The prompt gets each one's text,
 //! whose stand-in tokens are then repeated for each embedding (`spelling`). Pictures that are alike
-//! become one `Image` (`album`), which the encoder takes a view at a time (`encode`).
+//! become one `Image` (`album`), which the encoder takes a `view` at a time (`encode`).
 
 pub(crate) mod album;
 pub(crate) mod encode;
 pub(crate) mod parts;
 pub(crate) mod spelling;
+mod view;

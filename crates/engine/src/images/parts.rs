@@ -30,6 +30,24 @@ pub(crate) fn is_image(part: &Value) -> bool {
     part["type"] == "image" || part["type"] == "image_url"
 }
 
+/// The URL in a message's part.
+pub enum ImageUrl<'a> {
+    /// A `data:` URL, which the engine reads.
+    Inline(&'a str),
+    /// Any other, which a front end has to fetch.
+    Remote(&'a str),
+}
+
+/// That of a part, if it is an image and has one.
+pub fn image_url(part: &Value) -> Option<ImageUrl<'_>> {
+    let image = part.get("image_url").filter(|_| is_image(part))?;
+    let url = image["url"].as_str().or(image.as_str())?;
+    Some(match url.trim_start().get(..5) {
+        Some(scheme) if scheme.eq_ignore_ascii_case("data:") => ImageUrl::Inline(url),
+        _ => ImageUrl::Remote(url),
+    })
+}
+
 impl Attached {
     /// Takes a part that [`Starter::take_images`] has written.
     pub(crate) fn of(part: &Value, at: usize) -> Option<Self> {
@@ -118,16 +136,8 @@ fn read(part: &Value, given: usize) -> Result<(Source<'_>, &str)> {
         Some(detail @ ("auto" | "low" | "high" | "original")) => detail,
         _ => return Err(invalid("an image's `detail` is auto, low or high")),
     };
-    let is_data = |url: &str| {
-        url.trim_start()
-            .get(..5)
-            .is_some_and(|it| it.eq_ignore_ascii_case("data:"))
-    };
-    let source = match (
-        image["url"].as_str().or(image.as_str()),
-        part["index"].as_u64(),
-    ) {
-        (Some(url), _) if is_data(url) => Source::Url(url),
+    let source = match (image_url(part), part["index"].as_u64()) {
+        (Some(ImageUrl::Inline(url)), _) => Source::Url(url),
         (Some(_), _) => {
             return Err(invalid(
                 "an image's URL is not fetched. Give its bytes as a `data:` URL",

@@ -9,10 +9,12 @@ use tokenrail_text::Disguise;
 use super::parts::Attached;
 use crate::prompt::conversation::Conversation;
 use crate::prompt::message::Message;
-use crate::request::{Request, invalid};
+use crate::request::Request;
 
 /// Each may be megabytes of pixels while it waits for the encoder.
 const MAX_IMAGES: usize = 256;
+/// Of them all. A file of a few bytes can take a second to decode.
+const MAX_MEGAPIXELS: u64 = 1024;
 
 /// The images of a conversation, in order.
 pub(crate) struct Shown<'a> {
@@ -34,18 +36,17 @@ impl<'a> Shown<'a> {
         };
         let part = VISION.here()?;
         part.enter(|| {
-            if attached().count() > MAX_IMAGES {
-                let message = format!("a conversation may hold {MAX_IMAGES} images");
-                return Err(Code::ContextExceeded.error(message));
+            let (mut all, mut pixels) = (Vec::new(), 0);
+            for &image in attached() {
+                let size = request.images[image.index].size();
+                pixels += size.width as u64 * size.height as u64;
+                if all.len() == MAX_IMAGES || pixels > MAX_MEGAPIXELS * 1_000_000 {
+                    return Err(Code::ContextExceeded.error(format!(
+                        "a conversation may hold {MAX_IMAGES} images, of {MAX_MEGAPIXELS} megapixels in all"
+                    )));
+                }
+                all.push((image, sight.layout(size, image.is_low)));
             }
-            let lay_out = |it: &Attached| {
-                let picture = request
-                    .images
-                    .get(it.index)
-                    .ok_or_else(|| invalid("no such image"))?;
-                Ok((*it, sight.layout(picture.size(), it.is_low)))
-            };
-            let all = attached().map(lay_out).collect::<Result<_>>()?;
             Ok(Some(Self { part, sight, all }))
         })
     }

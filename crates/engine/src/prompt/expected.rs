@@ -4,7 +4,6 @@
 use serde_json::Value;
 
 use crate::prompt::message::{Message, Role};
-use crate::prompt::turns::append;
 use crate::tools::spaced_json;
 
 /// A paragraph for the prompt.
@@ -43,11 +42,11 @@ impl Expected {
             let said: usize = said.iter().map(|message| message.content.len()).sum();
             // Templates put tools after the system message.
             if has_tools || has_images || said > self.0.len() {
-                return append(&mut messages[last].content, &self.0);
+                return messages[last].add_note(&self.0);
             }
         }
         match has_system {
-            true => append(&mut messages[0].content, &self.0),
+            true => messages[0].add_note(&self.0),
             false => messages.insert(0, Message::new(Role::System, self.0.clone())),
         }
     }

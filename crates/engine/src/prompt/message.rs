@@ -7,6 +7,7 @@ use crate::hash::Hash;
 use crate::images::parts::Attached;
 use crate::images::spelling::in_parts;
 use crate::prompt::template_habits::Habits;
+use crate::prompt::turns::append;
 use crate::request::invalid;
 use crate::request::long_integers::quote_long_integers;
 use crate::tools::{is_name_character, is_plain_id, plain_id};
@@ -91,6 +92,15 @@ impl Message {
             calls,
             others: fields,
         })
+    }
+
+    /// Adds a paragraph to its last text. A template may order a message's parts by their number.
+    pub(crate) fn add_note(&mut self, note: &str) {
+        let end = self.content.len();
+        append(&mut self.content, note);
+        for image in self.images.iter_mut().filter(|it| it.at == end && end > 0) {
+            image.at = self.content.len();
+        }
     }
 
     /// Leaves nothing in a name or an id that could end it early, since templates write them without

@@ -105,20 +105,10 @@ impl<'a> Trimmer<'a> {
             if self.sizes[index] > limits[index]
                 && let Some(gap) = self.middle(text, limits[index])?
             {
-                let (head, tail) = (&text[..gap.start], &text[gap.end..]);
-                let start = head.encode_utf16().count();
-                let length = text[gap].encode_utf16().count();
-                let text = format!("{head}\n[{length} characters left out]\n{tail}");
-                match given["content"]
-                    .as_array_mut()
-                    .filter(|_| !message.images.is_empty())
-                {
-                    Some(parts) => {
-                        parts.retain(is_image);
-                        parts.insert(0, json!({ "type": "text", "text": text }));
-                    }
-                    None => given["content"] = text.into(),
-                }
+                let start = text[..gap.start].encode_utf16().count();
+                let length = text[gap.clone()].encode_utf16().count();
+                let note = format!("\n[{length} characters left out]\n");
+                given["content"] = without(message, &given["content"], gap, &note);
                 omitted.shortened.push(Shortened {
                     message: index,
                     start,
@@ -199,6 +189,38 @@ impl<'a> Trimmer<'a> {
         let end = text.ceil_char_boundary(text.len().saturating_sub(tail));
         Ok((start + NOTE_BYTES < end).then_some(start..end))
     }
+}
+
+/// A message's `content`, with a note in place of a `gap` in its text. Images in the gap follow the note.
+fn without(message: &Message, content: &Value, gap: Range<usize>, note: &str) -> Value {
+    let text = [
+        &message.content[..gap.start],
+        note,
+        &message.content[gap.end..],
+    ]
+    .concat();
+    if message.images.is_empty() {
+        return text.into();
+    }
+    let images = content
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|it| is_image(it));
+    let (mut parts, mut done) = (Vec::new(), 0);
+    for (image, &Attached { at, .. }) in images.zip(&message.images) {
+        let at = match at <= gap.start {
+            true => at,
+            false => gap.start + note.len() + at.saturating_sub(gap.end),
+        };
+        parts.extend([
+            json!({ "type": "text", "text": text[done..at] }),
+            image.clone(),
+        ]);
+        done = at;
+    }
+    parts.push(json!({ "type": "text", "text": text[done..] }));
+    parts.into()
 }
 
 /// The tokens of a text, exactly unless it has far over `most`.

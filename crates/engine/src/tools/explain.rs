@@ -8,7 +8,6 @@ use serde_json::ser::{Formatter, Serializer};
 
 use super::Syntax;
 use crate::prompt::message::{Message, Role};
-use crate::prompt::turns::append;
 
 /// Makes past calls part of the assistant's text.
 pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message]) {
@@ -65,10 +64,7 @@ pub(crate) fn describe_tools(syntax: &Syntax, tools: &Value, messages: &mut Vec<
 pub(crate) fn ask_for_words(messages: &mut [Message]) {
     let last = messages.last_mut();
     if let Some(last) = last.filter(|it| matches!(it.role, Role::User | Role::Tool)) {
-        append(
-            &mut last.content,
-            "Give your best answer now, in plain text.",
-        );
+        last.add_note("Give your best answer now, in plain text.");
     }
 }
 

@@ -70,8 +70,9 @@ const fn with_one_reader(is_gguf: bool) -> [Family; FAMILIES.len()] {
 }
 
 /// Beside the families' own, the models of images or sound that leave their text model as it is.
-const WRAPPERS: [&str; 6] = [
+const WRAPPERS: [&str; 7] = [
     "idefics3",
+    "smolvlm",
     "llava",
     "vipllava",
     "internvl",

@@ -144,7 +144,8 @@ impl<'a> Binder<'a> {
             }
             Some(Tensor { shape, .. }) => {
                 format!(
-                    "has the shape {shape:?}, but the configuration calls for {rows} by {columns}"
+                    "has the shape {shape:?}, and not {rows} by {columns}. So the encoder is for \
+                     another model, or its settings are wrong"
                 )
             }
             None => "is missing".to_owned(),

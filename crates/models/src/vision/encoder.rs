@@ -255,7 +255,7 @@ impl Encoder {
                 _ => {}
             }
         }
-        self.sizing.check(self.unit())
+        self.sizing.check(self.patch, self.unit())
     }
 }
 

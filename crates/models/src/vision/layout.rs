@@ -74,8 +74,8 @@ impl Layout {
 }
 
 impl Sizing {
-    /// `unit` is a token's side, here and below.
-    pub(super) fn check(self, unit: usize) -> Result<()> {
+    /// `unit` is a token's side, here and below. Pixels that make no whole `patch` go unread.
+    pub(super) fn check(self, patch: usize, unit: usize) -> Result<()> {
         let side = match self {
             Self::Tiles { longest, tile, .. } => {
                 check_supported("a tile's side", tile, MAX_TILED_SIDE)?;
@@ -90,7 +90,7 @@ impl Sizing {
             Self::Longest(side) => return check_size("an image's longest side", side),
         };
         check_supported("an image's side", side, MAX_TILED_SIDE)?;
-        match side.is_multiple_of(unit) {
+        match side >= unit && side % unit < patch {
             true => Ok(()),
             false => Err(Code::ModelUnsupported.error(format!(
                 "an image's side of {side} pixels is no multiple of a token's, which is {unit}"
@@ -125,22 +125,22 @@ impl Sizing {
         }
     }
 
-    /// The same for low detail.
-    pub(super) fn low(mut self, unit: usize) -> Self {
+    /// The same for low detail, and the most tokens that an image then has.
+    pub(super) fn low(mut self, unit: usize) -> (Self, usize) {
         match &mut self {
             Self::Tiles { is_split, .. } => *is_split = false,
+            Self::Square(_) => {}
             Self::Fill(tokens) => *tokens = tokens.div_ceil(4),
-            _ => return self.within(LOW_TOKENS, unit),
+            _ => return (self.within(LOW_TOKENS, unit), LOW_TOKENS),
         }
-        self
+        (self, usize::MAX)
     }
 
     /// The most tokens that the encoder has to make in one step.
     pub(super) fn most_at_once(self, unit: usize) -> usize {
         match self {
-            Self::Tiles { tile: side, .. } | Self::Square(side) | Self::Longest(side) => {
-                side.div_ceil(unit).saturating_pow(2)
-            }
+            Self::Tiles { tile: side, .. } | Self::Square(side) => (side / unit).pow(2),
+            Self::Longest(side) => side.div_ceil(unit).saturating_pow(2),
             // An image that grows has its sides rounded up.
             Self::Area { least, most } => most.max(4 * least).div_ceil(unit * unit),
             Self::Fill(tokens) => tokens,
@@ -179,7 +179,10 @@ impl Sizing {
             false => rows = rows.min(most / columns.min(most)),
         }
         (columns, rows) = (columns.min(most), rows.min(most));
-        sizes.push([columns * unit, rows * unit]);
+        sizes.push(match self {
+            Self::Tiles { tile: side, .. } | Self::Square(side) => [side; 2],
+            _ => [columns * unit, rows * unit],
+        });
         sizes.dedup();
         let (text, runs) = spelling.write(tiles, rows);
         Layout {

@@ -36,7 +36,7 @@ pub use sight::Sight;
 
 /// The most that attend to one another, since that costs time in their square. Mistral's largest image
 /// has 12,100.
-const MAX_PATCHES: usize = 12_288;
+pub(crate) const MAX_PATCHES: usize = 12_288;
 
 /// An image encoder whose headers have been read and checked, but not yet its weights.
 pub struct Vision {
@@ -121,6 +121,11 @@ impl Vision {
             return Err(Code::InvalidRequest.error(message));
         }
         limit = limit.min(asked);
+        if !is_fixed && options.image_tokens.is_none() {
+            limit = limit
+                .min(options.default_patches / encoder.merge.pow(2))
+                .max(1);
+        }
         encoder.sizing = encoder
             .sizing
             .within(if is_fixed { asked } else { limit }, unit);

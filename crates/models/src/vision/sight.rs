@@ -29,12 +29,11 @@ impl Sight {
     /// What becomes of an image of this size, at the usual detail or at a low one.
     pub fn layout(&self, size: Size, is_low: bool) -> Layout {
         let (encoder, unit) = (&self.encoder, self.encoder.unit());
-        let sizing = if is_low {
-            encoder.sizing.low(unit)
-        } else {
-            encoder.sizing
+        let (sizing, most) = match is_low {
+            true => encoder.sizing.low(unit),
+            false => (encoder.sizing, usize::MAX),
         };
-        sizing.layout(size, unit, self.most, encoder.spelling)
+        sizing.layout(size, unit, self.most.min(most), encoder.spelling)
     }
 
     /// Decodes and resizes an image. The encoder takes a step for each of these.

@@ -6,9 +6,8 @@ mod hosts;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use serde_json::{Value, json};
-use tokenrail_engine::{Code, Request};
+use tokenrail_engine::{Code, ImageUrl, Request, image_url};
 
 use super::body::Allowance;
 use super::{Failure, Server};
@@ -34,23 +33,13 @@ fn place([message, part]: [usize; 2]) -> String {
     format!("messages[{message}].content[{part}]")
 }
 
-fn url_of(part: &Value) -> Option<&str> {
-    let image = part
-        .get("image_url")
-        .filter(|_| part["type"] == "image_url")?;
-    image.as_str().or(image["url"].as_str())
-}
-
-fn is_inline(url: &str) -> bool {
-    url.trim_start()
-        .get(..5)
-        .is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"))
-}
-
 /// How much of a request's body its images were.
 pub(super) fn inline_bytes(request: &mut Request) -> usize {
-    let urls = parts(request).filter_map(|(_, part)| url_of(part));
-    urls.filter(|url| is_inline(url)).map(str::len).sum()
+    let bytes = |(_, part): (_, &mut Value)| match image_url(part) {
+        Some(ImageUrl::Inline(url)) => url.len(),
+        _ => 0,
+    };
+    parts(request).map(bytes).sum()
 }
 
 /// A URL that is forbidden costs no download of the encoder, and a model that can't see fetches none.
@@ -66,7 +55,7 @@ pub(super) async fn make_ready(
     let (mut remote, mut urls) = (Vec::new(), Vec::new());
     let first_index = request.images.len();
     for (at, part) in parts(request) {
-        let Some(url) = url_of(part).filter(|url| !is_inline(url)) else {
+        let Some(ImageUrl::Remote(url)) = image_url(part) else {
             continue;
         };
         let url = fetch::check(url, &hosts).map_err(|error| error.at(place(at)))?;
@@ -83,14 +72,8 @@ pub(super) async fn make_ready(
         return Ok(());
     }
 
-    let busy = |_| {
-        Failure::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "the server is busy with other images: try again shortly",
-        )
-    };
     let turn = tokio::time::timeout(LONGEST_WAIT, allowance.enlarge(server));
-    turn.await.map_err(busy)?;
+    turn.await.map_err(|_| Allowance::busy())?;
     // The fetch can't be stopped, so it keeps the allowance even if the client leaves.
     let (kept, most_bytes) = (allowance.clone(), server.settings.max_body());
     let fetching = tokio::task::spawn_blocking(move || {
@@ -102,7 +85,10 @@ pub(super) async fn make_ready(
         .await
         .map_err(|_| Code::Internal.error("fetching an image panicked"))??;
     for (part, index) in remote {
-        let detail = part["image_url"].get("detail").cloned();
+        let detail = part["image_url"]
+            .get("detail")
+            .or(part.get("detail"))
+            .cloned();
         *part =
             json!({ "type": "image", "index": index, "detail": detail.unwrap_or(json!("auto")) });
     }

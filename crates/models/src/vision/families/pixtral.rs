@@ -4,6 +4,7 @@ use tokenrail_error::Result;
 use tokenrail_plan::{Activation, Pairing};
 
 use super::{Family, IN_GGUF, Settings};
+use crate::families::unsupported;
 use crate::vision::encoder::{
     Axial, AxialKind, Encoder, Form, LayerNames, NormKind, Order, Reading, Stage,
 };
@@ -36,7 +37,14 @@ const IN_FOLDER: LayerNames = LayerNames {
 };
 
 fn read(settings: &Settings) -> Result<Encoder> {
-    settings.expect("hidden_act", "silu")?;
+    // transformers' default is another.
+    let activation = settings.get::<String>("hidden_act")?;
+    let activation = activation
+        .as_deref()
+        .unwrap_or(settings.pick("gelu", "silu"));
+    if activation != "silu" {
+        return Err(unsupported("hidden_act", activation));
+    }
     settings.expect("use_gelu", false)?;
     settings.expect("projector_hidden_act", "gelu")?;
     settings.expect("vision_feature_layer", -1)?;

@@ -91,13 +91,6 @@ impl Settings {
         let kind = kind.ok_or_else(|| {
             Code::ModelUnsupported.error("this is no image encoder. Those are named mmproj")
         })?;
-        let made_for = metadata.get::<u32>(&key("projection_dim"))?;
-        if let Some(other) = made_for.filter(|&it| it != 0 && it as usize != text_width) {
-            return Err(Code::ModelInvalid.error(format!(
-                "this encoder is for another model: it makes embeddings of {other} values, and the \
-                 model takes {text_width}"
-            )));
-        }
         let mut all = Map::from_iter([("model_type".to_owned(), kind.into())]);
         let mut set =
             |name: &str, value: Option<Value>| all.extend(value.map(|it| (name.into(), it)));

@@ -21,7 +21,7 @@ macro_rules! defaults {
 }
 
 pub(super) const SMOLVLM: Family = Family {
-    model_types: &["idefics3"],
+    model_types: &["idefics3", "smolvlm"],
     projector: "idefics3",
     defaults: defaults!(
         r#""hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32, "scale_factor": 2,
