@@ -1,7 +1,9 @@
 /** Images in Node, in what is built on a model, and on their way to a server. */
 
 import assert from "node:assert/strict";
-import { join } from "node:path";
+import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
 
@@ -36,6 +38,19 @@ test("bytes, a Blob and a data URL give transformers' reply", async () => {
   for (const image of [bytes, new Blob([bytes]), dataUrl, new URL(dataUrl), openAi])
     assertClose(await tokensOf(model, asking(image)), WIDE.reply);
   assert.ok(bytes.length > 0);
+});
+
+test("the types need none of a browser's", () => {
+  const program = `import type { ImageSource } from "tokenrail";
+    import "tokenrail/openai";
+    export const bytes: ImageSource = Buffer.alloc(1);
+    // @ts-expect-error
+    export const number: ImageSource = 1;`;
+  writeFileSync(join(project, "typed.ts"), program);
+  const flags = "--noEmit --strict --module nodenext --lib es2023 --types node --typeRoots";
+  const args = [...flags.split(" "), resolve("node_modules/@types"), "typed.ts"];
+  const tsc = resolve("node_modules/typescript/bin/tsc");
+  assert.equal(execFileSync("node", [tsc, ...args], { cwd: project, encoding: "utf8" }), "");
 });
 
 test("a GGUF's mmproj is found among its folder's", async () => {

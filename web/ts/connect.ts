@@ -5,8 +5,8 @@ import { capture, sources } from "./images/parts.js";
 import { repliesOf } from "./model.js";
 import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
-import { linked, refuseOthers, requireObject, requireSignal } from "./request.js";
-import { serialize, type Serialized } from "./request.js";
+import { linked, refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import type { Serialized } from "./serialized.js";
 import type { ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
 
 export interface ConnectOptions {

@@ -1,12 +1,13 @@
 /** A model behind the shape of OpenAI's client. The server's own code reads and writes it. */
 
 import init, { Exchange } from "./dialects-bindings.js";
-import { capturePart, changeImages, type Part } from "./images/parts.js";
+import { capturePart, changeImages } from "./images/parts.js";
 import type * as OpenAI from "./openai-types.js";
 import { stringify } from "./exact.js";
 import { parseExactly } from "./partial.js";
 import { plainJson, randomSeed, requireObject } from "./request.js";
 import { isStandard } from "./schema.js";
+import type { Part } from "./serialized.js";
 import { call, starter } from "./side-module.js";
 import type { ChatModel, ChatRequest, Schema, StreamEvent } from "./types.js";
 

@@ -2,8 +2,9 @@
 
 import { TokenrailError } from "./error.js";
 import { PartialJson } from "./partial.js";
-import { serialize, type Serialized } from "./request.js";
+import { serialize } from "./request.js";
 import { validate } from "./schema.js";
+import type { Serialized } from "./serialized.js";
 import type { ChatRequest, ChatResult, Schema, StreamEvent } from "./types.js";
 
 /** Runs a request. If the signal stops it before it starts, it gives nothing. */

@@ -2,8 +2,9 @@
 
 import { messageOf, TokenrailError } from "./error.js";
 import { stringify } from "./exact.js";
-import { changeImages, type Part, type Placed } from "./images/parts.js";
+import { changeImages } from "./images/parts.js";
 import { isStandard, toJsonSchema } from "./schema.js";
+import type { Part, Placed, Serialized } from "./serialized.js";
 import type { ChatRequest, Schema, Tool } from "./types.js";
 
 /** Refuses an argument that is not an object, as plain JavaScript may pass. */
@@ -74,12 +75,6 @@ function describeTool(tool: Partial<Tool> | null, index: number): unknown {
   if (!tool?.function) return tool;
   const parameters = toJsonSchema(tool.function.parameters, `tools[${index}]`);
   return { ...tool, execute: undefined, function: { ...tool.function, parameters } };
-}
-
-/** A request as JSON text, and the images that it names by their indices. */
-export interface Serialized {
-  json: string;
-  images: Placed[];
 }
 
 export function serialize(request: ChatRequest<Schema>): Serialized {

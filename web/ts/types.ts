@@ -89,7 +89,7 @@ export type LoadOptions = Options<{
   cache: boolean;
   /** `false` loads damaged weights too, which then give nonsense or a late error. */
   checkWeights: boolean;
-  /** The most tokens for one image. By default the model's own processor decides. */
+  /** The most tokens for one image. By default the model's own number, or less if that is very large. */
   imageTokens: number;
   /** The file of a GGUF's image encoder, given as a model is. By default it is looked for. */
   mmproj: string | URL | Blob;

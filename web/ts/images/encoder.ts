@@ -1,4 +1,7 @@
-/** Finds the files of a loaded model's image encoder, and loads it. It runs in the worker. */
+/**
+ * Finds the files of a loaded model's image encoder, and loads it. It runs in the worker, and so is
+ * not imported on demand: Vite 7 can't build a worker that has an `import()`.
+ */
 
 import { locateUrl, pickMmproj, type Session } from "../bindings.js";
 import { foldersOf } from "../cache/manifest.js";

@@ -1,16 +1,8 @@
 /** The images in a request's messages. It has what can't wait: `sources.ts` is fetched for the rest. */
 
 import { messageOf, TokenrailError } from "../error.js";
+import type { Part, Placed } from "../serialized.js";
 import type * as Sources from "./sources.js";
-
-/** A part of a message, as plain JavaScript may give it. */
-export type Part = Record<string, unknown>;
-
-/** A part that has an image, and where the request has it. */
-export interface Placed {
-  part: Part;
-  place: string;
-}
 
 function tagOf(value: unknown): string {
   return Object.prototype.toString.call(value);

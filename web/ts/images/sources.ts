@@ -5,8 +5,9 @@ import { stringify } from "../exact.js";
 import { host } from "../host.js";
 import { parseExactly } from "../partial.js";
 import type { SentImage, SentRequest } from "../protocol.js";
-import { linked, type Serialized } from "../request.js";
-import { changeImages, type Part, type Placed } from "./parts.js";
+import { linked } from "../request.js";
+import type { Part, Placed, Serialized } from "../serialized.js";
+import { changeImages } from "./parts.js";
 
 const KINDS =
   "an image is a URL, a Blob, a file's bytes, or in a browser whatever `createImageBitmap` takes";
