@@ -9,6 +9,7 @@ import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
 import { DIST, HELLO, isolated, project, serve, TINY, tokenrail } from "./harness.js";
+import { asking, tokensOf, WIDE, WIDE_URL } from "./pictures.js";
 
 const firefox = process.env.TOKENRAIL_TEST_FIREFOX;
 const skip = !firefox && !process.env.CI && "Firefox is not installed";
@@ -21,13 +22,15 @@ const SCRIPT = `
       const model = await load("/tiny", { backend: "cpu", threads });
       found.push([model.cache, model.threads, (await model.chat(${JSON.stringify(HELLO)})).text]);
     }
-    return found;
+    const seeing = await load("/vision/qwen35", { backend: "cpu" });
+    const tokens = await (${tokensOf.toString()})(seeing, ${JSON.stringify(asking(WIDE_URL))});
+    return [...found, tokens.map(([id]) => id)];
   }
   const body = JSON.stringify(await run().catch(String));
   await fetch("/report", { method: "POST", body });`;
 
 test(
-  "Firefox passes the self-test, caches, and runs threads",
+  "Firefox passes the self-test, caches, runs threads, and reads an image",
   { skip, timeout: 180_000 },
   async (t) => {
     assert.ok(firefox, "TOKENRAIL_TEST_FIREFOX is not set");
@@ -59,6 +62,11 @@ test(
     const flags = ["--max-tokens", "8", "--backend", "cpu", "--json"];
     const native = JSON.parse(tokenrail(["run", TINY, "Hello", ...flags])) as { text: string };
     const found = await Promise.race([reported, exited.then(() => '"Firefox exited"')]);
-    assert.deepEqual(JSON.parse(found), [[], ["stored", 1, native.text], ["hit", 2, native.text]]);
+    assert.deepEqual(JSON.parse(found), [
+      [],
+      ["stored", 1, native.text],
+      ["hit", 2, native.text],
+      WIDE.reply.map(([id]) => id),
+    ]);
   },
 );

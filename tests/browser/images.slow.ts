@@ -16,8 +16,6 @@ const origin = await serve(isolated());
 const { cases } = recordOf("smolvlm-256m-instruct");
 const has = (text: string) => (recorded: object) => JSON.stringify(recorded).includes(text);
 const isLow = has('"detail":"low"');
-/** The keys and values are kept in 16 bits. */
-const TOLERANCE = 0.02;
 
 test("in float it gives transformers' tokens and log-probabilities", async (t) => {
   const page = await open(origin);
@@ -26,7 +24,7 @@ test("in float it gives transformers' tokens and log-probabilities", async (t) =
   assert.deepEqual([cases.filter(isLow).length, tiled.length], [10, 1]);
   for (const recorded of [...cases.filter(isLow), ...tiled]) {
     await t.test(JSON.stringify(recorded.messages[0]?.content[0]), async (t) => {
-      const tokens = await assertRecorded(model, recorded, TOLERANCE);
+      const tokens = await assertRecorded(model, recorded);
       const gaps = recorded.reply.map(([, logprob], at) => logprob - (tokens[at]?.[1] ?? NaN));
       t.diagnostic(`${gaps.length} tokens, within ${Math.max(...gaps.map(Math.abs)).toFixed(4)}`);
     });
@@ -55,10 +53,9 @@ test("a receipt gives JSON in the package, and a large photo never lies in wasm'
       { type: "image", image, detail: "low" },
       { type: "text", text: "Which colour is this?" },
     ] as const;
-    const labels = ["Green", "Red", "Blue"];
-    return (await model.choose({ messages: [{ role: "user", content }], labels })).label;
+    return (await model.chat({ messages: [{ role: "user", content }], maxTokens: 8 })).text;
   });
-  assert.equal(colour, "Red");
+  assert.match(colour, /\bred\b/i);
   const worker = page.workers().find((it) => it.url().endsWith("/worker.js"));
   const bytes = await worker?.evaluate<number>(
     `import("${DIST}/bindings.js").then((it) => it.default()).then((it) => it.memory.buffer.byteLength)`,
@@ -74,12 +71,13 @@ test("a receipt gives JSON in the demo", async (t) => {
   await page.keyboard.press("Enter");
   const schema = JSON.parse(await page.locator("#image-schema").inputValue()) as object;
   const ajv = new Ajv({ formats: { date: /^\d{4}-\d\d-\d\d$/ } });
-  for (const shop of [/corner/i, /harbou?r/i]) {
+  // The sample, and then the file. So small a model may take an address for the shop.
+  for (const facts of [/"2026-05-09".*9\.75/s, /"2025-03-14".*12\.5/s]) {
     await page.getByRole("button", { name: "Read", exact: true }).click({ timeout: 600_000 });
     const text = await page.locator("#image-answer[aria-busy=false]").innerText();
     t.diagnostic(`${text} (${await page.locator("#image-stats").innerText()})`);
     assert.ok(ajv.validate(schema, JSON.parse(text)), text);
-    assert.match(text, shop);
+    assert.match(text, facts);
     await page.setInputFiles("#image-file", `${VISION}/pictures/receipt.png`);
   }
 });

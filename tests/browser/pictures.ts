@@ -12,6 +12,8 @@ import { mounts } from "./harness.js";
 export const VISION = resolve("tests/fixtures/vision");
 mounts["/vision"] = VISION;
 
+const TOLERANCE = 5e-3;
+
 /** Each token of a reply, and its log-probability. */
 export type Tokens = [number, number][];
 
@@ -57,23 +59,19 @@ export async function tokensOf(
   return tokens;
 }
 
-export function isClose(actual: Tokens, expected: Tokens, tolerance = 5e-3): boolean {
+export function isClose(actual: Tokens, expected: Tokens): boolean {
   const fits = ([id, logprob]: Tokens[number], index: number): boolean =>
-    actual[index]?.[0] === id && Math.abs(actual[index][1] - logprob) < tolerance;
+    actual[index]?.[0] === id && Math.abs(actual[index][1] - logprob) < TOLERANCE;
   return expected.length > 0 && actual.length === expected.length && expected.every(fits);
 }
 
-export function assertClose(actual: Tokens, expected: Tokens, what = "", tolerance?: number): void {
+export function assertClose(actual: Tokens, expected: Tokens, what = ""): void {
   const both = `${what}: ${JSON.stringify(actual)}, and not ${JSON.stringify(expected)}`;
-  assert.ok(isClose(actual, expected, tolerance), both);
+  assert.ok(isClose(actual, expected), both);
 }
 
 /** Holds a model in a page to a case, and gives its reply. */
-export async function assertRecorded(
-  model: JSHandle<ChatModel>,
-  recorded: Case,
-  tolerance?: number,
-): Promise<Tokens> {
+export async function assertRecorded(model: JSHandle<ChatModel>, recorded: Case): Promise<Tokens> {
   const request = { messages: messagesOf(recorded), maxTokens: recorded.reply.length };
   const what = JSON.stringify(recorded.messages);
   const count = await model.evaluate(
@@ -82,7 +80,7 @@ export async function assertRecorded(
   );
   assert.equal(count, recorded.tokens?.length ?? recorded.promptTokens, what);
   const tokens = await model.evaluate<Tokens, unknown>(tokensOf as never, request);
-  assertClose(tokens, recorded.reply, what, tolerance);
+  assertClose(tokens, recorded.reply, what);
   return tokens;
 }
 

@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 
-export const QUESTION = "Read this receipt.";
+export const QUESTION = "What is the name of the shop, the date and the total?";
 export const SCHEMA = `{
   "type": "object",
   "properties": {
