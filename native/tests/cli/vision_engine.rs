@@ -603,3 +603,19 @@ fn smolvlm2_is_read_as_smolvlm_is() {
     let reply = greedy(&mut load(copy.path()), &case.messages, case.reply.len()).unwrap();
     assert!(distance(&reply, &case.reply) < FAST);
 }
+
+#[test]
+fn labels_and_past_replies_get_the_one_space_that_follows_a_heading() {
+    let mut engine = load(&path("smolvlm"));
+    let question = user(&[image("tiny"), text("Which?")]);
+    let [plain, spaced] = [["H", "T"], [" H", " T"]].map(|labels| {
+        let json = json!({ "messages": [question], "labels": labels, "showSchema": false });
+        run(&mut engine, request(json)).unwrap()["probabilities"][labels[0]]
+            .as_f64()
+            .unwrap()
+    });
+    assert_eq!(plain, spaced);
+    let messages = json!([question, { "role": "assistant", "content": " Red" }, question]);
+    let prompt = engine.render(short(messages)).unwrap().text;
+    assert!(prompt.contains("Assistant: Red"), "{prompt}");
+}

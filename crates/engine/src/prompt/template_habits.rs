@@ -15,6 +15,8 @@ use crate::reply::reasoning::Tags;
 pub(crate) struct Habits {
     /// Whether it passes over content that is no list of parts, as SmolVLM's first did.
     pub(crate) needs_parts: bool,
+    /// Whether a reply follows a space that the model has to write itself, as after `Assistant:`.
+    pub(crate) reply_starts_with_space: bool,
     /// Whether it reads a thought only as a part of the content, as Mistral's do.
     pub(crate) thought_is_part: bool,
     /// Whether text beside calls comes after their results and ends the turn, as in Gemma 4's.
@@ -46,8 +48,11 @@ impl Habits {
             thought_is_part,
             ..Self::default()
         };
-        let asks = |parts| render(&with(parts, false), samples::plain()).contains(QUESTION);
-        let needs_parts = !asks(false) && asks(true);
+        let asking = |parts| render(&with(parts, false), samples::plain());
+        let needs_parts = !asking(false).contains(QUESTION) && asking(true).contains(QUESTION);
+        let asked = asking(needs_parts);
+        let heading = asked.split_once(TEXT).and_then(|it| it.0.strip_suffix(' '));
+        let opening = heading.and_then(|it| it.rsplit(QUESTION).next());
         let sample = |is_part| render(&with(needs_parts, is_part), samples::with_tools());
         let mut answered = samples::plain();
         answered.messages.pop();
@@ -65,6 +70,7 @@ impl Habits {
         let (thought_on, close) = (after(written, THOUGHT), tags.map(|tags| tags.close));
         Self {
             needs_parts,
+            reply_starts_with_space: opening.is_some_and(|it| asked.ends_with(it)),
             thought_is_part: as_part.is_some(),
             text_follows_results: after(thought_on, RESULT).contains(TEXT),
             after_thought: line_breaks(thought_on),
@@ -82,6 +88,10 @@ impl Habits {
         let last_question = messages.iter().rposition(|m| m.role == Role::User);
         for (index, message) in messages.iter_mut().enumerate() {
             drop_suffix(&mut message.reasoning, self.after_thought);
+            let is_spaced = self.reply_starts_with_space && message.role == Role::Assistant;
+            if is_spaced && message.content.starts_with(' ') {
+                message.content.remove(0);
+            }
             if message.calls.is_empty() {
                 continue;
             }

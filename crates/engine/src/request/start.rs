@@ -148,6 +148,7 @@ impl Starter {
         let from_text = calls.filter(|_| answer.is_none());
         let warrant = self.warrant(&request, offer, from_text, &mut warnings);
         let most = self.context + MAX_EXCESS_TOKENS;
+        let is_chat = request.prompt.is_none();
         let opening = self.opening(&mut request);
         let mut prompt = self.telling_prompt(&mut request, offer, &form, most, &mut warnings)?;
         if let Some(tokens) = tokens {
@@ -228,7 +229,16 @@ impl Starter {
         if let Some((labels, part)) = labels.zip(form.part) {
             let (start, tokenizer) = (generation.tokens.len(), &self.text.tokenizer);
             let last = generation.tokens[start - 1];
-            let tokenize = |text: &str| self.lexicon.tokenize_after(last, text, tokenizer);
+            let is_spaced = |chat: &Chat| chat.habits.reply_starts_with_space;
+            let is_spaced = is_chat
+                && generation.continued.is_none()
+                && self.chat.as_ref().is_ok_and(is_spaced)
+                && !labels.iter().any(|label| label.starts_with(' '));
+            let lead = if is_spaced { " " } else { "" };
+            let tokenize = |text: &str| {
+                self.lexicon
+                    .tokenize_after(last, &[lead, text].concat(), tokenizer)
+            };
             let choice = part.enter(|| Choice::new(part, labels, start, &tokenize))?;
             self.budget(start, choice.longest(), None)?;
             generation.choice = Some(choice);
