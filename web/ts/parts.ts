@@ -19,6 +19,7 @@ const URLS = {
   prefixes: () => new URL("./parts/prefixes.wasm", import.meta.url),
   vision: () => new URL("./parts/vision.wasm", import.meta.url),
   decoders: () => new URL("./parts/decoders.wasm", import.meta.url),
+  unigram: () => new URL("./parts/unigram.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

@@ -46,6 +46,8 @@ pub const PREFIXES: Part<11> = Part;
 pub const VISION: Part<12> = Part;
 /// Reading image files, which a page leaves to its browser.
 pub const DECODERS: Part<13> = Part;
+/// Unigram tokenizers, and their normaliser.
+pub const UNIGRAM: Part<14> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
@@ -53,7 +55,7 @@ pub type Answers = Here<9>;
 pub type Seeing = Here<12>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 14] = [
+pub const NAMES: [&str; 15] = [
     "webgpu",
     "gguf",
     "folder",
@@ -68,6 +70,7 @@ pub const NAMES: [&str; 14] = [
     "prefixes",
     "vision",
     "decoders",
+    "unigram",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.

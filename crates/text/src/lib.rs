@@ -19,4 +19,4 @@ pub use guard::{Disguise, Guard};
 pub use prompt::Prompt;
 pub use stream::Utf8Stream;
 pub use template::ChatTemplate;
-pub use tokenizer::{GgufVocabulary, SpecialTokens, Tokenizer, token_bytes};
+pub use tokenizer::{GgufVocabulary, PairFrame, SpecialTokens, Tokenizer, token_bytes};

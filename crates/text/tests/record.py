@@ -1,17 +1,21 @@
 """Records what Python's tokenizers and transformers do, in recorded/.
 
-usage: record.py SMOLLM2_FOLDER (with tokenizers and transformers installed)
+usage: record.py SMOLLM2_FOLDER (with sentencepiece, tokenizers and transformers installed)
 
 The two small BPE vocabularies are trained on the test texts with no word boundaries, so that a cut in
 the wrong place changes the ids.
 """
 
+import io
 import json
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
 import tokenizers as tk
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 Json = dict[str, Any]
@@ -239,11 +243,77 @@ def word_piece_file() -> Json:
     tokenizer.normalizer = tk.normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = tk.pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = tk.processors.TemplateProcessing(
-        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
     )
     tokenizer.add_special_tokens(specials)
     tokenizer.add_tokens(["sword"])
     return dict(json.loads(tokenizer.to_str()))
+
+
+def unigram_file() -> Json:
+    """XLM-RoBERTa's shape, with a few rules of each kind in place of its thousands."""
+    rules = {
+        "\ufb01": "fi",
+        "e\u0301": "\u00e9",
+        "\u00bd": "1/2",
+        "\uff0c": ",",
+        "\u200d": " ",
+        "\u00a0": " ",
+        "\r": " ",
+        "\n": " ",
+        "\u0004": "",
+    }
+
+    def points(text: str) -> str:
+        return " ".join(f"{ord(each):X}" for each in text)
+
+    written = io.BytesIO()
+    with tempfile.NamedTemporaryFile("w", suffix=".tsv") as table:
+        table.writelines(f"{points(a)}\t{points(b)}\n" for a, b in rules.items())
+        table.flush()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([text.replace("<", "") for text in TEXTS] * 3),
+            model_writer=written,
+            normalization_rule_tsv=table.name,
+            vocab_size=300,
+            hard_vocab_limit=False,
+            minloglevel=2,
+        )
+    model = ModelProto.FromString(written.getvalue())
+    vocab = [(each.piece, each.score) for each in model.pieces]
+    tokenizer = tk.Tokenizer(tk.models.Unigram(vocab, unk_id=0))
+    charsmap = model.normalizer_spec.precompiled_charsmap
+    tokenizer.normalizer = tk.normalizers.Precompiled(charsmap)
+    steps = [tk.pre_tokenizers.WhitespaceSplit(), tk.pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Sequence(steps)
+    tokenizer.post_processor = tk.processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> </s> $B </s>",
+        special_tokens=[("<s>", 1), ("</s>", 2)],
+    )
+    tokenizer.add_special_tokens(["<unk>"])
+    return finish(json.loads(tokenizer.to_str()), tk.decoders.Metaspace())
+
+
+def unigram_variants(file: Json) -> list[tuple[str, Json, bool]]:
+    def squeezing(content: str) -> Json:
+        rule = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": content}
+        normalizer = {"type": "Sequence", "normalizers": [file["normalizer"], rule]}
+        return metaspace("always", True) | {"normalizer": normalizer}
+
+    roberta = {"type": "RobertaProcessing", "cls": ["<s>", 1], "sep": ["</s>", 2]}
+    roberta |= {"trim_offsets": True, "add_prefix_space": False}
+    return [
+        ("unigram", {}, True),
+        ("unigram", {"post_processor": roberta}, True),
+        ("unigram", metaspace("always", True), True),
+        ("unigram", metaspace("never", True), True),
+        ("unigram", metaspace("first", False), False),
+        ("unigram", squeezing(" "), False),
+        ("unigram", squeezing("\u2581"), False),
+    ]
 
 
 def family_variants(files: dict[str, Json]) -> list[tuple[str, Json, bool]]:
@@ -342,6 +412,7 @@ def variants(files: dict[str, Json]) -> list[tuple[str, Json, bool]]:
         ("sentence-piece", metaspace("always", True), False),
         ("sentence-piece", {"model": {"byte_fallback": False}}, False),
         *family_variants(files),
+        *unigram_variants(files["unigram"]),
     ]
 
 
@@ -363,6 +434,7 @@ def main() -> None:
         "byte-level": byte_level_file(),
         "sentence-piece": sentence_piece_file(),
         "word-piece": word_piece_file(),
+        "unigram": unigram_file(),
     }
     cases = []
     for base, change, same_in_gguf in variants(files):
@@ -376,6 +448,9 @@ def main() -> None:
         plain = SENTENCES if base == "word-piece" else TEXTS[:3]
         sentences = [[text, tokenizer.encode(text).ids] for text in plain]
         case = {"base": base, "change": change, "same_in_gguf": same_in_gguf}
+        if base in ("word-piece", "unigram"):
+            pair = tokenizer.encode(*TEXTS[2:4])
+            case["pair"] = [TEXTS[2:4], pair.ids, pair.type_ids]
         cases.append(case | {"ids": ids, "sentences": sentences})
     smollm2 = encodings(tk.Tokenizer.from_file(f"{sys.argv[1]}/tokenizer.json"))
     renderings = [

@@ -24,6 +24,8 @@ const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
 const NFC: &str = "tokenizer.ggml.normalizer.nfc";
 const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
 const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
+const CHARACTER_MAP: &str = "tokenizer.ggml.precompiled_charsmap";
+const SQUEEZES_SPACES: &str = "tokenizer.ggml.remove_extra_whitespaces";
 const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
 const NAME: &str = "general.name";
 const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
@@ -69,6 +71,8 @@ impl Text {
             nfc: metadata.get(NFC)?,
             lowercase: metadata.get(LOWERCASE)?,
             strip_accents: metadata.get(STRIP_ACCENTS)?,
+            character_map: metadata.get(CHARACTER_MAP)?.unwrap_or_default(),
+            squeezes_spaces: metadata.get(SQUEEZES_SPACES)?,
             ends: ends.clone(),
             // Only a hint, and some files hold a path in another encoding there.
             name: metadata.get(NAME).unwrap_or_default(),
@@ -117,6 +121,11 @@ impl Text {
             (NFC, vocabulary.nfc.map(Value::from)),
             (LOWERCASE, vocabulary.lowercase.map(Value::from)),
             (STRIP_ACCENTS, vocabulary.strip_accents.map(Value::from)),
+            (
+                CHARACTER_MAP,
+                filled(vocabulary.character_map).map(Value::from),
+            ),
+            (SQUEEZES_SPACES, vocabulary.squeezes_spaces.map(Value::from)),
             (NAME, vocabulary.name.map(Value::from)),
             (STRIP_LEFT, filled(vocabulary.strip_left).map(Value::from)),
             (STRIP_RIGHT, filled(vocabulary.strip_right).map(Value::from)),

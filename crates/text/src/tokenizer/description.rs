@@ -4,11 +4,15 @@ use tokenrail_error::{Code, Error, Result};
 
 use super::added::AddedToken;
 use super::normalize::Normalizer;
+use super::unigram::Unigram;
 use super::wordpiece::WordPiece;
 use super::words::Step;
 
 /// The most tokens in a vocabulary: eight times the largest in common use.
 const MAX_TOKENS: usize = 1 << 21;
+
+/// The work on a SentencePiece token grows with the square of its length. Real ones are under 100.
+pub(super) const MAX_PIECE_BYTES: usize = 512;
 
 /// What SentencePiece writes for a space.
 pub(super) const METASPACE: &str = "▁";
@@ -54,12 +58,40 @@ impl Description {
 pub(super) struct Frame {
     pub before: Vec<u32>,
     pub after: Vec<u32>,
+    pub pair: Option<PairFrame>,
+}
+
+impl Frame {
+    /// With the frame of a pair as RoBERTa has it, or else as BERT does.
+    pub fn with_pair(mut self, as_roberta: bool) -> Self {
+        self.pair = (!self.after.is_empty()).then(|| PairFrame {
+            before: self.before.clone(),
+            between: self.after.repeat(1 + usize::from(as_roberta)),
+            after: self.after.clone(),
+            second_type: u32::from(!as_roberta),
+        });
+        self
+    }
+}
+
+/// The tokens that go round two texts that a model reads together, such as a query and a passage.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PairFrame {
+    /// Before the first text.
+    pub before: Vec<u32>,
+    /// Between the two.
+    pub between: Vec<u32>,
+    /// After the second.
+    pub after: Vec<u32>,
+    /// The token type of the second text and what follows it. That of the rest is 0.
+    pub second_type: u32,
 }
 
 /// How a word becomes tokens.
 pub(super) enum Method<M = Merging> {
     Merging(M),
     WordPiece(WordPiece),
+    Unigram(Unigram),
 }
 
 impl Method {
@@ -67,6 +99,7 @@ impl Method {
         match self {
             Self::Merging(merging) => merging.unknown,
             Self::WordPiece(pieces) => Some(pieces.unknown),
+            Self::Unigram(unigram) => Some(unigram.unknown),
         }
     }
 }

@@ -5,24 +5,25 @@ use std::collections::HashSet;
 
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_order::Order;
+use tokenrail_parts::UNIGRAM;
 
 use super::added::AddedToken;
+use super::character_map::CharacterMap;
 use super::description::{
-    Alphabet, Description, Frame, Kind, METASPACE, Merging, Method, Token, check_size, invalid,
-    looks_like_control, quoted, split_merge, unsupported,
+    Alphabet, Description, Frame, Kind, MAX_PIECE_BYTES, METASPACE, Merging, Method, Token,
+    check_size, invalid, looks_like_control, quoted, split_merge, unsupported,
 };
 use super::families::FAMILIES;
 use super::normalize::{Normalizer, Rewrite};
+use super::unigram::Unigram;
 use super::wordpiece::{self, WORD_CHARACTERS, WordPiece};
-
-/// Finding a SentencePiece token's merges is quadratic in its length. Real ones are under 100.
-const MAX_PIECE_BYTES: usize = 512;
+use super::words::{Behavior, Prefix, Step};
 
 /// Everything that a GGUF file says about its tokens. Most fields are `tokenizer.ggml.*` keys.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GgufVocabulary {
     /// `model`: "gpt2" for byte-level BPE, "llama" or "gemma4" for SentencePiece, "bert" for
-    /// WordPiece.
+    /// WordPiece, "t5" for Unigram.
     pub model: String,
     /// `pre`: the name of a byte-level model's pre-tokenizer.
     pub pre: Option<String>,
@@ -54,6 +55,10 @@ pub struct GgufVocabulary {
     pub lowercase: Option<bool>,
     /// `normalizer.strip_accents`, for WordPiece.
     pub strip_accents: Option<bool>,
+    /// `precompiled_charsmap`: Unigram's rules for normalising text.
+    pub character_map: Vec<u8>,
+    /// `remove_extra_whitespaces`, for Unigram.
+    pub squeezes_spaces: Option<bool>,
     /// The other tokens that end a reply, such as `eot_token_id`.
     pub ends: Vec<u32>,
     /// `general.name`, the only sign in llama.cpp's files that a vocabulary is Phi-3's.
@@ -74,6 +79,7 @@ impl GgufVocabulary {
             ("gpt2", _) => self.byte_level(tokens)?,
             ("llama", _) => self.sentence_piece(tokens)?,
             ("bert", _) => self.word_piece(tokens)?,
+            ("t5", _) => UNIGRAM.call(|| self.unigram(tokens))?,
             (other, _) => {
                 let error = unsupported(format!("the tokenizer model {}", quoted(other)));
                 return Err(key("model")(error));
@@ -166,8 +172,29 @@ impl GgufVocabulary {
             frame: Frame {
                 before: vec![find(self.bos, "[CLS]")?],
                 after: vec![find(self.separator.or(self.eos), "[SEP]")?],
-            },
+                pair: None,
+            }
+            .with_pair(false),
             tokens,
+        })
+    }
+
+    fn unigram(&mut self, tokens: Vec<Token>) -> Result<Description> {
+        let unknown = tokens.iter().position(|each| each.kind == Kind::Unknown);
+        let unknown = self.unknown.or(unknown.map(|id| id as u32));
+        let scores = self.scores.iter().copied().map(f64::from).collect();
+        let map = CharacterMap::new(std::mem::take(&mut self.character_map))?;
+        self.add_eos.get_or_insert(true);
+        let flags = [self.squeezes_spaces, self.add_space_prefix];
+        let [squeezes, space_prefix] = flags.map(|flag| flag == Some(true));
+        Ok(Description {
+            method: Method::Unigram(Unigram::new(&tokens, scores, unknown)?),
+            tokens,
+            added: Vec::new(),
+            normalizer: Normalizer(Vec::from_iter(map.map(Rewrite::Map))),
+            steps: unigram_steps(squeezes, space_prefix),
+            alphabet: Alphabet::SentencePiece,
+            frame: self.frame(self.bos, false),
         })
     }
 
@@ -179,7 +206,9 @@ impl GgufVocabulary {
         Frame {
             before: Vec::from_iter(bos.filter(|_| self.add_bos.unwrap_or(usually_added))),
             after: Vec::from_iter(self.eos.filter(|_| self.add_eos == Some(true))),
+            pair: None,
         }
+        .with_pair(true)
     }
 
     /// Lists the tokens that are found whole.
@@ -237,6 +266,18 @@ impl GgufVocabulary {
         }
         Ok(())
     }
+}
+
+/// Where spaces are squeezed, each word gets one in front.
+pub(super) fn unigram_steps(squeezes: bool, space_prefix: bool) -> Vec<Step> {
+    let prefix = match squeezes || space_prefix {
+        true => Prefix::Always,
+        false => Prefix::Never,
+    };
+    let mut steps = Vec::from_iter(squeezes.then(Step::at_white_space));
+    steps.push(Step::Metaspace(prefix));
+    steps.push(Step::split(METASPACE, Behavior::MergedWithNext));
+    steps
 }
 
 /// Whether one of Phi-3's added tokens swallows the white space after it.

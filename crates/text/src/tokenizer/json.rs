@@ -3,20 +3,24 @@
 
 use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokenrail_error::{Error, Result};
+use tokenrail_parts::UNIGRAM;
 
 use super::added::AddedToken;
+use super::character_map::CharacterMap;
 use super::description::{
-    Alphabet, Description, Frame, Kind, METASPACE, Merging, Method, Token, check_size, invalid,
-    looks_like_control, quoted, split_merge, unsupported,
+    Alphabet, Description, Frame, Kind, METASPACE, Merging, Method, PairFrame, Token, check_size,
+    invalid, looks_like_control, quoted, split_merge, unsupported,
 };
 use super::families::{DIGIT, GPT2};
 use super::normalize::{Normalizer, Rewrite};
 use super::unicode::PUNCTUATION;
+use super::unigram::Unigram;
 use super::vocabulary::fallback_byte;
 use super::wordpiece::{self, CONTINUATION, MAX_WORD_CHARACTERS, WORD_CHARACTERS, WordPiece};
 use super::words::{Behavior, Prefix, Step};
@@ -57,6 +61,7 @@ struct Model<'a> {
     #[serde(borrow)]
     merges: Option<&'a RawValue>,
     unk_token: Option<String>,
+    unk_id: Option<u32>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
     fuse_unk: Option<bool>,
@@ -78,6 +83,7 @@ pub(super) fn describe(json: &str) -> Result<Description> {
         steps: steps(&file.pre_tokenizer).map_err(within("pre_tokenizer"))?,
         alphabet: match method {
             Method::WordPiece(_) => Alphabet::WordPiece,
+            Method::Unigram(_) => Alphabet::SentencePiece,
             Method::Merging(_) => alphabet(&file.decoder).map_err(within("decoder"))?,
         },
         frame: frame(&file.post_processor, tokens.len()).map_err(within("post_processor"))?,
@@ -94,6 +100,8 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
 fn model(model: Model) -> Result<(Vec<Token>, Method)> {
     // Older files don't state the type.
     let is_word_piece = match model.kind.as_deref() {
+        None if model.unk_id.is_some() => return UNIGRAM.call(|| unigram(&model)),
+        Some("Unigram") => return UNIGRAM.call(|| unigram(&model)),
         None => model.max_input_chars_per_word.is_some(),
         Some("WordPiece") => true,
         Some("BPE") => false,
@@ -140,6 +148,24 @@ fn model(model: Model) -> Result<(Vec<Token>, Method)> {
         whole_words: model.ignore_merges == Some(true),
     };
     Ok((tokens, Method::Merging(merging)))
+}
+
+fn unigram(model: &Model) -> Result<(Vec<Token>, Method)> {
+    if model.byte_fallback == Some(true) {
+        return Err(unsupported("a Unigram model with `byte_fallback`"));
+    }
+    let entries: Vec<(String, f64)> = parse(model.vocab.get()).map_err(|e| e.at("vocab"))?;
+    check_size(entries.len())?;
+    let typed = |(text, score): (String, f64)| {
+        let kind = match text.is_empty() {
+            true => Kind::Unused,
+            false => Kind::Normal,
+        };
+        (Token { text, kind }, score)
+    };
+    let (tokens, scores): (Vec<_>, _) = entries.into_iter().map(typed).unzip();
+    let unigram = Unigram::new(&tokens, scores, model.unk_id)?;
+    Ok((tokens, Method::Unigram(unigram)))
 }
 
 fn place(tokens: &mut Vec<Token>, id: u32, token: Token) -> Result<()> {
@@ -240,10 +266,23 @@ fn normalizer(stage: &Value) -> Result<Normalizer> {
                 from: from.to_owned(),
                 to: part.get("content")?,
             },
+            ("Replace", None) if part.fields["pattern"]["Regex"] == " {2,}" => {
+                UNIGRAM.call(|| part.get("content").map(Rewrite::Squeeze))?
+            }
+            ("Precompiled", _) => match UNIGRAM.call(|| character_map(&part))? {
+                Some(map) => Rewrite::Map(map),
+                None => continue,
+            },
             _ => return Err(part.refuse()),
         });
     }
     Ok(Normalizer(rewrites))
+}
+
+fn character_map(part: &Part) -> Result<Option<CharacterMap>> {
+    let bytes = BASE64_STANDARD.decode(part.get_or("precompiled_charsmap", String::new())?);
+    let bytes = bytes.map_err(|error| invalid(error).at("precompiled_charsmap"))?;
+    CharacterMap::new(bytes)
 }
 
 fn bert_rewrites(part: &Part) -> Result<Vec<Rewrite>> {
@@ -273,6 +312,7 @@ fn steps(stage: &Value) -> Result<Vec<Step>> {
                 let behavior = part.get_or("behavior", Behavior::Isolated)?;
                 steps.push(Step::split(PUNCTUATION, behavior));
             }
+            "WhitespaceSplit" => steps.push(Step::at_white_space()),
             "BertPreTokenizer" => steps.extend(wordpiece::steps()),
             // Each further one would double the text.
             "ByteLevel" if !steps.contains(&Step::ByteLevel) => {
@@ -334,43 +374,69 @@ fn alphabet(stage: &Value) -> Result<Alphabet> {
     alphabet.ok_or_else(|| unsupported("a tokenizer without a ByteLevel or Metaspace decoder"))
 }
 
-/// The tokens that the post-processor puts round a single text.
+/// The tokens that the post-processor puts round texts.
 fn frame(stage: &Value, size: usize) -> Result<Frame> {
-    let known = |id: &Value| match id.as_u64() {
-        Some(id) if id < size as u64 => Ok(id as u32),
-        _ => Err(invalid("a token that it adds is not in the vocabulary")),
-    };
     let mut frame = Frame::default();
     for part in Part::flatten(stage, "processors")? {
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        match part.kind {
-            "ByteLevel" => {}
-            "RobertaProcessing" | "BertProcessing" => {
-                before.push(known(&part.fields["cls"][1])?);
-                after.push(known(&part.fields["sep"][1])?);
+        let own = match part.kind {
+            "ByteLevel" => continue,
+            "RobertaProcessing" | "BertProcessing" => Frame {
+                before: vec![known_id(&part.fields["cls"][1], size)?],
+                after: vec![known_id(&part.fields["sep"][1], size)?],
+                pair: None,
             }
+            .with_pair(part.kind == "RobertaProcessing"),
             "TemplateProcessing" => {
-                let pieces = part.fields["single"].as_array();
-                let pieces = pieces.filter(|pieces| pieces.len() <= MAX_PARTS);
-                let mut side = &mut before;
-                for piece in pieces.ok_or_else(|| part.refuse())? {
-                    let Some(name) = piece["SpecialToken"]["id"].as_str() else {
-                        side = &mut after;
-                        continue;
-                    };
-                    let ids = part.fields["special_tokens"][name]["ids"].as_array();
-                    let ids = ids.filter(|ids| ids.len() <= MAX_PARTS);
-                    for id in ids.ok_or_else(|| part.refuse())? {
-                        side.push(known(id)?);
-                    }
+                let single = gaps(&part, "single", size)?;
+                // Some files' template for pairs names tokens that they lack, and is never used.
+                let pair = gaps(&part, "pair", size).ok();
+                Frame {
+                    before: single.before,
+                    after: [single.between, single.after].concat(),
+                    pair: pair.filter(|pair| !pair.between.is_empty()),
                 }
             }
             _ => return Err(part.refuse()),
-        }
-        frame.before.splice(..0, before);
-        frame.after.extend(after);
+        };
+        let is_alone = frame.before.is_empty() && frame.after.is_empty();
+        frame.pair = own.pair.filter(|_| is_alone);
+        frame.before.splice(..0, own.before);
+        frame.after.extend(own.after);
     }
     Ok(frame)
+}
+
+/// The tokens before, between and after the texts in one of a processor's templates.
+fn gaps(part: &Part, template: &str, size: usize) -> Result<PairFrame> {
+    let listed = |list| short_list(list).ok_or_else(|| part.refuse());
+    let (mut gaps, mut texts) = (PairFrame::default(), 0);
+    for piece in listed(&part.fields[template])? {
+        let Some(name) = piece["SpecialToken"]["id"].as_str() else {
+            gaps.second_type = u32::from(piece["Sequence"]["type_id"].as_u64() > Some(0));
+            texts += 1;
+            continue;
+        };
+        let gap = match texts {
+            0 => &mut gaps.before,
+            1 => &mut gaps.between,
+            _ => &mut gaps.after,
+        };
+        for id in listed(&part.fields["special_tokens"][name]["ids"])? {
+            gap.push(known_id(id, size)?);
+        }
+    }
+    Ok(gaps)
+}
+
+fn short_list(list: &Value) -> Option<&Vec<Value>> {
+    list.as_array().filter(|items| items.len() <= MAX_PARTS)
+}
+
+fn known_id(id: &Value, size: usize) -> Result<u32> {
+    match id.as_u64() {
+        Some(id) if id < size as u64 => Ok(id as u32),
+        _ => Err(invalid("a token that it adds is not in the vocabulary")),
+    }
 }
 
 /// A JSON object's entries, repeated keys included.

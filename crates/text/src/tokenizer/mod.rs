@@ -8,6 +8,7 @@
 //! told that one occurrence of a control token is plain text.
 
 mod added;
+mod character_map;
 mod description;
 mod families;
 mod gguf;
@@ -20,6 +21,7 @@ mod spellings;
 mod tekken;
 mod to_gguf;
 mod unicode;
+mod unigram;
 mod vocabulary;
 mod wordpiece;
 mod words;
@@ -27,9 +29,11 @@ mod words;
 use std::fmt;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::{NORMAL_FORMS, UNIGRAM};
 
 use crate::Prompt;
 use added::{AddedTokens, Piece, Plain};
+pub use description::PairFrame;
 use description::{Description, Frame, Method};
 pub use gguf::GgufVocabulary;
 use merger::Merger;
@@ -68,7 +72,7 @@ pub struct SpecialTokens {
     pub add_bos: bool,
 }
 
-/// A tokenizer: byte-pair encoding, byte-level or in SentencePiece's style, or WordPiece.
+/// A tokenizer: byte-pair encoding, byte-level or in SentencePiece's style, WordPiece or Unigram.
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     /// The added tokens that are looked for in the text as given, control tokens among them.
@@ -137,6 +141,7 @@ impl Tokenizer {
             words: WordCutter::new(steps)?,
             method: match method {
                 Method::WordPiece(pieces) => Method::WordPiece(pieces),
+                Method::Unigram(unigram) => Method::Unigram(unigram),
                 Method::Merging(merging) => {
                     Method::Merging(Box::new(Merger::new(&tokens, merging, &vocabulary)?))
                 }
@@ -150,7 +155,7 @@ impl Tokenizer {
     /// Fetches the code that encoding may need, which it can't wait for.
     pub async fn fetch_parts(&self) -> Result<()> {
         if self.normalizer.0.iter().any(Rewrite::is_normal_form) {
-            tokenrail_parts::NORMAL_FORMS.fetch().await?;
+            NORMAL_FORMS.fetch().await?;
         }
         Ok(())
     }
@@ -178,11 +183,21 @@ impl Tokenizer {
         self.encode_guarded(&prompt.text, Plain::In(prompt), most)
     }
 
-    /// The ids of plain text, in which no spelling is a control token, between the tokens that the
-    /// model wants round it, such as `[CLS]` and `[SEP]`. Nothing is truncated or padded.
+    /// The ids of plain text, in which no spelling is a control token. Nothing is added.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode_guarded(text, Plain::Everywhere, usize::MAX)
+    }
+
+    /// The same, between the tokens that the model wants round it, such as `[CLS]` and `[SEP]`.
+    /// Nothing is truncated or padded.
     pub fn encode_sentence(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = self.encode_guarded(text, Plain::Everywhere, usize::MAX)?;
+        let ids = self.encode_plain(text)?;
         Ok([&self.frame.before[..], &ids, &self.frame.after].concat())
+    }
+
+    /// The tokens that the model wants round two texts, if it has a way to tell them apart.
+    pub fn pair_frame(&self) -> Option<&PairFrame> {
+        self.frame.pair.as_ref()
     }
 
     /// The token that a prompt starts with, if the model wants one.
@@ -295,6 +310,9 @@ impl Tokenizer {
             Method::WordPiece(pieces) => {
                 pieces.encode(word, &self.vocabulary, &mut ids.all);
                 Ok(())
+            }
+            Method::Unigram(unigram) => {
+                UNIGRAM.call(|| unigram.encode(word, &self.vocabulary, ids))
             }
         }
     }

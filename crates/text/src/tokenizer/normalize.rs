@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use tokenrail_error::Result;
-use tokenrail_parts::NORMAL_FORMS;
+use tokenrail_error::{Error, Result};
+use tokenrail_parts::{NORMAL_FORMS, UNIGRAM};
 use unicode_normalization_alignments::UnicodeNormalization;
 
+use super::character_map::CharacterMap;
 use super::description::{METASPACE, invalid};
 use super::unicode::{ACCENTS, INVISIBLE, is_ideograph};
 
@@ -34,6 +35,9 @@ pub(super) enum Rewrite {
         from: String,
         to: String,
     },
+    Map(CharacterMap),
+    /// Puts this in place of each run of two or more spaces.
+    Squeeze(char),
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -59,11 +63,9 @@ impl Normalizer {
         let mut text = Cow::Borrowed(text);
         for rewrite in &self.0 {
             if text.len().saturating_add(rewrite.inserted_bytes(&text)) > limit {
-                return Err(invalid(format!(
-                    "the normalizer makes text over {MAX_GROWTH} times longer"
-                )));
+                return Err(too_much_growth());
             }
-            text = Cow::Owned(rewrite.apply(&text)?);
+            text = Cow::Owned(rewrite.apply(&text, limit)?);
         }
         Ok(text)
     }
@@ -82,7 +84,7 @@ impl Rewrite {
         }
     }
 
-    fn apply(&self, text: &str) -> Result<String> {
+    fn apply(&self, text: &str, limit: usize) -> Result<String> {
         let plain = |form: &mut dyn Iterator<Item = (char, isize)>| {
             Ok(form.map(|(character, _)| character).collect())
         };
@@ -114,6 +116,24 @@ impl Rewrite {
             Self::Prepend(_) if text.is_empty() => String::new(),
             Self::Prepend(prefix) => format!("{prefix}{text}"),
             Self::Replace { from, to } => text.replace(from, to),
+            Self::Map(map) => UNIGRAM.call(|| map.apply(text, limit))?,
+            Self::Squeeze(to) => UNIGRAM.call(|| Ok(squeeze(text, *to)))?,
         })
     }
+}
+
+fn squeeze(mut text: &str, to: char) -> String {
+    let mut squeezed = String::with_capacity(text.len());
+    while let Some((before, after)) = text.split_once("  ") {
+        squeezed.push_str(before);
+        squeezed.push(to);
+        text = after.trim_start_matches(' ');
+    }
+    squeezed + text
+}
+
+pub(super) fn too_much_growth() -> Error {
+    invalid(format!(
+        "the normalizer makes text over {MAX_GROWTH} times longer"
+    ))
 }

@@ -9,8 +9,9 @@ use super::description::{
     Alphabet, Description, GEMMA4_MARKERS, Kind, Merging, Method, Token, check_size, invalid,
 };
 use super::families::FAMILIES;
-use super::gguf::{GgufVocabulary, padding, scored_merges, strips_in_phi3};
+use super::gguf::{GgufVocabulary, padding, scored_merges, strips_in_phi3, unigram_steps};
 use super::normalize::{Normalizer, Rewrite};
+use super::unigram::Unigram;
 use super::wordpiece::{self, WORD_CHARACTERS, WordPiece};
 use super::words::{Behavior, Prefix, Step};
 use super::{Tokenizer, json};
@@ -19,9 +20,9 @@ impl GgufVocabulary {
     /// Describes a tokenizer.json for a model with `size` logits, padding with unused tokens.
     /// `bos` and `eos` are left to the caller if the tokenizer doesn't add them.
     ///
-    /// A tokenizer that GGUF can't express is refused, but for a loss that all published GGUFs
+    /// A tokenizer that GGUF can't express is refused, but for two losses that all published GGUFs
     /// share: a SentencePiece model that puts a space only at the very start also gets one after
-    /// each control token.
+    /// each control token, and a Unigram model that squeezes spaces also drops those at the end.
     pub fn from_tokenizer_json(json: &str, size: usize) -> Result<Self> {
         let mut description = json::describe(json)?;
         check_size(size)?;
@@ -40,6 +41,7 @@ impl GgufVocabulary {
         }
         let kind = match (&description.method, description.alphabet) {
             (Method::WordPiece(pieces), _) => word_piece(&description, *pieces)?,
+            (Method::Unigram(model), _) => unigram(&description, model)?,
             (Method::Merging(merging), Alphabet::ByteLevel) => byte_level(&description, merging)?,
             (Method::Merging(merging), _) => sentence_piece(&description, merging)?,
         };
@@ -185,6 +187,29 @@ fn word_piece(description: &Description, pieces: WordPiece) -> Result<GgufVocabu
         separator: description.frame.after.first().copied(),
         lowercase: Some(lowercase),
         strip_accents: Some(strip_accents),
+        ..GgufVocabulary::default()
+    })
+}
+
+fn unigram(description: &Description, model: &Unigram) -> Result<GgufVocabulary> {
+    let (character_map, later) = match &description.normalizer.0[..] {
+        [Rewrite::Map(map), later @ ..] => (map.0.clone(), later),
+        all => (Vec::new(), all),
+    };
+    let is_about_spaces = |it: &Rewrite| matches!(it, Rewrite::Squeeze(_) | Rewrite::Strip { .. });
+    let ways = [(true, true), (false, true), (false, false)].into_iter();
+    let (squeezes, space_prefix) = ways
+        .filter(|_| later.iter().all(is_about_spaces))
+        .find(|&(squeezes, prefix)| description.steps == unigram_steps(squeezes, prefix))
+        .ok_or_else(|| inexpressible("this normalizer and pre-tokenizer"))?;
+    let score = |id: usize| model.scores.get(id).map_or(0.0, |&score| score as f32);
+    Ok(GgufVocabulary {
+        model: "t5".into(),
+        pre: Some("default".into()),
+        scores: (0..description.tokens.len()).map(score).collect(),
+        character_map,
+        squeezes_spaces: Some(squeezes || !later.is_empty()),
+        add_space_prefix: Some(space_prefix),
         ..GgufVocabulary::default()
     })
 }

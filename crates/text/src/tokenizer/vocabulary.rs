@@ -92,6 +92,19 @@ impl Vocabulary {
         let found = (self.sorted).binary_search_by_key(&Some(spelling), |&id| self.spelling(id));
         found.ok().map(|index| self.sorted[index])
     }
+
+    /// The length and id of each token that `text` starts with, the shortest first.
+    pub fn prefixes(&self, text: &str) -> impl Iterator<Item = (usize, u32)> {
+        let spelling = |id: u32| self.spelling(id).unwrap_or_default().as_bytes();
+        let mut left = &self.sorted[..];
+        let firsts = text.bytes().enumerate().map_while(move |(depth, byte)| {
+            let next = |&id: &u32| spelling(id).get(depth).cmp(&Some(&byte));
+            left = &left[left.partition_point(|id| next(id).is_lt())..];
+            left = &left[..left.partition_point(|id| next(id).is_eq())];
+            Some((depth + 1, *left.first()?))
+        });
+        firsts.filter(move |&(length, id)| spelling(id).len() == length)
+    }
 }
 
 /// Where a token's entry lies, unless it is empty.

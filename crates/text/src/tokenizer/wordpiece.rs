@@ -70,7 +70,7 @@ pub(super) fn normalizer(strip_accents: bool, lowercase: bool) -> Normalizer {
 /// `BertPreTokenizer`.
 pub(super) fn steps() -> Vec<Step> {
     vec![
-        Step::split(r"\s+", Behavior::Removed),
+        Step::at_white_space(),
         Step::split(PUNCTUATION, Behavior::Isolated),
     ]
 }

@@ -53,6 +53,10 @@ impl Step {
             invert: false,
         }
     }
+
+    pub fn at_white_space() -> Self {
+        Self::split(r"\s+", Behavior::Removed)
+    }
 }
 
 type Emit<'a> = &'a mut dyn FnMut(&str) -> Result<()>;

@@ -49,9 +49,9 @@ fn a_damaged_tokenizer_json_is_explained() {
         ),
         (added(900, "a"), ModelInvalid, "and 900 are both \"a\""),
         (
-            json!({"model": {"type": "Unigram"}}),
+            json!({"model": {"type": "WordLevel"}}),
             ModelUnsupported,
-            "Unigram",
+            "WordLevel",
         ),
         (
             json!({"model": {"continuing_subword_prefix": "##"}}),
@@ -73,7 +73,7 @@ fn a_damaged_tokenizer_json_is_explained() {
             ModelUnsupported,
             "decoder: \"CTC\"",
         ),
-        (precompiled, ModelUnsupported, "normalizer: \"Precompiled\""),
+        (precompiled, ModelInvalid, "precompiled_charsmap"),
         (splitting("a(?=b)"), ModelUnsupported, "backtracking"),
         (splitting("a?+b"), ModelUnsupported, "backtracking"),
         (
@@ -120,9 +120,10 @@ fn a_damaged_gguf_vocabulary_is_explained() {
         Ok(vec![1, 0])
     );
     type Damage = fn(&mut GgufVocabulary);
-    let cases: [(Damage, _, _); 13] = [
+    let cases: [(Damage, _, _); 14] = [
+        (|v| v.model = "t5".into(), ModelInvalid, "token's score"),
         (|v| v.model = "bert".into(), ModelInvalid, "no [UNK] token"),
-        (|v| v.model = "t5".into(), ModelUnsupported, "ggml.model"),
+        (|v| v.model = "rwkv".into(), ModelUnsupported, "ggml.model"),
         (
             |v| v.pre = Some("new".into()),
             ModelUnsupported,

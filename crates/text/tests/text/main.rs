@@ -6,6 +6,7 @@ mod damaged;
 mod real_models;
 mod templates;
 mod tokenizers;
+mod unigram;
 
 use serde_json::{Map, Value};
 use tokenrail_error::Result;

@@ -17,6 +17,20 @@ fn assert_sentences(tokenizer: &Tokenizer, cases: &Value, label: &str) {
     }
 }
 
+fn assert_pair(tokenizer: &Tokenizer, case: &Value, label: &str) {
+    type Case = Option<([String; 2], Vec<u32>, Vec<u32>)>;
+    let Some((texts, ids, types)) = serde_json::from_value::<Case>(case.clone()).unwrap() else {
+        return;
+    };
+    let frame = tokenizer.pair_frame().unwrap().clone();
+    let [first, second] = texts.map(|text| tokenizer.encode_plain(&text).unwrap());
+    let first = [frame.before, first, frame.between].concat();
+    let second = [second, frame.after].concat();
+    let kinds = [vec![0; first.len()], vec![frame.second_type; second.len()]];
+    let found = ([first, second].concat(), kinds.concat());
+    assert_eq!(found, (ids, types), "{label}");
+}
+
 #[test]
 fn every_kind_of_stage_encodes_as_in_python() {
     let encodings = recorded("encodings");
@@ -28,6 +42,7 @@ fn every_kind_of_stage_encodes_as_in_python() {
         let tokenizer = Tokenizer::from_json(&json).unwrap();
         assert_encodes(&tokenizer, &variant["ids"], &label);
         assert_sentences(&tokenizer, &variant["sentences"], &label);
+        assert_pair(&tokenizer, &variant["pair"], &label);
         if variant["same_in_gguf"] != true {
             continue;
         }
@@ -37,6 +52,7 @@ fn every_kind_of_stage_encodes_as_in_python() {
         let converted = Tokenizer::from_gguf(vocabulary).unwrap();
         assert_encodes(&converted, &variant["ids"], &format!("GGUF of {label}"));
         assert_sentences(&converted, &variant["sentences"], &label);
+        assert_pair(&converted, &variant["pair"], &label);
         assert_eq!(converted.bos(), tokenizer.bos());
         for id in 0..700 {
             assert_eq!(converted.token_bytes(id), tokenizer.token_bytes(id));

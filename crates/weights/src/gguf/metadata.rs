@@ -103,6 +103,15 @@ fn take_integer(kind: u32, bytes: &mut &[u8]) -> Option<i64> {
     }
 }
 
+impl FromValue for u8 {
+    const DESCRIPTION: &'static str = "a byte";
+
+    fn decode(kind: u32, bytes: &mut &[u8]) -> Option<Self> {
+        let bits = take_bits(kind, bytes)?;
+        matches!(kind, kind::U8 | kind::I8).then_some(bits as u8)
+    }
+}
+
 impl FromValue for u32 {
     const DESCRIPTION: &'static str = "a whole number";
 
@@ -190,6 +199,7 @@ macro_rules! encodings {
 }
 
 encodings! {
+    u8 => kind::U8, |bytes, n| bytes.push(n);
     u32 => kind::U32, |bytes, n| bytes.extend(n.to_le_bytes());
     i32 => kind::I32, |bytes, n| bytes.extend(n.to_le_bytes());
     f32 => kind::F32, |bytes, n| bytes.extend(n.to_le_bytes());
