@@ -20,6 +20,7 @@ const URLS = {
   vision: () => new URL("./parts/vision.wasm", import.meta.url),
   decoders: () => new URL("./parts/decoders.wasm", import.meta.url),
   unigram: () => new URL("./parts/unigram.wasm", import.meta.url),
+  calls: () => new URL("./parts/calls.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

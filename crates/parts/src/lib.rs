@@ -48,14 +48,18 @@ pub const VISION: Part<12> = Part;
 pub const DECODERS: Part<13> = Part;
 /// Unigram tokenizers, and their normaliser.
 pub const UNIGRAM: Part<14> = Part;
+/// Calls whose arguments are not JSON, and replies that come in channels.
+pub const CALLS: Part<15> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
 /// Proof that [`VISION`] is here.
 pub type Seeing = Here<12>;
+/// Proof that [`CALLS`] is here.
+pub type Calling = Here<15>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 15] = [
+pub const NAMES: [&str; 16] = [
     "webgpu",
     "gguf",
     "folder",
@@ -71,6 +75,7 @@ pub const NAMES: [&str; 15] = [
     "vision",
     "decoders",
     "unigram",
+    "calls",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.
