@@ -10,11 +10,11 @@ import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import OpenAI from "openai";
-import { chromium } from "playwright-core";
 import type * as Tokenrail from "tokenrail";
 
-import { isolate, listen, type Mounts, serveFile } from "../../www/server/static.js";
+import { listen } from "../../www/server/static.js";
 import { startServer } from "../browser/serving.js";
+import { inPage, OUR_MOUNTS, type Peer, peerMounts } from "./pages.js";
 
 const USAGE = `usage: images.js serve|llama-server BINARY THREADS GGUF MMPROJ
        images.js package BROWSER THREADS GGUF MMPROJ
@@ -114,7 +114,6 @@ async function ourPage({ threads, context, images, text, maxTokens }: Job): Prom
 
 /** What is used of Transformers.js. */
 interface Transformers {
-  env: { backends: { onnx: { wasm: { numThreads: number } } } };
   load_image(url: string): Promise<unknown>;
   AutoProcessor: { from_pretrained(name: string): Promise<Processor> };
   AutoModelForImageTextToText: {
@@ -132,14 +131,9 @@ interface Processor {
 }
 
 async function theirPage({ threads, dtype, images, text, maxTokens }: Job): Promise<Timed[]> {
-  const library = (await import(`${origin}/transformers/transformers.js`)) as Transformers;
+  const peer = (await import(`${origin}/peer.js`)) as Peer<Transformers>;
+  const library = peer.withThreads(threads);
   const { wasm } = library.env.backends.onnx;
-  // The build that it takes from a CDN when left alone.
-  const build = `${origin}/ort/ort-wasm-simd-threaded.asyncify`;
-  const wasmPaths = { mjs: `${build}.mjs`, wasm: `${build}.wasm` };
-  Object.assign(wasm, { numThreads: threads, wasmPaths });
-  const local = { allowLocalModels: true, allowRemoteModels: false, useBrowserCache: false };
-  Object.assign(library.env, local);
   const processor = await library.AutoProcessor.from_pretrained("model");
   const options = { device: "wasm", dtype };
   const model = await library.AutoModelForImageTextToText.from_pretrained("model", options);
@@ -167,38 +161,14 @@ async function theirPage({ threads, dtype, images, text, maxTokens }: Job): Prom
   return turns;
 }
 
-async function inPage(run: (job: Job) => Promise<Timed[]>, mounts: Mounts): Promise<Timed[]> {
-  const { server, origin: address } = await listen((request, response) => {
-    isolate(response);
-    if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end();
-    else void serveFile(mounts, request, response);
-  });
-  const browser = await chromium.launch({ executablePath: program, args: ["--disable-gpu"] });
-  try {
-    const page = await browser.newPage();
-    await page.goto(address);
-    return await page.evaluate(run, job);
-  } finally {
-    await browser.close();
-    server.close();
-  }
-}
-
 const sides: Record<string, () => Promise<Timed[]>> = {
   serve: () => ourServer(companion),
   "llama-server": () => llamaServer(companion),
-  package: () =>
-    inPage(ourPage, {
-      "/tokenrail": "target/package/dist",
-      "/model.gguf": model,
-      "/mmproj.gguf": companion,
-    }),
-  transformers: () =>
-    inPage(theirPage, {
-      "/transformers": `${companion}/@huggingface/transformers/dist`,
-      "/ort": `${companion}/onnxruntime-web/dist`,
-      "/models/model": model,
-    }),
+  package: () => {
+    const mounts = { ...OUR_MOUNTS, "/model.gguf": model, "/mmproj.gguf": companion };
+    return inPage(program, mounts, ourPage, job);
+  },
+  transformers: () => inPage(program, peerMounts(companion, model), theirPage, job),
 };
 const run = sides[side ?? ""];
 if (!run) throw new Error(USAGE);

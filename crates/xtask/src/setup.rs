@@ -271,7 +271,7 @@ pub(crate) fn trained_models() -> Result<Vec<(&'static str, PathBuf)>> {
 }
 
 /// The folder that a variable names, or else one with these files of a model.
-fn hub_folder(variable: &str, model: &str, names: &[&str]) -> Result<PathBuf> {
+pub(crate) fn hub_folder(variable: &str, model: &str, names: &[&str]) -> Result<PathBuf> {
     if let Some(dir) = env::var_os(variable) {
         return Ok(std::path::absolute(dir)?);
     }

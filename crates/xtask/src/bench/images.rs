@@ -1,18 +1,18 @@
 //! The wait for a first token behind one image, beside llama.cpp's and Transformers.js's.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use super::{Options, peer, spread};
+use super::peer::{self, python_with_torch, transformers_js};
+use super::{Options, spread};
 use crate::shell::{Run, command, once, read, root, step, target};
 use crate::{package, setup};
 
-const TRANSFORMERS_JS: &str = "@huggingface/transformers@4.3.2";
 /// Each type of GGUF, and the nearest that Transformers.js runs in wasm. The first is its default.
 const TYPES: [(&str, &str); 2] = [("Q8_0", "q8"), ("F16", "fp32")];
 
@@ -126,29 +126,4 @@ fn exported(model: &Path) -> Result<PathBuf> {
         export.args([&script, model, &dir]).read().map(drop)
     })?;
     Ok(dir)
-}
-
-/// A `node_modules` with Transformers.js.
-fn transformers_js() -> Result<PathBuf> {
-    let dir = target("tools/transformers-js");
-    once(&dir, TRANSFORMERS_JS.as_bytes(), || {
-        step("installing Transformers.js");
-        fs::create_dir_all(&dir)?;
-        fs::write(dir.join("package.json"), "{}")?;
-        let mut install = setup::npm("install --ignore-scripts --no-audit --no-fund")?;
-        install.arg(TRANSFORMERS_JS).current_dir(&dir).run()
-    })?;
-    Ok(dir.join("node_modules"))
-}
-
-/// It takes gigabytes, so one that is already there may be named.
-fn python_with_torch() -> Result<PathBuf> {
-    let lists = [
-        "tests/reference/requirements.txt",
-        "tests/bench/requirements.txt",
-    ];
-    match env::var_os("TOKENRAIL_BENCH_PYTHON") {
-        Some(python) => Ok(python.into()),
-        None => setup::python_with("reference", &lists),
-    }
 }

@@ -3,6 +3,7 @@
 //! Machines are noisy, so the figure that counts is the median of each round's ratio.
 
 mod browser;
+mod embeddings;
 mod formats;
 mod growth;
 mod images;
@@ -50,7 +51,7 @@ pub(crate) struct Options {
     /// Tokens in the cache before the deep turns
     #[arg(long, value_name = "N", default_value = "4096")]
     depth: NonZeroU32,
-    /// For perplexity [default: Python's language reference]
+    /// For perplexity and embeddings [default: Python's language reference]
     #[arg(long, value_name = "FILE")]
     text: Option<String>,
     /// Of 512 tokens of that text [default: 16, and 4 for formats]
@@ -114,6 +115,7 @@ enum Part {
     Browser,
     Prefixes,
     Images,
+    Embeddings,
     Calls,
     Guards,
     Growth,
@@ -170,6 +172,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Browser => browser::compare(&usual()?, slow_rounds),
             Part::Prefixes => prefixes::measure(&usual()?, slow_rounds),
             Part::Images => images::compare(options, count(options.rounds, 1)),
+            Part::Embeddings => embeddings::compare(options, &text()?, slow_rounds),
             Part::Calls => replies::calls(&usual()?, Path::new(data)),
             Part::Guards => replies::guards(threads),
             Part::Growth => growth::measure(),

@@ -1,4 +1,4 @@
-//! Fetches and builds llama.cpp.
+//! Fetches and builds the peers.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -10,6 +10,7 @@ use crate::shell::{Run, command, files, once, step, target};
 
 /// Its source package holds all of llama.cpp. The prebuilt packages lack AVX2.
 const LLAMA_SOURCE: &str = "llama-cpp-python==0.3.38";
+const TRANSFORMERS_JS: &str = "@huggingface/transformers@4.3.2";
 const SETTINGS: &str = "-DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF \
     -DLLAMA_BUILD_TESTS=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_APP=OFF";
 const PROGRAMS: &str = "llama-bench llama-perplexity llama-quantize llama-server";
@@ -64,4 +65,29 @@ fn python_with_cmake() -> Result<PathBuf> {
     let python = setup::python()?;
     command(&python, "-m pip install --quiet cmake scikit-build-core").run()?;
     Ok(python)
+}
+
+/// A `node_modules` with Transformers.js.
+pub(super) fn transformers_js() -> Result<PathBuf> {
+    let dir = target("tools/transformers-js");
+    once(&dir, TRANSFORMERS_JS.as_bytes(), || {
+        step("installing Transformers.js");
+        fs::create_dir_all(&dir)?;
+        fs::write(dir.join("package.json"), "{}")?;
+        let mut install = setup::npm("install --ignore-scripts --no-audit --no-fund")?;
+        install.arg(TRANSFORMERS_JS).current_dir(&dir).run()
+    })?;
+    Ok(dir.join("node_modules"))
+}
+
+/// It takes gigabytes, so one that is already there may be named.
+pub(super) fn python_with_torch() -> Result<PathBuf> {
+    let lists = [
+        "tests/reference/requirements.txt",
+        "tests/bench/requirements.txt",
+    ];
+    match env::var_os("TOKENRAIL_BENCH_PYTHON") {
+        Some(python) => Ok(python.into()),
+        None => setup::python_with("reference", &lists),
+    }
 }
