@@ -44,6 +44,8 @@ struct Record {
     u32 index;
     // Whether the TILE_ROWS rows that it is among follow one another in one sequence.
     u32 is_tiled;
+    // The spare word keeps the rotations aligned.
+    u32 adapter, spare;
 };
 
 typedef Vector<float, 2> Turn;
@@ -158,5 +160,6 @@ __device__ inline float apply(u32 function, float x, float limit) {
     if (function == GELU_TANH) y = x * sigmoid(1.5957691f * x * (1.0f + 0.044715f * x * x));
     if (function == GELU) y = 0.5f * x * erfcf(-0.70710678f * x);
     if (function == CAP) y = limit * tanhf(x / limit);
+    if (function == RELU) y = fmaxf(x, 0);
     return nan_unless_finite(x, y);
 }

@@ -1,21 +1,26 @@
 // Picks experts, lists each one's picks for the matmul, and sums their results.
 
 struct Route {
-    const float *scores, *scales;
+    // With `biases`, experts rank by those plus their sigmoids.
+    const float *scores, *scales, *biases;
     float *output;
-    u32 experts, picks, among_picks;
-    float sharpness, scale;
+    u32 experts, picks, among_picks, is_sigmoid;
+    // `epsilon` is added to a sum of sigmoids.
+    float sharpness, scale, epsilon;
 };
 
 // A block takes a row. An expert's rank is the number of experts that beat it.
 KERNEL(route, Route) {
     __shared__ float scores[MAX_EXPERTS];
     __shared__ u32 picked[THREADS];
+    const float *given = args.scores + (u64)blockIdx.y * args.experts;
+    auto own_sigmoid = [&](u32 expert) { return sigmoid(given[expert] * args.sharpness); };
     float total = 0;
     for (u32 expert = threadIdx.x; expert < args.experts; expert += THREADS) {
-        float score = args.scores[(u64)blockIdx.y * args.experts + expert];
+        float score = given[expert];
         // A fault spoils the total, and leaves the experts in an order.
         total = nan_unless_finite(score, total);
+        if (args.biases) score = own_sigmoid(expert) + args.biases[expert];
         scores[expert] = fmaxf(score, LOWEST);
     }
     __syncthreads();
@@ -28,12 +33,14 @@ KERNEL(route, Route) {
     }
     __syncthreads();
     auto power = [&](u32 expert) {
+        if (args.is_sigmoid) return own_sigmoid(expert);
         return expf((scores[expert] - scores[picked[0]]) * args.sharpness);
     };
     for (u32 i = threadIdx.x; i < (args.among_picks ? args.picks : args.experts); i += THREADS) {
         total += power(args.among_picks ? picked[i] : i);
     }
     total = over_block<Sum>(total);
+    if (args.is_sigmoid) total = args.among_picks ? total + args.epsilon : nan_unless_finite(total, 1);
     if (threadIdx.x >= args.picks) return;
     u32 expert = picked[threadIdx.x];
     float *output = args.output + (u64)blockIdx.y * 2 * args.picks + threadIdx.x;
@@ -68,6 +75,22 @@ KERNEL(list_picks, ListPicks) {
         }
     }
     if (threadIdx.x == 0) list[0] = count;
+}
+
+struct AddBiases {
+    Routes routes;
+    const float *biases;
+    float *output;
+    // Of one pick's result.
+    u32 width;
+};
+
+KERNEL(add_biases, AddBiases) {
+    u32 own = place() / args.width, column = place() % args.width;
+    if (own >= args.routes.picks) return;
+    u32 pick = blockIdx.y * args.routes.picks + own;
+    args.output[(u64)pick * args.width + column] +=
+        args.biases[(u64)expert_of(args.routes, pick) * args.width + column];
 }
 
 struct Blend {

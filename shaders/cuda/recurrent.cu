@@ -36,19 +36,24 @@ __device__ inline void carry(const Cells &cells, u32 first, u32 stride, u32 coun
 
 struct Convolve {
     Cells cells;
-    const Quad *taps;
+    const Quad *taps, *bias;
     Quad *values;
-    u32 quads;
+    // The oldest rows that are `lacking` have no taps.
+    u32 quads, lacking, function;
 };
 
 // A thread takes a quad.
 KERNEL(convolve, Convolve) {
     if (place() >= args.quads) return;
-    Quad taps[TAPS];
-    for (u32 tap = 0; tap < TAPS; tap++) taps[tap] = args.taps[tap * args.quads + place()];
+    Quad taps[TAPS] = {}, bias = {};
+#pragma unroll
+    for (u32 tap = 0; tap < TAPS; tap++) {
+        if (tap >= args.lacking) taps[tap] = args.taps[(tap - args.lacking) * args.quads + place()];
+    }
+    if (args.bias) bias = args.bias[place()];
     carry<TAPS - 1>(
         args.cells, place(), args.quads, TAPS - 1, [&](u32 row, Quad(&earlier)[TAPS - 1]) {
-            Quad &value = args.values[(u64)row * args.quads + place()], own = value, sum = {};
+            Quad &value = args.values[(u64)row * args.quads + place()], own = value, sum = bias;
 #pragma unroll
             for (u32 tap = 0; tap < TAPS; tap++) {
                 Quad x = own;
@@ -56,7 +61,7 @@ KERNEL(convolve, Convolve) {
                 if (tap > 0) earlier[tap - 1] = x;
                 for (u32 i = 0; i < 4; i++) sum[i] += x[i] * taps[tap][i];
             }
-            for (u32 i = 0; i < 4; i++) sum[i] = apply(SILU, sum[i], 0);
+            for (u32 i = 0; i < 4; i++) sum[i] = apply(args.function, sum[i], 0);
             value = sum;
         });
 }
@@ -70,6 +75,8 @@ struct DeltaRule {
 };
 
 constexpr u32 KEY_PLACES = MAX_DELTA_SIZE / LANES;
+
+__device__ inline float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fmaxf(x, -x))); }
 
 // A lane's places of a query or key, divided by its length.
 __device__ inline void load_unit(const DeltaRule &args, const float *head,
@@ -114,9 +121,8 @@ KERNEL(delta_rule, DeltaRule) {
             load_unit(args, input + key_head * args.key_size, query);
             load_unit(args, input + all_keys + key_head * args.key_size, key);
 
-            float x = decay + args.shifts[head],
-                  softplus = fmaxf(x, 0) + log1pf(expf(-fmaxf(x, -x)));
-            float kept = nan_unless_finite(decay + strength, expf(args.rates[head] * softplus));
+            float rise = softplus(decay + args.shifts[head]);
+            float kept = nan_unless_finite(decay + strength, expf(args.rates[head] * rise));
             Quad known = recall(matrix, key);
             for (u32 i = 0; i < 4; i++)
                 change[i] = (change[i] - known[i] * kept) * sigmoid(strength);
@@ -126,6 +132,45 @@ KERNEL(delta_rule, DeltaRule) {
             }
             Quad result = recall(matrix, query);
             for (u32 i = 0; i < 4; i++) result[i] /= sqrtf((float)args.key_size);
+            if (lane() == 0) args.output[gate * quads + quad] = result;
+        });
+}
+
+struct Scan {
+    Cells cells;
+    const float *input, *steps, *rates, *shifts, *skips;
+    Quad *output;
+    u32 keys, values, key_size, value_quads;
+    float least, most;
+};
+
+// Mamba-2's selective scan, shared out as the delta rule is.
+KERNEL(scan, Scan) {
+    u32 head = blockIdx.y, quad = blockIdx.x * WARPS + warp(), quads = args.value_quads;
+    if (quad >= quads) return;
+    u32 all_keys = args.keys * args.key_size, all_values = 4 * args.values * quads;
+    u32 first_key = all_values + head / (args.values / args.keys) * args.key_size + lane();
+    u32 first = (head * args.key_size + lane()) * quads + quad;
+    u32 count = (args.key_size + LANES - 1 - lane()) / LANES;
+    carry<KEY_PLACES>(
+        args.cells, first, LANES * quads, count, [&](u32 row, Quad(&matrix)[KEY_PLACES]) {
+            const float *input = args.input + (u64)row * (all_values + 2 * all_keys);
+            u64 gate = (u64)row * args.values + head;
+            float step = args.steps[gate] + args.shifts[head];
+            float delta = fminf(fmaxf(softplus(step), args.least), args.most);
+            float kept = nan_unless_finite(step, expf(args.rates[head] * delta));
+            Quad value = ((const Quad *)input)[head * quads + quad];
+            float query[KEY_PLACES];
+#pragma unroll
+            for (u32 i = 0; i < KEY_PLACES; i++) {
+                float key = i < count ? input[first_key + i * LANES] * delta : 0;
+                query[i] = i < count ? input[first_key + all_keys + i * LANES] : 0;
+                for (u32 j = 0; j < 4; j++) {
+                    matrix[i][j] = i < count ? matrix[i][j] * kept + key * value[j] : 0;
+                }
+            }
+            Quad result = recall(matrix, query);
+            for (u32 i = 0; i < 4; i++) result[i] += args.skips[head] * value[i];
             if (lane() == 0) args.output[gate * quads + quad] = result;
         });
 }

@@ -7,7 +7,8 @@ struct Normalise {
     const Quad *shift;
     const float *scale;
     Quad *output;
-    u32 stretches, quads, adds;
+    // `gains_stride` is from one stretch's gains to the next's.
+    u32 stretches, quads, adds, gains_stride;
 };
 
 // A block takes one stretch of a row.
@@ -28,7 +29,7 @@ EAGER_KERNEL(normalise, Normalise, 1, prefetch_gains(args.norm, args.quads)) {
         if (args.shift) shift = args.shift[quad];
         if (args.adds) before = output[quad];
         for (u32 i = 0; i < 4; i++) x[i] -= mean;
-        x = with_gains(x, factor, args.norm.gains[quad]);
+        x = with_gains(x, factor, args.norm.gains[blockIdx.x * args.gains_stride + quad]);
         for (u32 i = 0; i < 4; i++) x[i] = (x[i] + shift[i] + before[i]) * scale;
         output[quad] = x;
     }
@@ -101,6 +102,35 @@ KERNEL(gate, Gate) {
     if (place() >= args.width) return;
     float gate = args.gates[(u64)blockIdx.y * args.gate_width + place() % args.gate_width];
     args.values[(u64)blockIdx.y * args.width + place()] *= apply(args.function, gate, 0);
+}
+
+struct ClampedGate {
+    const float *gates;
+    float *values;
+    u32 width;
+    float slope, limit;
+};
+
+KERNEL(clamped_gate, ClampedGate) {
+    if (place() >= args.width) return;
+    u64 at = (u64)blockIdx.y * args.width + place();
+    float gate = args.gates[at], x = args.values[at];
+    float held = fminf(gate, args.limit), own = fmaxf(fminf(x, args.limit), -args.limit);
+    float result = (own + 1) * (held * sigmoid(args.slope * held));
+    args.values[at] = nan_unless_finite(gate, nan_unless_finite(x, result));
+}
+
+struct KeepAdapter {
+    Records records;
+    const float *owners;
+    float *values;
+    u32 width;
+};
+
+KERNEL(keep_adapter, KeepAdapter) {
+    if (place() < args.width && args.owners[place()] != (float)args.records[blockIdx.y].adapter) {
+        args.values[(u64)blockIdx.y * args.width + place()] = 0;
+    }
 }
 
 struct Slice {

@@ -55,6 +55,7 @@ fn products(format: Format) {
 /// With heads of 128, four to a cached head, as in most models of 8 billion weights.
 fn attention() {
     let decode = Kernel::Attend {
+        learned: false,
         head_size: 128,
         format: CacheFormat::Q16,
         heads: 4,
@@ -62,6 +63,7 @@ fn attention() {
     // Queries by slots by the values of a key and a value, over the lanes.
     print("attention, decode", &decode, 4 * 32 * 256 / 128, &[]);
     let prefill = Kernel::Prefill {
+        learned: false,
         head_size: 128,
         format: CacheFormat::Q16,
     };

@@ -52,6 +52,18 @@ impl Kernel {
             Self::Gate(gating) => activate(&mut source, gating)
                 .constant("LANES", COPY_LANES)
                 .file(wgsl!("gate")),
+            Self::ClampedGate => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("functions"))
+                .file(wgsl!("clamped_gate")),
+            Self::KeepAdapter => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("vectors"))
+                .file(wgsl!("keep_adapter")),
+            Self::AddBiases => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("vectors"))
+                .file(wgsl!("experts/add_biases")),
             Self::Splice => source.constant("LANES", COPY_LANES).file(wgsl!("splice")),
             Self::Turn => source.constant("LANES", COPY_LANES).file(wgsl!("turn")),
             Self::Route => source
@@ -59,6 +71,7 @@ impl Kernel {
                 .constant("MAX_EXPERTS", Routing::MAX_EXPERTS as u32)
                 .constant("MAX_PICKS", Routing::MAX_PICKS as u32)
                 .file(wgsl!("vectors"))
+                .file(wgsl!("functions"))
                 .file(wgsl!("experts/route")),
             Self::Group => source
                 .constant("LANES", COPY_LANES)
@@ -74,6 +87,9 @@ impl Kernel {
             Self::Delta { key_size } => recurrent(&mut source)
                 .constant("QUADS", key_size / 4)
                 .file(wgsl!("recurrent/delta")),
+            Self::Scan { key_size } => recurrent(&mut source)
+                .constant("QUADS", key_size / 4)
+                .file(wgsl!("recurrent/scan")),
             Self::Rotate {
                 head_size,
                 format,
@@ -88,16 +104,21 @@ impl Kernel {
                 head_size,
                 format,
                 heads,
+                learned,
             } => {
                 let stripes = (ATTENTION_LANES / (head_size / 4)).min(PAGE_SLOTS);
-                scores(&mut source, head_size, format)
+                scores(&mut source, head_size, format, learned)
                     .constant("STRIPES", 1 << stripes.ilog2())
                     .counter("HEADS", "$head", heads)
                     .file(wgsl!("attention/attend"))
             }
-            Self::Prefill { head_size, format } => {
+            Self::Prefill {
+                head_size,
+                format,
+                learned,
+            } => {
                 let team = 4 * ATTENTION_LANES / Self::prefill_rows(head_size);
-                scores(&mut source, head_size, format)
+                scores(&mut source, head_size, format, learned)
                     .constant("TEAM_LANES", team)
                     .counter("FOUR", "$four", 4)
                     .counter("OWN_QUADS", "$own", (head_size / 4).div_ceil(team))
@@ -121,6 +142,7 @@ fn activate(source: &mut Source, gating: Gating) -> &mut Source {
         Gating::Sigmoid => "sigmoid",
         Gating::Activation(Activation::Silu) => "silu",
         Gating::Activation(Activation::GeluTanh) => "gelu_tanh",
+        Gating::Plain => "f32",
     };
     source
         .line(format_args!(
@@ -155,7 +177,13 @@ fn softmax(source: &mut Source, head_size: u32, format: CacheFormat) -> &mut Sou
         .file(wgsl!("attention/softmax"))
 }
 
-fn scores(source: &mut Source, head_size: u32, format: CacheFormat) -> &mut Source {
+fn scores(source: &mut Source, head_size: u32, format: CacheFormat, learned: bool) -> &mut Source {
+    match learned {
+        true => source
+            .file(wgsl!("vectors"))
+            .file(wgsl!("attention/learned")),
+        false => source.file(wgsl!("attention/plain")),
+    };
     softmax(source, head_size, format)
         .constant("LANES", ATTENTION_LANES)
         .file(wgsl!("functions"))

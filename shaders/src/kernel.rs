@@ -47,6 +47,10 @@ pub enum Kernel {
     Linear(Linear),
     /// Multiplies values by their gates.
     Gate(Gating),
+    /// The same, with both held within a limit.
+    ClampedGate,
+    /// Clears the columns that are not of a row's adapter.
+    KeepAdapter,
     /// Copies a slice of each group of a row.
     Splice,
     /// Rotates heads in place.
@@ -57,12 +61,19 @@ pub enum Kernel {
     Group,
     /// Applies the picked experts. It is a matvec of one pick, or of a tile, and does not add.
     Experts(Linear),
+    /// Adds its expert's biases to the result of each pick.
+    AddBiases,
     /// Sums the results of each row's picks.
     Blend,
     /// Convolves each value with those of earlier rows.
     Convolve,
     /// Runs the gated delta rule.
     Delta {
+        /// Values in a key.
+        key_size: u32,
+    },
+    /// Runs the selective scan.
+    Scan {
         /// Values in a key.
         key_size: u32,
     },
@@ -85,6 +96,8 @@ pub enum Kernel {
         format: CacheFormat,
         /// Query heads for each workgroup: one to four that share a cached head.
         heads: u32,
+        /// Whether scores have biases by distance, or sinks.
+        learned: bool,
     },
     /// The same for tiles of rows. A workgroup takes one head of [`Kernel::prefill_rows`] rows.
     Prefill {
@@ -92,6 +105,8 @@ pub enum Kernel {
         head_size: u32,
         /// The cache's.
         format: CacheFormat,
+        /// Whether scores have biases by distance, or sinks.
+        learned: bool,
     },
     /// Copies slots of a cache.
     CopySlots {

@@ -16,7 +16,8 @@ struct Batch {
 @group(0) @binding(0) var<uniform> batch: Batch;
 // For each row: (token, position, where its sequence starts in a cache, the body's row that it is),
 // then (the position after the last that it may see, the cell before it, the cell after it, twice its
-// sequence's number and one more if it attends in a tile), then its rotations.
+// sequence's number and one more if it attends in a tile), then its adapter and three spare words,
+// then its rotations.
 @group(0) @binding(1) var<storage, read> records: array<vec4u>;
 
 fn record_entry(row: u32, index: u32) -> vec4u {

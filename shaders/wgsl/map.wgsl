@@ -2,7 +2,7 @@
 
 struct Shape {
     width: u32,
-    // 0 is GELU, 1 a cap, 2 GELU by tanh and 3 a clamp.
+    // 0 is GELU, 1 a cap, 2 GELU by tanh, 3 a clamp and 4 ReLU.
     kind: u32,
     limit: f32,
     // Where a clamp's bounds are in `vectors`.
@@ -23,6 +23,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
             case 0u: { y = gelu(x.x); }
             case 1u: { y = cap(x, shape.limit).x; }
             case 2u: { y = gelu_tanh(x.x); }
+            case 4u: { y = max(x.x, 0.0); }
             default: { y = min(max(x.x, vectors[shape.least].x), vectors[shape.most].x); }
         }
         output[at] = spoil(y, x);

@@ -12,6 +12,8 @@ struct Shape {
     scale: u32,
     // In a row.
     stretches: u32,
+    // From one stretch's gains to the next's.
+    gains_stride: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
@@ -34,6 +36,7 @@ fn sum_of_lanes(lane: u32, own: vec4f) -> f32 {
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
     let start = ((batch.first_row + group.y) * shape.stretches + group.x) * shape.quads;
+    let gains = shape.gains + group.x * shape.gains_stride;
     var mean = 0.0;
     if shape.shift != NO_VECTOR {
         var sum = vec4f();
@@ -49,7 +52,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     }
     let factor = inverse_rms(sum_of_lanes(lane, squares), 4u * shape.quads, shape.epsilon);
     for (var quad = lane; quad < shape.quads; quad += LANES) {
-        var y = (input[start + quad] - mean) * factor * vectors[shape.gains + quad];
+        var y = (input[start + quad] - mean) * factor * vectors[gains + quad];
         if shape.shift != NO_VECTOR {
             y += vectors[shape.shift + quad];
         }

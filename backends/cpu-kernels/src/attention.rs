@@ -26,6 +26,9 @@ pub struct Span<'a> {
     pub start: usize,
 }
 
+/// See [`Queries::add_biases`].
+pub type AddBiases<'a> = &'a dyn Fn(usize, &mut [f32]);
+
 /// Queries that read the same cached head, and so share each load of it.
 #[derive(Clone, Copy)]
 pub struct Queries<'a> {
@@ -40,6 +43,9 @@ pub struct Queries<'a> {
     pub scale: f32,
     /// The soft limit on a score's magnitude.
     pub cap: Option<f32>,
+    /// Adds any biases to the scaled scores of the query with this index. They start at the span's
+    /// first position, and may run past the last that it sees.
+    pub add_biases: Option<AddBiases<'a>>,
 }
 
 /// Values in a partial. The last two are the largest score and the sum of shares.
@@ -66,10 +72,11 @@ pub fn merge_attention(merged: &mut [f32], next: &[f32]) {
     }
 }
 
-/// Turns the partial of all spans into a head's result.
-pub fn finish_attention(merged: &[f32], output: &mut [f32]) {
-    if let [sums @ .., total] = merged {
-        let factor = 1.0 / total;
+/// Turns the partial of all spans into a head's result. A `sink` is one more score, with no value.
+pub fn finish_attention(merged: &[f32], sink: Option<f32>, output: &mut [f32]) {
+    if let [sums @ .., largest, total] = merged {
+        // A share that overflows rightly leaves nothing of the values.
+        let factor = 1.0 / (total + sink.map_or(0.0, |sink| libm::expf(sink - largest)));
         for (output, sum) in output.iter_mut().zip(sums) {
             // Slots seen only by other queries add zeros, which may change the sign of a zero.
             *output = sum * factor + 0.0;
@@ -118,11 +125,20 @@ pub(crate) fn attend<S: Simd, C: Code>(
 
     partials.fill(0.0);
     let rows = scores.chunks_exact_mut(SCORES).zip(queries.seen);
-    for ((row, &[start, end]), partial) in rows.zip(partials.chunks_exact_mut(partial_len(size))) {
+    let rows = rows.zip(partials.chunks_exact_mut(partial_len(size)));
+    for (query, ((row, &[start, end]), partial)) in rows.enumerate() {
         let before = span.start - origin;
         let statistics = simd.enter(
             #[inline(always)]
-            || softmax(simd, &mut row[before..], start..end, &scales, &queries),
+            || {
+                softmax(
+                    simd,
+                    &mut row[before..],
+                    start..end,
+                    &scales,
+                    (&queries, query),
+                )
+            },
         );
         partial[partial_len(size) - 2..].copy_from_slice(&statistics);
         // Codes are finite, so a weight of zero hides whatever another sequence left in a slot.
@@ -198,11 +214,14 @@ fn softmax<S: Simd>(
     row: &mut [f32],
     seen: Range<usize>,
     [key_scales, value_scales]: &[[f32; PAGE]; 2],
-    queries: &Queries<'_>,
+    (queries, query): (&Queries<'_>, usize),
 ) -> [f32; 2] {
     let row = &mut row[..seen.end.next_multiple_of(S::LANES)];
     for (score, key_scale) in row.iter_mut().zip(key_scales) {
         *score *= key_scale * queries.scale;
+    }
+    if let Some(add_biases) = queries.add_biases {
+        add_biases(query, row);
     }
     if let Some(limit) = queries.cap {
         for scores in row.chunks_exact_mut(S::LANES) {

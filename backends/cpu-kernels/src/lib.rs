@@ -26,7 +26,9 @@ mod recurrent;
 mod rowwise;
 mod simd;
 
-pub use attention::{Queries, SCORES, Span, finish_attention, merge_attention, partial_len};
+pub use attention::{
+    AddBiases, Queries, SCORES, Span, finish_attention, merge_attention, partial_len,
+};
 pub use formats::{decode_row, pack_row};
 pub use kernels::{Kernels, available, best};
 pub use layout::Layout;

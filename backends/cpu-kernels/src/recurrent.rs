@@ -26,12 +26,12 @@ pub(crate) fn convolve(values: &mut [f32], taps: [&[f32]; 4], earlier: [&mut [f3
     }
 }
 
-/// One token's part in one head of a delta rule.
+/// One token's part in one head of a delta rule, or of a scan.
 #[derive(Clone, Copy)]
 pub struct Delta<'a> {
-    /// Normalised and scaled.
+    /// For a delta rule, normalised and scaled.
     pub query: &'a [f32],
-    /// Normalised.
+    /// For a delta rule, normalised.
     pub key: &'a [f32],
     /// A multiple of 4 values.
     pub value: &'a [f32],
@@ -39,6 +39,8 @@ pub struct Delta<'a> {
     pub kept: f32,
     /// The share of the way that the key's value is moved to the new one.
     pub strength: f32,
+    /// Whether what the state already gives for the key is taken off the value. A scan only adds.
+    pub corrects: bool,
 }
 
 /// `state` has a row for each place in the key.
@@ -57,7 +59,8 @@ pub(crate) fn delta_rule(state: &mut [f32], token: Delta<'_>, output: &mut [f32]
 fn columns<const N: usize>(state: &mut [f32], token: Delta<'_>, first: usize, output: &mut [f32]) {
     let size = token.value.len();
     let mut known = [0.0; N];
-    for (row, key) in state.chunks_exact(size).zip(token.key) {
+    let recalled = if token.corrects { token.key } else { &[] };
+    for (row, key) in state.chunks_exact(size).zip(recalled) {
         let row = &row[first..][..N];
         for i in 0..N {
             known[i] += row[i] * key;

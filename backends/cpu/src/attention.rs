@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use tokenrail_cpu_kernels::{
-    Kernels, PAGE, Queries, SCORES, finish_attention, merge_attention, partial_len,
+    AddBiases, Kernels, PAGE, Queries, SCORES, finish_attention, merge_attention, partial_len,
 };
 use tokenrail_error::Result;
 use tokenrail_plan::{Op, Plan, Row, Scoring};
@@ -68,6 +68,9 @@ pub(crate) struct Layer<'a> {
     pub(crate) queries: &'a [f32],
     pub(crate) pages: &'a Pages,
     pub(crate) scoring: Scoring,
+    /// Those of [`Scoring::vectors`].
+    pub(crate) biases: Option<&'a [f32]>,
+    pub(crate) sinks: Option<&'a [f32]>,
     /// Query heads to each cached head.
     pub(crate) group: usize,
 }
@@ -99,6 +102,11 @@ impl Layer<'_> {
         })
     }
 
+    /// That of a query, by its index among all the step's.
+    fn sink(&self, query: usize) -> Option<f32> {
+        (self.sinks).map(|sinks| sinks[query % (self.pages.shape.heads * self.group)])
+    }
+
     /// Leaves the members' partials for a span in the workspace.
     fn attend(&self, bundle: &Range<usize>, head: usize, span: usize, space: &mut Workspace) {
         let (rows, size) = (&self.rows[bundle.clone()], self.pages.shape.head_size);
@@ -111,12 +119,23 @@ impl Layer<'_> {
             let ends = [reach.start, reach.end].map(|at| at.saturating_sub(span * PAGE).min(PAGE));
             seen.fill(if ends[0] < ends[1] { ends } else { [0, 0] });
         }
+        let add_biases = |member: usize, scores: &mut [f32]| {
+            if let Some((distances, biases)) = self.scoring.distances.zip(self.biases) {
+                let len = distances.run_len();
+                let biases = &biases[(head * self.group + member % self.group) * len..][..len];
+                let own = rows[member / self.group].position as usize;
+                for (score, place) in scores.iter_mut().zip(span * PAGE + len / 2..) {
+                    *score += biases[place.saturating_sub(own).min(len - 1)];
+                }
+            }
+        };
         let queries = Queries {
             values: &space.queries,
             seen: &space.seen[..rows.len() * self.group],
             head: self.pages.head,
             scale: self.scoring.scale,
             cap: self.scoring.cap,
+            add_biases: self.biases.map(|_| &add_biases as AddBiases<'_>),
         };
         let slot = rows[0].first_slot as usize + span * PAGE;
         let (span, kernels) = (self.pages.span(head, slot), self.kernels);
@@ -189,7 +208,8 @@ impl Attention {
                         }
                         if span + 1 == spans.end {
                             // SAFETY: this task alone has this query.
-                            finish_attention(merged, unsafe { output.part(query * size, size) });
+                            let output = unsafe { output.part(query * size, size) };
+                            finish_attention(merged, layer.sink(query), output);
                         }
                     }
                 }
@@ -242,7 +262,8 @@ impl Attention {
                     fold(merged, span == spans.start, partial);
                 }
                 // SAFETY: this task alone has this query.
-                finish_attention(merged, unsafe { output.part(query * size, size) });
+                let output = unsafe { output.part(query * size, size) };
+                finish_attention(merged, layer.sink(query), output);
             }
         });
     }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Experts, Op, Plan, Routing};
+use tokenrail_plan::{Experts, Op, Plan, Route, Routing, Weighing};
 
 use crate::backend::Executor;
 use crate::linear::{Inputs, Target};
@@ -17,10 +17,11 @@ use crate::weights::Weights;
 pub(crate) fn route(
     executor: &mut Executor,
     (scores, experts): (&[f32], usize),
-    routing: Routing,
-    scales: Option<&[f32]>,
+    op: &Route,
+    [scales, biases]: [Option<&[f32]>; 2],
     output: &mut [f32],
 ) {
+    let (routing, is_softmax) = (op.routing, op.weighing == Weighing::Softmax);
     let (rows, picks, output) = (scores.len() / experts, routing.picks, Disjoint::new(output));
     executor.run_light(rows, rows, &|tasks, _| {
         for row in tasks {
@@ -28,19 +29,36 @@ pub(crate) fn route(
             // SAFETY: this task alone has this row.
             let routes = unsafe { output.part(2 * row * picks, 2 * picks) };
             let (numbers, shares) = routes.split_at_mut(picks);
+            let sigmoid = |expert: usize| 1.0 / (1.0 + (-scores[expert] * routing.sharpness).exp());
+            let mut biased;
+            let merits = match biases {
+                Some(biases) => {
+                    biased = [0.0; Routing::MAX_EXPERTS];
+                    (0..experts)
+                        .for_each(|expert| biased[expert] = sigmoid(expert) + biases[expert]);
+                    &biased[..]
+                }
+                None => scores,
+            };
             let mut is_taken = [false; Routing::MAX_EXPERTS];
             for number in &mut *numbers {
                 let left = (0..experts).filter(|&expert| !is_taken[expert]);
-                let best = left.reduce(|best, i| if scores[i] > scores[best] { i } else { best });
+                let best = left.reduce(|best, i| if merits[i] > merits[best] { i } else { best });
                 let best = best.unwrap_or(0);
                 (is_taken[best], *number) = (true, best as f32);
             }
             let highest = scores[numbers[0] as usize];
-            let power = |expert: usize| ((scores[expert] - highest) * routing.sharpness).exp();
+            let power = |expert: usize| match is_softmax {
+                true => ((scores[expert] - highest) * routing.sharpness).exp(),
+                false => sigmoid(expert),
+            };
             let rivals = (0..experts).filter(|&expert| is_taken[expert] || !routing.among_picks);
-            let total = match scores.iter().all(|score| score.is_finite()) {
-                true => rivals.map(power).sum(),
-                false => f32::NAN,
+            let sum: f32 = rivals.map(power).sum();
+            let total = match (is_softmax, routing.among_picks) {
+                _ if !scores.iter().all(|score| score.is_finite()) => f32::NAN,
+                (true, _) => sum,
+                (false, true) => sum + Weighing::EPSILON,
+                (false, false) => 1.0,
             };
             for (share, &number) in shares.iter_mut().zip(&*numbers) {
                 let own = scales.map_or(1.0, |scales| scales[number as usize]);
@@ -48,6 +66,17 @@ pub(crate) fn route(
             }
         }
     });
+}
+
+/// `routes` and `results` hold exactly the op's rows, of so many `picks`.
+pub(crate) fn add_biases((routes, picks): (&[f32], usize), biases: &[f32], results: &mut [f32]) {
+    let width = results.len() / (routes.len() / 2);
+    for (pick, result) in results.chunks_exact_mut(width).enumerate() {
+        let expert = routes[pick / picks * picks + pick] as usize;
+        for (x, bias) in result.iter_mut().zip(&biases[expert * width..]) {
+            *x += bias;
+        }
+    }
 }
 
 /// `input` and `routes` hold exactly the op's rows, of so many `picks`.

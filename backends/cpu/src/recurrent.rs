@@ -1,7 +1,7 @@
 //! The ops that carry a state. A task has some of its values to itself, and takes the rows in order.
 
 use tokenrail_cpu_kernels::Delta;
-use tokenrail_plan::{DeltaHeads, Row, TAPS};
+use tokenrail_plan::{DeltaHeads, Row, Scan, TAPS};
 
 use crate::backend::Executor;
 use crate::memory::Disjoint;
@@ -43,14 +43,23 @@ pub(crate) fn convolve(
     executor: &mut Executor,
     rows: &[Row],
     taps: &[f32],
+    (bias, silu): (Option<&[f32]>, bool),
     cells: &Cells<'_>,
     values: &mut [f32],
 ) {
-    let (kernels, width, values) = (executor.kernels, taps.len() / TAPS, Disjoint::new(values));
+    let (kernels, width, values) = (
+        executor.kernels,
+        cells.len / (TAPS - 1),
+        Disjoint::new(values),
+    );
+    let (lacking, zeros) = (TAPS - taps.len() / width, [0.0; CHANNELS]);
     executor.run_light(rows.len(), width.div_ceil(CHANNELS), &|tasks, _| {
         for start in tasks.map(|task| task * CHANNELS) {
             let len = CHANNELS.min(width - start);
-            let taps = [0, 1, 2, 3].map(|tap| &taps[tap * width + start..][..len]);
+            let taps = [0, 1, 2, 3].map(|tap: usize| match tap.checked_sub(lacking) {
+                Some(tap) => &taps[tap * width + start..][..len],
+                None => &zeros[..len],
+            });
             for (index, row) in rows.iter().enumerate() {
                 // SAFETY: this task alone has these channels.
                 let (values, earlier) = unsafe {
@@ -58,10 +67,27 @@ pub(crate) fn convolve(
                     (values.part(index * width + start, len), earlier)
                 };
                 kernels.convolve(values, taps, earlier);
-                kernels.silu(values);
+                if let Some(bias) = bias {
+                    values
+                        .iter_mut()
+                        .zip(&bias[start..])
+                        .for_each(|(x, bias)| *x += bias);
+                }
+                if silu {
+                    kernels.silu(values);
+                }
             }
         }
     });
+}
+
+fn softplus(x: f32) -> f32 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+/// `exp`, but zero where it would make subnormal products, which some CPUs are very slow at.
+fn fade(power: f32) -> f32 {
+    if power < -40.0 { 0.0 } else { power.exp() }
 }
 
 /// What a delta rule reads.
@@ -82,9 +108,7 @@ impl Rule<'_> {
         if !(decay.is_finite() && strength.is_finite()) {
             return (f32::NAN, f32::NAN);
         }
-        let power = self.rates[head] * (decay.max(0.0) + (-decay.abs()).exp().ln_1p());
-        // Less would make subnormal products, which some CPUs are very slow at.
-        let kept = if power < -40.0 { 0.0 } else { power.exp() };
+        let kept = fade(self.rates[head] * softplus(decay));
         (kept, 1.0 / (1.0 + (-strength).exp()))
     }
 }
@@ -118,6 +142,7 @@ pub(crate) fn delta_rule(
                     value: &input[starts[2]..][..size],
                     kept,
                     strength,
+                    corrects: true,
                 };
                 // SAFETY: this task alone has this head.
                 let (state, output) = unsafe {
@@ -128,6 +153,49 @@ pub(crate) fn delta_rule(
                     )
                 };
                 kernels.delta_rule(state, token, output);
+            }
+        }
+    });
+}
+
+/// The op comes with its input and steps, and its rates, shifts and skips.
+pub(crate) fn scan(
+    executor: &mut Executor,
+    rows: &[Row],
+    (op, [input, steps], [rates, shifts, skips]): (&Scan, [&[f32]; 2], [&[f32]; 3]),
+    cells: &Cells<'_>,
+    output: &mut [f32],
+) {
+    let (kernels, heads, output) = (executor.kernels, op.heads, Disjoint::new(output));
+    let (key_size, size, [least, most]) = (heads.key_size, heads.value_size, op.limits);
+    executor.pool.run(heads.values, 1, &|tasks, _| {
+        for head in tasks {
+            let [query, key, value] = op.starts(head);
+            for (index, row) in rows.iter().enumerate() {
+                let (input, at) = (
+                    &input[index * heads.input_width()..],
+                    index * heads.values + head,
+                );
+                let step = steps[at] + shifts[head];
+                // The product is NaN for what is not finite.
+                let delta = softplus(step).max(least).min(most) + step * 0.0;
+                let token = Delta {
+                    query: &input[query..][..key_size],
+                    key: &input[key..][..key_size],
+                    value: &input[value..][..size],
+                    kept: fade(rates[head] * delta),
+                    strength: delta,
+                    corrects: false,
+                };
+                // SAFETY: this task alone has this head.
+                let (state, output) = unsafe {
+                    let state = cells.open(row, head * key_size * size, key_size * size);
+                    (state, output.part(at * size, size))
+                };
+                kernels.delta_rule(state, token, output);
+                for (result, x) in output.iter_mut().zip(token.value) {
+                    *result += skips[head] * x;
+                }
             }
         }
     });

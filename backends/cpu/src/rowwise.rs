@@ -1,7 +1,7 @@
 //! The ops that only pass along rows of activations.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Activation, Function, Gating, Op, Plan, Row};
+use tokenrail_plan::{Activation, ClampedGating, Function, Gating, Op, Plan, Row};
 
 use crate::backend::Executor;
 use crate::memory::{Aligned, Disjoint};
@@ -19,6 +19,7 @@ impl Rows {
             Op::AddPosition(op) => plan[op.output].width,
             Op::Normalise(op) => plan[op.output].width,
             Op::Gate(op) => plan[op.buffer].width,
+            Op::ClampedGate(op) => plan[op.buffer].width,
             _ => 0,
         });
         let width = widths.max().unwrap_or(0);
@@ -55,20 +56,21 @@ pub(crate) fn add_position(
     });
 }
 
-/// `input` holds exactly the op's rows. Each stretch of them counts as a row here.
+/// `input` holds exactly the op's rows. Each stretch of them, of this `width`, counts as a row here.
 pub(crate) fn normalise(
     executor: &mut Executor,
-    input: &[f32],
+    (input, width): (&[f32], usize),
     ((gains, epsilon), shift): (Gains<'_>, Option<&[f32]>),
     (adds, scale): (bool, Option<f32>),
     output: &mut [f32],
 ) {
-    let (kernels, width, output) = (executor.kernels, gains.len(), Disjoint::new(output));
+    let (kernels, output) = (executor.kernels, Disjoint::new(output));
     let rows = input.len() / width;
     executor.run_light(rows, rows, &|tasks, scratch| {
         let [centred, result] = scratch.rows.0.each_mut().map(|row| &mut row[..width]);
         for index in tasks {
             let values = &input[index * width..][..width];
+            let gains = &gains[index * width % gains.len()..][..width];
             match shift {
                 Some(shift) => {
                     let mean = mean(values);
@@ -93,7 +95,7 @@ pub(crate) fn normalise(
     });
 }
 
-/// `bounds` are those of a clamp.
+/// The bounds are those of a clamp, or else zero.
 pub(crate) fn map(
     executor: &mut Executor,
     function: Function,
@@ -111,7 +113,12 @@ pub(crate) fn map(
             Function::Cap(limit) => kernels.cap(values, limit),
             Function::GeluTanh => kernels.gelu_tanh(values),
             // The product is NaN for what is not finite.
-            Function::Clamp(_) => {
+            Function::Clamp(_) | Function::Relu => {
+                let most = if function == Function::Relu {
+                    f32::MAX
+                } else {
+                    most
+                };
                 (values.iter_mut()).for_each(|x| *x = x.max(least).min(most) + *x * 0.0)
             }
         }
@@ -136,6 +143,8 @@ pub(crate) fn gate(
                 Gating::Sigmoid => kernels.sigmoid(own),
                 Gating::Activation(Activation::Silu) => kernels.silu(own),
                 Gating::Activation(Activation::GeluTanh) => kernels.gelu_tanh(own),
+                // The product is NaN for what is not finite.
+                Gating::Plain => own.iter_mut().for_each(|x| *x += *x * 0.0),
             }
             let first = factors[0];
             factors[count..].fill(first);
@@ -147,6 +156,43 @@ pub(crate) fn gate(
                 .for_each(|(x, factor)| *x *= factor);
         }
     });
+}
+
+/// `gates` holds exactly so many rows.
+pub(crate) fn clamped_gate(
+    executor: &mut Executor,
+    rows: usize,
+    (gates, ClampedGating { slope, limit }): (&[f32], ClampedGating),
+    values: &mut [f32],
+) {
+    let (kernels, width, values) = (executor.kernels, gates.len() / rows, Disjoint::new(values));
+    executor.run_light(rows, rows, &|tasks, scratch| {
+        let shares = &mut scratch.rows.0[0][..width];
+        for row in tasks {
+            let gates = &gates[row * width..][..width];
+            for (share, &gate) in shares.iter_mut().zip(gates) {
+                // The product is NaN for what is not finite.
+                *share = slope * gate.min(limit) + gate * 0.0;
+            }
+            kernels.sigmoid(shares);
+            // SAFETY: this task alone has this row.
+            let values = unsafe { values.part(row * width, width) };
+            for ((x, gate), share) in values.iter_mut().zip(gates).zip(&*shares) {
+                *x = (x.max(-limit).min(limit) + 1.0 + *x * 0.0) * (gate.min(limit) * share);
+            }
+        }
+    });
+}
+
+/// `owners` is as wide as a row of `values`.
+pub(crate) fn keep_adapter(rows: &[Row], owners: &[f32], values: &mut [f32]) {
+    for (values, row) in values.chunks_exact_mut(owners.len()).zip(rows) {
+        for (x, &owner) in values.iter_mut().zip(owners) {
+            if owner != row.adapter as f32 {
+                *x = 0.0;
+            }
+        }
+    }
 }
 
 /// Copies `len` values from each chunk of `input`, both given with their start and stride.

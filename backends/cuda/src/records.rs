@@ -6,7 +6,7 @@ use tokenrail_plan::{Plan, Rooms, RopeId, Step};
 use crate::kernels::TILE_ROWS;
 
 /// Before the rotations.
-const HEADER_WORDS: usize = 8;
+const HEADER_WORDS: usize = 10;
 
 /// The pairs of the rotations that come before this one in a record.
 pub(crate) fn first_turn(plan: &Plan, rope: RopeId) -> usize {
@@ -35,6 +35,7 @@ pub(crate) fn of(plan: &Plan, rooms: &Rooms, step: Step<'_>) -> Vec<u32> {
                 widest.seen(row).end as u32,
             ]);
             words.extend([row.before, row.after, index, is_tiled.into()]);
+            words.extend([row.adapter, 0]);
             let turns = plan.ropes.iter().flat_map(|rope| rope.turns(row));
             words.extend(turns.flatten().map(f32::to_bits));
         }

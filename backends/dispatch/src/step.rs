@@ -59,7 +59,7 @@ pub(crate) struct StepBuffer {
 /// Where a rotation starts within a record. An entry holds two pairs' cosines and sines.
 pub(crate) fn first_turn(plan: &Plan, rope: RopeId) -> u32 {
     let entries = |rope: &Rope| rope.frequencies.len().div_ceil(2) as u32;
-    2 + plan.ropes[..rope.0].iter().map(entries).sum::<u32>()
+    3 + plan.ropes[..rope.0].iter().map(entries).sum::<u32>()
 }
 
 impl StepBuffer {
@@ -130,6 +130,7 @@ impl StepBuffer {
             ]);
             let end = self.widest.seen(row).end as u32;
             words.extend([end, row.before, row.after, sequence]);
+            words.extend([row.adapter, 0, 0, 0]);
             for rope in &plan.ropes {
                 words.extend(rope.turns(row).flatten().map(f32::to_bits));
                 words.resize(words.len().next_multiple_of(4), 0);

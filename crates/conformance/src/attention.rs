@@ -1,6 +1,8 @@
 //! Cases for rotation, the cache and attention.
 
-use tokenrail_plan::{BufferId, Cache, CacheFormat, LongRope, Pairing, Reach, Rope, Scoring};
+use tokenrail_plan::{
+    BufferId, Cache, CacheFormat, Distances, LongRope, Pairing, Reach, Rope, Scoring,
+};
 
 use crate::case::{Case, CaseBuilder, POISONED_TOKEN, Values};
 use crate::tolerance::{CACHE_TOLERANCE, NARROW_CACHE_TOLERANCE};
@@ -16,6 +18,9 @@ pub(crate) struct Heads {
     pub(crate) cap: Option<f32>,
     pub(crate) reach: Reach,
     pub(crate) sees_ahead: bool,
+    /// That of any biases by distance.
+    pub(crate) radius: Option<u32>,
+    pub(crate) has_sinks: bool,
 }
 
 impl Heads {
@@ -46,6 +51,8 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         cap: None,
         reach: Reach::Causal,
         sees_ahead: false,
+        radius: None,
+        has_sinks: false,
     };
     let shapes = [
         (1, 1, 4, Pairing::Halves),
@@ -63,6 +70,15 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         cap: Some(1.5),
         ..small
     };
+    let sinking = Heads {
+        has_sinks: true,
+        ..heads((6, 2, 32, Pairing::Halves))
+    };
+    let biased = Heads {
+        radius: Some(20),
+        ..heads((6, 2, 32, Pairing::Halves))
+    };
+    let texts: &[&[u32]] = &[&[1], &[7, 30, 2], &[300]];
     let variants = [
         Heads { pairs: 0, ..small },
         Heads { pairs: 5, ..small },
@@ -72,6 +88,12 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
             ..wide
         },
         capped,
+        sinking,
+        Heads {
+            cap: Some(1.5),
+            has_sinks: true,
+            ..biased
+        },
         small.with_reach(Reach::Window(1)),
         small.with_reach(Reach::Window(21)),
         small.with_narrow_cache(),
@@ -88,7 +110,12 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         several_sequences(small.with_reach(Reach::Window(9))),
         long_cache(small.with_reach(Reach::Window(130))),
         long_cache(small.with_reach(Reach::Window(300))),
-        whole_sequences(small.with_reach(Reach::Whole), &[&[1], &[7, 30, 2], &[300]]),
+        whole_sequences(small.with_reach(Reach::Whole), texts),
+        whole_sequences(biased.with_reach(Reach::Whole), texts),
+        whole_sequences(small.with_reach(Reach::Around(3)), texts),
+        whole_sequences(small.with_reach(Reach::Around(90)), texts),
+        long_cache(sinking.with_reach(Reach::Window(300))),
+        poisoned(sinking),
         poisoned(small),
         several_sequences(small),
         poisoned_in_a_tile(capped.with_reach(Reach::Window(21))),
@@ -134,11 +161,18 @@ fn attend(case: &mut CaseBuilder, heads: Heads, [queries, keys, values]: [Values
         true => 2e-6,
         false => 1.0,
     };
+    let distances = heads.radius.map(|radius| Distances {
+        biases: case.bias(heads.query * (2 * radius as usize + 1)),
+        radius,
+    });
     let scoring = Scoring {
         scale: 1.5 * shrink(queries) * shrink(keys) / (size as f32).sqrt(),
         cap: heads.cap,
         reach: heads.reach,
         sees_ahead: heads.sees_ahead,
+        distances,
+        // From far below the scores to far above.
+        sinks: heads.has_sinks.then(|| case.vector(heads.query, -2.0..9.0)),
     };
     rope.axes = (0..heads.pairs).map(|pair| (pair % 3) as u8).collect();
     let rope = case.plan.rope(rope);
@@ -151,6 +185,8 @@ fn name(heads: Heads, about: &str) -> String {
         (2 * heads.pairs < size).then(|| format!(", {} pairs turned", heads.pairs)),
         heads.normed.then(|| ", normed".into()),
         heads.cap.map(|_| ", capped".into()),
+        heads.radius.map(|_| ", biased".into()),
+        heads.has_sinks.then(|| ", sinks".into()),
         (heads.reach != Reach::Causal).then(|| format!(", {:?}", heads.reach)),
         (heads.cache.format == CacheFormat::Q8).then(|| ", 8-bit cache".into()),
     ];

@@ -187,7 +187,8 @@ impl CaseBuilder {
         }
     }
 
-    pub(crate) fn bias(&mut self, width: usize) -> WeightId {
+    pub(crate) fn bias(&mut self, len: usize) -> WeightId {
+        let width = len.next_multiple_of(Weight::COLUMN_MULTIPLE);
         let values = self.noise(width, 2.0);
         self.weight(Format::F32, width, &values)
     }
@@ -284,7 +285,7 @@ impl CaseBuilder {
         values
     }
 
-    fn weight(&mut self, format: Format, columns: usize, values: &[f32]) -> WeightId {
+    pub(crate) fn weight(&mut self, format: Format, columns: usize, values: &[f32]) -> WeightId {
         let mut bytes = vec![0; format.bytes_for(values.len())];
         format.encode(values, &mut bytes);
         self.weights.push((bytes, format.bytes_for(columns)));

@@ -1,6 +1,6 @@
 //! Cases for routing, and for the products that it chooses.
 
-use tokenrail_plan::{Activation, Input, Routing};
+use tokenrail_plan::{Activation, Input, Routing, Weighing};
 use tokenrail_quant::Format;
 
 use crate::case::{Case, CaseBuilder, POISONED_TOKEN, Values};
@@ -66,6 +66,12 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
     let blends = [(false, Values::Ordinary), (true, Values::Poisoned)].into_iter();
     (banks.into_iter().map(|bank| bank.case(&BATCHES)))
         .chain(routes)
+        .chain(
+            [(true, true), (false, true), (true, false)]
+                .into_iter()
+                .map(route_by_sigmoid),
+        )
+        .chain(std::iter::once_with(biases))
         .chain(blends.map(|(adds, scores)| blend(adds, scores)))
 }
 
@@ -111,6 +117,41 @@ fn route(experts: usize, picks: usize, among_picks: bool, values: Values) -> Cas
         routes,
         FLOAT_TOLERANCE,
     )
+}
+
+fn route_by_sigmoid((among_picks, is_biased): (bool, bool)) -> Case {
+    const EXPERTS: usize = 33;
+    let mut case = with_steps();
+    let scores = case.narrow_input(EXPERTS, Values::Poisoned);
+    let routing = Routing {
+        among_picks,
+        scale: 2.5,
+        ..routing(4)
+    };
+    let biases = is_biased.then(|| case.vector(EXPERTS, -0.3..0.3));
+    let routes = case
+        .plan
+        .route_by(scores, routing, Weighing::Sigmoid { biases });
+    // Any experts may go with a NaN's shares, so the routes are judged by what they blend.
+    let results = case.input(4 * 8, Values::Ordinary);
+    let blended = case.plan.blend(results, routes, None);
+    let among = if among_picks { " among picks" } else { "" };
+    let biased = if is_biased { ", biased" } else { "" };
+    let name = format!(
+        "route by sigmoid{among}{biased}{}",
+        Values::Poisoned.label()
+    );
+    case.finish(name, blended, FLOAT_TOLERANCE)
+}
+
+pub(crate) fn biases() -> Case {
+    let mut case = with_steps();
+    let scores = case.narrow_input(EXPERTS, Values::Ordinary);
+    let routes = case.plan.route(scores, routing(PICKS));
+    let results = case.narrow_input(PICKS * 50, Values::Ordinary);
+    let biases = case.bias(EXPERTS * 50);
+    case.plan.add_expert_biases(results, routes, biases);
+    case.finish("add_expert_biases 50".to_owned(), results, FLOAT_TOLERANCE)
 }
 
 /// A score that is not finite spoils its row, even if its expert is not picked.

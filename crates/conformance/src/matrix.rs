@@ -116,7 +116,7 @@ fn shared_input(read: usize) -> Case {
 fn biased(read: Option<usize>) -> Case {
     let mut case = batched();
     let x = case.input(100, Values::Ordinary);
-    let affines = [(68, true), (12, false), (36, true)].map(|(rows, has_bias)| Affine {
+    let affines = [(68, true), (12, false), (35, true)].map(|(rows, has_bias)| Affine {
         weight: case.matrix(Format::F32, rows, 100),
         bias: has_bias.then(|| case.bias(rows)),
     });

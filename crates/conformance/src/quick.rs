@@ -35,8 +35,10 @@ enum Shape {
     Blend {
         adds: bool,
     },
-    Convolve,
+    ExpertBiases,
+    Convolve(recurrent::Convolution),
     DeltaRule(DeltaHeads),
+    Scan(DeltaHeads),
     Attention(Heads),
     /// The same, with a NaN that only a test of its bits keeps from becoming an integer.
     Poisoned(Heads),
@@ -57,7 +59,7 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
         }
     }
     distinct.extend(distinct.iter().find_map(|shape| match *shape {
-        Shape::Attention(heads) if heads.reach != Reach::Whole => Some(Shape::Poisoned(heads)),
+        Shape::Attention(heads) if !heads.reach.is_two_sided() => Some(Shape::Poisoned(heads)),
         _ => None,
     }));
     distinct.extend(distinct.iter().find_map(|shape| match *shape {
@@ -72,9 +74,11 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
             Shape::Faint(product, most) => product.faint_case(&batches(most)),
             Shape::Experts(bank, most) => bank.case(&batches(most)),
             Shape::Blend { adds } => experts::blend(adds, Values::Ordinary),
-            Shape::Convolve => recurrent::convolve(ANY_ROW, Values::Huge),
+            Shape::ExpertBiases => experts::biases(),
+            Shape::Convolve(kind) => recurrent::convolve(kind, ANY_ROW, Values::Huge),
+            Shape::Scan(heads) => recurrent::scan(heads, Values::Huge),
             Shape::DeltaRule(heads) => recurrent::delta_rule(heads, Values::Huge),
-            Shape::Attention(heads) if heads.reach == Reach::Whole => {
+            Shape::Attention(heads) if heads.reach.is_two_sided() => {
                 attention::whole_sequences(heads, &[&[1], &[33, 5], &[256]])
             }
             Shape::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
@@ -126,15 +130,15 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
         Op::LinearAdd(_) => Vec::from_iter(product(Kind::Add)),
         Op::GatedLinear(op) => Vec::from_iter(product(Kind::Gated(op.activation))),
         Op::AddPosition(op) => row_op(rowwise::Kind::Positions(plan[op.table].format), op.output),
-        Op::Normalise(op)
-            if op.scale.is_some() || plan[op.norm.weight].columns < plan[op.input].width =>
-        {
+        Op::Normalise(op) if op.scale.is_some() || op.stretch < plan[op.input].width => {
             any_row(rowwise::Kind::NormaliseStretches)
         }
         Op::Gate(op) => {
             let (gating, is_shared) = (op.gating, plan[op.gates].width == 1);
             any_row(rowwise::Kind::Gate { gating, is_shared })
         }
+        Op::ClampedGate(_) => any_row(rowwise::Kind::ClampedGate),
+        Op::KeepAdapter(_) => any_row(rowwise::Kind::KeepAdapter { in_head: false }),
         Op::Splice(_) => any_row(rowwise::Kind::Splice),
         Op::Rotate(op) => any_row(rowwise::Kind::Rotate(plan[op.rope].pairing)),
         Op::Experts(op) => {
@@ -150,7 +154,17 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
             vec![Shape::Experts(bank, input.rows)]
         }
         Op::Blend(op) => vec![Shape::Blend { adds: op.adds }],
-        Op::Convolve(_) => vec![Shape::Convolve],
+        Op::AddExpertBiases(_) => vec![Shape::ExpertBiases],
+        Op::Convolve(op) => vec![Shape::Convolve(recurrent::Convolution {
+            taps: plan[op.taps].columns / plan[op.buffer].width,
+            is_biased: op.bias.is_some(),
+            silu: op.silu,
+        })],
+        Op::Scan(scan) => vec![Shape::Scan(DeltaHeads {
+            keys: 1,
+            values: 2,
+            ..scan.heads
+        })],
         Op::DeltaRule(rule) => vec![Shape::DeltaRule(DeltaHeads {
             keys: 1,
             values: 2,
@@ -182,8 +196,11 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
                 normed: op.norms.is_some(),
                 cap: next.scoring.cap,
                 sees_ahead: next.scoring.sees_ahead,
+                radius: next.scoring.distances.map(|distances| distances.radius),
+                has_sinks: next.scoring.sinks.is_some(),
                 reach: match next.scoring.reach {
                     Reach::Window(_) => Reach::Window(WINDOW),
+                    Reach::Around(_) => Reach::Around(WINDOW / 2),
                     other => other,
                 },
             })]

@@ -10,6 +10,13 @@ use crate::tolerance::FLOAT_TOLERANCE;
 /// Errors add up along a sequence, and a GPU's `exp` and `log` are not exact.
 const STATE_TOLERANCE: f32 = 10.0 * FLOAT_TOLERANCE;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Convolution {
+    pub(crate) taps: usize,
+    pub(crate) is_biased: bool,
+    pub(crate) silu: bool,
+}
+
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
     let heads = |keys, values, key_size, value_size, alternate| DeltaHeads {
         keys,
@@ -26,19 +33,42 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
         (small, Values::Huge),
         (small, Values::Poisoned),
     ];
-    let convolutions = [
-        (1100, Values::Ordinary),
-        (20, Values::Huge),
-        (20, Values::Poisoned),
+    let scans = [
+        (heads(2, 6, 8, 44, false), Values::Ordinary),
+        (heads(1, 2, 128, 64, false), Values::Ordinary),
+        (small, Values::Huge),
+        (small, Values::Poisoned),
     ];
-    let convolutions = convolutions
-        .into_iter()
-        .map(|(width, values)| convolve(width, values));
-    convolutions.chain(
-        rules
-            .into_iter()
-            .map(|(heads, values)| delta_rule(heads, values)),
-    )
+    let usual = Convolution {
+        taps: TAPS,
+        is_biased: false,
+        silu: true,
+    };
+    let short = Convolution {
+        taps: 3,
+        is_biased: false,
+        silu: false,
+    };
+    let biased = |kind| Convolution {
+        is_biased: true,
+        ..kind
+    };
+    let convolutions = [
+        (usual, 1100, Values::Ordinary),
+        (usual, 20, Values::Huge),
+        (usual, 20, Values::Poisoned),
+        (biased(usual), 20, Values::Ordinary),
+        (biased(short), 1100, Values::Ordinary),
+        (short, 20, Values::Poisoned),
+    ];
+    (convolutions.into_iter())
+        .map(|(kind, width, values)| convolve(kind, width, values))
+        .chain(
+            rules
+                .into_iter()
+                .map(|(heads, values)| delta_rule(heads, values)),
+        )
+        .chain(scans.into_iter().map(|(heads, values)| scan(heads, values)))
 }
 
 /// Rows that start from one cell and go on in another. None has the poisoned token.
@@ -79,18 +109,38 @@ fn with_steps() -> CaseBuilder {
     case
 }
 
-pub(crate) fn convolve(width: usize, values: Values) -> Case {
+pub(crate) fn convolve(kind: Convolution, width: usize, values: Values) -> Case {
     let mut case = with_steps();
-    let (x, taps) = (
-        case.input(width, values),
-        case.vector(TAPS * width, -0.5..1.0),
+    let x = case.input(width, values);
+    let taps = case.vector(kind.taps * width, -0.5..1.0);
+    let bias = kind.is_biased.then(|| case.bias(width));
+    case.plan.convolve_with(x, taps, bias, kind.silu);
+    let biased = if kind.is_biased { ", biased" } else { "" };
+    let linear = if kind.silu { "" } else { ", linear" };
+    let name = format!(
+        "convolve {}x{width}{biased}{linear}{}",
+        kind.taps,
+        values.label()
     );
-    case.plan.convolve(x, taps);
-    case.finish(
-        format!("convolve {width}{}", values.label()),
-        x,
-        FLOAT_TOLERANCE,
-    )
+    case.finish(name, x, FLOAT_TOLERANCE)
+}
+
+pub(crate) fn scan(heads: DeltaHeads, values: Values) -> Case {
+    let mut case = with_steps();
+    let (of_input, of_steps, limits) = match values {
+        Values::Poisoned => (Values::Ordinary, values, [0.1, 0.6]),
+        _ => (values, Values::Ordinary, [0.0, f32::INFINITY]),
+    };
+    let inputs = [
+        case.input(heads.input_width(), of_input),
+        case.narrow_input(heads.values, of_steps),
+    ];
+    let vectors = [-2.0..-0.01, -4.0..1.0, 0.5..1.5].map(|range| case.vector(heads.values, range));
+    let result = case.plan.scan(heads, inputs, vectors, limits);
+    let (keys, key_size, count, size) =
+        (heads.keys, heads.key_size, heads.values, heads.value_size);
+    let name = format!("scan {keys}x{key_size}/{count}x{size}{}", values.label());
+    case.finish(name, result, STATE_TOLERANCE)
 }
 
 pub(crate) fn delta_rule(heads: DeltaHeads, values: Values) -> Case {

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use tokenrail_plan::{Activation, Function, Gating, Growth, Pairing};
+use tokenrail_plan::{Activation, ClampedGating, Function, Gating, Growth, Pairing};
 use tokenrail_quant::Format;
 
 use crate::attention::rope;
@@ -20,6 +20,8 @@ pub(crate) enum Kind {
     },
     /// In stretches of a fifth of a row, and then scaled.
     NormaliseStretches,
+    /// The same stretches, each with gains of its own.
+    NormaliseGroups,
     Map(Function),
     Clamp,
     /// Several rows to an output.
@@ -30,6 +32,10 @@ pub(crate) enum Kind {
         gating: Gating,
         /// Whether one gate serves a whole row.
         is_shared: bool,
+    },
+    ClampedGate,
+    KeepAdapter {
+        in_head: bool,
     },
     Splice,
     Rotate(Pairing),
@@ -75,6 +81,13 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
             1100,
             Values::Ordinary,
         ),
+        (gate(Gating::Plain, false), 100, Values::Poisoned),
+        (Kind::Map(Function::Relu), 100, Values::Poisoned),
+        (Kind::NormaliseGroups, 1100, Values::Poisoned),
+        (Kind::ClampedGate, 1100, Values::Poisoned),
+        (Kind::ClampedGate, 100, Values::Outliers),
+        (Kind::KeepAdapter { in_head: false }, 100, Values::Poisoned),
+        (Kind::KeepAdapter { in_head: true }, 100, Values::Poisoned),
         (Kind::Splice, 100, Values::Outliers),
         (Kind::Rotate(Pairing::Adjacent), 100, Values::Ordinary),
         (Kind::Rotate(Pairing::Halves), 1100, Values::Ordinary),
@@ -92,7 +105,10 @@ pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
     for positions in [0..span, span..20, 20..23] {
         let mut rows = case.rows(0, positions);
         rows[0].token = POISONED_TOKEN;
-        let outputs = 0..=rows.len() as u32 - span;
+        rows.iter_mut()
+            .for_each(|row| row.adapter = row.position % 4);
+        // Backwards, so that the head's rows are not the body's.
+        let outputs = (0..=rows.len() as u32 - span).rev();
         case.step(rows, outputs);
     }
     let x = case.input(width, values);
@@ -131,6 +147,32 @@ pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
             case.plan.gate(gates, gating, gated);
             let shared = if is_shared { " by one value" } else { "" };
             (format!("gate {gating:?}{shared}").to_lowercase(), gated)
+        }
+        Kind::NormaliseGroups => {
+            let norm = case.norm(width, values);
+            (
+                "normalise in groups".to_owned(),
+                case.plan.normalise_groups(x, norm, 5),
+            )
+        }
+        Kind::ClampedGate => {
+            let (gated, slope, limit) = (case.input(width, Values::Ordinary), 1.702, 1.2);
+            case.plan
+                .clamped_gate(x, ClampedGating { slope, limit }, gated);
+            ("clamped_gate".to_owned(), gated)
+        }
+        Kind::KeepAdapter { in_head } => {
+            // The NaN is in a column of the first adapter's.
+            let owners = Vec::from_iter((0..width).map(|column| (1 + column / 7 % 7 % 3) as f32));
+            let owners = case.weight(Format::F32, width, &owners);
+            if in_head {
+                let output = case.plan.select(x);
+                case.plan.keep_adapter(output, owners);
+                let name = format!("keep_adapter in the head {width}{}", values.label());
+                return case.finish_head(name, output, FLOAT_TOLERANCE);
+            }
+            case.plan.keep_adapter(x, owners);
+            ("keep_adapter".to_owned(), x)
         }
         Kind::Splice => {
             let other = case.input(24, values);

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use tokenrail_error::{Code, Error, Result};
 
-use crate::Row;
+use crate::{Row, WeightId};
 
 /// One layer's keys and values, for each of [`Limits::slots`](crate::Limits::slots).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +103,28 @@ pub struct Scoring {
     pub reach: Reach,
     /// Whether a row also scores those [ahead](crate::Placing) of it, as in one of Gemma's images.
     pub sees_ahead: bool,
+    /// Added to the scaled products, before any cap.
+    pub distances: Option<Distances>,
+    /// A vector with one more score for each query head. It takes its share of the softmax, and its
+    /// value is zero.
+    pub sinks: Option<WeightId>,
+}
+
+/// A learned bias for each query head, by how far a key is from the query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Distances {
+    /// A vector with a run for each query head: the biases of keys from `radius` positions before
+    /// the query to as many after it.
+    pub biases: WeightId,
+    /// Keys that are further off count as this far.
+    pub radius: u32,
+}
+
+impl Distances {
+    /// The biases of one head.
+    pub fn run_len(self) -> usize {
+        (self.radius as usize).saturating_mul(2).saturating_add(1)
+    }
 }
 
 impl Scoring {
@@ -113,23 +135,35 @@ impl Scoring {
             cap: None,
             reach: Reach::Causal,
             sees_ahead: false,
+            distances: None,
+            sinks: None,
+        }
+    }
+
+    /// The vectors of its distances and of its sinks.
+    pub fn vectors(&self) -> [Option<WeightId>; 2] {
+        [self.distances.map(|it| it.biases), self.sinks]
+    }
+
+    /// The most positions that a row sees up to its own, and after it. The row itself may allow fewer.
+    pub fn extent(&self) -> [u32; 2] {
+        let ahead = if self.sees_ahead { u32::MAX } else { 0 };
+        match self.reach {
+            Reach::Causal => [u32::MAX, ahead],
+            Reach::Window(size) => [size, ahead],
+            Reach::Whole => [u32::MAX; 2],
+            Reach::Around(radius) => [radius.saturating_add(1), radius],
         }
     }
 
     /// The positions that a row attends to.
     pub fn seen(&self, row: &Row) -> Range<usize> {
-        let own = row.position as usize + 1;
-        let end = own
-            + if self.sees_ahead {
-                row.placing.ahead as usize
-            } else {
-                0
-            };
-        match self.reach {
-            Reach::Causal => 0..end,
-            Reach::Window(size) => own.saturating_sub(size as usize)..end,
-            Reach::Whole => 0..row.length as usize,
-        }
+        let (own, [behind, ahead]) = (row.position + 1, self.extent());
+        let later = match self.reach.is_two_sided() {
+            true => row.length.saturating_sub(own),
+            false => row.placing.ahead,
+        };
+        own.saturating_sub(behind) as usize..own as usize + later.min(ahead) as usize
     }
 }
 
@@ -142,4 +176,13 @@ pub enum Reach {
     Window(u32),
     /// All of [`Row::length`], so a sequence has to come in one step.
     Whole,
+    /// Those of [`Reach::Whole`] that are at most so far from its own.
+    Around(u32),
+}
+
+impl Reach {
+    /// Whether every row sees later ones, as an encoder's do.
+    pub fn is_two_sided(self) -> bool {
+        matches!(self, Self::Whole | Self::Around(_))
+    }
 }

@@ -159,7 +159,7 @@ impl PlanBuilder {
 
 /// The width of a vector of so many values.
 pub(crate) fn padded(len: usize) -> usize {
-    len.next_multiple_of(Weight::COLUMN_MULTIPLE)
+    (len.checked_next_multiple_of(Weight::COLUMN_MULTIPLE)).unwrap_or(len)
 }
 
 #[cfg(test)]

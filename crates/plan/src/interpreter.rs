@@ -115,8 +115,9 @@ impl<'a> Run<'a> {
 
     pub(crate) fn add_bias(&self, rows: &mut Rows, bias: Option<WeightId>) {
         if let Some(bias) = bias {
-            let biases = vec![self.vector(bias).to_vec(); rows.len()];
-            combine(rows, &biases, |x, bias| x + bias);
+            for row in rows {
+                (row.iter_mut().zip(self.vector(bias))).for_each(|(x, bias)| *x += bias);
+            }
         }
     }
 

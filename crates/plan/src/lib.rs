@@ -25,7 +25,7 @@ mod rope;
 mod sharing;
 mod step;
 
-pub use attention::{Cache, CacheFormat, Reach, Scoring};
+pub use attention::{Cache, CacheFormat, Distances, Reach, Scoring};
 pub use backend::{Backend, LocalFuture, Probe, Rounding, RowSource, Slot, Traits};
 pub use builder::PlanBuilder;
 pub use chooser::{Chooser, Pending, Question, Ticket};

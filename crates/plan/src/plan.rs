@@ -174,8 +174,7 @@ impl Plan {
 
     /// A scoring under which a row sees all that it does in any attention, and no further on.
     pub fn widest_scoring(&self) -> Scoring {
-        let is_whole =
-            |op: &Op| matches!(op, Op::Attention(op) if op.scoring.reach == Reach::Whole);
+        let is_whole = |op: &Op| matches!(op, Op::Attention(op) if op.scoring.reach.is_two_sided());
         let mut widest = Scoring::causal(1.0);
         widest.sees_ahead = true;
         if self.ops().any(is_whole) {

@@ -27,6 +27,8 @@ pub struct Row {
     pub after: u32,
     /// How an image bears on it.
     pub placing: Placing,
+    /// The adapter whose columns [`Op::KeepAdapter`] keeps for it. They count from 1, and 0 is none.
+    pub adapter: u32,
 }
 
 /// What sets a row apart from one of plain text, in an image or after one.
@@ -50,6 +52,7 @@ impl Row {
             before: 0,
             after: 0,
             placing: Placing::default(),
+            adapter: 0,
         }
     }
 

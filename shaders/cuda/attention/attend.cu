@@ -41,9 +41,17 @@ __device__ inline float sum_each(Quad x) {
     return sum + exchange(sum, 1);
 }
 
+// What a query head adds to its score of a slot, for how far that is from the block's row.
+__device__ inline float bias(const Attend &args, u32 head, u32 slot) {
+    const Record &record = args.records[blockIdx.y];
+    u32 own = record.first_slot + record.position, place = slot + args.radius;
+    place = smaller(place - smaller(place, own), 2 * args.radius);
+    return args.distances[(u64)head * (2 * args.radius + 1) + place];
+}
+
 // Eight lanes score a slot.
 __device__ inline float score(const Attend &args, const Quad (&queries)[HEADS][THREADS],
-                              Entry entry) {
+                              Entry entry, float bias) {
     Quad sums = {};
 #pragma unroll 4
     for (u32 quad = lane() % 8; quad < args.cache.quads; quad += 8) {
@@ -51,7 +59,7 @@ __device__ inline float score(const Attend &args, const Quad (&queries)[HEADS][T
         float scale = entry.key_scales[GROUPS_KEYS ? quad / 8 : 0] * args.scale;
         for (u32 h = 0; h < HEADS; h++) sums[h] += dot(key, queries[h][quad], 0) * scale;
     }
-    float sum = sum_each(sums);
+    float sum = sum_each(sums) + bias;
     // Minus infinity would get a weight of zero, and go unnoticed.
     return args.cap ? apply(CAP, sum, args.cap) : nan_unless_finite(sum, sum);
 }
@@ -87,8 +95,10 @@ EAGER_KERNEL(attend, Attend, 4, prefetch_split(args)) {
         __syncthreads();
         for (u32 base = 4 * warp(); base < count; base += 4 * WARPS) {
             u32 i = base + lane() / 8;
-            Entry entry = entry_at(args.cache, first_slot + smaller(i, count - 1), cached_head);
-            float own = score(args, staged, entry);
+            u32 slot = first_slot + smaller(i, count - 1);
+            u32 head = cached_head * sharing + skipped + smaller(lane() % 8 / 2, heads - 1);
+            float own = score(args, staged, entry_at(args.cache, slot, cached_head),
+                              args.distances ? bias(args, head, slot) : 0);
             if (i < count && lane() % 2 == 0) shares[i][lane() % 8 / 2] = own;
         }
         __syncthreads();
@@ -123,12 +133,20 @@ EAGER_KERNEL(attend, Attend, 4, prefetch_split(args)) {
     __syncthreads();
     if (warp() >= heads) return;
     u64 head = first_head + warp(), split = head * args.splits + blockIdx.z;
+    float divisor = softmax.total;
+    // The first split takes the sink, so that the merge counts it once.
+    if (args.sinks && blockIdx.z == 0) {
+        float sink = args.sinks[head % args.query_heads], best = fmaxf(softmax.best, sink);
+        float fade = expf(softmax.best - best);
+        softmax = {best, softmax.total * fade + expf(sink - best)};
+        divisor = softmax.total / fade;
+    }
     if (args.splits > 1 && lane() == 0) args.split_softmaxes[split] = softmax;
     for (quad = lane(); quad < quads; quad += LANES) {
         Quad sum = {};
         for (stripe = 0; stripe < stripes; stripe++) {
             Quad part = staged[warp()][stripe * quads + quad];
-            for (u32 i = 0; i < 4; i++) sum[i] += part[i] / softmax.total;
+            for (u32 i = 0; i < 4; i++) sum[i] += part[i] / divisor;
         }
         (args.splits > 1 ? args.split_sums + split * quads : args.output + head * quads)[quad] =
             sum;

@@ -264,7 +264,10 @@ EAGER_KERNEL(prefill, Attend, 2, ) {
 
 #pragma unroll
     for (u32 side = 0; side < 2; side++) {
-        float inverse = 1 / over_lanes<Sum, 4>(rows[side].softmax.total);
+        float total = over_lanes<Sum, 4>(rows[side].softmax.total);
+        // A share that overflows rightly leaves nothing of the values.
+        if (args.sinks) total += expf(args.sinks[head] - rows[side].softmax.best);
+        float inverse = 1 / total;
         u64 row = own_row + 8 * side;
         auto *output = (Vector<float, 2> *)(args.output + (row * args.query_heads + head) * quads);
 #pragma unroll

@@ -13,9 +13,11 @@ struct Attend {
     // Where each split's results wait for the merge.
     Quad *split_sums;
     Softmax *split_softmaxes;
-    // `window` is the most positions that a row sees, up to its own. If it `sees_ahead`, it
-    // sees on from there to its `end_of_sight`.
-    u32 rows, query_heads, splits, window, sees_ahead;
+    // Any biases of each head for distances up to `radius`, and any sinks.
+    const float *distances, *sinks;
+    // `window` is the most positions that a row sees up to its own, and `ahead` the most after it,
+    // short of its `end_of_sight`.
+    u32 rows, query_heads, splits, window, ahead, radius;
     // `cap` is the soft limit on scores, or 0.
     float scale, cap;
     // Whether `prefill` runs too.
@@ -29,7 +31,7 @@ struct Reach {
 
 __device__ inline Reach reach_of(const Attend &args, u32 row) {
     const Record &record = args.records[row];
-    u32 own = record.position + 1, end = args.sees_ahead ? record.end_of_sight : own;
+    u32 own = record.position + 1, end = own + smaller(record.end_of_sight - own, args.ahead);
     u32 count = smaller(own, args.window) + end - own;
     u32 span = divide_up(divide_up(count, args.splits), SPLIT_SLOTS) * SPLIT_SLOTS;
     return {record.first_slot + end - count, count, span};

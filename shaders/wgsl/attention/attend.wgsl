@@ -72,6 +72,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
             for (var scorer = 0u; scorer < SCORERS; scorer++) {
                 scores += parts[scorer * PAGE_SLOTS + lane];
             }
+            scores = biased(scores, first_head + min(vec4u(0u, 1u, 2u, 3u), vec4u(HEADS - 1u)), start + lane);
             page[lane] = scored(key, scores, vec4(start + lane >= reach.x && lane <= last));
         }
         workgroupBarrier();
@@ -101,6 +102,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     workgroupBarrier();
     for (var i = lane; i < HEADS * QUADS; i += LANES) {
         let head = i / QUADS;
-        finish(first_head + head, i % QUADS, group.z, count, join_stripes(head, i % QUADS));
+        let found = with_sink(join_stripes(head, i % QUADS), first_head + head, group.z);
+        finish(first_head + head, i % QUADS, group.z, count, found);
     }
 }

@@ -24,8 +24,13 @@ struct Shape {
     epsilons: vec2f,
     // The slots that each sequence has in a ring, or 0.
     ring: u32,
-    // Whether a row sees past its own position, to `end_of_sight`.
-    sees_ahead: u32,
+    // The most positions that a row sees after its own, short of `end_of_sight`.
+    ahead: u32,
+    // Where they start in `vectors`: the biases by distance, and the sinks.
+    distances: u32,
+    sinks: u32,
+    // The furthest distance that has a bias of its own.
+    radius: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;

@@ -75,7 +75,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
         let key_$four = key_index(cached_head, slot + min(places[$four], last), 0u);
         let scores = score(heads * QUADS, vec4u(key_0, key_1, key_2, key_3));
         let at_$four = vec4u(start + places[$four]);
-        let slot_$four = scored(key_$four, scores[$four], (at_$four >= firsts) & (at_$four < ends));
+        let scores_$four = biased(scores[$four], heads, at_$four.x);
+        let slot_$four = scored(key_$four, scores_$four, (at_$four >= firsts) & (at_$four < ends));
         told[lane] = max(max(slot_0.scores, slot_1.scores), max(slot_2.scores, slot_3.scores));
         workgroupBarrier();
 
@@ -107,7 +108,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     }
     for (var i = 0u; i < 4u; i++) {
         if own_row + i <= last_row {
-            let found_$own = Attended(sums_$own[i], best[i], total[i]);
+            let found_$own = with_sink(Attended(sums_$own[i], best[i], total[i]), heads[i], group.z);
             if member + $own * TEAM_LANES < QUADS { finish(heads[i], quad_$own, group.z, batch.splits, found_$own); }
         }
     }

@@ -26,7 +26,7 @@ fn join(a: Attended, b: Attended) -> Attended {
 // The first position that a row sees, and the one after its last.
 fn reach_of(row: u32) -> vec2u {
     let own = record(row).y + 1u;
-    return vec2u(own - min(own, shape.window), select(own, end_of_sight(row), shape.sees_ahead != 0u));
+    return vec2u(own - min(own, shape.window), own + min(end_of_sight(row) - own, shape.ahead));
 }
 
 // Whether `prefill.wgsl` takes a row, or `attend.wgsl`.

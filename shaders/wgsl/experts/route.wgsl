@@ -9,12 +9,18 @@ struct Shape {
     scales: u32,
     sharpness: f32,
     scale: f32,
+    // Whether shares are sigmoids, and not a softmax. Then what is added to their sum, and where the
+    // biases start that the experts rank with.
+    is_sigmoid: u32,
+    epsilon: f32,
+    biases: u32,
 }
 
 @group(0) @binding(2) var<uniform> shape: Shape;
 @group(0) @binding(3) var<storage, read> input: array<f32>;
 @group(0) @binding(20) var<storage, read_write> output: array<f32>;
 
+// What the experts rank by.
 var<workgroup> scores: array<f32, MAX_EXPERTS>;
 var<workgroup> picked: array<u32, MAX_PICKS>;
 
@@ -24,7 +30,10 @@ fn order(score: f32) -> i32 {
     return select(bits, -(bits & 0x7fffffff), bits < 0);
 }
 
-fn power(expert: u32) -> f32 {
+fn power(row: u32, expert: u32) -> f32 {
+    if shape.is_sigmoid != 0u {
+        return sigmoid(input[row * shape.experts + expert] * shape.sharpness);
+    }
     return exp(max((scores[expert] - scores[picked[0]]) * shape.sharpness, -80.0));
 }
 
@@ -32,7 +41,11 @@ fn power(expert: u32) -> f32 {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
     let row = batch.first_row + group.y;
     for (var expert = lane; expert < shape.experts; expert += LANES) {
-        scores[expert] = input[row * shape.experts + expert];
+        var score = input[row * shape.experts + expert];
+        if shape.biases != NO_VECTOR {
+            score = spoil(power(row, expert) + vector_value(shape.biases, expert), vec4f(score));
+        }
+        scores[expert] = score;
     }
     workgroupBarrier();
     var largest = 0u;
@@ -51,11 +64,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     workgroupBarrier();
     if lane < shape.picks {
         let among_picks = shape.among_picks != 0u;
-        var total = 0.0;
+        var total = shape.epsilon;
         for (var i = 0u; i < select(shape.experts, shape.picks, among_picks); i++) {
-            total += power(select(i, picked[i % MAX_PICKS], among_picks));
+            total += power(row, select(i, picked[i % MAX_PICKS], among_picks));
         }
-        var share = power(picked[lane]) / total * shape.scale;
+        total = select(total, 1.0, shape.is_sigmoid != 0u && !among_picks);
+        var share = power(row, picked[lane]) / total * shape.scale;
         if shape.scales != NO_VECTOR {
             share *= vector_value(shape.scales, picked[lane]);
         }

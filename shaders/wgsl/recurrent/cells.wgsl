@@ -33,3 +33,19 @@ fn load_four(row: u32, cell_length: u32, start: u32, stride: u32, last: u32) -> 
     let at = cell_before(row) * cell_length + start + min(vec4u(0u, 1u, 2u, 3u), vec4u(last)) * stride;
     return vec4f(cells[at.x], cells[at.y], cells[at.z], cells[at.w]);
 }
+
+// Four values, `stride` apart in the cell after a row.
+fn store_four(row: u32, cell_length: u32, start: u32, stride: u32, values: vec4f) {
+    let at = cell_after(row) * cell_length + start;
+    cells[at] = values.x;
+    cells[at + stride] = values.y;
+    cells[at + 2u * stride] = values.z;
+    cells[at + 3u * stride] = values.w;
+}
+
+// `log` is least accurate near 1, where the series is best.
+fn softplus(x: f32) -> f32 {
+    let small = exp(-abs(x));
+    let series = small * (1.0 - small * (0.5 - small * (1.0 / 3.0 - small * 0.25)));
+    return max(x, 0.0) + select(log(1.0 + small), series, small < 0.05);
+}

@@ -19,13 +19,6 @@ struct Shape {
 @group(0) @binding(6) var<storage, read> strengths: array<f32>;
 @group(0) @binding(20) var<storage, read_write> output: array<f32>;
 
-// `log` is least accurate near 1, where the series is best.
-fn softplus(x: f32) -> f32 {
-    let small = exp(-abs(x));
-    let series = small * (1.0 - small * (0.5 - small * (1.0 / 3.0 - small * 0.25)));
-    return max(x, 0.0) + select(log(1.0 + small), series, small < 0.05);
-}
-
 fn inverse_length(squares: f32) -> f32 {
     return inverse_rms(squares, 1u, shape.epsilon);
 }
@@ -81,11 +74,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
 
         if must_store(row) {
             for (var quad = 0u; quad < QUADS; quad++) {
-                let at = cell_after(row) * cell_length + column + 4u * quad * size;
-                cells[at] = state[quad].x;
-                cells[at + size] = state[quad].y;
-                cells[at + 2u * size] = state[quad].z;
-                cells[at + 3u * size] = state[quad].w;
+                store_four(row, cell_length, column + 4u * quad * size, size, state[quad]);
             }
         }
     }

@@ -111,11 +111,18 @@ impl CpuBackend {
             Op::Normalise(op) => {
                 let norm = (gains(op.norm), op.shift.map(vector));
                 let ending = (op.adds, op.scale.map(|id| vector(id)[0]));
-                rowwise::normalise(executor, read(op.input), norm, ending, output);
+                rowwise::normalise(executor, (read(op.input), op.stretch), norm, ending, output);
             }
             Op::Gate(op) => {
                 let values = &mut output[..rows * plan[op.buffer].width];
                 rowwise::gate(executor, rows, (read(op.gates), op.gating), values);
+            }
+            Op::ClampedGate(op) => {
+                rowwise::clamped_gate(executor, rows, (read(op.gates), op.gating), output);
+            }
+            Op::KeepAdapter(op) => {
+                let owners = &vector(op.owners)[..plan[op.buffer].width];
+                rowwise::keep_adapter(step.rows, owners, output);
             }
             Op::Splice(op) => {
                 let stride = |id: BufferId| plan[id].width / op.groups;
@@ -128,8 +135,8 @@ impl CpuBackend {
             }
             Op::Route(op) => {
                 let scores = (read(op.scores), plan[op.scores].width);
-                let scales = op.routing.scales.map(vector);
-                experts::route(executor, scores, op.routing, scales, output);
+                let vectors = [op.routing.scales, op.weighing.biases()].map(|id| id.map(vector));
+                experts::route(executor, scores, op, vectors, output);
             }
             Op::Experts(op) => {
                 self.picks.sort(plan, op, op.routes.map(read), rows);
@@ -148,13 +155,19 @@ impl CpuBackend {
                 );
                 (self.picks).multiply(executor, (plan, &self.weights), op, &inputs, output);
             }
+            Op::AddExpertBiases(op) => {
+                let routes = (read(op.routes), plan[op.routes].width / 2);
+                let results = &mut output[..rows * plan[op.output].width];
+                experts::add_biases(routes, vector(op.biases), results);
+            }
             Op::Blend(op) => {
                 let routes = (read(op.routes), plan[op.routes].width / 2);
                 experts::blend(executor, read(op.input), routes, op.adds, output);
             }
             Op::Convolve(op) => {
                 let cells = Cells::new(&mut self.states[op.state.0], plan[op.state]);
-                recurrent::convolve(executor, step.rows, vector(op.taps), &cells, output);
+                let (taps, ending) = (vector(op.taps), (op.bias.map(vector), op.silu));
+                recurrent::convolve(executor, step.rows, taps, ending, &cells, output);
             }
             Op::DeltaRule(op) => {
                 let rule = Rule {
@@ -167,6 +180,12 @@ impl CpuBackend {
                 };
                 let cells = Cells::new(&mut self.states[op.state.0], plan[op.state]);
                 recurrent::delta_rule(executor, step.rows, &rule, &cells, output);
+            }
+            Op::Scan(op) => {
+                let inputs = [read(op.input), read(op.steps)];
+                let vectors = [op.rates, op.shifts, op.skips].map(vector);
+                let cells = Cells::new(&mut self.states[op.state.0], plan[op.state]);
+                recurrent::scan(executor, step.rows, (op, inputs, vectors), &cells, output);
             }
             Op::Rotate(op) => {
                 let (turns, width) = (&self.turns[op.rope.0], plan[op.buffer].width);
@@ -211,12 +230,15 @@ impl CpuBackend {
                 rotate_and_cache(executor, step.rows, turns, queries, cached, pages);
             }
             Op::Attention(op) => {
+                let [biases, sinks] = op.scoring.vectors().map(|id| id.map(vector));
                 let layer = Layer {
                     kernels: executor.kernels,
                     rows: step.rows,
                     queries: read(op.query),
                     pages: &self.caches[op.cache.0],
                     scoring: op.scoring,
+                    biases,
+                    sinks,
                     group: plan[op.query].width / plan[op.cache].width(),
                 };
                 self.attention.run(executor, &layer, output);

@@ -33,6 +33,7 @@ pub(crate) enum Operation {
     GeluTanh,
     Gelu,
     Cap,
+    Relu,
     Unchanged,
 }
 
@@ -50,6 +51,7 @@ impl From<Gating> for Operation {
         match gating {
             Gating::Sigmoid => Self::Sigmoid,
             Gating::Activation(activation) => activation.into(),
+            Gating::Plain => Self::Unchanged,
         }
     }
 }
@@ -62,6 +64,7 @@ impl Operation {
             Function::Cap(limit) => (Self::Cap, limit),
             Function::GeluTanh => (Self::GeluTanh, 0.0),
             Function::Clamp(_) => (Self::Unchanged, 0.0),
+            Function::Relu => (Self::Relu, 0.0),
         }
     }
 }
@@ -132,6 +135,7 @@ impl Family {
             ("GELU_TANH", Operation::GeluTanh as usize),
             ("GELU", Operation::Gelu as usize),
             ("CAP", Operation::Cap as usize),
+            ("RELU", Operation::Relu as usize),
             ("END_ADD", Ending::Add as usize),
             ("END_GATE", Ending::Gate as usize),
         ];
@@ -185,7 +189,7 @@ impl Family {
     }
 }
 
-fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 15] {
+fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 16] {
     let (planes, codes) = (Planes::of(scheme), scheme.codes);
     let signed = (codes.table.unwrap_or_default()).map(|code| code.wrapping_sub(codes.zero));
     let table = |word: usize| u32::from_le_bytes(signed.as_chunks().0[word]) as usize;
@@ -200,6 +204,7 @@ fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 15] {
         ("FACTOR_BYTES", planes.factor_bytes),
         ("FACTOR_BITS", scheme.factor_bits() as usize),
         ("FACTOR_ZERO", scheme.factors.map_or(0, |f| f.zero.into())),
+        ("EIGHTHS", scheme.factors.is_some_and(|f| f.eighths).into()),
         ("HAS_TABLE", codes.table.is_some().into()),
         ("TABLE_0", table(0)),
         ("TABLE_1", table(1)),

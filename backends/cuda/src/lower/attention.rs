@@ -1,7 +1,7 @@
 //! Rotation, the cache write and attention.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Attention, CacheId, Plan, Reach, RotateAndCache};
+use tokenrail_plan::{Attention, CacheId, Plan, RotateAndCache};
 
 use super::Lowering;
 use crate::cache::entry_bytes;
@@ -43,25 +43,31 @@ impl Lowering<'_> {
     pub(super) fn attend(&mut self, op: &Attention) -> Result<()> {
         let (shape, width) = (self.plan[op.cache], self.plan[op.query].width);
         let (heads, slots) = (width / shape.head_size, self.plan.limits.slots);
-        let window = match op.scoring.reach {
-            Reach::Causal | Reach::Whole => slots,
-            Reach::Window(size) => slots.min(size as usize),
+        let [window, ahead] = op.scoring.extent().map(|most| slots.min(most as usize));
+        let seen = if op.scoring.reach.is_two_sided() {
+            slots.min(window + ahead)
+        } else {
+            window
         };
-        let sees_ahead = op.scoring.sees_ahead || op.scoring.reach == Reach::Whole;
-        let splits = (SPLITS / self.rows).clamp(1, window.div_ceil(SPLIT_SLOTS));
+        let [distances, sinks] = op.scoring.vectors();
+        let radius = op.scoring.distances.map_or(0, |it| it.radius as usize);
+        let splits = (SPLITS / self.rows).clamp(1, seen.div_ceil(SPLIT_SLOTS));
         let (scratch, sums) = (&self.storage.scratch, SPLITS * 4 * width);
         let arguments = (self.with_cache(op.cache))
             .pointer(self.buffer(op.query))
             .pointer(self.buffer(op.output))
             .pointer(scratch)
             .pointer(&scratch.part(sums, SPLITS * 8 * heads)?)
-            .integers(&[self.rows, heads, splits, window, sees_ahead.into()])
+            .pointer(self.weight(distances))
+            .pointer(self.weight(sinks))
+            .integers(&[self.rows, heads, splits, window, ahead, radius])
             .float(op.scoring.scale)
             .float(op.scoring.cap.unwrap_or(0.0));
         let padded = PADDED_HEADS
             .into_iter()
             .find(|&size| size >= shape.head_size);
-        let tiles = padded.filter(|_| self.rows >= FEWEST_TILED_ROWS);
+        // `prefill` has no registers to spare for biases, which only small encoders have.
+        let tiles = padded.filter(|_| self.rows >= FEWEST_TILED_ROWS && distances.is_none());
         let arguments = arguments.integers(&[tiles.is_some().into()]);
         if let Some(size) = tiles {
             let columns = Family::prefill_columns(size, self.cuda.context.architecture);

@@ -1,7 +1,7 @@
 //! Routing, and the products that it chooses.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Blend, BufferId, Experts, Op, Plan, Route};
+use tokenrail_plan::{AddExpertBiases, Blend, BufferId, Experts, Op, Plan, Route, Weighing};
 
 use super::Lowering;
 use super::linear::{MOST_MATVEC_ROWS, Part, Picks};
@@ -23,10 +23,13 @@ impl Lowering<'_> {
         let arguments = Arguments::default()
             .pointer(self.buffer(op.scores))
             .pointer(self.weight(op.routing.scales))
+            .pointer(self.weight(op.weighing.biases()))
             .pointer(self.buffer(op.output))
             .integers(&[experts, op.routing.picks, op.routing.among_picks.into()])
+            .integers(&[(op.weighing != Weighing::Softmax).into()])
             .float(op.routing.sharpness)
-            .float(op.routing.scale);
+            .float(op.routing.scale)
+            .float(Weighing::EPSILON);
         self.launch((Family::Experts, c"route"), self.threads(1), arguments)
     }
 
@@ -54,6 +57,19 @@ impl Lowering<'_> {
             None => vec![Part::stored(&op.bank, op.output)],
         };
         self.products(op.input, &parts, picks)
+    }
+
+    pub(super) fn add_expert_biases(&mut self, op: &AddExpertBiases) -> Result<()> {
+        let (picks, all) = (self.plan[op.routes].width / 2, self.plan[op.output].width);
+        let arguments = (self.with_routes(Arguments::default(), Some(op.routes), picks))
+            .pointer(self.weight(op.biases))
+            .pointer(self.buffer(op.output))
+            .integers(&[all / picks]);
+        self.launch(
+            (Family::Experts, c"add_biases"),
+            self.threads(all),
+            arguments,
+        )
     }
 
     pub(super) fn blend(&mut self, op: &Blend) -> Result<()> {

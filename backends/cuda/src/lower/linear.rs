@@ -5,7 +5,7 @@ use std::slice::from_ref;
 
 use tokenrail_error::Result;
 use tokenrail_plan::{
-    Activation, Affine, BufferId, GatedLinear, Input, Linear, LinearAdd, WeightId,
+    Activation, Affine, BufferId, GatedLinear, Input, Linear, LinearAdd, Normalise, WeightId,
 };
 
 use super::Lowering;
@@ -161,7 +161,16 @@ impl<'a> Lowering<'a> {
             let grid = [width.div_ceil(4 * THREADS), self.rows * slices, 1];
             self.launch((Family::Rowwise, c"round_input"), grid, arguments)?;
         } else if let Some(norm) = input.norm {
-            self.normalise(input.buffer, norm, [None; 2], false, scratch)?;
+            let op = Normalise {
+                input: input.buffer,
+                norm,
+                stretch: self.plan[norm.weight].columns,
+                shift: None,
+                adds: false,
+                scale: None,
+                output: input.buffer,
+            };
+            self.normalise(&op, scratch)?;
         } else {
             return Ok(self.buffer(input.buffer));
         }

@@ -81,21 +81,22 @@ impl<'a> Lowering<'a> {
         match op {
             Op::Embed(op) => self.gather(op.table, op.scale, false, op.output),
             Op::AddPosition(op) => self.gather(op.table, 1.0, true, op.output),
-            Op::Normalise(op) => {
-                let output = self.buffer(op.output);
-                self.normalise(op.input, op.norm, [op.shift, op.scale], op.adds, output)
-            }
+            Op::Normalise(op) => self.normalise(op, self.buffer(op.output)),
             Op::Linear(op) => self.linear(op),
             Op::LinearAdd(op) => self.linear_add(op),
             Op::GatedLinear(op) => self.gated_linear(op),
             Op::Map(op) => self.map(op),
             Op::Gate(op) => self.gate(op),
+            Op::ClampedGate(op) => self.clamped_gate(op),
+            Op::KeepAdapter(op) => self.keep_adapter(op),
             Op::Splice(op) => self.splice(op),
             Op::Route(op) => self.route(op),
             Op::Experts(op) => self.experts(op),
+            Op::AddExpertBiases(op) => self.add_expert_biases(op),
             Op::Blend(op) => self.blend(op),
             Op::Convolve(op) => self.convolve(op),
             Op::DeltaRule(op) => self.delta_rule(op),
+            Op::Scan(op) => self.scan(op),
             Op::Rotate(op) => self.turn_heads(op),
             Op::RotateAndCache(op) => self.rotate(op),
             Op::Attention(op) => self.attend(op),

@@ -1,7 +1,10 @@
 //! The ops that only pass along rows.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Gate, Map, Norm, Rotate, Select, Slice, Splice, WeightId};
+use tokenrail_plan::{
+    BufferId, ClampedGate, Gate, KeepAdapter, Map, Normalise, Rotate, Select, Slice, Splice,
+    WeightId,
+};
 
 use super::Lowering;
 use crate::driver::{Arguments, Span};
@@ -27,22 +30,16 @@ impl Lowering<'_> {
         self.launch(kernel, self.threads(quads), arguments)
     }
 
-    pub(super) fn normalise(
-        &mut self,
-        input: BufferId,
-        norm: Norm,
-        [shift, scale]: [Option<WeightId>; 2],
-        adds: bool,
-        output: &Span,
-    ) -> Result<()> {
-        let stretch = self.plan[norm.weight].columns;
-        let stretches = self.plan[input].width / stretch;
-        let arguments = Arguments::default().pointer(self.buffer(input));
-        let arguments = (self.with_norm(arguments, Some(norm)))
-            .pointer(self.weight(shift))
-            .pointer(self.weight(scale))
+    /// The result goes to `output`, in place of the op's own.
+    pub(super) fn normalise(&mut self, op: &Normalise, output: &Span) -> Result<()> {
+        let stretches = self.plan[op.input].width / op.stretch;
+        let gains_stride = op.stretch % self.plan[op.norm.weight].columns / 4;
+        let arguments = Arguments::default().pointer(self.buffer(op.input));
+        let arguments = (self.with_norm(arguments, Some(op.norm)))
+            .pointer(self.weight(op.shift))
+            .pointer(self.weight(op.scale))
             .pointer(output)
-            .integers(&[stretches, stretch / 4, adds.into()]);
+            .integers(&[stretches, op.stretch / 4, op.adds.into(), gains_stride]);
         let grid = [stretches, self.rows, 1];
         self.launch((Family::Rowwise, c"normalise"), grid, arguments)
     }
@@ -66,6 +63,34 @@ impl Lowering<'_> {
             .pointer(self.buffer(op.buffer))
             .integers(&[width, self.plan[op.gates].width, operation as usize]);
         self.launch((Family::Rowwise, c"gate"), self.threads(width), arguments)
+    }
+
+    pub(super) fn clamped_gate(&mut self, op: &ClampedGate) -> Result<()> {
+        let width = self.plan[op.buffer].width;
+        let arguments = Arguments::default()
+            .pointer(self.buffer(op.gates))
+            .pointer(self.buffer(op.buffer))
+            .integers(&[width])
+            .float(op.gating.slope)
+            .float(op.gating.limit);
+        self.launch(
+            (Family::Rowwise, c"clamped_gate"),
+            self.threads(width),
+            arguments,
+        )
+    }
+
+    pub(super) fn keep_adapter(&mut self, op: &KeepAdapter) -> Result<()> {
+        let width = self.plan[op.buffer].width;
+        let arguments = (self.with_records())
+            .pointer(self.weight(op.owners))
+            .pointer(self.buffer(op.buffer))
+            .integers(&[width]);
+        self.launch(
+            (Family::Rowwise, c"keep_adapter"),
+            self.threads(width),
+            arguments,
+        )
     }
 
     pub(super) fn splice(&mut self, op: &Splice) -> Result<()> {

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast};
 use tokenrail_error::Result;
 use tokenrail_plan::{
-    Attention, BufferId, Cache, CacheId, Op, Pairing, Plan, Reach, Rooms, RotateAndCache,
+    Attention, BufferId, Cache, CacheId, Op, Pairing, Plan, Rooms, RotateAndCache,
 };
 use tokenrail_shaders::{Kernel, binding};
 
@@ -30,7 +30,12 @@ struct Shape {
     gains: [u32; 2],
     epsilons: [f32; 2],
     ring: u32,
-    sees_ahead: u32,
+    ahead: u32,
+    /// The distances' and the sinks'.
+    vectors: [u32; 2],
+    radius: u32,
+    /// WGSL rounds the size up to that of a `vec2u`.
+    padding: u32,
 }
 
 const SHAPE_WORDS: usize = size_of::<Shape>() / 4;
@@ -148,14 +153,15 @@ impl Lowering<'_> {
     }
 
     pub(super) fn attend(&mut self, op: &Attention) -> Result<()> {
+        let ([window, ahead], vectors) = (op.scoring.extent(), op.scoring.vectors());
+        let learned = vectors != [None; 2];
         let shape = Shape {
             scale: op.scoring.scale,
             cap: op.scoring.cap.unwrap_or(0.0),
-            window: match op.scoring.reach {
-                Reach::Causal | Reach::Whole => u32::MAX,
-                Reach::Window(size) => size,
-            },
-            sees_ahead: (op.scoring.sees_ahead || op.scoring.reach == Reach::Whole).into(),
+            window,
+            ahead,
+            vectors: vectors.map(|id| self.weights.start_of(id)),
+            radius: op.scoring.distances.map_or(0, |distances| distances.radius),
             ..self.cache_shape(op.query, op.cache)
         };
         let (all_heads, sharing) = (shape.heads, shape.sharing);
@@ -164,7 +170,7 @@ impl Lowering<'_> {
         let format = self.plan[op.cache].format;
         let heads = (1..=4).rfind(|&n| sharing.is_multiple_of(n)).unwrap_or(1);
         let [keys, values] = self.storage.caches.bindings(op.cache);
-        let bindings = [
+        let mut bindings = vec![
             self.activations(binding::OUTPUT, op.output),
             Binding::whole(binding::OUTPUT + 1, self.storage.caches.splits),
             self.step.records(),
@@ -172,6 +178,7 @@ impl Lowering<'_> {
             keys,
             values,
         ];
+        bindings.extend(learned.then(|| self.vectors()));
         let cost = 2 * self.plan[op.query].width as u64;
         let work = |in_tiles| Work::PerSlot { cost, in_tiles };
         if self.max_rows() > SMALL_STEP as usize {
@@ -180,7 +187,11 @@ impl Lowering<'_> {
                 ..Grid::per_row(all_heads, work(true))
             };
             self.push(
-                Kernel::Prefill { head_size, format },
+                Kernel::Prefill {
+                    head_size,
+                    format,
+                    learned,
+                },
                 &shape,
                 &bindings,
                 grid,
@@ -191,6 +202,7 @@ impl Lowering<'_> {
             head_size,
             format,
             heads,
+            learned,
         };
         self.push(kernel, &shape, &bindings, grid)?;
         let grid = Grid::per_row(all_heads, Work::Merge);

@@ -2,7 +2,7 @@
 //! and they find their expert on the device.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Blend, Experts, Op, Plan, Route, WeightId};
+use tokenrail_plan::{AddExpertBiases, Blend, Experts, Op, Plan, Route, Weighing, WeightId};
 use tokenrail_shaders::{BAND_ROWS, Ending, Kernel, Linear, Matvec, TILE_PICKS, Tiling, binding};
 
 use super::Lowering;
@@ -21,6 +21,8 @@ pub(super) fn tile_bytes(plan: &Plan) -> u64 {
 
 impl Lowering<'_> {
     pub(super) fn route(&mut self, op: &Route) -> Result<()> {
+        let is_sigmoid = op.weighing != Weighing::Softmax;
+        let epsilon = if is_sigmoid { Weighing::EPSILON } else { 0.0 };
         let shape = [
             self.plan[op.scores].width as u32,
             op.routing.picks as u32,
@@ -28,6 +30,9 @@ impl Lowering<'_> {
             self.weights.start_of(op.routing.scales),
             op.routing.sharpness.to_bits(),
             op.routing.scale.to_bits(),
+            is_sigmoid.into(),
+            epsilon.to_bits(),
+            self.weights.start_of(op.weighing.biases()),
         ];
         let bindings = [
             self.activations(binding::INPUT, op.scores),
@@ -112,6 +117,20 @@ impl Lowering<'_> {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn add_expert_biases(&mut self, op: &AddExpertBiases) -> Result<()> {
+        let (all, picks) = (
+            self.plan[op.output].width as u32,
+            self.plan[op.routes].width as u32 / 2,
+        );
+        let shape = [all / picks, picks, self.weights.start_of(Some(op.biases))];
+        let bindings = [
+            self.vectors(),
+            self.activations(binding::SECOND_INPUT, op.routes),
+            self.activations(binding::OUTPUT, op.output),
+        ];
+        self.push(Kernel::AddBiases, &shape, &bindings, lanes(all))
     }
 
     pub(super) fn blend(&mut self, op: &Blend) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The ops that carry a state.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{BufferId, Convolve, DeltaHeads, DeltaRule, StateId};
+use tokenrail_plan::{BufferId, Convolve, DeltaHeads, DeltaRule, Scan, StateId, TAPS};
 use tokenrail_shaders::{Kernel, binding};
 
 use super::Lowering;
@@ -11,9 +11,13 @@ use crate::schedule::Grid;
 
 impl Lowering<'_> {
     pub(super) fn convolve(&mut self, op: &Convolve) -> Result<()> {
+        let width = self.plan[op.buffer].width;
         let shape = [
-            self.plan[op.buffer].width as u32,
+            width as u32,
             self.weights.start_of(Some(op.taps)),
+            self.weights.start_of(op.bias),
+            (TAPS - self.plan[op.taps].columns / width) as u32,
+            op.silu.into(),
         ];
         self.recur(Kernel::Convolve, &shape, &[], op.state, op.buffer)
     }
@@ -36,6 +40,25 @@ impl Lowering<'_> {
         let key_size = heads.key_size as u32;
         let kernel = Kernel::Delta { key_size };
         self.recur(kernel, &shape, &inputs, op.state, op.output)
+    }
+
+    pub(super) fn scan(&mut self, op: &Scan) -> Result<()> {
+        let heads = op.heads;
+        let sizes = [heads.keys, heads.values, heads.value_size].map(|size| size as u32);
+        let vectors = [op.rates, op.shifts, op.skips].map(|id| self.weights.start_of(Some(id)));
+        let shape = [&sizes[..], &vectors, &op.limits.map(f32::to_bits)].concat();
+        let inputs = [
+            self.activations(binding::INPUT, op.input),
+            self.activations(binding::SECOND_INPUT, op.steps),
+        ];
+        let key_size = heads.key_size as u32;
+        self.recur(
+            Kernel::Scan { key_size },
+            &shape,
+            &inputs,
+            op.state,
+            op.output,
+        )
     }
 
     /// A lane takes one place of the output through all the rows.

@@ -2,7 +2,8 @@
 
 use tokenrail_error::Result;
 use tokenrail_plan::{
-    BufferId, Function, Gate, Map, Normalise, Pairing, Rotate, Select, Slice, Splice, WeightId,
+    BufferId, ClampedGate, Function, Gate, KeepAdapter, Map, Normalise, Pairing, Rotate, Select,
+    Slice, Splice, WeightId,
 };
 use tokenrail_shaders::{COPY_LANES, Kernel, binding};
 
@@ -41,7 +42,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn normalise(&mut self, op: &Normalise) -> Result<()> {
-        let stretch = self.plan[op.norm.weight].columns;
+        let (stretch, gains) = (op.stretch, self.plan[op.norm.weight].columns);
         let stretches = (self.plan[op.input].width / stretch) as u32;
         let shape = [
             stretch as u32 / 4,
@@ -51,6 +52,7 @@ impl Lowering<'_> {
             op.adds.into(),
             self.weights.start_of(op.scale),
             stretches,
+            (stretch % gains / 4) as u32,
         ];
         let bindings = [
             self.activations(binding::INPUT, op.input),
@@ -68,6 +70,27 @@ impl Lowering<'_> {
             self.activations(binding::OUTPUT, op.buffer),
         ];
         self.push(Kernel::Gate(op.gating), &shape, &bindings, lanes(shape[0]))
+    }
+
+    pub(super) fn clamped_gate(&mut self, op: &ClampedGate) -> Result<()> {
+        let width = self.plan[op.buffer].width as u32;
+        let shape = [width, op.gating.slope.to_bits(), op.gating.limit.to_bits()];
+        let bindings = [
+            self.activations(binding::INPUT, op.gates),
+            self.activations(binding::OUTPUT, op.buffer),
+        ];
+        self.push(Kernel::ClampedGate, &shape, &bindings, lanes(width))
+    }
+
+    pub(super) fn keep_adapter(&mut self, op: &KeepAdapter) -> Result<()> {
+        let width = self.plan[op.buffer].width as u32;
+        let shape = [width, self.weights.start_of(Some(op.owners))];
+        let bindings = [
+            self.step.records(),
+            self.vectors(),
+            self.activations(binding::OUTPUT, op.buffer),
+        ];
+        self.push(Kernel::KeepAdapter, &shape, &bindings, lanes(width))
     }
 
     pub(super) fn splice(&mut self, op: &Splice) -> Result<()> {
@@ -120,6 +143,7 @@ impl Lowering<'_> {
             Function::Cap(limit) => (1, limit),
             Function::GeluTanh => (2, 0.0),
             Function::Clamp(_) => (3, 0.0),
+            Function::Relu => (4, 0.0),
         };
         let width = self.plan[op.buffer].width as u32;
         let [least, most] = op.function.bounds().map(|id| self.weights.start_of(id));

@@ -5,6 +5,7 @@ use tokenrail_error::Result;
 
 use super::pointwise::cap;
 use super::{List, Operand::*, Operation, Run, ids_mut};
+use crate::builder::padded;
 use crate::{
     BufferId, Cache, CacheId, Norm, Op, PlanBuilder, Reach, Rope, RopeId, Row, Scoring, Slot,
 };
@@ -118,6 +119,7 @@ impl Operation for Attention {
     fn operands(&self, list: List<'_>) {
         list(&[Reads(self.query), Writes(self.output)]);
         list(&[ReadsCache(self.cache)]);
+        list(&self.scoring.vectors().map(Vector));
     }
 
     async fn run(&self, run: &mut Run<'_>) -> Result<()> {
@@ -132,19 +134,29 @@ impl Attention {
     fn attend(&self, run: &Run<'_>, query: &[f32], row: &Row) -> Vec<f32> {
         let (shape, scoring) = (run.plan[self.cache], self.scoring);
         let group = query.len() / shape.width();
-        let seen = &run.caches[self.cache.0][row.first_slot as usize..][scoring.seen(row)];
+        let positions = scoring.seen(row);
+        let seen = &run.caches[self.cache.0][row.first_slot as usize..][positions.clone()];
         let mut output = Vec::with_capacity(query.len());
         for (head, query) in query.chunks(shape.head_size).enumerate() {
             let start = head / group * shape.head_size;
             // A slot that was never written reads as NaN, which no comparison passes.
             let read = |row: &[f32], i: usize| row.get(start + i).map_or(f64::NAN, |&x| x.into());
-            let score = |slot: &Slot| {
+            let bias = |position: usize| {
+                scoring.distances.map_or(0.0, |distances| {
+                    let len = distances.run_len();
+                    let place = (position + len / 2).saturating_sub(row.position as usize);
+                    run.vector(distances.biases)[head * len + place.min(len - 1)]
+                })
+            };
+            let score = |(slot, position): (&Slot, usize)| {
                 let terms = query.iter().enumerate();
                 let terms = terms.map(|(i, &q)| f64::from(q) * read(&slot.key, i));
-                let score = f64::from(scoring.scale) * terms.sum::<f64>();
+                let score =
+                    f64::from(scoring.scale) * terms.sum::<f64>() + f64::from(bias(position));
                 (scoring.cap).map_or(score, |limit| cap(score, limit))
             };
-            let scores: Vec<f64> = seen.iter().map(score).collect();
+            let mut scores: Vec<f64> = seen.iter().zip(positions.clone()).map(score).collect();
+            scores.extend(scoring.sinks.map(|id| f64::from(run.vector(id)[head])));
             let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let shares: Vec<f64> = scores.iter().map(|score| libm::exp(score - max)).collect();
             let total: f64 = shares.iter().sum();
@@ -224,6 +236,12 @@ impl PlanBuilder {
         let fits = width.is_multiple_of(self.plan[cache].width());
         self.require(fits, "queries don't match the heads of their cache");
         self.require(scoring.reach != Reach::Window(0), "a window is empty");
+        let heads = width / self.plan[cache].head_size.max(1);
+        self.require_vectors(scoring.sinks, padded(heads));
+        if let Some(distances) = scoring.distances {
+            let len = heads.saturating_mul(distances.run_len());
+            self.require_vectors([distances.biases], padded(len));
+        }
         let output = self.buffer(width);
         self.push(Op::Attention(Attention {
             query,

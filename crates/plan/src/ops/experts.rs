@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokenrail_error::Result;
 
-use super::pointwise::activate;
+use super::pointwise::{activate, sigmoid};
 use super::{Ids, List, Operand::*, Operation, Rows, Run, combine, ids_mut};
 use crate::builder::padded;
 use crate::{Activation, BufferId, Input, Op, Plan, PlanBuilder, WeightId};
@@ -16,9 +16,9 @@ use crate::{Activation, BufferId, Input, Op, Plan, PlanBuilder, WeightId};
 pub struct Routing {
     /// At most [`Routing::MAX_PICKS`], and at most as many as there are experts.
     pub picks: usize,
-    /// Multiplies the scores before their softmax. It is positive.
+    /// Multiplies the scores before they are [weighed](Weighing). It is positive.
     pub sharpness: f32,
-    /// Whether the softmax is over the picked experts alone.
+    /// Whether the shares of the picked experts alone add up to 1.
     pub among_picks: bool,
     /// Multiplies every share.
     pub scale: f32,
@@ -33,6 +33,33 @@ impl Routing {
     pub const MAX_EXPERTS: usize = 1024;
 }
 
+/// How scores become shares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Weighing {
+    /// By their softmax, over all experts unless [`Routing::among_picks`].
+    Softmax,
+    /// Each by its own sigmoid. [Among picks](Routing::among_picks), those are divided by their sum
+    /// plus [`Weighing::EPSILON`].
+    Sigmoid {
+        /// A vector with a value for each expert. Experts then rank by that plus their sigmoid, but
+        /// it has no part in their shares.
+        biases: Option<WeightId>,
+    },
+}
+
+impl Weighing {
+    /// Keeps shares finite when every sigmoid is zero.
+    pub const EPSILON: f32 = 1e-6;
+
+    /// Those of a sigmoid.
+    pub fn biases(self) -> Option<WeightId> {
+        match self {
+            Self::Softmax => None,
+            Self::Sigmoid { biases } => biases,
+        }
+    }
+}
+
 /// Picks each row's experts.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
@@ -40,6 +67,8 @@ pub struct Route {
     pub scores: BufferId,
     /// How they are picked.
     pub routing: Routing,
+    /// How they get their shares.
+    pub weighing: Weighing,
     /// Overwritten with the routes.
     pub output: BufferId,
 }
@@ -50,31 +79,44 @@ impl Operation for Route {
 
     fn operands(&self, list: List<'_>) {
         list(&[Reads(self.scores), Writes(self.output)]);
-        list(&[Vector(self.routing.scales)]);
+        list(&[Vector(self.routing.scales), Vector(self.weighing.biases())]);
     }
 
     async fn run(&self, run: &mut Run<'_>) -> Result<()> {
         let (routing, ones) = (self.routing, vec![1.0; run.plan[self.scores].width]);
         let scales = routing.scales.map_or(&ones[..], |id| run.vector(id));
+        let biases = self.weighing.biases().map(|id| run.vector(id));
         let route = |scores: &Vec<f32>| {
+            let own = |expert: usize| sigmoid(f64::from(scores[expert] * routing.sharpness));
+            let merit = |expert: usize| match biases {
+                Some(biases) => own(expert) as f32 + biases[expert],
+                None => scores[expert],
+            };
             let mut left: Vec<usize> = (0..scores.len()).collect();
             let mut picks = Vec::new();
             while picks.len() < routing.picks {
-                let better = |best: usize, i: usize| match scores[left[i]] > scores[left[best]] {
+                let better = |best: usize, i: usize| match merit(left[i]) > merit(left[best]) {
                     true => i,
                     false => best,
                 };
                 let best = (0..left.len()).fold(0, better);
                 picks.push(left.remove(best));
             }
+            let is_softmax = self.weighing == Weighing::Softmax;
             let power = |&expert: &usize| {
                 let gap = f64::from(scores[expert]) - f64::from(scores[picks[0]]);
-                libm::exp(gap * f64::from(routing.sharpness))
+                match is_softmax {
+                    true => libm::exp(gap * f64::from(routing.sharpness)),
+                    false => own(expert),
+                }
             };
             let rivals = left.iter().filter(|_| !routing.among_picks);
-            let total = match scores.iter().all(|score| score.is_finite()) {
-                true => picks.iter().chain(rivals).map(power).sum(),
-                false => f64::NAN,
+            let sum: f64 = picks.iter().chain(rivals).map(power).sum();
+            let total = match (is_softmax, routing.among_picks) {
+                _ if !scores.iter().all(|score| score.is_finite()) => f64::NAN,
+                (true, _) => sum,
+                (false, true) => sum + f64::from(Weighing::EPSILON),
+                (false, false) => 1.0,
             };
             let share = |expert| (power(expert) / total) as f32 * routing.scale * scales[*expert];
             let numbers = picks.iter().map(|&expert| expert as f32);
@@ -166,6 +208,46 @@ impl Operation for Experts {
     }
 }
 
+/// Adds to the result of each of a row's picks the bias of that pick's expert.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AddExpertBiases {
+    /// What an [`Op::Route`] made.
+    pub routes: BufferId,
+    /// A vector with each expert's biases, end to end.
+    pub biases: WeightId,
+    /// What an [`Op::Experts`] made with those routes.
+    pub output: BufferId,
+}
+
+impl Operation for AddExpertBiases {
+    const NAME: &str = "add_expert_biases";
+    ids_mut!(routes, output);
+
+    fn operands(&self, list: List<'_>) {
+        list(&[
+            Reads(self.routes),
+            Vector(Some(self.biases)),
+            AddsTo(self.output),
+        ]);
+    }
+
+    async fn run(&self, run: &mut Run<'_>) -> Result<()> {
+        let (biases, picks) = (run.vector(self.biases), run.plan[self.routes].width / 2);
+        let width = run.plan[self.output].width / picks;
+        let of_expert = |&expert: &f32| biases.iter().skip(expert as usize * width).take(width);
+        let of_row = |routes: &Vec<f32>| {
+            routes[..picks]
+                .iter()
+                .flat_map(of_expert)
+                .copied()
+                .collect()
+        };
+        let added = run[self.routes].iter().map(of_row).collect();
+        combine(&mut run[self.output], &added, |x, bias| x + bias);
+        Ok(())
+    }
+}
+
 /// Sums the results of a row's picks, each times its share.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Blend {
@@ -210,8 +292,13 @@ impl Operation for Blend {
 }
 
 impl PlanBuilder {
-    /// Adds an [`Op::Route`].
+    /// Adds an [`Op::Route`] by softmax.
     pub fn route(&mut self, scores: BufferId, routing: Routing) -> BufferId {
+        self.route_by(scores, routing, Weighing::Softmax)
+    }
+
+    /// Adds an [`Op::Route`].
+    pub fn route_by(&mut self, scores: BufferId, routing: Routing, weighing: Weighing) -> BufferId {
         let (experts, picks) = (self.width(scores), routing.picks);
         let (most_picks, most) = (Routing::MAX_PICKS, Routing::MAX_EXPERTS);
         if !(1..=most_picks.min(experts)).contains(&picks) || experts > most {
@@ -221,10 +308,12 @@ impl PlanBuilder {
             self.require(false, &fault);
         }
         self.require_vectors(routing.scales, padded(experts));
+        self.require_vectors(weighing.biases(), padded(experts));
         let output = self.buffer(2 * picks.clamp(1, most_picks));
         self.push(Op::Route(Route {
             scores,
             routing,
+            weighing,
             output,
         }));
         output
@@ -265,6 +354,23 @@ impl PlanBuilder {
         experts.output = output;
         self.push(Op::Experts(experts));
         output
+    }
+
+    /// Adds an [`Op::AddExpertBiases`].
+    pub fn add_expert_biases(&mut self, output: BufferId, routes: BufferId, biases: WeightId) {
+        let experts = self.plan.ops().find_map(|op| match op {
+            Op::Route(op) if op.output == routes => Some(self.plan[op.scores].width),
+            _ => None,
+        });
+        let (all, picks) = (self.width(output), (self.width(routes) / 2).max(1));
+        let fits = experts.is_some() && all.is_multiple_of(picks) && routes != output;
+        self.require(fits, "experts' results don't fit their routes");
+        self.require_vectors([biases], padded(experts.unwrap_or(0) * (all / picks)));
+        self.push(Op::AddExpertBiases(AddExpertBiases {
+            routes,
+            biases,
+            output,
+        }));
     }
 
     /// Adds an [`Op::Blend`], whose result is added to `sum` or else gets a new buffer.

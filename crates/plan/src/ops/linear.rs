@@ -5,6 +5,7 @@ use tokenrail_error::Result;
 
 use super::pointwise::activate;
 use super::{Ids, List, Operand::*, Operation, Rows, Run, combine, ids_mut};
+use crate::builder::padded;
 use crate::{Activation, BufferId, Norm, Op, PlanBuilder, WeightId};
 
 /// What a matrix is applied to.
@@ -37,7 +38,7 @@ impl Input {
 pub struct Affine {
     /// As many columns as the input is wide.
     pub weight: WeightId,
-    /// One `F32` row, with a value for each row of the weight.
+    /// A vector with a value for each row of the weight.
     pub bias: Option<WeightId>,
 }
 
@@ -212,7 +213,7 @@ impl PlanBuilder {
     fn product_width(&mut self, input: Input, Affine { weight, bias }: Affine) -> usize {
         let width = self.width(input.buffer);
         self.require_vectors(input.norm.map(|norm| norm.weight), width);
-        self.require_vectors(bias, self.plan[weight].rows);
+        self.require_vectors(bias, padded(self.plan[weight].rows));
         if self.plan[weight].columns != width {
             let fault = format!("`{}` does not take {width} values", self.plan[weight].name);
             self.require(false, &fault);

@@ -18,10 +18,15 @@ pub struct Norm {
 impl Norm {
     /// Normalises each stretch of a row that is as wide as the gains.
     pub(super) fn apply(self, rows: &mut Rows, run: &Run<'_>) {
-        let gains = run.vector(self.weight);
-        for x in rows.iter_mut().flat_map(|row| row.chunks_mut(gains.len())) {
+        self.apply_in(run.plan[self.weight].columns, rows, run);
+    }
+
+    /// Normalises stretches of this width, which take the gains in turn.
+    fn apply_in(self, stretch: usize, rows: &mut Rows, run: &Run<'_>) {
+        let mut gains = run.vector(self.weight).iter().cycle();
+        for x in rows.iter_mut().flat_map(|row| row.chunks_mut(stretch)) {
             let rms = (dot(x, x) / x.len() as f64 + f64::from(self.epsilon)).sqrt() as f32;
-            for (x, gain) in x.iter_mut().zip(gains) {
+            for (x, gain) in x.iter_mut().zip(&mut gains) {
                 *x = *x / rms * gain;
             }
         }
@@ -33,8 +38,10 @@ impl Norm {
 pub struct Normalise {
     /// Left as it is.
     pub input: BufferId,
-    /// The gains. Each stretch of a row that is as wide as they are is normalised by itself.
+    /// Its gains are as wide as a stretch, or as the row.
     pub norm: Norm,
+    /// Each stretch of so many values of a row is normalised by itself.
+    pub stretch: usize,
     /// Makes it a layer norm: the mean is first taken off, and this row is added at the end.
     pub shift: Option<WeightId>,
     /// Whether the result is added to the output.
@@ -61,7 +68,7 @@ impl Operation for Normalise {
         if self.shift.is_some() {
             rows.iter_mut().for_each(|row| centre(row));
         }
-        self.norm.apply(&mut rows, run);
+        self.norm.apply_in(self.stretch, &mut rows, run);
         run.add_bias(&mut rows, self.shift);
         if self.adds {
             combine(&mut rows, &run[self.output], |x, sum| sum + x);
@@ -113,9 +120,32 @@ impl PlanBuilder {
         self.push(Op::Normalise(Normalise {
             input,
             norm,
+            stretch: gains,
             shift,
             adds: sum.is_some(),
             scale,
+            output,
+        }));
+        output
+    }
+
+    /// Adds an [`Op::Normalise`] of so many groups, each with its own part of the gains.
+    pub fn normalise_groups(&mut self, input: BufferId, norm: Norm, groups: usize) -> BufferId {
+        let width = self.width(input);
+        let fits = width.is_multiple_of(groups.saturating_mul(Weight::COLUMN_MULTIPLE));
+        self.require(
+            fits,
+            "a norm's groups don't divide its row into whole quads",
+        );
+        self.require_vectors([norm.weight], width);
+        let output = self.buffer(width);
+        self.push(Op::Normalise(Normalise {
+            input,
+            norm,
+            stretch: width / groups.max(1),
+            shift: None,
+            adds: false,
+            scale: None,
             output,
         }));
         output

@@ -5,7 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use serde::{Deserialize, Serialize};
 use tokenrail_error::Result;
 
-use super::{List, Operand::*, Operation, Run, ids_mut};
+use super::{List, Operand::*, Operation, Run, combine, ids_mut};
+use crate::builder::padded;
 use crate::{BufferId, Op, PlanBuilder, Weight, WeightId};
 
 /// The non-linearity of an [`Op::GatedLinear`].
@@ -28,6 +29,8 @@ pub enum Function {
     GeluTanh,
     /// `x`, held between the first values of two vectors.
     Clamp([WeightId; 2]),
+    /// `max(x, 0)`.
+    Relu,
 }
 
 impl Function {
@@ -47,6 +50,8 @@ pub enum Gating {
     Sigmoid,
     /// That of a gated product.
     Activation(Activation),
+    /// `x`.
+    Plain,
 }
 
 /// Passes each value of a buffer through a function, in place.
@@ -77,6 +82,7 @@ impl Operation for Map {
                 Function::Cap(limit) => cap((*x).into(), limit) as f32,
                 Function::GeluTanh => activate(Activation::GeluTanh, *x),
                 Function::Clamp(_) => x.max(least).min(most),
+                Function::Relu => x.max(0.0),
             };
         }
         Ok(())
@@ -112,6 +118,80 @@ impl Operation for Gate {
     }
 }
 
+/// The constants of an [`Op::ClampedGate`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClampedGating {
+    /// Multiplies a gate within its sigmoid.
+    pub slope: f32,
+    /// It is positive.
+    pub limit: f32,
+}
+
+/// With `g = min(gates, limit)`, `buffer = (clamp(buffer, ±limit) + 1) × g × sigmoid(slope × g)`.
+/// It is NaN if either is not finite.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClampedGate {
+    /// As wide as the buffer.
+    pub gates: BufferId,
+    /// Its constants.
+    pub gating: ClampedGating,
+    /// Read and overwritten.
+    pub buffer: BufferId,
+}
+
+impl Operation for ClampedGate {
+    const NAME: &str = "clamped_gate";
+    ids_mut!(gates, buffer);
+
+    fn operands(&self, list: List<'_>) {
+        list(&[Reads(self.gates), Reads(self.buffer), Writes(self.buffer)]);
+    }
+
+    async fn run(&self, run: &mut Run<'_>) -> Result<()> {
+        let (gates, ClampedGating { slope, limit }) = (run[self.gates].clone(), self.gating);
+        combine(&mut run[self.buffer], &gates, |x, gate| {
+            let [held, own] = [gate.min(limit), x.max(-limit).min(limit)].map(f64::from);
+            match x.is_finite() && gate.is_finite() {
+                true => ((own + 1.0) * held * sigmoid(f64::from(slope) * held)) as f32,
+                false => f32::NAN,
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Sets each value to zero, whatever it was, unless its column belongs to the [row's
+/// adapter](crate::Row::adapter). So one pair of products serves all of a step's low-rank adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeepAdapter {
+    /// A vector with the number of each column's adapter.
+    pub owners: WeightId,
+    /// Read and overwritten.
+    pub buffer: BufferId,
+}
+
+impl Operation for KeepAdapter {
+    const NAME: &str = "keep_adapter";
+    ids_mut!(buffer);
+
+    fn operands(&self, list: List<'_>) {
+        list(&[Reads(self.buffer), Writes(self.buffer)]);
+        list(&[Vector(Some(self.owners))]);
+    }
+
+    async fn run(&self, run: &mut Run<'_>) -> Result<()> {
+        let (owners, rows) = (run.vector(self.owners), run.step.rows);
+        for (values, row) in run[self.buffer].iter_mut().zip(rows) {
+            for (x, &owner) in values.iter_mut().zip(owners) {
+                if owner != row.adapter as f32 {
+                    *x = 0.0;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 pub(super) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + libm::exp(-x))
 }
@@ -121,6 +201,7 @@ fn open(gating: Gating, gate: f32) -> f32 {
         _ if !gate.is_finite() => f32::NAN,
         Gating::Sigmoid => sigmoid(gate.into()) as f32,
         Gating::Activation(activation) => activate(activation, gate),
+        Gating::Plain => gate,
     }
 }
 
@@ -164,5 +245,25 @@ impl PlanBuilder {
             gating,
             buffer,
         }));
+    }
+
+    /// Adds an [`Op::ClampedGate`].
+    pub fn clamped_gate(&mut self, gates: BufferId, gating: ClampedGating, buffer: BufferId) {
+        let fits = self.width(gates) == self.width(buffer) && gates != buffer;
+        self.require(fits, "gates don't fit what they gate");
+        let is_sound = gating.limit > 0.0 && (gating.slope * gating.limit).is_finite();
+        self.require(is_sound, "a gate needs a positive limit and a finite slope");
+        self.push(Op::ClampedGate(ClampedGate {
+            gates,
+            gating,
+            buffer,
+        }));
+    }
+
+    /// Adds an [`Op::KeepAdapter`].
+    pub fn keep_adapter(&mut self, buffer: BufferId, owners: WeightId) {
+        let width = self.width(buffer);
+        self.require_vectors([owners], padded(width));
+        self.push(Op::KeepAdapter(KeepAdapter { owners, buffer }));
     }
 }

@@ -13,16 +13,21 @@ use super::{List, Operand::*, Operation, Rows, Run, dot, ids_mut};
 use crate::builder::padded;
 use crate::{Activation, BufferId, Op, PlanBuilder, Row, StateId, WeightId};
 
-/// Values that an [`Op::Convolve`] sums for each result.
+/// The most values that an [`Op::Convolve`] sums for each result.
 pub const TAPS: usize = 4;
 
-/// Replaces each value by SiLU of a weighted sum of itself and the same value of the rows
-/// before it in its sequence.
+/// Replaces each value by a weighted sum of itself and the same value of the rows before it in its
+/// sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Convolve {
-    /// A vector of [`TAPS`] rows' weights end to end, the oldest row's first.
+    /// A vector of one to [`TAPS`] rows' weights end to end, the oldest row's first. Rows that are
+    /// older still have weights of zero.
     pub taps: WeightId,
-    /// Those rows but the row itself, in the same order.
+    /// A vector that is added to the sums.
+    pub bias: Option<WeightId>,
+    /// Whether they then pass through SiLU.
+    pub silu: bool,
+    /// The [`TAPS`] rows but the row itself, the oldest first.
     pub state: StateId,
     /// Read and overwritten.
     pub buffer: BufferId,
@@ -34,12 +39,18 @@ impl Operation for Convolve {
 
     fn operands(&self, list: List<'_>) {
         list(&[Reads(self.buffer), Writes(self.buffer)]);
-        list(&[Vector(Some(self.taps)), State(self.state)]);
+        list(&[
+            Vector(Some(self.taps)),
+            Vector(self.bias),
+            State(self.state),
+        ]);
     }
 
     async fn run(&self, run: &mut Run<'_>) -> Result<()> {
-        let taps = run.vector(self.taps);
-        let width = run.plan[self.buffer].width;
+        let (given, width) = (run.vector(self.taps), run.plan[self.buffer].width);
+        let mut taps = vec![0.0; TAPS * width - given.len()];
+        taps.extend(given);
+        let bias = self.bias.map(|id| run.vector(id));
         for (index, row) in run.step.rows.iter().enumerate() {
             let mut window = state_before(run, self.state, row);
             let values = &mut run[self.buffer][index];
@@ -47,7 +58,10 @@ impl Operation for Convolve {
             for (i, value) in values.iter_mut().enumerate() {
                 let terms = window[i..].iter().zip(&taps[i..]).step_by(width);
                 let sum: f64 = terms.map(|(&x, &tap)| f64::from(x) * f64::from(tap)).sum();
-                *value = activate(Activation::Silu, sum as f32);
+                *value = sum as f32 + bias.map_or(0.0, |bias| bias[i]);
+                if self.silu {
+                    *value = activate(Activation::Silu, *value);
+                }
             }
             run.states[self.state.0][row.after as usize] = window.split_off(width);
         }
@@ -55,7 +69,7 @@ impl Operation for Convolve {
     }
 }
 
-/// The shape of a [`DeltaRule`].
+/// The shape of a [`DeltaRule`], or of a [`Scan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeltaHeads {
     /// Key heads, and query heads.
@@ -175,6 +189,94 @@ impl Operation for DeltaRule {
     }
 }
 
+/// Mamba-2's selective scan. In its terms a key is `B`, a query is `C`, a value is `x`, and the key
+/// heads are the groups. Each value head has a matrix `S`, with a row for each place in a key:
+///
+/// ```text
+/// Δ = clamp(softplus(step + shift), limits)
+/// S = S × exp(rate × Δ) + key ⊗ value × Δ
+/// output = Sᵀquery + skip × value
+/// ```
+///
+/// A step that is not finite makes the results NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    /// Its shape. The heads don't alternate.
+    pub heads: DeltaHeads,
+    /// Values, keys and queries, in that order.
+    pub input: BufferId,
+    /// A value for each value head.
+    pub steps: BufferId,
+    /// A vector with a negative value for each value head.
+    pub rates: WeightId,
+    /// A vector with a value for each value head.
+    pub shifts: WeightId,
+    /// Likewise.
+    pub skips: WeightId,
+    /// The least and the most `Δ`. Both are finite.
+    pub limits: [f32; 2],
+    /// Each head's `S`, row by row.
+    pub state: StateId,
+    /// Overwritten.
+    pub output: BufferId,
+}
+
+impl Scan {
+    /// Where a value head's query, key and value start in a row.
+    pub fn starts(&self, head: usize) -> [usize; 3] {
+        let heads = self.heads;
+        let key = heads.output_width() + head / (heads.values / heads.keys) * heads.key_size;
+        [
+            key + heads.keys * heads.key_size,
+            key,
+            head * heads.value_size,
+        ]
+    }
+}
+
+impl Operation for Scan {
+    const NAME: &str = "scan";
+    ids_mut!(input, steps, output; state);
+
+    fn operands(&self, list: List<'_>) {
+        list(&[Reads(self.input), Reads(self.steps)]);
+        list(&[self.rates, self.shifts, self.skips].map(|id| Vector(Some(id))));
+        list(&[State(self.state), Writes(self.output)]);
+    }
+
+    async fn run(&self, run: &mut Run<'_>) -> Result<()> {
+        let [rates, shifts, skips] = [self.rates, self.shifts, self.skips].map(|id| run.vector(id));
+        let (size, [least, most]) = (self.heads.value_size, self.limits.map(f64::from));
+        let mut outputs = Rows::new();
+        for (index, row) in run.step.rows.iter().enumerate() {
+            let (mut state, mut output) = (state_before(run, self.state, row), Vec::new());
+            for (head, matrix) in state.chunks_mut(self.heads.key_size * size).enumerate() {
+                let [query, key, value] = self.starts(head).map(|at| &run[self.input][index][at..]);
+                let step = f64::from(run[self.steps][index][head]) + f64::from(shifts[head]);
+                let delta = match step.is_finite() {
+                    true => softplus(step).max(least).min(most),
+                    false => f64::NAN,
+                };
+                let kept = libm::exp(f64::from(rates[head]) * delta);
+                for (column, &value) in value[..size].iter().enumerate() {
+                    let mut result = f64::from(skips[head]) * f64::from(value);
+                    let places = matrix[column..].iter_mut().step_by(size);
+                    for ((s, &k), &q) in places.zip(key).zip(query) {
+                        *s =
+                            (f64::from(*s) * kept + f64::from(k) * f64::from(value) * delta) as f32;
+                        result += f64::from(*s) * f64::from(q);
+                    }
+                    output.push(result as f32);
+                }
+            }
+            run.states[self.state.0][row.after as usize] = state;
+            outputs.push(output);
+        }
+        run[self.output] = outputs;
+        Ok(())
+    }
+}
+
 /// A cell that was never written reads as NaN, which no comparison passes.
 fn state_before(run: &Run<'_>, state: StateId, row: &Row) -> Vec<f32> {
     match &run.states[state.0][row.before as usize] {
@@ -199,13 +301,32 @@ impl PlanBuilder {
         self.cells = cells.max(1);
     }
 
-    /// Adds a new state and an [`Op::Convolve`].
+    /// Adds a new state and an [`Op::Convolve`], with SiLU and no bias.
     pub fn convolve(&mut self, buffer: BufferId, taps: WeightId) {
+        self.convolve_with(buffer, taps, None, true);
+    }
+
+    /// Adds a new state and an [`Op::Convolve`].
+    pub fn convolve_with(
+        &mut self,
+        buffer: BufferId,
+        taps: WeightId,
+        bias: Option<WeightId>,
+        silu: bool,
+    ) {
         let width = self.width(buffer);
-        self.require_vectors([taps], TAPS * width);
+        self.require(
+            width == padded(width),
+            "a convolution is not of whole quads",
+        );
+        let count = (self.plan[taps].columns / width.max(1)).clamp(1, TAPS);
+        self.require_vectors([taps], count * width);
+        self.require_vectors(bias, width);
         let state = self.state((TAPS - 1) * width);
         self.push(Op::Convolve(Convolve {
             taps,
+            bias,
+            silu,
             state,
             buffer,
         }));
@@ -236,6 +357,41 @@ impl PlanBuilder {
             strengths,
             rates,
             shifts,
+            state,
+            output,
+        }));
+        output
+    }
+
+    /// Adds a new state and an [`Op::Scan`]. Its upper limit may be infinite.
+    pub fn scan(
+        &mut self,
+        heads: DeltaHeads,
+        [input, steps]: [BufferId; 2],
+        [rates, shifts, skips]: [WeightId; 3],
+        [least, most]: [f32; 2],
+    ) -> BufferId {
+        for size in [heads.key_size, heads.value_size] {
+            self.require_head_size(size, DeltaHeads::MAX_SIZE);
+        }
+        let fits = [self.width(input), self.width(steps)] == [heads.input_width(), heads.values]
+            && heads.values.is_multiple_of(heads.keys)
+            && heads.key_size.min(heads.value_size) > 0
+            && !heads.alternate;
+        self.require(fits, "a scan's inputs don't match its heads");
+        let is_range = least.is_finite() && least <= most && most >= 0.0;
+        self.require(is_range, "a scan's limits on its steps are no range");
+        self.require_vectors([rates, shifts, skips], padded(heads.values));
+        let state = self.state(heads.output_width().saturating_mul(heads.key_size));
+        let output = self.buffer(heads.output_width());
+        self.push(Op::Scan(Scan {
+            heads,
+            input,
+            steps,
+            rates,
+            shifts,
+            skips,
+            limits: [least, most.min(f32::MAX)],
             state,
             output,
         }));
