@@ -74,15 +74,10 @@ struct Packers {
 
 impl Packers {
     fn new(scheme: Scheme) -> Self {
-        let none = Field {
-            bits: 0,
-            table: None,
-            zero: 0,
-        };
         Self {
             scheme,
             codes: Packer::new(scheme.codes, 8),
-            factors: Packer::new(scheme.factors.unwrap_or(none), 4),
+            factors: Packer::new(scheme.factors.unwrap_or(Field::unsigned(0)), 4),
         }
     }
 
@@ -202,12 +197,20 @@ impl Packer {
 
     /// The WGSL `Field`. A table's entries become signed too.
     fn field(&self) -> String {
-        let Field { bits, table, zero } = self.field;
+        let Field {
+            bits,
+            table,
+            zero,
+            eighths,
+        } = self.field;
         let signed = self.flips() || table.is_some();
         let table = table.map_or([0; 16], |table| table.map(|it| it.wrapping_sub(zero)));
+        let is_even = (0..16u8).all(|i| table[usize::from(i)] == table[0] ^ i << 4);
         let [a, b, c, d] = from_fn(|word| u32::from_le_bytes(table.as_chunks().0[word]));
         let zero = if signed { 0 } else { zero };
-        format!("Field({bits}u, {signed}, {zero}u, vec4u({a}u, {b}u, {c}u, {d}u))")
+        format!(
+            "Field({bits}u, {signed}, {zero}u, {eighths}, {is_even}, vec4u({a}u, {b}u, {c}u, {d}u))"
+        )
     }
 
     /// The WGSL function that undoes [`Self::pack`], for words of this type.

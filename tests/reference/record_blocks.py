@@ -2,7 +2,7 @@
 
 usage: record_blocks.py F32 F16 ... > tests/fixtures/blocks.txt
 
-Give the formats in the order of `Format::ALL`. The tests of `crates/quant` make the same bytes.
+The tests of `crates/quant` make the same bytes.
 """
 
 import sys
@@ -11,6 +11,8 @@ import gguf
 import numpy as np
 
 VALUES = 1 << 16
+# For the formats with grids, so that every point comes up.
+GRID_VALUES = 1 << 19
 
 
 def noise(length: int) -> bytearray:
@@ -46,7 +48,8 @@ def main(names: list[str]) -> None:
     for name in names:
         kind = gguf.GGMLQuantizationType[name]
         block_len, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-        blocks = np.frombuffer(noise(VALUES // block_len * block_bytes), np.uint8)
+        count = GRID_VALUES if name.startswith(("IQ1", "IQ2", "IQ3")) else VALUES
+        blocks = np.frombuffer(noise(count // block_len * block_bytes), np.uint8)
         with np.errstate(invalid="ignore", over="ignore"):
             values = gguf.dequantize(blocks, kind)
         bits = np.where(np.isnan(values), 1, values.view(np.uint32))

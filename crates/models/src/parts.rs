@@ -7,6 +7,7 @@ use tokenrail_weights::gguf::{Gguf, Metadata, Split};
 use tokenrail_weights::{Files, Table, Tensor, Verifying, safetensors};
 
 use crate::json::{Json, missing_or_foreign};
+use crate::scaled;
 
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -165,7 +166,7 @@ pub(crate) async fn open_safetensors(files: &mut impl Files) -> Result<Vec<Tenso
     for name in weight_files(files).await? {
         tensors.extend(open_shard(files, &name).await?.tensors()?);
     }
-    Ok(tensors)
+    scaled::joined(files, tensors).await
 }
 
 /// The names of a folder's safetensors files. Those that an index lists may be missing.

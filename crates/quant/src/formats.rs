@@ -1,4 +1,5 @@
-//! What each quantised format's parts mean, and where they lie. The layouts are ggml's.
+//! What each quantised format's parts mean, and where they lie. The layouts are ggml's, but for
+//! the flat formats'.
 
 use crate::layout::Place::{Bytes, Split, Tangled, Whole};
 use crate::layout::{Bits, Layout, Place};
@@ -59,6 +60,25 @@ pub(crate) const IQ4_XS: Layout = Layout {
     codes: Whole(bits(8, 4, 16)),
 };
 
+pub(crate) const IQ3_S_FLAT: Layout = flat(three_bits_and_sign(120), 32, 0);
+pub(crate) const IQ3_XXS_FLAT: Layout = flat(three_bits_and_sign(124), 32, 0);
+pub(crate) const IQ2_FLAT: Layout = flat(THREE_MAGNITUDES, 16, 0);
+pub(crate) const IQ1_M_FLAT: Layout = flat(SHIFTED_EITHER_WAY, 16, 0);
+pub(crate) const IQ1_S_FLAT: Layout = flat(SHIFTED_UP, 32, 8);
+
+/// Evenly spaced, as far as the largest magnitude allows.
+const fn three_bits_and_sign(most: i8) -> Field {
+    let integers = [
+        -most, -104, -88, -72, -56, -40, -24, -8, 8, 24, 40, 56, 72, 88, 104, most,
+    ];
+    Field::tabled(integers, 128)
+}
+
+const THREE_MAGNITUDES: Field = Field::tabled([-43, -43, -25, -8, 8, 25, 43, 43], 43);
+/// −8, 0 and 8, each less or plus one. With the same zero as above, the two can share kernels.
+const SHIFTED_EITHER_WAY: Field = Field::tabled([-9, -9, -7, -1, 1, 7, 9, 9], 43);
+const SHIFTED_UP: Field = Field::tabled([-7, 1, 9, 9], 7);
+
 /// Closer together near zero, where most weights are.
 const NON_LINEAR: Field = Field::tabled(
     [
@@ -99,6 +119,20 @@ const fn large(codes: Field, group: usize, terms: usize, factors: Field) -> Sche
         scale: Scale::Half,
         codes,
         factors: Some(factors),
+    }
+}
+
+/// A scale, factors that are odd eighths, and codes in runs that are as long as they can be.
+const fn flat(codes: Field, group: usize, factors_zero: u8) -> Layout {
+    let (width, at) = (codes.bits as usize, 2 + 128 / group);
+    Layout {
+        scheme: large(codes, group, 1, Field::eighths(factors_zero)),
+        scales_at: 0,
+        factors: Some(Whole(bits(2, 4, 128 / group))),
+        codes: match width {
+            3 => Split(bits(at, 2, 64), bits(at + 64, 1, 32)),
+            _ => Whole(bits(at, width, 32 * width)),
+        },
     }
 }
 

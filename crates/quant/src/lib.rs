@@ -4,19 +4,22 @@
 //! of one value. The functions here define what the bytes mean; back ends repack them for speed.
 //!
 //! To add a quantised format, write its `Layout` in `formats.rs`, and name it in [`Format`] and in
-//! the list below that. Back ends work from its [`Scheme`].
+//! the list below that. Back ends work from its [`Scheme`]. A [`Grid`] is a format that has none, and
+//! is first turned into one that has.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod float;
 mod formats;
+mod grid;
 mod layout;
 mod round;
 mod scheme;
 
 use core::fmt;
 
+pub use grid::Grid;
 use layout::Layout;
 pub use scheme::{Field, Parts, Scale, Scheme};
 
@@ -56,6 +59,16 @@ pub enum Format {
     IQ4_XS,
     /// 32 floats of 4 bits under a power of two.
     MXFP4,
+    /// What [`Grid::IQ3_S`] becomes: 256 codes of 4 bits, with a step for each 32.
+    IQ3_S_FLAT,
+    /// What [`Grid::IQ3_XXS`] becomes: the same, with another table.
+    IQ3_XXS_FLAT,
+    /// What the three IQ2 grids become: 256 codes of 3 bits, with a step for each 16.
+    IQ2_FLAT,
+    /// What [`Grid::IQ1_M`] becomes: the same, with another table.
+    IQ1_M_FLAT,
+    /// What [`Grid::IQ1_S`] becomes: 256 codes of 2 bits, with a step for each 32.
+    IQ1_S_FLAT,
 }
 
 /// Defines whatever has an entry for each variant.
@@ -65,7 +78,7 @@ macro_rules! list {
             /// Every format, in the order of the variants.
             pub const ALL: &[Self] = &[$(Self::$float,)* $(Self::$quantised,)*];
 
-            /// The name that GGUF tools use.
+            /// The name that GGUF tools use, if they know the format.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$float => stringify!($float),)*
@@ -97,7 +110,8 @@ macro_rules! list {
 
 list! {
     F32, F16, BF16;
-    Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4
+    Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4,
+    IQ3_S_FLAT, IQ3_XXS_FLAT, IQ2_FLAT, IQ1_M_FLAT, IQ1_S_FLAT
 }
 
 impl Format {
@@ -135,6 +149,11 @@ impl Format {
     /// Whether values are integer codes under a shared scale.
     pub const fn is_quantised(self) -> bool {
         self.layout().is_some()
+    }
+
+    /// Whether it is what a [`Grid`] becomes, so that no file has it.
+    pub fn is_flat(self) -> bool {
+        Grid::NAMED.iter().any(|(grid, _)| grid.flat() == self)
     }
 
     /// Bytes that hold `len` values, which must be a whole number of blocks.

@@ -50,6 +50,8 @@ fn grouped(scheme: Scheme, factors: Field, values: &[f32], parts: &mut Parts) {
     let mut wanted = [[0.0; 16]; 2];
     for (group, values) in values.chunks_exact(scheme.group).enumerate() {
         [wanted[0][group], wanted[1][group]] = match scheme.terms {
+            // Such factors have no sign, and the codes are then alike on both sides of zero.
+            1 if factors.zero == 0 => [scheme.codes.step_for(values).abs(), 0.0],
             1 => [scheme.codes.step_for(values), 0.0],
             // An offset can't be negative here, so zero is never below the range.
             _ => scheme.codes.range_for(values, 0.0),
@@ -105,7 +107,7 @@ impl Field {
     /// The step with which these values just fit.
     fn step_for(self, values: &[f32]) -> f32 {
         match self.zero {
-            0 => extreme(values) / f32::from(self.largest()),
+            0 => extreme(values) / self.value(self.largest()),
             // The numbers reach further below zero than above, so the step's sign puts it there.
             _ => extreme(values) / self.value(0),
         }
@@ -131,6 +133,11 @@ impl Field {
     }
 
     fn nearest(self, steps: f32) -> u8 {
+        let steps = if self.eighths {
+            4.0 * steps - 0.5
+        } else {
+            steps
+        };
         ((steps + (f32::from(self.zero) + 0.5)) as u8).min(self.largest())
     }
 

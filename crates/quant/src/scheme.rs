@@ -6,37 +6,67 @@
 
 use half::f16;
 
-/// Unsigned numbers that stand for integers.
+/// Unsigned numbers that stand for integers, or for eighths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
     /// The size of each, from 1 to 8.
     pub bits: u32,
-    /// The byte that each is first replaced by, if they have four bits and are unevenly spaced.
+    /// The byte that each is first replaced by, if they have up to four bits and are not consecutive.
     pub table: Option<[u8; 16]>,
     /// The one that then stands for zero.
     pub zero: u8,
+    /// Whether each integer `n` in turn stands for `(2n + 1) / 8`. Only factors do.
+    pub eighths: bool,
 }
 
 impl Field {
-    pub(crate) const fn unsigned(bits: u32) -> Self {
-        let (table, zero) = (None, 0);
-        Self { bits, table, zero }
+    /// Numbers that stand for themselves.
+    pub const fn unsigned(bits: u32) -> Self {
+        Self {
+            bits,
+            table: None,
+            zero: 0,
+            eighths: false,
+        }
     }
 
     pub(crate) const fn centred(bits: u32) -> Self {
-        let (table, zero) = (None, 1 << (bits - 1));
-        Self { bits, table, zero }
+        Self {
+            zero: 1 << (bits - 1),
+            ..Self::unsigned(bits)
+        }
     }
 
-    /// Numbers that stand for these integers, none of which is below `-zero`.
-    pub(crate) const fn tabled(integers: [i8; 16], zero: u8) -> Self {
+    pub(crate) const fn eighths(zero: u8) -> Self {
+        Self {
+            zero,
+            eighths: true,
+            ..Self::unsigned(4)
+        }
+    }
+
+    /// Numbers that stand for these integers, none of which is below `-zero`. A short list is
+    /// repeated to fill the table.
+    pub(crate) const fn tabled<const N: usize>(integers: [i8; N], zero: u8) -> Self {
         let (mut table, mut index) = ([0; 16], 0);
         while index < 16 {
-            table[index] = zero.strict_add_signed(integers[index]);
+            table[index] = zero.strict_add_signed(integers[index % N]);
             index += 1;
         }
-        let (bits, table) = (4, Some(table));
-        Self { bits, table, zero }
+        Self {
+            table: Some(table),
+            zero,
+            ..Self::unsigned(N.ilog2())
+        }
+    }
+
+    /// After any table, a number stands for itself times the first of these, plus the second.
+    #[inline(always)]
+    pub const fn line(self) -> [f32; 2] {
+        match self.eighths {
+            true => [0.25, 0.125 - 0.25 * self.zero as f32],
+            false => [1.0, -(self.zero as f32)],
+        }
     }
 
     /// The largest of the unsigned numbers, after any table.
@@ -60,7 +90,8 @@ impl Field {
             Some(table) => table[usize::from(number & 15)],
             None => number,
         };
-        f32::from(i16::from(number) - i16::from(self.zero))
+        let [slope, start] = self.line();
+        f32::from(number) * slope + start
     }
 }
 

@@ -72,25 +72,54 @@ fn checksum(words: impl Iterator<Item = u32>) -> u64 {
     })
 }
 
-/// Each format, with the checksums of what the package decodes and encodes.
+/// The checksums of what the package decodes and encodes.
+fn record(name: &str) -> [&'static str; 2] {
+    let lines = include_str!("../../../tests/fixtures/blocks.txt").lines();
+    let mut lines = lines.map(|line| line.split(' ').collect::<Vec<_>>());
+    let words = lines.find(|words| words[0] == name).unwrap();
+    [words[1], words[2]]
+}
+
+/// Each format that files have, with its record.
 fn recorded() -> impl Iterator<Item = (Format, [&'static str; 2])> {
-    let mut lines = include_str!("../../../tests/fixtures/blocks.txt").lines();
-    Format::ALL.iter().map(move |&format| {
-        let words: Vec<_> = lines.next().unwrap().split(' ').collect();
-        assert_eq!(words[0], format.name());
-        (format, [words[1], words[2]])
-    })
+    let formats = Format::ALL.iter().filter(|format| !format.is_flat());
+    formats.map(|&format| (format, record(format.name())))
+}
+
+/// The checksum of the values in some blocks.
+fn decoded(format: Format, bytes: &[u8]) -> String {
+    let mut values = vec![0.0; bytes.len() / format.block_bytes() * format.block_len()];
+    format.decode(bytes, &mut values);
+    let bits = |x: &f32| if x.is_nan() { 1 } else { x.to_bits() };
+    format!("{:016x}", checksum(values.iter().map(bits)))
 }
 
 #[test]
 fn arbitrary_blocks_decode_bit_for_bit_as_in_the_gguf_package() {
     for (format, [expected, _]) in recorded() {
-        let mut values = vec![0.0; 1 << 16];
-        format.decode(&noise(format.bytes_for(values.len())), &mut values);
-        let bits = |x: &f32| if x.is_nan() { 1 } else { x.to_bits() };
-        let sum = checksum(values.iter().map(bits));
-        assert_eq!(format!("{sum:016x}"), expected, "{format}");
+        let bytes = noise(format.bytes_for(1 << 16));
+        assert_eq!(decoded(format, &bytes), expected, "{format}");
     }
+}
+
+#[test]
+fn arbitrary_blocks_of_grids_flatten_to_the_gguf_packages_values() {
+    // The record has so many values that each point of the largest grid comes up.
+    const VALUES: usize = 1 << 19;
+    for (grid, name) in Grid::NAMED {
+        let mut flat = vec![0xff; grid.flat().bytes_for(VALUES)];
+        grid.flatten(&noise(VALUES / 256 * grid.block_bytes()), &mut flat);
+        assert_eq!(decoded(grid.flat(), &flat), record(name)[0], "{name}");
+    }
+}
+
+#[test]
+fn flat_formats_take_the_bits_a_weight_that_the_docs_state() {
+    let bits = Grid::NAMED.map(|(grid, _)| grid.flat().block_bytes() as f32 / 32.0);
+    assert_eq!(
+        bits,
+        [4.1875, 4.1875, 3.3125, 3.3125, 3.3125, 2.1875, 3.3125]
+    );
 }
 
 #[test]

@@ -82,6 +82,11 @@ impl<F: Files> Files for Verifying<'_, F> {
         hashing.add(&into[seen as usize..]);
         Ok(())
     }
+
+    /// They are hashed when their turn comes.
+    async fn read_aside(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.files.read(name, offset, into).await
+    }
 }
 
 impl Hashing {

@@ -27,6 +27,11 @@ pub trait Files {
     /// Fills `into` with the bytes from `offset` on.
     async fn read(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()>;
 
+    /// The same, for a few bytes that are needed out of turn, such as a tensor's scales.
+    async fn read_aside(&mut self, name: &str, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.read(name, offset, into).await
+    }
+
     /// The SHA-256, in hexadecimal, that the file's bytes have to be checked against. `None` if
     /// the source states none, or has checked them itself.
     async fn checksum(&mut self, _name: &str) -> Result<Option<String>> {

@@ -11,13 +11,17 @@ mod files;
 pub mod gguf;
 mod health;
 mod impostor;
+mod packing;
 pub mod safetensors;
+mod scales;
 mod table;
 mod tensor;
 
 pub use checksum::Verifying;
 pub use files::{Files, KeptFile, read_whole};
 pub use health::Health;
+pub use packing::Packing;
+pub use scales::{Scales, join_scales};
 pub use table::{Listed, Table};
 pub use tensor::{RowReader, Tensor};
 

@@ -6,14 +6,18 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_quant::Format;
 
 use crate::files::{Files, Header};
 use crate::impostor;
+use crate::packing::Packing;
+use crate::scales::{FP4_CODES, FP4_SCALES};
 use crate::table::{Block, Layout, Listed, MAX_ENTRIES, Table};
 use crate::tensor::place;
 
 /// The limit on the JSON that describes one tensor, which is about 80 bytes.
 const MAX_ENTRY_BYTES: usize = 1024;
+pub(crate) const FP8: &str = "F8_E4M3";
 
 #[derive(Deserialize)]
 struct Entry {
@@ -59,9 +63,12 @@ fn parse(name: String, entry: &RawValue) -> Result<Listed> {
     if entry.get().len() > MAX_ENTRY_BYTES {
         return Err(malformed(format_args!("an entry is over {MAX_ENTRY_BYTES} bytes")).at(place));
     }
-    let entry: Entry = serde_json::from_str(entry.get()).map_err(|e| malformed(e).at(&place))?;
+    let entry = serde_json::from_str(entry.get());
+    let mut entry: Entry = entry.map_err(|error| malformed(error).at(&place))?;
+    let packing = entry.packing(&name);
     let ([start, end], block) = (entry.data_offsets, block_of(&entry.dtype));
-    let mut listed = Listed::new(name, entry.dtype, block, entry.shape, start)?;
+    let listed = Listed::new(name, entry.dtype, block, entry.shape, start)?;
+    let mut listed = listed.packed(packing);
     let stated = end.checked_sub(start);
     if stated.is_none() || listed.bytes.is_some_and(|bytes| Some(bytes) != stated) {
         let Listed { shape, kind, .. } = listed;
@@ -72,11 +79,33 @@ fn parse(name: String, entry: &RawValue) -> Result<Listed> {
     Ok(listed)
 }
 
+impl Entry {
+    /// How the tensor is packed, if it is. Experts in MXFP4 are listed as bytes, which only their
+    /// names tell from others, so those get the type and the shape of their values.
+    fn packing(&mut self, name: &str) -> Option<(Packing, Format)> {
+        let suffix = name.rsplit_once("_proj").map(|(_, suffix)| suffix);
+        let (kind, packing) = match (self.dtype.as_str(), suffix, &mut self.shape[..]) {
+            (FP8, ..) => return Some((Packing::Fp8(None), Format::BF16)),
+            ("U8", Some(FP4_SCALES), _) => ("E8M0", (Packing::Powers, Format::BF16)),
+            ("U8", Some(FP4_CODES), [.., blocks, 16]) => {
+                *blocks = blocks.saturating_mul(32);
+                self.shape.pop();
+                ("E2M1", (Packing::Fp4(None), Format::MXFP4))
+            }
+            _ => return None,
+        };
+        kind.clone_into(&mut self.dtype);
+        Some(packing)
+    }
+}
+
 /// Only the types that are decoded need a size: the others' offsets give theirs.
 fn block_of(dtype: &str) -> Option<Block> {
     match dtype {
         "F32" => Some((1, 4)),
         "F16" | "BF16" => Some((1, 2)),
+        FP8 | "E8M0" => Some((1, 1)),
+        "E2M1" => Some((32, 16)),
         _ => None,
     }
 }

@@ -2,9 +2,11 @@
 
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_order::Order;
-use tokenrail_quant::Format;
+use tokenrail_quant::{Format, Grid};
 
 use crate::files::truncated;
+use crate::packing::Packing;
+use crate::safetensors::FP8;
 use crate::tensor::{Tensor, place};
 
 /// The limit on a file's tensors, and on its keys. Real files have a few thousand at most.
@@ -28,8 +30,9 @@ pub struct Listed {
     pub offset: u64,
     /// How many bytes it has, unless its type is unheard of.
     pub bytes: Option<u64>,
-    /// How its values are stored, if they can be decoded.
+    /// The format in which its values are read, if they can be decoded.
     pub format: Option<Format>,
+    pub(crate) packing: Option<Packing>,
 }
 
 impl Listed {
@@ -51,12 +54,21 @@ impl Listed {
         };
         Ok(Self {
             format: block.and(Format::from_name(&kind)),
+            packing: None,
             bytes: block.map(|_| bytes),
             name,
             kind,
             shape,
             offset,
         })
+    }
+
+    /// The same tensor, if the file has it packed.
+    pub(crate) fn packed(mut self, packing: Option<(Packing, Format)>) -> Self {
+        if let Some((packing, format)) = packing {
+            (self.packing, self.format) = (Some(packing), Some(format));
+        }
+        self
     }
 
     /// How many values it has.
@@ -128,7 +140,10 @@ impl Table {
             .filter(|t| !t.name.ends_with(".position_ids"));
         let unsupported = weights.find(|tensor| tensor.format.is_none());
         let unsupported = unsupported.map(|Listed { name, kind, .. }| {
-            let known: Vec<_> = Format::ALL.iter().map(|format| format.name()).collect();
+            let plain = Format::ALL.iter().filter(|format| !format.is_flat());
+            let mut known: Vec<_> = plain.map(|format| format.name()).collect();
+            known.extend(Grid::NAMED.map(|(_, name)| name));
+            known.push(FP8);
             let known = known.join(", ");
             let message = format!("the tensor type {kind} is not supported. Use a file of {known}");
             let error = Code::ModelUnsupported.error(message);
@@ -150,6 +165,7 @@ impl Table {
                 name: listed.name.clone(),
                 file: self.file.clone(),
                 format,
+                packing: listed.packing.clone(),
                 shape: listed.shape.iter().map(|&n| n as usize).collect(),
                 offset: listed.offset,
                 bytes: listed.end() - listed.offset,

@@ -1,10 +1,14 @@
 //! Where a tensor lies, and reading its rows in any format.
 
+use std::ops::Range;
+
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_parts::PACKED;
 use tokenrail_quant::Format;
 
 use crate::files::{Files, resize};
 use crate::health::find_damage;
+use crate::packing::{Packing, Unpacker};
 
 /// Values in one piece of a streamed tensor: at most 4 MiB in any format.
 const PIECE_LEN: usize = 1 << 20;
@@ -16,13 +20,15 @@ pub struct Tensor {
     pub name: String,
     /// Its file's name.
     pub file: String,
-    /// How its values are stored.
+    /// How its values are stored, or else what they are unpacked to.
     pub format: Format,
+    /// How the file has them, if not as rows of that format.
+    pub packing: Option<Packing>,
     /// Its dimensions, outermost first.
     pub shape: Vec<usize>,
     /// Where its bytes start.
     pub offset: u64,
-    /// How many bytes it has.
+    /// How many bytes it has there.
     pub bytes: u64,
 }
 
@@ -30,6 +36,31 @@ impl Tensor {
     /// Values in a row: the innermost dimension.
     pub fn columns(&self) -> usize {
         self.shape.last().copied().unwrap_or(1)
+    }
+
+    /// The same tensor with each of its matrices transposed, if it is of plain floats. Any other
+    /// stays as it is.
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        let mut turned = self.clone();
+        let is_plain = self.packing.is_none() && !self.format.is_quantised();
+        if let ([.., rows, columns], true) = (&mut turned.shape[..], is_plain) {
+            std::mem::swap(rows, columns);
+            turned.packing = Some(Packing::Transposed);
+        }
+        turned
+    }
+
+    /// Rows in each of its matrices.
+    pub(crate) fn matrix_rows(&self) -> usize {
+        self.shape.iter().rev().nth(1).copied().unwrap_or(1)
+    }
+
+    /// The file's bytes for each row.
+    pub(crate) fn stored_row_bytes(&self) -> usize {
+        let outer = &self.shape[..self.shape.len().saturating_sub(1)];
+        let rows: u64 = outer.iter().map(|&n| n as u64).product();
+        (self.bytes / rows.max(1)) as usize
     }
 
     /// Adds the tensor's file and name to an error.
@@ -49,8 +80,11 @@ pub struct RowReader<'a> {
     format: Format,
     piece_rows: usize,
     rows_done: usize,
+    /// The tensor's byte at which the reading ends.
+    end: u64,
     checks: bool,
     stored: Vec<u8>,
+    unpacker: Unpacker,
     converted: Vec<u8>,
 }
 
@@ -64,8 +98,10 @@ impl<'a> RowReader<'a> {
             format,
             piece_rows: rows.max(1).next_multiple_of(row_multiple.max(1)),
             rows_done: 0,
+            end: tensor.bytes,
             checks: true,
             stored: Vec::new(),
+            unpacker: Unpacker::default(),
             converted: Vec::new(),
         }
     }
@@ -76,9 +112,20 @@ impl<'a> RowReader<'a> {
         Self { checks, ..self }
     }
 
-    /// Bytes of the file read so far.
+    /// Reads only those of these rows that the tensor has.
+    #[must_use]
+    pub fn within(self, rows: Range<usize>) -> Self {
+        let end = rows.end as u64 * self.tensor.stored_row_bytes() as u64;
+        Self {
+            rows_done: rows.start,
+            end: end.min(self.end),
+            ..self
+        }
+    }
+
+    /// Bytes of the file read so far, or passed over.
     pub fn bytes_read(&self) -> u64 {
-        self.rows_done as u64 * self.tensor.format.bytes_for(self.tensor.columns()) as u64
+        self.rows_done as u64 * self.tensor.stored_row_bytes() as u64
     }
 
     /// How many zero bytes the last piece ends with, as it is stored.
@@ -96,47 +143,60 @@ impl<'a> RowReader<'a> {
         let start = first_row as u64 * tensor.columns() as u64;
         let damage = self
             .checks
-            .then(|| find_damage(tensor, &self.stored, start));
+            .then(|| find_damage(tensor, self.piece(), start));
         let checked = damage.flatten().map_or(Ok(()), Err);
         let converted = checked.and_then(|()| self.convert(start));
         converted.map_err(|error| tensor.locate(files, error))?;
         if self.format == tensor.format {
-            Ok(Some((first_row, &self.stored)))
+            Ok(Some((first_row, self.piece())))
         } else {
             Ok(Some((first_row, &self.converted)))
         }
     }
 
-    /// The next piece as it is stored.
+    /// The next piece, in the tensor's own format.
     pub(crate) async fn next_unchecked(&mut self, files: &mut impl Files) -> Result<Option<&[u8]>> {
-        let (tensor, done) = (self.tensor, self.bytes_read());
-        if done >= tensor.bytes {
+        let (tensor, done, first) = (self.tensor, self.bytes_read(), self.rows_done);
+        if done >= self.end {
             return Ok(None);
         }
-        let row_bytes = tensor.format.bytes_for(tensor.columns());
-        let len = (tensor.bytes - done).min(self.piece_rows as u64 * row_bytes as u64);
-        resize(&mut self.stored, len as usize);
-        let offset = tensor.offset + done;
-        files.read(&tensor.file, offset, &mut self.stored).await?;
-        self.rows_done += self.stored.len() / row_bytes;
-        Ok(Some(&self.stored))
+        let row_bytes = tensor.stored_row_bytes();
+        let end = (self.end / row_bytes as u64) as usize;
+        self.rows_done += self.piece_rows.min(end - first);
+        let (rows, stored) = (first..self.rows_done, &mut self.stored);
+        if let Some(packing) = &tensor.packing {
+            let unpack = || (self.unpacker).read(files, (tensor, packing), (rows, end), stored);
+            PACKED.run(unpack).await?;
+        } else {
+            resize(stored, rows.len() * row_bytes);
+            (files.read(&tensor.file, tensor.offset + done, stored)).await?;
+        }
+        Ok(Some(self.piece()))
     }
 
-    /// Converts the stored piece, which holds the values from `start` on.
+    fn piece(&self) -> &[u8] {
+        match self.tensor.packing {
+            Some(_) => &self.unpacker.rows,
+            None => &self.stored,
+        }
+    }
+
+    /// Converts the last piece, which holds the values from `start` on.
     fn convert(&mut self, start: u64) -> Result<()> {
         let (from, to, columns) = (self.tensor.format, self.format, self.tensor.columns());
         if from == to {
             return Ok(());
         }
         let (from_bytes, to_bytes) = (from.bytes_for(columns), to.bytes_for(columns));
-        let rows = self.stored.len() / from_bytes;
-        self.converted.resize(rows * to_bytes, 0);
+        let mut converted = std::mem::take(&mut self.converted);
+        converted.resize(self.piece().len() / from_bytes * to_bytes, 0);
         let mut values = vec![0.0; columns];
-        let pairs = self.stored.chunks(from_bytes);
-        for (stored, converted) in pairs.zip(self.converted.chunks_mut(to_bytes)) {
+        let pairs = self.piece().chunks(from_bytes);
+        for (stored, converted) in pairs.zip(converted.chunks_mut(to_bytes)) {
             from.decode(stored, &mut values);
             to.encode(&values, converted);
         }
+        self.converted = converted;
         // What was sound before can only have been spoilt by overflow.
         match to.find_damage(&self.converted).filter(|_| self.checks) {
             None => Ok(()),

@@ -5,7 +5,7 @@ use tokenrail_error::{Code, Error, Result};
 use tokenrail_quant::Format;
 
 use crate::gguf::{Entry, Gguf, Metadata, Writer};
-use crate::{Files, RowReader, Tensor, Verifying, safetensors};
+use crate::{Files, RowReader, Tensor, Verifying, join_scales, safetensors};
 
 struct Memory(Vec<u8>);
 
@@ -285,4 +285,82 @@ fn a_bad_value_is_named_with_its_index() {
 fn conversion_never_overflows_in_silence() {
     let error = load_safetensors(&square(&[0.0, 0.0, 0.0, 1e5]), Format::F16).unwrap_err();
     assert_says(error, Code::ModelUnsupported, "too large for F16");
+}
+
+/// A file of tensors with these names, types, shapes and bytes, and those tensors.
+fn listing(entries: &[(&str, &str, &[usize], &[u8])]) -> (Memory, Vec<Tensor>) {
+    let (mut header, mut data) = (serde_json::Map::new(), Vec::new());
+    for &(name, dtype, shape, bytes) in entries {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        let entry = serde_json::json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets });
+        header.insert(name.to_owned(), entry);
+        data.extend(bytes);
+    }
+    let header = serde_json::to_string(&header).unwrap();
+    let mut files = Memory([safetensors_file(&header, &[]), data].concat());
+    let table = block_on(safetensors::open(&mut files, "m")).unwrap();
+    (files, table.tensors().unwrap())
+}
+
+/// Holds every run of a tensor's rows to the values of all.
+fn assert_rows(files: &mut Memory, tensor: &Tensor, values: &[f32]) {
+    let rows = Vec::from_iter(values.chunks(tensor.columns()));
+    for end in 1..=rows.len() {
+        for start in 0..end {
+            let mut reader = RowReader::new(tensor, Format::F32, 1).within(start..end);
+            let expected = floats(&rows[start..end].concat());
+            assert_eq!(block_on(reader.next(files)), Ok(Some((start, &*expected))));
+            assert_eq!(block_on(reader.next(files)), Ok(None));
+        }
+    }
+}
+
+#[test]
+fn fp8_has_the_values_of_its_specification() {
+    let bytes = [0x00, 0x80, 0x01, 0x07, 0x08, 0x38, 0xbc, 0x7e];
+    let least = 1.0 / 512.0;
+    let values = [0.0, -0.0, least, 7.0 * least, 8.0 * least, 1.0, -1.5, 448.0];
+    let (mut files, tensors) = listing(&[("w", "F8_E4M3", &[2, 4], &bytes)]);
+    assert_rows(&mut files, &tensors[0], &values);
+}
+
+#[test]
+fn the_last_blocks_of_fp8_may_be_smaller() {
+    let scales = floats(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]);
+    let (mut files, tensors) = listing(&[
+        ("w", "F8_E4M3", &[2, 3, 4], &[0x38; 24]),
+        ("w_scale_inv", "F32", &[2, 2, 2], &scales),
+    ]);
+    let joined = join_scales(tensors.clone(), Some([2, 3])).unwrap();
+    let rows = [1.0, 1.0, 3.0, 5.0, 5.0, 7.0].map(|x| [x, x, x, x + 1.0]);
+    assert_eq!(joined.len(), 1);
+    assert_rows(&mut files, &joined[0], rows.as_flattened());
+    for block in [None, Some([0, 0]), Some([1, 3])] {
+        let error = join_scales(tensors.clone(), block).unwrap_err();
+        assert_says(error, Code::ModelInvalid, "can't be the scales of");
+    }
+}
+
+#[test]
+fn the_halves_of_mxfp4_are_joined() {
+    // The codes of 0.5, 6, −1 and 0, from the low bits up.
+    let codes = [[0x71; 8], [0x0a; 8]].concat().repeat(2);
+    let blocks = ("up_proj_blocks", "U8", &[1, 2, 1, 16][..], &*codes);
+    let scales = |shape: &'static [usize]| ("up_proj_scales", "U8", shape, &[127, 129][..]);
+    let (mut files, tensors) = listing(&[blocks, scales(&[1, 2, 1])]);
+    let joined = join_scales(tensors, None).unwrap();
+    assert_eq!((joined.len(), &*joined[0].name), (1, "up_proj"));
+    let row = |x: f32| [[0.5 * x, 6.0 * x].repeat(8), [-x, 0.0].repeat(8)].concat();
+    assert_rows(&mut files, &joined[0], &[row(1.0), row(4.0)].concat());
+
+    let error = join_scales(listing(&[blocks, scales(&[1, 1, 2])]).1, None).unwrap_err();
+    assert_says(error, Code::ModelInvalid, "can't be the scales of");
+}
+
+#[test]
+fn each_matrix_of_a_stack_is_transposed() {
+    let stored = floats(&Vec::from_iter((0..12u8).map(f32::from)));
+    let (mut files, tensors) = listing(&[("w", "F32", &[2, 2, 3], &stored)]);
+    let values = [0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11u8].map(f32::from);
+    assert_rows(&mut files, &tensors[0].transposed(), &values);
 }

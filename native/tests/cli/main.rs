@@ -14,6 +14,7 @@
 
 #![cfg(test)]
 
+mod adapters;
 mod ahead;
 mod chat;
 mod convert;
@@ -36,10 +37,12 @@ mod mending;
 mod mock_server;
 mod other_commands;
 mod outliers;
+mod packed;
 mod prefixes;
 mod real_model;
 mod records;
 mod recurrent;
+mod retrieval;
 mod room;
 mod run;
 mod sharing;

@@ -60,6 +60,7 @@ template <u32 BITS> __device__ inline u32 bits_of(const u32 (&words)[BITS], u32 
 __device__ inline u32 look_up(u32 quad) {
     u32 nibbles = __byte_perm(quad | quad >> 4, 0, 0x20);
     u32 early = __byte_perm(TABLE_0, TABLE_1, nibbles & 0x7777);
+    if (LOW_BITS < 4) return early;
     u32 late = __byte_perm(TABLE_2, TABLE_3, nibbles & 0x7777);
     return __byte_perm(early, late, 0x3210 | (nibbles & 0x8888) >> 1);
 }
@@ -91,9 +92,10 @@ template <bool CENTRED = false> __device__ inline Piece decode(const Packed &pac
         for (u32 term = 0; term < TERMS; term++) {
             u32 place = (group * TERMS + term) * FACTOR_BITS;
             int factor = packed.factors >> place & ((1u << FACTOR_BITS) - 1);
+            factor = FACTOR_BITS ? factor - (int)FACTOR_ZERO : 1;
             float scale = scale_of(packed.scales, term);
             (term ? piece.offsets : piece.steps)[group] =
-                scale * (FACTOR_BITS ? factor - (int)FACTOR_ZERO : 1);
+                EIGHTHS ? 0.125f * scale * (2 * factor + 1) : scale * factor;
         }
         if (CODE_ZERO && KEEPS_ZERO) piece.offsets[group] = CODE_ZERO * piece.steps[group];
     }

@@ -69,7 +69,7 @@ fn numbers_$part(spot: Spot) -> array<vec4u, 8> {
 
 fn coded_$part(spot: Spot) -> Coded {
     var quads = numbers_$part(spot);
-    quads[$quad] = look_up(quads[$quad], SCHEME_$part.codes.table);
+    quads[$quad] = look_up(quads[$quad], SCHEME_$part.codes);
     return Coded(quads, factors_$part(spot));
 }
 
@@ -80,7 +80,7 @@ fn row_codes_$part(spot: Spot, row: u32) -> array<vec4u, 2> {
     let quads = unpack_codes_$part(words);
     var halves = array<vec4u, 2>();
     halves[$quad / 4][$quad % 4] = quads[$quad].x;
-    return array(look_up(halves[0], SCHEME_$part.codes.table), look_up(halves[1], SCHEME_$part.codes.table));
+    return array(look_up(halves[0], SCHEME_$part.codes), look_up(halves[1], SCHEME_$part.codes));
 }
 
 // No product has more than 24 bits, so fusing changes no result.
@@ -93,7 +93,7 @@ fn decode_$part(spot: Spot, quad: u32) -> mat4x4f {
     } else {
         numbers = one_of_eight(numbers_$part(spot), quad);
     }
-    let codes = codes_as_floats(look_up(numbers, field.table), field);
+    let codes = codes_as_floats(look_up(numbers, field), field);
     let scales = scales_$part(spot);
     let factors = group_factors_$part(spot, quad / 4u);
     let step = scales[0] * factors[0];

@@ -13,6 +13,10 @@ struct Field {
     signed: bool,
     // The byte that stands for zero.
     zero: u32,
+    // Whether each integer `n` stands for `(2n + 1) / 8`.
+    eighths: bool,
+    // Whether the table's entries are 16 apart, so that each is the first XOR 16 times its index.
+    even: bool,
     // The byte that each is first replaced by, or zeros.
     table: vec4u,
 }
@@ -66,7 +70,11 @@ fn codes_as_floats(codes: vec4u, field: Field) -> mat4x4f {
 }
 
 fn factors_as_floats(word: u32, field: Field) -> vec4f {
-    return bytes_as_floats(vec4u(word), vec4u(0u, 1u, 2u, 3u), field.signed) - f32(field.zero);
+    let integers = bytes_as_floats(vec4u(word), vec4u(0u, 1u, 2u, 3u), field.signed) - f32(field.zero);
+    if field.eighths {
+        return integers * 0.25 + 0.125;
+    }
+    return integers;
 }
 
 // Two f16 scales. A GPU may unpack a subnormal as zero, and small scales are subnormal. So each of
@@ -95,11 +103,22 @@ fn look_up_among_four(codes: vec4u, entries: u32) -> vec4u {
 }
 
 // The table is searched for all bytes at once, a bit at a time. An array could end up in memory.
-fn look_up(codes: vec4u, table: vec4u) -> vec4u {
+fn look_up(codes: vec4u, field: Field) -> vec4u {
+    let table = field.table;
     if table.x == 0u {
         return codes;
     }
-    let low = by_bit(look_up_among_four(codes, table.x), look_up_among_four(codes, table.y), codes, 2u);
+    if field.even {
+        return (codes << vec4u(4u)) ^ vec4u((table.x & 0xffu) * 0x01010101u);
+    }
+    let first = look_up_among_four(codes, table.x);
+    if field.bits == 2u {
+        return first;
+    }
+    let low = by_bit(first, look_up_among_four(codes, table.y), codes, 2u);
+    if field.bits == 3u {
+        return low;
+    }
     let high = by_bit(look_up_among_four(codes, table.z), look_up_among_four(codes, table.w), codes, 2u);
     return by_bit(low, high, codes, 3u);
 }

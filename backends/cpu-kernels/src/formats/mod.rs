@@ -1,6 +1,7 @@
 //! How each kind of weight lies in a panel, and how it is multiplied.
 //!
-//! A quantised format needs nothing here but its name in `with_panel`.
+//! A quantised format needs nothing here but its name in `with_panel`. Those that differ only in their
+//! tables share their code, and are listed together, the one with the largest entry first.
 
 mod bits;
 pub(crate) mod float;
@@ -61,10 +62,15 @@ macro_rules! with_panel {
     ($format:expr, $name:ident => $body:expr) => {
         with_panel!($format, $name => $body;
             F32: Single, F16: Half, BF16: Brain;
-            Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4
+            Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4,
+            IQ3_XXS_FLAT | IQ3_S_FLAT, IQ2_FLAT | IQ1_M_FLAT, IQ1_S_FLAT
         )
     };
-    ($format:expr, $name:ident => $body:expr; $($float:ident: $value:ident),*; $($quantised:ident),*) => {{
+    (
+        $format:expr, $name:ident => $body:expr;
+        $($float:ident: $value:ident),*;
+        $($quantised:ident $(| $twin:ident)?),*
+    ) => {{
         use tokenrail_quant::Format;
         use $crate::formats::{float, quantised};
         match $format {
@@ -72,7 +78,7 @@ macro_rules! with_panel {
                 type $name<'a> = float::Floats<'a, float::$value>;
                 $body
             })*
-            $(Format::$quantised => {
+            $(Format::$quantised $(| Format::$twin)? => {
                 const BLOCKS: usize = Format::$quantised.block_len() / $crate::simd::BLOCK;
                 type $name<'a> = quantised::Quantised<'a, { Format::$quantised as usize }, BLOCKS>;
                 $body

@@ -30,6 +30,8 @@ pub(crate) struct Quantised<'a, const FORMAT: usize, const BLOCKS: usize> {
     heads: &'a [Unit],
     /// The lines of codes, dealt out in turn.
     planes: [&'a [Line]; MAX_PLANES],
+    /// The codes' table, if they have one. It may be that of a twin of `FORMAT`.
+    table: [u8; 16],
 }
 
 /// What a stripe's steps and offsets are made from, for `V` vectors of rows.
@@ -53,6 +55,15 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
     const FACTORS: usize = Self::SCHEME.factor_count();
     const GROUP_QUADS: usize = Self::SCHEME.group / QUAD;
     const NARROW: bool = Self::SCHEME.codes.largest() as usize * Self::GROUP_QUADS < 256;
+
+    /// [`Self::SCHEME`], with the table of the matrix's own format.
+    #[inline(always)]
+    fn scheme_of(layout: &Layout) -> Scheme {
+        match Self::SCHEME.codes.table.and(layout.format().scheme()) {
+            Some(own) => own,
+            None => Self::SCHEME,
+        }
+    }
 
     /// A stripe's scales, and the lines of its factors.
     #[inline(always)]
@@ -138,7 +149,12 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
             for (value, &bytes) in values.iter_mut().zip(&terms.factors[index / QUAD]) {
                 let shifted = simd.shift_right(bytes, (index % QUAD * 8) as u32);
                 let factor = simd.to_float(simd.and(shifted, simd.splat_int(0xff)));
-                *value = simd.mul(*value, simd.sub(factor, simd.splat(field.zero.into())));
+                let [slope, start] = field.line();
+                let factor = match field.eighths {
+                    true => simd.mul_add(factor, simd.splat(slope), simd.splat(start)),
+                    false => simd.sub(factor, simd.splat(field.zero.into())),
+                };
+                *value = simd.mul(*value, factor);
             }
         }
         values
@@ -146,6 +162,7 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
 
     #[inline(always)]
     fn add_quad<S: Simd, const V: usize, const T: usize>(
+        &self,
         simd: S,
         (codes, quad, first_row): (&[&Line], usize, usize),
         inputs: [&Block<S>; T],
@@ -155,8 +172,8 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
         let mut weights = [simd.weights(simd.splat_int(0), 0); V];
         for (v, weights) in weights.iter_mut().enumerate() {
             let mut codes = bits::load(simd, field.bits, codes, quad, first_row + v * S::LANES);
-            if let Some(table) = const { Self::SCHEME.codes.table } {
-                codes = simd.look_up(table, codes);
+            if const { Self::SCHEME.codes.table.is_some() } {
+                codes = simd.look_up(self.table, codes);
             }
             *weights = simd.weights(codes, field.zero);
         }
@@ -257,7 +274,7 @@ impl<const FORMAT: usize, const BLOCKS: usize> Panel for Quantised<'_, FORMAT, B
             macro_rules! add_quads {
                 ($($quad:literal)*) => {$(
                     if const { $quad % Self::GROUP_QUADS == 0 } || wanted & (1 << $quad) != 0 {
-                        Self::add_quad(simd, (codes, $quad, first_row), inputs, &mut products);
+                        self.add_quad(simd, (codes, $quad, first_row), inputs, &mut products);
                     }
                     if const { ($quad + 1) % Self::GROUP_QUADS == 0 } {
                         let group = (block * BLOCK + $quad * QUAD) / Self::SCHEME.group;
@@ -279,6 +296,7 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Packed<'a> for Quantised<'a, 
                 true => cast_slice(&matrix[layout.strand(panel, plane)]),
                 false => &[][..],
             }),
+            table: (Self::scheme_of(layout).codes.table).unwrap_or_default(),
         }
     }
 
@@ -298,6 +316,6 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Packed<'a> for Quantised<'a, 
     }
 
     fn decode(layout: &Layout, matrix: &'a [u8], row: usize, values: &mut [f32]) {
-        rows::decode(&Self::SCHEME, layout, matrix, row, values);
+        rows::decode(&Self::scheme_of(layout), layout, matrix, row, values);
     }
 }

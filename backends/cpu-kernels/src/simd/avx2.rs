@@ -140,7 +140,7 @@ impl<D: Dot> Vectors for Avx2<D> {
         }
 
         fn look_up(table: [u8; 16], indices: __m256i) -> __m256i {
-            _mm256_shuffle_epi8(cast([table; 2]), indices)
+            _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(table)), indices)
         }
 
         fn load_i16(values: &[i16]) -> __m256i {

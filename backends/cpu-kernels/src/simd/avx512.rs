@@ -74,7 +74,7 @@ impl Vectors for Avx512 {
         }
 
         fn look_up(table: [u8; 16], indices: __m512i) -> __m512i {
-            _mm512_shuffle_epi8(cast([table; 4]), indices)
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
         }
 
         fn load_i16(values: &[i16]) -> __m512i {

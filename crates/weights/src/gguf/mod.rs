@@ -36,5 +36,11 @@ pub fn file_type(format: Format) -> u32 {
         Format::IQ4_XS => 30,
         Format::BF16 => 32,
         Format::MXFP4 => 38,
+        // No file has these. This is llama.cpp's value for one that does not say.
+        Format::IQ3_S_FLAT
+        | Format::IQ3_XXS_FLAT
+        | Format::IQ2_FLAT
+        | Format::IQ1_M_FLAT
+        | Format::IQ1_S_FLAT => 1024,
     }
 }

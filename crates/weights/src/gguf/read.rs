@@ -1,11 +1,13 @@
 //! Reads a GGUF header.
 
 use tokenrail_error::{Code, Result};
+use tokenrail_quant::Grid;
 
 use super::metadata::{Metadata, Value, kind};
 use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, MAGIC, types};
 use crate::files::{Files, Header};
 use crate::impostor;
+use crate::packing::Packing;
 use crate::table::{Layout, Listed, MAX_ENTRIES, Table};
 use crate::tensor::place;
 
@@ -132,8 +134,11 @@ async fn read_tensors(header: &mut Header<'_, impl Files>, count: u64) -> Result
             shape.insert(0, header.u64().await?);
         }
         let (kind, block) = types::describe(header.u32().await?);
+        let grid = Grid::NAMED.into_iter().find(|(_, own)| *own == kind);
+        let packing = grid.map(|(grid, _)| (Packing::Grid(grid), grid.flat()));
         let tensor = Listed::new(name, kind, block, shape, header.u64().await?);
-        tensors.push(tensor.map_err(|error| header.locate(error))?);
+        let tensor = tensor.map_err(|error| header.locate(error))?;
+        tensors.push(tensor.packed(packing));
     }
     Ok(tensors)
 }
