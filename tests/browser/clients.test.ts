@@ -356,7 +356,7 @@ test("OpenAI's client gets embeddings as floats, and in the base64 that it asks 
     const dot = expected.reduce((sum, x, i) => sum + x * (ours[i] ?? NaN), 0);
     assert.ok(Math.abs(dot / Math.hypot(...expected) - 1) < 0.001, `text ${index}: ${dot}`);
   }
-  for (const wrong of [{ input: [1, 2] }, { input: "a", dimensions: 8 }]) {
+  for (const wrong of [{ input: [1, 2] }, { input: "a", dimensions: 385 }]) {
     await assert.rejects(embeddings.create({ model, ...wrong }), { status: 400 });
   }
 });

@@ -26,8 +26,11 @@ export function provided(
     | "ENCODER"
     | "LAVAPIPE"
     | "MODEL"
+    | "MPNET"
+    | "MULTILINGUAL"
     | "PROJECT"
     | "PYTHON"
+    | "RERANKER"
     | "TRANSCRIPTS"
     | "VISION",
 ): string {

@@ -20,6 +20,9 @@ import { launch, mounts, project, provided, serve, tinyGguf } from "./harness.js
 const REPOSITORY = "/ibm-granite/granite-4.0-350m/resolve/main";
 mounts[REPOSITORY] = provided("MODEL");
 mounts["/sentence-transformers/all-MiniLM-L6-v2/resolve/main"] = provided("ENCODER");
+mounts["/cross-encoder/ms-marco-MiniLM-L6-v2/resolve/main"] = resolve(
+  "tests/fixtures/retrieval/bert_reranker",
+);
 const hub = await serve((_, response) => !response.setHeader("access-control-allow-origin", "*"));
 const env = { ...process.env, HF_ENDPOINT: hub, TOKENRAIL_CACHE: join(project, "cache") };
 

@@ -6,6 +6,8 @@ import { repliesOf } from "./model.js";
 import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
 import { linked, refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
+import { retrieverOf } from "./retrieval.js";
+import type { Retriever } from "./retrieval-types.js";
 import type { Serialized } from "./serialized.js";
 import type { ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
 
@@ -79,7 +81,7 @@ async function posting(request: Serialized, signal: AbortSignal): Promise<Reques
   return { method: "POST", body, signal };
 }
 
-function modelOn(server: Server, context: number): ChatModel {
+function modelOn(server: Server, context: number): ChatModel & Retriever {
   const disposed = new AbortController();
 
   async function* generate(body: Serialized, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
@@ -108,22 +110,36 @@ function modelOn(server: Server, context: number): ChatModel {
     }
   }
 
-  async function countTokens(request: ChatRequest<Schema>): Promise<number> {
-    const body = serialize(capture(request));
-    const [left, leave] = linked(request.signal, disposed.signal);
+  /** Posts a request whose answer is one JSON value, and gives that or null. */
+  async function ask(path: string, body: Serialized, signal?: AbortSignal): Promise<unknown> {
+    const [left, leave] = linked(signal, disposed.signal);
     try {
-      const init = await posting(body, left);
-      const response = await server.fetch("tokenrail/v1/count", init);
-      const count = (await response.json().catch(() => null)) as { tokens?: number } | null;
-      if (count?.tokens === undefined) throw server.failure("its answer has no count");
-      return count.tokens;
+      const response = await server.fetch(`tokenrail/v1/${path}`, await posting(body, left));
+      const answer: unknown = await response.json().catch(() => null);
+      left.throwIfAborted();
+      return answer;
     } catch (thrown) {
       disposed.signal.throwIfAborted();
-      request.signal?.throwIfAborted();
+      signal?.throwIfAborted();
       throw thrown;
     } finally {
       leave();
     }
+  }
+
+  async function countTokens(request: ChatRequest<Schema>): Promise<number> {
+    const answer = await ask("count", serialize(capture(request)), request.signal);
+    const tokens = (answer as { tokens?: number } | null)?.tokens;
+    if (tokens === undefined) throw server.failure("its answer has no count");
+    return tokens;
+  }
+
+  async function* batch(json: string, signal?: AbortSignal): AsyncGenerator<unknown[]> {
+    const results = await ask("batch", { json, images: [] }, signal);
+    if (!Array.isArray(results)) throw server.failure("its answer has no results");
+    const isVector = (it: unknown): it is number[] =>
+      Array.isArray(it) && typeof it[0] === "number";
+    yield results.map((result: unknown) => (isVector(result) ? Float32Array.from(result) : result));
   }
 
   function dispose(): Promise<void> {
@@ -131,7 +147,13 @@ function modelOn(server: Server, context: number): ChatModel {
     return Promise.resolve();
   }
 
-  return { context, ...repliesOf(generate, disposed.signal), countTokens, dispose };
+  return {
+    context,
+    ...repliesOf(generate, disposed.signal),
+    ...retrieverOf(batch),
+    countTokens,
+    dispose,
+  };
 }
 
 /**
@@ -141,7 +163,10 @@ function modelOn(server: Server, context: number): ChatModel {
  * const model = await load(source).catch(() => connect("https://example.com"));
  * ```
  */
-export async function connect(url: string | URL, options: ConnectOptions = {}): Promise<ChatModel> {
+export async function connect(
+  url: string | URL,
+  options: ConnectOptions = {},
+): Promise<ChatModel & Retriever> {
   requireObject(options, "the options", '{ apiKey: "…" }');
   const { apiKey, signal, ...rest } = options;
   refuseOthers(rest, "connect", "apiKey and signal");

@@ -17,5 +17,6 @@ export { load } from "./model.js";
 export { type GpuProfile, profileGpu, type ProfileOptions, type ProfilePhase } from "./profile.js";
 export { selftest, type SelftestOptions, type SelftestReport, type Verdict } from "./selftest.js";
 export { isForced } from "./replies.js";
+export type * from "./retrieval-types.js";
 export type * from "./trace.js";
 export type * from "./types.js";

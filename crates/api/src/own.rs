@@ -1,10 +1,10 @@
 //! The engine's own request, events and result, which the npm package's `connect` speaks.
 
 use serde_json::{Value, json};
-use tokenrail_engine::{Error, Event, Outcome, Request, Result, Usage};
+use tokenrail_engine::{BatchRequest, Error, Event, Outcome, Request, Result, Usage};
 
 use crate::writer::{Frame, Gathered, Style, Writer};
-use crate::{Context, Exchange};
+use crate::{Context, Exchange, check_batch};
 
 /// `/tokenrail/v1/generate`
 pub fn generate(body: &str, context: &Context) -> Result<Exchange> {
@@ -12,6 +12,13 @@ pub fn generate(body: &str, context: &Context) -> Result<Exchange> {
     request.entropy = context.entropy;
     let writer = Writer::live(Events);
     Ok(Exchange::new(request, writer))
+}
+
+/// `/tokenrail/v1/batch`
+pub fn batch(body: &str) -> Result<BatchRequest> {
+    let request = BatchRequest::from_json(body)?;
+    check_batch(&request.texts, 0, "texts")?;
+    Ok(request)
 }
 
 /// The body of a refusal.

@@ -1,7 +1,7 @@
 //! A model's configuration and the table of its tensors, from either kind of file.
 
 use tokenrail_error::{Code, Result};
-use tokenrail_parts::{FOLDER, GGUF, fetching};
+use tokenrail_parts::{FOLDER, GGUF, RETRIEVAL, fetching};
 use tokenrail_plan::Pairing;
 use tokenrail_text::ChatTemplate;
 use tokenrail_weights::gguf::Metadata;
@@ -12,7 +12,7 @@ use crate::families::Family;
 use crate::families::gguf::{Header, SPARE_LAYERS, read_divisors};
 use crate::json::{Json, missing};
 use crate::parts::{GgufParts, open_safetensors};
-use crate::pooling::Pooling;
+use crate::pooling;
 use crate::roles::{Naming, Part, bare_name};
 use crate::text::{Text, TextFiles};
 
@@ -60,7 +60,7 @@ impl Checkpoint {
         let header = Header::new(family.gguf_name, &metadata, &tensors, &divisors);
         let architecture = match tensors.is_empty() {
             true => Err(Code::ModelUnsupported.error("the file holds no weights")),
-            false => family.read_gguf(&header),
+            false => fetching(|| family.read_gguf(&header)).await,
         };
         Ok(Self {
             family,
@@ -74,20 +74,23 @@ impl Checkpoint {
     async fn open_folder(files: &mut impl Files) -> Result<Self> {
         let config = Json::open(files, CONFIG).await?;
         let config = config.ok_or_else(|| missing(files, CONFIG))?;
-        let (family, mut architecture) =
-            Family::read_config(&config).map_err(|e| e.at(files.describe(CONFIG)))?;
+        let read = fetching(|| Family::read_config(&config)).await;
+        let (family, mut architecture) = read.map_err(|e| e.at(files.describe(CONFIG)))?;
         let text_files = TextFiles::open(files, &config).await?;
-        let tensors = open_safetensors(files).await?;
-        match &mut architecture.ending {
-            // As in transformers, an output matrix in the file wins over the configuration.
-            Ending::Logits { tied, .. } => {
-                let output = Part::Output
-                    .role()
-                    .name(Naming::Transformers(&family.names));
-                let output = bare_name(&output);
-                *tied &= tensors.iter().all(|t| bare_name(&t.name) != output);
-            }
-            Ending::Embedding(pooling) => *pooling = Pooling::of_folder(files).await?,
+        let mut tensors = open_safetensors(files).await?;
+        // Looking for modules costs a request, and a decoder that has them was saved without its head.
+        let is_headless = tensors.iter().any(|it| it.name == "embed_tokens.weight");
+        if architecture.pooling().is_some() || is_headless {
+            let (model, tensors) = (&mut architecture, &mut tensors);
+            (RETRIEVAL.run(|| pooling::complete(files, &config, model, tensors))).await?;
+        }
+        // As in transformers, an output matrix in the file wins over the configuration.
+        if let Ending::Logits { tied, .. } = &mut architecture.ending {
+            let output = Part::Output
+                .role()
+                .name(Naming::Transformers(&family.names));
+            let output = bare_name(&output);
+            *tied &= tensors.iter().all(|t| bare_name(&t.name) != output);
         }
         Ok(Self {
             family,

@@ -20,11 +20,12 @@ const TEST_MODEL_FILES: [&str; 6] = [
     "model.safetensors",
 ];
 const TEST_ENCODER: &str = "sentence-transformers/all-MiniLM-L6-v2";
-const TEST_ENCODER_FILES: [&str; 7] = [
+const TEST_ENCODER_FILES: [&str; 8] = [
     "1_Pooling/config.json",
-    "config.json",
+    "config_sentence_transformers.json",
     "modules.json",
     "sentence_bert_config.json",
+    "config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "model.safetensors",
@@ -267,6 +268,30 @@ pub(crate) fn trained_models() -> Result<Vec<(&'static str, PathBuf)>> {
         let names = [&texts[..], &["chat_template.jinja"], weights].concat();
         Ok((variable, hub_folder(variable, model, &names)?))
     };
+    models.into_iter().map(fetch).collect()
+}
+
+/// Those of the real embedders and the real reranker that only a slow test runs.
+pub(crate) fn retrieval_models() -> Result<Vec<(&'static str, PathBuf)>> {
+    let [_, _, _, _, without_modules @ ..] = TEST_ENCODER_FILES;
+    let models = [
+        (
+            "TOKENRAIL_TEST_MULTILINGUAL",
+            "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+            &TEST_ENCODER_FILES[..],
+        ),
+        (
+            "TOKENRAIL_TEST_MPNET",
+            "sentence-transformers/all-mpnet-base-v2",
+            &TEST_ENCODER_FILES,
+        ),
+        (
+            "TOKENRAIL_TEST_RERANKER",
+            "cross-encoder/ms-marco-MiniLM-L6-v2",
+            &without_modules,
+        ),
+    ];
+    let fetch = |(variable, model, names)| Ok((variable, hub_folder(variable, model, names)?));
     models.into_iter().map(fetch).collect()
 }
 

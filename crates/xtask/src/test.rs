@@ -41,6 +41,8 @@ enum Part {
     Git,
     /// Slow: Granite 4 and SmolLM3 with their real weights
     Models,
+    /// Slow: two embedders and a reranker with their real weights
+    Retrieval,
     /// Slow: all variants of the GPU's kernels
     Variants,
 }
@@ -77,13 +79,22 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
             rust(&with_oracles(variables.clone())?, tests)?;
             return browser(variables, packed()?, "images.slow.js");
         }
+        Some(Part::Retrieval) => {
+            variables.extend(setup::retrieval_models()?);
+            rust(
+                &variables,
+                "--test cli -- --ignored --nocapture retrieval::",
+            )?;
+            return browser(variables, packed()?, "retrieval.slow.js");
+        }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
         Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
         _ => {}
     }
     if only == Some(Part::Variants) {
         let variables = for_variants(with_oracles(variables)?)?;
-        let native = "test --workspace --lib --test cli -- --ignored --skip trained:: --skip vision::";
+        let native = "test --workspace --lib --test cli -- --ignored --skip trained:: --skip vision:: \
+                      --skip retrieval::";
         command("cargo", native).envs(variables.clone()).run()?;
         return browser(variables, packed()?, "variants.slow.js");
     }

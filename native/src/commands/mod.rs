@@ -28,7 +28,11 @@ pub(crate) enum Command {
     /// Talk with a model in the terminal
     Chat(Box<run::chat::Args>),
     /// Print the embedding of each text, as a JSON array to a line
-    Embed(embed::Args),
+    Embed(embed::Embed),
+    /// Print texts by how well they answer a query, as a JSON object to a line
+    Rerank(embed::Rerank),
+    /// Print the scores of a classifier's labels for each text, as a JSON array to a line
+    Classify(embed::Classify),
     /// Serve a model over HTTP, to OpenAI's and Anthropic's clients
     ///
     /// Give an OpenAI client the base URL http://127.0.0.1:8080/v1, and an Anthropic client
@@ -80,7 +84,9 @@ impl Command {
         match self {
             Self::Run(args) => run::execute(*args).await,
             Self::Chat(args) => run::chat::execute(*args).await,
-            Self::Embed(args) => embed::execute(args).await,
+            Self::Embed(args) => embed::embed(args).await,
+            Self::Rerank(args) => embed::rerank(args).await,
+            Self::Classify(args) => embed::classify(args).await,
             Self::Serve(args) => serve::execute(*args).await,
             Self::Pull(args) => pull::execute(args).await,
             Self::Prefixes(args) => prefixes::execute(&args),

@@ -5,7 +5,8 @@ use std::sync::{Arc, mpsc};
 
 use axum::http::StatusCode;
 use tokenrail_engine::{
-    Code, Embedding, Error, Event, Generation, RenderedPrompt, Request, Result, Starter, Usage,
+    Batch, BatchRequest, Code, Error, Event, Generation, RenderedPrompt, Request, Result, Starter,
+    Usage,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -26,8 +27,7 @@ pub(super) struct Start {
 pub(super) enum Work {
     /// Its updates need no bound of their own, since the context bounds them.
     Generate(Box<Generation>, UnboundedSender<Update>),
-    /// The texts, and whether they may be truncated.
-    Embed(Vec<String>, bool, oneshot::Sender<Result<Embedding>>),
+    Batch(BatchRequest, oneshot::Sender<Result<Batch>>),
 }
 
 pub(super) enum Job {
@@ -132,13 +132,9 @@ impl Queue {
         Ok((Start { usage, warnings }, Updates(receiver)))
     }
 
-    pub(super) async fn embed(
-        &self,
-        texts: Vec<String>,
-        truncate: bool,
-    ) -> std::result::Result<Embedding, Failure> {
+    pub(super) async fn batch(&self, request: BatchRequest) -> std::result::Result<Batch, Failure> {
         let (sender, receiver) = oneshot::channel();
-        self.send(Work::Embed(texts, truncate, sender), self.place()?)?;
+        self.send(Work::Batch(request, sender), self.place()?)?;
         Ok(receiver.await.map_err(|_| engine_gone())??)
     }
 

@@ -144,22 +144,22 @@ impl Scheduler {
     fn take_on(&mut self, work: Work, place: OwnedSemaphorePermit) {
         match work {
             // An encoder has no replies under way for this to hold up.
-            Work::Embed(texts, truncate, answer) => {
+            Work::Batch(request, answer) => {
                 let started = Instant::now();
-                let embedded = contained(|| {
-                    let mut embedding = self.engine.start_embedding(&texts, truncate)?;
-                    while !embedding.is_done() && !answer.is_closed() {
-                        pollster::block_on(self.engine.advance_embedding(&mut embedding))?;
+                let outcome = contained(|| {
+                    let mut batch = self.engine.start_batch(&request)?;
+                    while !batch.is_done() && !answer.is_closed() {
+                        pollster::block_on(self.engine.advance_batch(&mut batch))?;
                     }
-                    Ok(embedding)
+                    Ok(batch)
                 });
                 self.metrics.count_work(&self.engine, started.elapsed());
-                match &embedded {
-                    Ok(done) => info!(texts = done.vectors.len(), tokens = done.tokens, "embedded"),
+                match &outcome {
+                    Ok(done) => info!(texts = request.texts.len(), tokens = done.tokens, "encoded"),
                     Err(error) => self.metrics.count_failure(error.code()),
                 }
                 drop(place);
-                let _ = answer.send(embedded);
+                let _ = answer.send(outcome);
             }
             Work::Generate(generation, updates) => {
                 self.requests += 1;

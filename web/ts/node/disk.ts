@@ -41,8 +41,9 @@ export async function openPath(path: string, withOthers: boolean): Promise<Local
     // A single file may be in a folder that can't be listed.
     const names = gguf === undefined || /-of-/i.test(gguf) ? fs.readdirSync(folder) : [gguf];
     const blobs = new Map<string, Blob>();
-    // An encoder asks for `1_Pooling/config.json`.
-    const inner = gguf === undefined ? names.map((name) => `${name}/config.json`) : [];
+    // An encoder asks for `1_Pooling/config.json`, and may for `2_Dense/model.safetensors`.
+    const within = (name: string): string[] => [`${name}/config.json`, `${name}/model.safetensors`];
+    const inner = gguf === undefined ? names.flatMap(within) : [];
     const modules = inner.filter((name) => fs.existsSync(join(folder, name)));
     const others = withOthers ? await ggufsIn(folder) : [];
     for (const name of [...names.filter(belongs), ...modules, ...others]) {

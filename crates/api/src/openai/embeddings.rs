@@ -3,13 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokenrail_engine::{Embedding, Result};
+use tokenrail_engine::{Batch, BatchRequest, Code, Result, Results, Task};
 
-use crate::Context;
-use crate::fields::{Fields, invalid};
-
-/// As OpenAI's own limit.
-const MAX_TEXTS: usize = 2048;
+use crate::fields::Fields;
+use crate::{Context, batch_usage, check_batch};
 
 #[derive(Deserialize)]
 #[serde(
@@ -28,39 +25,41 @@ enum Encoding {
     Base64,
 }
 
-/// A request for embeddings.
+/// How to answer a request for embeddings.
 pub struct Embeddings {
-    /// What to embed.
-    pub texts: Vec<String>,
-    /// Whether a text that is too long may be cut.
-    pub truncate: bool,
     encoding: Encoding,
     model: String,
 }
 
 impl Embeddings {
-    /// Reads a request to a model whose embeddings have `width` values.
-    pub fn read(body: &str, width: usize, context: &Context) -> Result<Self> {
+    /// Reads a request.
+    pub fn read(body: &str, context: &Context) -> Result<(BatchRequest, Self)> {
         let mut fields = Fields::parse(body)?;
         let texts = match fields.require("input")? {
             Input::One(text) => vec![text],
             Input::Many(texts) => texts,
         };
-        if !(1..=MAX_TEXTS).contains(&texts.len()) {
-            return Err(invalid(format!("give 1 to {MAX_TEXTS} texts")).at("input"));
-        }
-        let advice = "a model's embeddings have one size";
-        fields.refuse(&["dimensions"], &json!(width), advice)?;
-        Ok(Self {
+        check_batch(&texts, 1, "input")?;
+        let request = BatchRequest {
+            task: Task::Embed {
+                prompt: fields.take("prompt_name")?,
+                dimensions: fields.take("dimensions")?,
+            },
             texts,
+            truncate: fields.take("truncate")?.unwrap_or(false),
+        };
+        let this = Self {
             encoding: fields.take("encoding_format")?.unwrap_or(Encoding::Float),
             model: fields.take_model(context)?,
-            truncate: fields.take("truncate")?.unwrap_or(false),
-        })
+        };
+        Ok((request, this))
     }
 
     /// The body of its reply.
-    pub fn reply(&self, embedding: &Embedding) -> Value {
+    pub fn reply(&self, batch: &Batch) -> Result<Value> {
+        let Results::Vectors(vectors) = &batch.results else {
+            return Err(Code::Internal.error("the texts were not embedded"));
+        };
         let entry = |(index, vector): (usize, &Vec<f32>)| {
             let bytes = || Vec::from_iter(vector.iter().flat_map(|x| x.to_le_bytes()));
             let vector = match self.encoding {
@@ -69,8 +68,8 @@ impl Embeddings {
             };
             json!({ "object": "embedding", "index": index, "embedding": vector })
         };
-        let data: Vec<_> = embedding.vectors.iter().enumerate().map(entry).collect();
-        let usage = json!({ "prompt_tokens": embedding.tokens, "total_tokens": embedding.tokens });
-        json!({ "object": "list", "data": data, "model": self.model, "usage": usage })
+        let data: Vec<_> = vectors.iter().enumerate().map(entry).collect();
+        let usage = batch_usage(batch);
+        Ok(json!({ "object": "list", "data": data, "model": self.model, "usage": usage }))
     }
 }
