@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use clap::Args;
 use tokenrail_engine::{
-    CacheFormat, Code, Engine, Files, Format, LoadOptions, Model, Plan, Result, Shelf, Source,
-    Text, conversion_type,
+    Adapter, CacheFormat, Code, Engine, Files, Format, LoadOptions, Model, Plan, Result, Shelf,
+    Source, Text, conversion_type,
 };
 use tokenrail_hub::is_mmproj;
 use tokenrail_models::{Shape, write_random_weights};
 use twox_hash::XxHash64;
 
+use crate::adapter::AdapterArg;
 use crate::device::{Created, Device, DeviceArgs};
 use crate::files::{ModelFiles, Purpose};
 use crate::shelf::Prefixes;
@@ -38,16 +39,15 @@ pub(crate) struct LoadArgs {
 }
 
 impl LoadArgs {
-    /// The model's name, without the folders or the query that may lead to it.
     pub(crate) fn name(&self) -> String {
-        let path = self.model.split('?').next().unwrap_or_default();
-        let name = path.rsplit(['/', '\\']).find(|part| !part.is_empty());
-        name.unwrap_or(path).trim_end_matches(".gguf").to_owned()
+        short_name(&self.model)
     }
 
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
-        let (model, created, _) = self.load_with_files(&self.options(context), None).await?;
+        let (model, created, _) = self
+            .load_with_files(&self.options(context), &[], None)
+            .await?;
         Ok((model, created))
     }
 
@@ -58,7 +58,7 @@ impl LoadArgs {
         context: Option<usize>,
         vision: &VisionArgs,
     ) -> Result<(Engine, EncoderLoader)> {
-        self.engine_for(context, vision, 1, 0).await
+        self.engine_for(context, vision, &[], 1, 0).await
     }
 
     /// An engine whose cache holds so many conversations, and that stores so many bytes of prefixes.
@@ -66,6 +66,7 @@ impl LoadArgs {
         &self,
         context: Option<usize>,
         vision: &VisionArgs,
+        adapters: &[AdapterArg],
         sequences: usize,
         stored_bytes: u64,
     ) -> Result<(Engine, EncoderLoader)> {
@@ -77,7 +78,8 @@ impl LoadArgs {
             ..self.options(context)
         };
         let hasher = (stored_bytes > 0).then(XxHash64::default);
-        let (mut model, mut created, mut files) = self.load_with_files(&options, hasher).await?;
+        let (mut model, mut created, mut files) =
+            self.load_with_files(&options, adapters, hasher).await?;
         memory::fit(&mut model, &mut created).await?;
         if context.is_none()
             && model.pooling().is_none()
@@ -135,13 +137,18 @@ impl LoadArgs {
     async fn load_with_files(
         &self,
         options: &LoadOptions,
+        adapters: &[AdapterArg],
         hasher: Option<XxHash64>,
     ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
         let device = self.device.open().await?;
         let mut files = ModelFiles::locate(&self.model)?;
         files.hasher = hasher;
-        let mut model = read_headers(&mut files, options).await?;
+        let mut read = Vec::new();
+        for adapter in adapters {
+            read.push(adapter.read().await?);
+        }
+        let mut model = read_headers(&mut files, options, read).await?;
         device.prepare_during(model.plan(), || files.download_weights())?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
@@ -156,6 +163,13 @@ impl LoadArgs {
     }
 }
 
+/// A model's name, without the folders or the query that may lead to it.
+pub(crate) fn short_name(model: &str) -> String {
+    let path = model.split('?').next().unwrap_or_default();
+    let name = path.rsplit(['/', '\\']).find(|part| !part.is_empty());
+    name.unwrap_or(path).trim_end_matches(".gguf").to_owned()
+}
+
 /// A back end that holds random weights.
 pub(crate) async fn synthesise(plan: &Arc<Plan>, device: &Device) -> Result<Created> {
     let mut created = device.create(Arc::clone(plan)).await?;
@@ -165,14 +179,21 @@ pub(crate) async fn synthesise(plan: &Arc<Plan>, device: &Device) -> Result<Crea
 
 /// Checks a model, and only then downloads its weights.
 pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
-    let model = read_headers(files, options).await?;
+    let model = read_headers(files, options, Vec::new()).await?;
     files.download_weights()?;
     Ok(model)
 }
 
-async fn read_headers(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
+async fn read_headers(
+    files: &mut ModelFiles,
+    options: &LoadOptions,
+    adapters: Vec<Adapter>,
+) -> Result<Model> {
     let source = files.source();
-    match (Model::open(files, &source, options).await, &source) {
+    match (
+        Model::open_with(files, &source, options, &adapters).await,
+        &source,
+    ) {
         (Ok(model), _) => Ok(model),
         (Err(error), Source::Gguf(name))
             if error.code() == Code::ModelUnsupported && is_mmproj(name) =>

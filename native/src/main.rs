@@ -3,6 +3,7 @@
 //! It does the I/O that the engine leaves out: [`files`] finds a model's bytes, [`device`] picks a
 //! back end, and [`commands`] has one module for each subcommand. [`server`] is behind `serve`.
 
+mod adapter;
 mod commands;
 mod device;
 mod files;

@@ -69,6 +69,7 @@ for (const name of transcripts) {
         const session = await bindings.Session.load(
           files,
           { backend: "cpu", quantize: undefined, context: undefined },
+          new bindings.AdapterList(),
           () => undefined,
         );
         const lastEvents: string[] = [];

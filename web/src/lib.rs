@@ -5,6 +5,7 @@
 
 #![cfg(target_arch = "wasm32")]
 
+mod adapters;
 mod checks;
 mod cpu;
 mod device;

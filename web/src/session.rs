@@ -5,11 +5,13 @@ use std::sync::Arc;
 use js_sys::{Array, Float32Array, Function};
 use serde::Serialize;
 use tokenrail_engine::{
-    Code, Embedding, Engine, Error, Event, Generation, LoadOptions, Model, Picture, Request,
+    Batch, BatchRequest, Code, Engine, Error, Event, Generation, LoadOptions, Model, Picture,
+    Request, Results,
 };
-use tokenrail_parts::{PREFIXES, VISION, WEBGPU, fetching};
+use tokenrail_parts::{PREFIXES, RETRIEVAL, VISION, WEBGPU, fetching};
 use wasm_bindgen::prelude::*;
 
+use crate::adapters::AdapterList;
 use crate::device::{Device, DeviceInfo};
 use crate::files::JsFiles;
 use crate::fill::Load;
@@ -33,7 +35,7 @@ extern "C" {
 pub struct Session {
     engine: Engine,
     generation: Option<Generation>,
-    embedding: Option<Embedding>,
+    batch: Option<Batch>,
     /// Those of the request that comes next.
     images: Vec<Arc<dyn Picture>>,
     settings: Settings,
@@ -49,6 +51,7 @@ impl Session {
     pub async fn load(
         mut files: JsFiles,
         settings: JsValue,
+        adapters: &AdapterList,
         progress: Function,
     ) -> Result<Session, Failure> {
         let settings = Settings::parse(settings)?;
@@ -61,7 +64,7 @@ impl Session {
         // Before anything is downloaded, so that a missing adapter is told at once.
         let (gpu, mut fallback) = settings.gpu().await?;
         let source = files.source();
-        let mut model = Model::open(&mut files, &source, &options).await?;
+        let mut model = Model::open_with(&mut files, &source, &options, &adapters.0).await?;
         let mut load = Load {
             settings: &settings,
             model: &mut model,
@@ -88,12 +91,13 @@ impl Session {
         }
         let spare_bytes = (memory as u64).saturating_sub(plan.weight_bytes()) / 2;
         model.fit(model.capacity_of(backend.as_mut(), spare_bytes));
+        tokenrail_engine::Starter::fetch_parts(model.text()).await?;
         let mut engine = Engine::new(model, backend)?.with_files(files);
         engine.give_back_room().await?;
         Ok(Self {
             engine,
             generation: None,
-            embedding: None,
+            batch: None,
             progress: [0; 2],
             info: DeviceInfo::new(&device, fallback),
             images: Vec::new(),
@@ -215,22 +219,38 @@ impl Session {
     }
 
     /// Starts on some texts, in place of any others.
-    #[wasm_bindgen(js_name = startEmbedding)]
-    pub fn start_embedding(&mut self, texts: Vec<String>, truncate: bool) -> Result<(), Failure> {
-        self.embedding = None;
-        self.embedding = Some(self.engine.start_embedding(&texts, truncate)?);
+    #[wasm_bindgen(js_name = startBatch)]
+    pub fn start_batch(&mut self, request: &str) -> Result<(), Failure> {
+        self.batch = None;
+        // A model that writes text has not fetched the part.
+        self.engine.pooling()?;
+        let start = || self.engine.start_batch(&BatchRequest::from_json(request)?);
+        self.batch = Some(RETRIEVAL.call(start)?);
         Ok(())
     }
 
-    /// Takes one step, and gives the embeddings of its texts. Once all are done, there are none.
-    #[wasm_bindgen(js_name = advanceEmbedding)]
-    pub async fn advance_embedding(&mut self) -> Result<Vec<Float32Array>, Failure> {
-        let Some(embedding) = &mut self.embedding else {
-            return Ok(Vec::new());
+    /// Takes one step, and gives an array of the results that are ready. Once all have been given,
+    /// there is none.
+    #[wasm_bindgen(js_name = advanceBatch)]
+    pub async fn advance_batch(&mut self) -> Result<JsValue, Failure> {
+        let Some(mut batch) = self.batch.take() else {
+            return Ok(JsValue::UNDEFINED);
         };
-        self.engine.advance_embedding(embedding).await?;
-        let vectors = embedding.vectors.drain(..);
-        Ok(vectors.map(|vector| vector.as_slice().into()).collect())
+        let advance = async || {
+            self.engine.advance_batch(&mut batch).await?;
+            let is_done = batch.is_done();
+            let ready = match &mut batch.results {
+                Results::Vectors(all) => {
+                    let vectors = all.drain(..).map(|it| Float32Array::from(it.as_slice()));
+                    vectors.collect::<Array>().into()
+                }
+                results if is_done => to_js(results),
+                _ => Array::new().into(),
+            };
+            self.batch = (!is_done).then_some(batch);
+            Ok(ready)
+        };
+        Ok(RETRIEVAL.run(advance).await?)
     }
 
     /// Whether the request has yet to give its result.

@@ -19,12 +19,20 @@ export default function init(options?: {
 /** Has a panic's message reported, just before the module traps. */
 export function onPanic(report: (message: string) => void): void;
 
+/** The adapters that a model is about to be loaded with. */
+export class AdapterList {
+  /** Reads the adapter for this place in the list, instead of any that is there or after it. */
+  read(index: number, name: string, files: Files, checks: boolean): Promise<void>;
+  free(): void;
+}
+
 /** A loaded model. Only one call may be in progress at a time. */
 export class Session {
   private constructor();
   static load(
     files: Files,
     settings: Settings,
+    adapters: AdapterList,
     progress: (loaded: number, total: number) => void,
   ): Promise<Session>;
   info(): DeviceInfo;
@@ -53,9 +61,9 @@ export class Session {
   /** Traces a request, given as JSON text, in place of any other. Gives a JSON `Trace`. */
   trace(request: string): Promise<string>;
   /** Starts on some texts, in place of any others. */
-  startEmbedding(texts: string[], truncate: boolean): void;
-  /** Takes one step, and gives the embeddings of its texts. Once all are done, there are none. */
-  advanceEmbedding(): Promise<Float32Array[]>;
+  startBatch(request: string): void;
+  /** Takes one step, and gives the results that are ready. Once all have been given, nothing. */
+  advanceBatch(): Promise<unknown[] | undefined>;
   /** Whether the request has yet to give its result. */
   isRunning(): boolean;
 }

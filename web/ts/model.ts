@@ -3,14 +3,14 @@
 import { runAgent } from "./agent.js";
 import { choose } from "./choose.js";
 import { Connection } from "./connection.js";
-import { embedder } from "./embed.js";
 import { TokenrailError } from "./error.js";
-import { describeSource } from "./files/source.js";
+import { describeSource, type Source } from "./files/source.js";
 import { capture, sources } from "./images/parts.js";
 import { parseExactly } from "./partial.js";
 import type { ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
+import { retrieverOf } from "./retrieval.js";
 import type { Serialized } from "./serialized.js";
 import type { Trace } from "./trace.js";
 import type { ChatRequest, LoadOptions, Model, ModelSource, Progress } from "./types.js";
@@ -87,7 +87,7 @@ function handle(
   return {
     ...info,
     ...repliesOf(generate, disposed.signal),
-    embed: embedder(connection),
+    ...retrieverOf((json, signal) => connection.run("batch", json, signal)),
     countTokens: (request) => ask("count", request) as Promise<number>,
     trace: async (request) => JSON.parse((await ask("trace", request)) as string) as Trace,
     dispose,
@@ -105,11 +105,13 @@ function handle(
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
   const { backend, quantize, kvCache, context, threads, checkWeights, ...more } = options;
-  const { imageTokens, mmproj, preloadVision = false, ...others } = more;
+  const { imageTokens, mmproj, preloadVision = false, adapters = {}, ...others } = more;
   const { hub, revision, token, cache = true, onProgress, signal, ...rest } = others;
   const known =
     "backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mmproj, preloadVision";
-  refuseOthers(rest, "load", `${known}, hub, revision, token, cache, onProgress and signal`);
+  const sourcing = "adapters, hub, revision, token, cache, onProgress and signal";
+  refuseOthers(rest, "load", `${known}, ${sourcing}`);
+  requireObject(adapters, "`adapters`", '{ name: "owner/repo" }');
   requireFlag(cache, "cache");
   requireFlag(preloadVision, "preloadVision");
   requireSignal(signal);
@@ -117,6 +119,10 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   const input = {
     source: describeSource(source, { hub, revision, token }),
     mmproj: mmproj === undefined ? mmproj : describeSource(mmproj, { hub, token }),
+    adapters: Object.entries(adapters).map(([name, at]): [string, Source] => [
+      name,
+      describeSource(at, { hub, token }),
+    ]),
     settings: { backend, quantize, kvCache, context, threads, checkWeights, imageTokens },
     cache,
   };

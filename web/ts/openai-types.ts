@@ -38,6 +38,8 @@ export type CompletionParams = { messages: readonly object[] } & Nullable<{
 
 /** What both routes take beyond OpenAI's fields. */
 interface OwnParams {
+  /** The name of one of the model's `adapters`. */
+  adapter: string;
   /** Only with `close` is a call given that a guard had to complete. */
   on_limit: "close" | "truncate" | "error";
   /** As in llama.cpp and vLLM. */

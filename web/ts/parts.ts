@@ -21,6 +21,11 @@ const URLS = {
   decoders: () => new URL("./parts/decoders.wasm", import.meta.url),
   unigram: () => new URL("./parts/unigram.wasm", import.meta.url),
   calls: () => new URL("./parts/calls.wasm", import.meta.url),
+  retrieval: () => new URL("./parts/retrieval.wasm", import.meta.url),
+  hybrids: () => new URL("./parts/hybrids.wasm", import.meta.url),
+  packed: () => new URL("./parts/packed.wasm", import.meta.url),
+  adapters: () => new URL("./parts/adapters.wasm", import.meta.url),
+  kernels: () => new URL("./parts/kernels.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

@@ -44,7 +44,14 @@ export interface ModelInfo extends DeviceInfo {
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
   load: {
-    input: { source: Source; settings: Settings; cache: boolean; mmproj?: Source | undefined };
+    input: {
+      source: Source;
+      settings: Settings;
+      cache: boolean;
+      mmproj?: Source | undefined;
+      /** Each with its name. */
+      adapters?: [string, Source][];
+    };
     output: Progress | ModelInfo;
   };
   /** Loads the image encoder. So does a request that needs it, and tells of that first. */
@@ -62,8 +69,8 @@ export interface Jobs {
   count: { input: SentRequest; output: number | Progress };
   /** Gives the trace, as JSON text. */
   trace: { input: SentRequest; output: string | Progress };
-  /** Gives the embeddings in order, a few at a time. */
-  embed: { input: { texts: string[]; truncate: boolean }; output: Float32Array[] };
+  /** Takes texts to embed, rank or classify, as JSON text. Gives results in order, some at a time. */
+  batch: { input: string; output: unknown[] };
 }
 
 export type ToWorker =

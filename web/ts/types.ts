@@ -1,4 +1,5 @@
 import type { AgentRequest, AgentResult } from "./agent.js";
+import type { Retriever } from "./retrieval-types.js";
 import type { Trace } from "./trace.js";
 
 /** An object type whose optional fields may also be given as `undefined`. */
@@ -95,6 +96,8 @@ export type LoadOptions = Options<{
   mmproj: string | URL | Blob;
   /** Loads the image encoder now, and not at the first image, so that no network is needed then. */
   preloadVision: boolean;
+  /** LoRA adapters by name, each given as a model is. A request picks one with `adapter`. */
+  adapters: Readonly<Record<string, ModelSource>>;
   /** Called as the weights arrive, and later for those of the image encoder. */
   onProgress: (progress: Progress) => void;
   /** Stops loading: the promise rejects with the signal's reason. */
@@ -173,6 +176,8 @@ export type ToolChoice =
 
 /** What a reply must look like, and how it is sampled. */
 export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
+  /** The name of one of the model's `adapters`. By default it runs without any. */
+  adapter: string;
   tools: readonly Tool[];
   /** By default `auto`. */
   toolChoice: ToolChoice;
@@ -313,7 +318,10 @@ export interface ChatResult<Value = Json> {
 /** A question whose answer is one of some labels. */
 export type ChooseRequest<Label extends string = string> = {
   labels: readonly Label[];
-} & Pick<GenerationOptions, "showSchema" | "chatTemplateKwargs" | "onOverflow" | "signal"> &
+} & Pick<
+  GenerationOptions,
+  "adapter" | "showSchema" | "chatTemplateKwargs" | "onOverflow" | "signal"
+> &
   ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
 
 /** The likeliest label, and the probability of each. They add up to 1. */
@@ -394,21 +402,9 @@ export interface ChatModel {
   dispose(): Promise<void>;
 }
 
-/** How to embed texts. */
-export type EmbedOptions = Options<{
-  /** Leaves out the end of a text that is longer than the context, which is otherwise an error. */
-  truncate: boolean;
-  /** Stops the work: the promise rejects with the signal's reason. */
-  signal: AbortSignal;
-}>;
-
 /** A loaded model, in a worker of its own. Requests that overlap run one after another. */
-export interface Model extends ChatModel, DeviceInfo {
+export interface Model extends ChatModel, Retriever, DeviceInfo {
   readonly cache: CacheUse;
-  /** For an encoder: a text's embedding. Its length is 1, so a dot product gives the cosine. */
-  embed(text: string, options?: EmbedOptions): Promise<Float32Array>;
-  /** The embedding of each text. */
-  embed(texts: readonly string[], options?: EmbedOptions): Promise<Float32Array[]>;
   /**
    * Runs a request an op at a time, and has the CPU reference check each op, which reads the weights
    * again. Without `maxTokens` it generates only two tokens.

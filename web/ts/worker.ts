@@ -1,6 +1,6 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
-import init, { inspect, onPanic, profile, selftest, Session } from "./bindings.js";
+import init, { AdapterList, inspect, onPanic, profile, selftest, Session } from "./bindings.js";
 import { shelfOf } from "./cache/prefixes.js";
 import { withFiles } from "./cache/session.js";
 import { isFailure, messageOf, TokenrailError } from "./error.js";
@@ -91,14 +91,25 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   const { source, settings, cache } = input;
   const build = await start();
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
+  const [use, adapters] = [
+    { cache: cache ? "fill" : "off", onProgress } as const,
+    new AdapterList(),
+  ];
+  for (const [index, [name, at]] of (input.adapters ?? []).entries()) {
+    const run = (files: Files): Promise<void> =>
+      adapters.read(index, name, files, settings.checkWeights !== false);
+    const location = { ...(await locate(at)), isAdapter: true };
+    await withFiles(location, { ...use, run });
+  }
+  const onRead = (loaded: number, total: number): void => onProgress({ loaded, total });
   const [[loaded, files], cacheUse, home] = await withFiles(await locate(source), {
-    cache: cache ? "fill" : "off",
-    onProgress,
+    ...use,
     run: async (files): Promise<[Session, Files]> => [
-      await Session.load(files, settings, (loaded, total) => onProgress({ loaded, total })),
+      await Session.load(files, settings, adapters, onRead),
       files,
     ],
   });
+  adapters.free();
   [session, origin] = [loaded, { ...input, files, home }];
   const output = { ...session.info(), context: session.context(), cache: cacheUse };
   if (home && build) {
@@ -167,11 +178,11 @@ async function trace({ id }: Job, session: Session, request: string): Promise<vo
   send({ type: "output", id, output: await session.trace(request) });
 }
 
-async function embed(job: Job, session: Session, input: Jobs["embed"]["input"]): Promise<void> {
-  session.startEmbedding(input.texts, input.truncate);
+async function batch(job: Job, session: Session, request: string): Promise<void> {
+  session.startBatch(request);
   while (!job.aborted) {
-    const output = await session.advanceEmbedding();
-    if (output.length === 0) return;
+    const output = await session.advanceBatch();
+    if (!output) return;
     send({ type: "output", id: job.id, output });
     await host.nextTurn();
   }
@@ -247,8 +258,8 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
     case "encoder":
       enqueue(id, see, []);
       break;
-    case "embed":
-      enqueue(id, embed, data.input);
+    case "batch":
+      enqueue(id, batch, data.input);
       break;
     case "abort":
       if (running?.id === id) {

@@ -11,20 +11,27 @@ mod fields;
 pub mod openai;
 mod options;
 pub mod own;
+mod rerank;
 mod writer;
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokenrail_engine::{Code, Error, OnLimit, Request};
+use tokenrail_engine::{Batch, Code, Error, OnLimit, Request, Result};
 
+pub use rerank::Ranking;
 pub use writer::{Frame, Writer};
+
+/// In one request, as OpenAI's own limit for embeddings.
+const MAX_TEXTS: usize = 2048;
 
 /// What only the front end knows.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     /// The name to answer under, if the request has none.
     pub model: &'a str,
+    /// The names of the model's adapters, which a request's `model` picks.
+    pub adapters: &'a [String],
     /// The default for `on_limit`.
     pub on_limit: Option<OnLimit>,
     /// Whether a field that OpenAI's routes don't know is refused. A server's clients send many, but
@@ -107,6 +114,18 @@ fn image_part(url: String, detail: Option<&str>) -> Value {
     // `json!` would copy it.
     part["image_url"]["url"] = url.into();
     part
+}
+
+/// Refuses a list of texts, in the field `name`, that has too few or too many.
+fn check_batch(texts: &[String], least: usize, name: &str) -> Result<()> {
+    match (least..=MAX_TEXTS).contains(&texts.len()) {
+        true => Ok(()),
+        false => Err(fields::invalid(format!("give {least} to {MAX_TEXTS} texts")).at(name)),
+    }
+}
+
+fn batch_usage(batch: &Batch) -> Value {
+    json!({ "prompt_tokens": batch.tokens, "total_tokens": batch.tokens })
 }
 
 /// The HTTP status for an error.

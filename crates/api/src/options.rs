@@ -36,6 +36,7 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
     let seed = fields.take::<i128>("seed")?.filter(|&seed| seed != -1);
     let top_k = fields.take::<i64>("top_k")?;
     let mut request = Request {
+        adapter: adapter(fields, context)?,
         max_tokens: count(
             fields,
             &["max_completion_tokens", "max_tokens", "n_predict"],
@@ -73,6 +74,26 @@ pub(crate) fn read(fields: &mut Fields, context: &Context) -> Result<Request> {
         set_format(&mut request, format, context).map_err(|error| error.at("response_format"))?;
     }
     Ok(request)
+}
+
+/// The adapter that `model` names, as in vLLM, or else our own field's. Where there are adapters, a
+/// misspelt one must not pass for the bare model.
+fn adapter(fields: &mut Fields, context: &Context) -> Result<Option<String>> {
+    fields.refuse(&["lora"], &json!([]), "name one adapter, as `adapter`")?;
+    let own: Option<String> = fields.take("adapter")?;
+    let model = fields.peek("model").and_then(Value::as_str);
+    let Some(name) = model.filter(|&it| it != context.model && !context.adapters.is_empty()) else {
+        return Ok(own);
+    };
+    if !context.adapters.iter().any(|it| it == name) {
+        let (model, adapters) = (context.model, context.adapters.join(", "));
+        let message = format!("there is no such model: use {model}, or its adapters {adapters}");
+        return Err(invalid(message).at("model"));
+    }
+    match own.is_some_and(|own| own != name) {
+        true => Err(invalid("`model` names another adapter").at("adapter")),
+        false => Ok(Some(name.to_owned())),
+    }
 }
 
 /// OpenAI's map, or llama.cpp's list of pairs, in which `false` bans a token.

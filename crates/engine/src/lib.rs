@@ -8,11 +8,11 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod cache;
 mod constraint;
 mod decode;
 mod diagnose;
-mod embedding;
 mod engine;
 mod hash;
 mod images;
@@ -22,12 +22,12 @@ mod reply;
 mod request;
 mod tools;
 
+pub use batch::{Batch, BatchRequest, LabelScore, Ranked, Results, Task};
 pub use cache::shelf::{Shelf, Shelved};
 pub use constraint::checker::Checker;
 pub use constraint::masks::Masks;
 pub use decode::generation::Generation;
 pub use diagnose::inspect::{ChatReport, Inspection};
-pub use embedding::Embedding;
 pub use engine::Engine;
 pub use images::parts::{ImageUrl, image_url};
 pub use prompt::omitted::Shortened;
@@ -42,7 +42,8 @@ pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_image::{ImageFile, Picture, Size, digest_of_pixels, on_white};
 pub use tokenrail_models::inspect::Inspector;
 pub use tokenrail_models::{
-    Capacity, LoadOptions, Model, Source, Text, Vision, conversion_type, gpu_batch,
+    Adapter, AdapterHeader, Capacity, LoadOptions, Model, Source, Text, Vision, conversion_type,
+    gpu_batch,
 };
 pub use tokenrail_plan::{Backend, CacheFormat, LocalFuture, Plan, Row, Step};
 pub use tokenrail_quant::Format;

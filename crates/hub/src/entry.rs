@@ -2,6 +2,9 @@
 
 /// The file that every folder of safetensors has.
 pub const CONFIG: &str = "config.json";
+/// The same for an adapter's folder.
+pub const ADAPTER_CONFIG: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -24,7 +27,9 @@ impl Entry {
         let is_shard = name.starts_with("model-") && name.contains("-of-");
         if lower.ends_with(".gguf") {
             Some(Self::Gguf(name.to_owned()))
-        } else if name == CONFIG || name == SHARD_INDEX || is_safetensors && is_shard {
+        } else if [CONFIG, ADAPTER_CONFIG, SHARD_INDEX].contains(&name)
+            || is_safetensors && is_shard
+        {
             Some(Self::Folder)
         } else {
             is_safetensors.then(|| Self::Safetensors(name.to_owned()))
@@ -47,7 +52,11 @@ impl Entry {
     /// The names that the engine asks for, each with the file that stands in for it, if any does.
     pub fn stand_ins(&self) -> Vec<(&'static str, Option<&str>)> {
         match self {
-            Self::Safetensors(picked) => vec![(WEIGHTS, Some(picked)), (SHARD_INDEX, None)],
+            Self::Safetensors(picked) => {
+                let mut all = vec![(WEIGHTS, Some(&**picked)), (SHARD_INDEX, None)];
+                all.extend((picked != WEIGHTS).then_some((ADAPTER_WEIGHTS, Some(&**picked))));
+                all
+            }
             Self::Folder | Self::Gguf(_) => Vec::new(),
         }
     }

@@ -15,7 +15,7 @@ mod retry;
 mod urls;
 
 pub use choice::{first_part, gguf_tags, pick_gguf};
-pub use entry::{CONFIG, Entry};
+pub use entry::{ADAPTER_CONFIG, CONFIG, Entry};
 pub use listing::{Listed, Page};
 pub use mmproj::{is_mmproj, pick_mmproj};
 pub use name::{DEFAULT_ENDPOINT, Link, Repo};

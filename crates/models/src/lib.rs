@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod architecture;
 mod batch;
 mod binder;
@@ -25,17 +26,19 @@ mod parts;
 mod pooling;
 mod roles;
 mod rotation;
+mod scaled;
 mod synthetic;
 mod text;
 mod vision;
 mod weights;
 
+pub use adapter::{Adapter, AdapterHeader, Adapters};
 pub use batch::gpu_batch;
 pub use checkpoint::Source;
 pub use convert::convert;
 pub use mixture::conversion_type;
 pub use model::{Capacity, LoadOptions, Model};
-pub use pooling::{Pooled, Pooling};
+pub use pooling::{Classifier, Pooled, Pooling, Prompts, Scale};
 pub use synthetic::{Shape, write_random_weights};
 pub use text::{Sampling, Text};
 pub use vision::{Layout, Patches, Sight, Vision};

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::{ADAPTERS, fetching};
 use tokenrail_plan::{Backend, CacheFormat, Limits, Plan, Rooms};
 use tokenrail_quant::Format;
 use tokenrail_weights::Files;
 
-use crate::architecture::Ending;
+use crate::adapter::{Adapter, Adapters};
 use crate::batch::{BATCH, IMAGE_BATCH};
 use crate::binding::Bindings;
 use crate::checkpoint::{Checkpoint, Source};
 use crate::lower::{Choices, lower};
-use crate::pooling::Pooling;
+use crate::pooling::{Pooling, USUAL_LENGTH};
 use crate::roles::Part;
 use crate::text::Text;
 use crate::vision::MAX_PATCHES;
@@ -113,11 +114,12 @@ pub struct Capacity {
 pub struct Model {
     plan: Arc<Plan>,
     bindings: Bindings,
+    adapters: Arc<Adapters>,
     text: Arc<Text>,
     context: usize,
     capacity: Capacity,
     trained_context: usize,
-    pooling: Option<Pooling>,
+    pooling: Option<Arc<Pooling>>,
     check_weights: bool,
 }
 
@@ -128,13 +130,20 @@ impl Model {
         source: &Source,
         options: &LoadOptions,
     ) -> Result<Self> {
+        Self::open_with(files, source, options, &[]).await
+    }
+
+    /// The same, with adapters for requests to pick from. It keeps a copy of its own.
+    pub async fn open_with(
+        files: &mut impl Files,
+        source: &Source,
+        options: &LoadOptions,
+        adapters: &[Adapter],
+    ) -> Result<Self> {
         let checkpoint = Checkpoint::open(files, source).await?;
         let trained_context = checkpoint.architecture.context;
-        let pooling = match checkpoint.architecture.ending {
-            Ending::Embedding(pooling) => Some(pooling),
-            Ending::Logits { .. } => None,
-        };
-        let default = pooling.and_then(|pooling| pooling.length);
+        let pooling = checkpoint.architecture.pooling().cloned();
+        let default = (pooling.as_ref()).map(|pooling| pooling.length.unwrap_or(USUAL_LENGTH));
         let default = default
             .unwrap_or(options.default_context)
             .min(trained_context);
@@ -153,13 +162,8 @@ impl Model {
             _ => context.next_multiple_of(Rooms::BLOCK),
         };
         let choices = Choices {
-            limits: match pooling {
-                // Each token attends to those after it too, so a text has to run in one step.
-                Some(_) => Limits {
-                    batch: context,
-                    outputs: context,
-                    slots: context,
-                },
+            limits: match &pooling {
+                Some(pooling) => pooling.limits(context),
                 None => shared_limits(context, stride, options)?,
             },
             context: pooling.is_none().then_some(stride),
@@ -168,7 +172,11 @@ impl Model {
             format: options.quantize,
             cache: options.cache,
         };
-        let (mut plan, bindings) = lower(&checkpoint, choices)?;
+        let (mut plan, bindings) = fetching(|| lower(&checkpoint, choices)).await?;
+        let adapters = match adapters {
+            [] => Adapters::default(),
+            _ => ADAPTERS.call(|| Adapters::attach(adapters, &checkpoint, &bindings, &mut plan))?,
+        };
         if plan.sees_ahead() {
             plan = plan.with_batch(IMAGE_BATCH.min(context));
         }
@@ -179,6 +187,7 @@ impl Model {
             },
             plan: Arc::new(plan),
             bindings,
+            adapters: Arc::new(adapters),
             text: Arc::new(checkpoint.description.text(&checkpoint.place).await?),
             context,
             trained_context,
@@ -228,6 +237,11 @@ impl Model {
         self.capacity
     }
 
+    /// Those that it was opened with.
+    pub fn adapters(&self) -> &Arc<Adapters> {
+        &self.adapters
+    }
+
     /// The tokenizer, the chat template and the end tokens.
     pub fn text(&self) -> &Arc<Text> {
         &self.text
@@ -243,9 +257,9 @@ impl Model {
         limits(self.context)
     }
 
-    /// How it makes embeddings, if it is an encoder and so makes no text.
-    pub fn pooling(&self) -> Option<Pooling> {
-        self.pooling
+    /// How it makes an embedding or scores of a text, if it does so and writes none.
+    pub fn pooling(&self) -> Option<&Arc<Pooling>> {
+        self.pooling.as_ref()
     }
 
     /// The size of the table that gives each layer an embedding of a token, if there is one.
@@ -260,7 +274,7 @@ impl Model {
         self.trained_context
     }
 
-    /// Where the plan's weights come from.
+    /// Where the plan's weights come from, but for those of its adapters.
     pub fn weights(&self) -> Weights<'_> {
         Weights {
             plan: &self.plan,
@@ -277,6 +291,9 @@ impl Model {
         backend: &mut dyn Backend,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<()> {
+        if !self.adapters.names().is_empty() {
+            (ADAPTERS.run(|| self.adapters.write(&self.plan, backend))).await?;
+        }
         let written = self.weights().write(files, backend, &mut progress).await;
         written.map(drop)
     }

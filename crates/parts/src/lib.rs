@@ -50,6 +50,16 @@ pub const DECODERS: Part<13> = Part;
 pub const UNIGRAM: Part<14> = Part;
 /// Calls whose arguments are not JSON, and replies that come in channels.
 pub const CALLS: Part<15> = Part;
+/// Embedders, rerankers and classifiers.
+pub const RETRIEVAL: Part<16> = Part;
+/// Weights that are unpacked as they load: the IQ1, IQ2 and IQ3 formats, FP8 and the like.
+pub const PACKED: Part<17> = Part;
+/// LoRA adapters.
+pub const ADAPTERS: Part<18> = Part;
+/// The WebGPU kernels of experts, of recurrent states and of other ops that most models lack.
+pub const KERNELS: Part<19> = Part;
+/// Reading and lowering the layers that a Llama lacks: recurrent ones, experts, and rare attention.
+pub const HYBRIDS: Part<20> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
@@ -59,7 +69,7 @@ pub type Seeing = Here<12>;
 pub type Calling = Here<15>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 16] = [
+pub const NAMES: [&str; 21] = [
     "webgpu",
     "gguf",
     "folder",
@@ -76,6 +86,11 @@ pub const NAMES: [&str; 16] = [
     "decoders",
     "unigram",
     "calls",
+    "retrieval",
+    "packed",
+    "adapters",
+    "kernels",
+    "hybrids",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.

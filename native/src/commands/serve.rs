@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use tokenrail_engine::Code;
 use tracing::level_filters::LevelFilter;
 
+use crate::adapter::AdapterArg;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
 use crate::server::{self, Settings};
@@ -14,6 +15,9 @@ use crate::vision::VisionArgs;
 pub(crate) struct Args {
     #[command(flatten)]
     load: LoadArgs,
+    /// A LoRA adapter, which a request picks by giving NAME as its model; may be repeated
+    #[arg(long, value_name = "NAME=SOURCE", help_heading = None)]
+    adapter: Vec<AdapterArg>,
     /// The address to listen on; 0.0.0.0 lets other machines in
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", help_heading = None)]
     host: String,
@@ -37,6 +41,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
     let (host, port, settings) = (args.host.trim_matches(['[', ']']), args.port, args.settings);
+    let name = args.load.name();
+    if args.adapter.iter().any(|adapter| adapter.name == name) {
+        let message = format!("`{name}` is the model's own name; give another, as NAME=SOURCE");
+        return Err(Code::InvalidRequest.error(message).at("--adapter").into());
+    }
     // Before the model, so that a port in use doesn't cost a load.
     let bound = TcpListener::bind((host, port)).and_then(|l| Ok((l.local_addr()?, l)));
     let (address, listener) = bound.map_err(|error| {
@@ -56,7 +65,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     );
     let (engine, encoder) = args
         .load
-        .engine_for(args.context, &args.vision, sequences, stored)
+        .engine_for(args.context, &args.vision, &args.adapter, sequences, stored)
         .await?;
     tracing::info!(
         context = engine.context(),
@@ -66,11 +75,6 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
     );
     let ready = move || drop(output::print(&format!("listening on http://{address}\n")));
     Ok(server::run(
-        engine,
-        encoder,
-        listener,
-        args.load.name(),
-        settings,
-        ready,
+        engine, encoder, listener, name, settings, ready,
     )?)
 }

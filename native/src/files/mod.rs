@@ -23,7 +23,7 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
 use tokenrail_engine::{Code, Error, Files, Result, Source};
-use tokenrail_hub::Entry;
+use tokenrail_hub::{ADAPTER_CONFIG, CONFIG, Entry};
 use tokenrail_weights::{KeptFile, Verifying};
 use twox_hash::XxHash64;
 
@@ -91,6 +91,14 @@ impl ModelFiles {
     }
 
     pub(crate) fn locate_for(model: &str, purpose: Purpose) -> Result<Self> {
+        Self::open(Self::find(model, purpose)?)
+    }
+
+    pub(crate) fn locate_adapter(adapter: &str) -> Result<Self> {
+        Self::open_by(Self::find(adapter, Purpose::Load)?, ADAPTER_CONFIG)
+    }
+
+    fn find(model: &str, purpose: Purpose) -> Result<Origin> {
         let settings = Settings::from_environment();
         let (address, mut entry) = Address::parse(model, &settings.endpoint)?;
         if let (Address::Hub(repo), Entry::Folder) = (&address, &entry) {
@@ -98,7 +106,7 @@ impl ModelFiles {
             entry = gguf.map_or(entry, Entry::Gguf);
         }
         let name = model.to_owned();
-        Self::open(Origin {
+        Ok(Origin {
             address,
             entry,
             purpose,
@@ -106,14 +114,23 @@ impl ModelFiles {
         })
     }
 
-    pub(crate) fn open(mut origin: Origin) -> Result<Self> {
+    pub(crate) fn open(origin: Origin) -> Result<Self> {
+        Self::open_by(origin, CONFIG)
+    }
+
+    /// `config` is the file that a folder must have.
+    fn open_by(mut origin: Origin, config: &str) -> Result<Self> {
         let store: Box<dyn Store> = match &mut origin.address {
             Address::Disk(folder) => Box::new(disk::Disk::new(folder.clone())),
             Address::Web { folder, query } => {
                 Box::new(web::Web::new(folder.clone(), query.clone()))
             }
             Address::Hub(repo) => {
-                let (first, settings) = (origin.entry.first_file(), Settings::from_environment());
+                let first = match &origin.entry {
+                    Entry::Gguf(name) => name,
+                    Entry::Folder | Entry::Safetensors(_) => config,
+                };
+                let settings = Settings::from_environment();
                 let hub = hub::Hub::open(repo.clone(), first, &settings, origin.purpose);
                 let hub = hub.map_err(|error| error.at(&origin.name))?;
                 repo.revision = hub.commit().as_str().to_owned();

@@ -45,8 +45,8 @@ const PREPARING_STACK: usize = 8 << 20;
 struct Server {
     settings: Settings,
     model: String,
+    adapters: Vec<String>,
     context: usize,
-    output_width: usize,
     readers: Arc<Semaphore>,
     large_bodies: Arc<Semaphore>,
     parsers: Arc<Semaphore>,
@@ -68,13 +68,14 @@ pub(crate) fn run(
 ) -> Result<()> {
     let metrics = Arc::new(Metrics::default());
     let (queue, jobs) = Queue::new(engine.starter(), &settings);
-    let (context, output_width) = (engine.context(), engine.output_width());
+    let context = engine.context();
+    let adapters = engine.model().adapters().names().to_vec();
     let scheduler = scheduler::Scheduler::new(engine, encoder, &settings, Arc::clone(&metrics));
     let server = Arc::new(Server {
         settings,
         model,
+        adapters,
         context,
-        output_width,
         readers: Arc::new(Semaphore::new(READERS)),
         large_bodies: Arc::new(Semaphore::new(LARGE_BODIES)),
         parsers: Arc::new(Semaphore::new(PARSERS)),

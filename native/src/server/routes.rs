@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::extract::State;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokenrail_api::openai::Embeddings;
-use tokenrail_api::{Context, Exchange, anthropic, openai, own};
-use tokenrail_engine::{Code, OnLimit, RenderedPrompt};
+use tokenrail_api::{Context, Exchange, Ranking, anthropic, openai, own};
+use tokenrail_engine::{Code, OnLimit, RenderedPrompt, Results};
 
 use super::body::Body;
 use super::respond::{Admitted, respond};
@@ -20,13 +21,20 @@ use crate::commands::random_seed;
 type Read = fn(&str, &Context) -> tokenrail_engine::Result<Exchange>;
 
 pub(super) fn all() -> Router<Arc<Server>> {
-    let models = async |State(it): Shared| Json(openai::models(&it.model, it.context));
-    let model = async |State(it): Shared| Json(openai::model(&it.model, it.context));
+    let models =
+        async |State(it): Shared| Json(openai::models(&it.model, &it.adapters, it.context));
+    let model = async |State(it): Shared, name: Result<Path<String>, PathRejection>| {
+        let asked = name.as_deref().ok();
+        let adapter = it.adapters.iter().find(|&own| Some(own) == asked);
+        Json(openai::model(adapter.unwrap_or(&it.model), it.context))
+    };
     let openai = Router::new()
         .route("/chat/completions", generating(openai::chat))
         .route("/completions", generating(openai::completion))
         .route("/responses", generating(openai::responses))
         .route("/embeddings", post(embeddings))
+        .route("/rerank", post(rerank))
+        .route("/reranking", post(rerank))
         .route("/models", get(models))
         .route("/models/{*name}", get(model))
         .route("/health", get(health));
@@ -44,6 +52,8 @@ pub(super) fn all() -> Router<Arc<Server>> {
         .route("/v1/messages/count_tokens", count)
         .route("/tokenrail/v1/generate", generating(own::generate))
         .route("/tokenrail/v1/count", own_count)
+        .route("/tokenrail/v1/batch", post(own_batch))
+        .route("/v2/rerank", post(rerank))
         .route("/metrics", get(metrics::report))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
@@ -56,6 +66,7 @@ fn context(server: &Server) -> Context<'_> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
     Context {
         model: &server.model,
+        adapters: &server.adapters,
         on_limit: server.settings.on_limit.map(OnLimit::from),
         refuses_unknown: false,
         items: Some(&server.items),
@@ -102,16 +113,21 @@ fn rendering(read: Read, write: fn(RenderedPrompt) -> Value) -> MethodRouter<Arc
 }
 
 async fn embeddings(State(server): Shared, body: Body) -> Result<Json<Value>, Failure> {
-    let parsing = body.parse(&server, |text, server| {
-        Ok((
-            Embeddings::read(text, server.output_width, &context(server))?,
-            0,
-        ))
-    });
-    let (mut request, _) = parsing.await?;
-    let texts = std::mem::take(&mut request.texts);
-    let embedding = server.queue.embed(texts, request.truncate).await?;
-    Ok(Json(request.reply(&embedding)))
+    let read = |text: &str, it: &Server| Ok((Embeddings::read(text, &context(it))?, 0));
+    let ((request, form), _) = body.parse(&server, read).await?;
+    Ok(Json(form.reply(&server.queue.batch(request).await?)?))
+}
+
+async fn rerank(State(server): Shared, body: Body) -> Result<Json<Value>, Failure> {
+    let read = |text: &str, it: &Server| Ok((Ranking::read(text, &context(it))?, 0));
+    let ((request, form), _) = body.parse(&server, read).await?;
+    Ok(Json(form.reply(&server.queue.batch(request).await?)?))
+}
+
+async fn own_batch(State(server): Shared, body: Body) -> Result<Json<Results>, Failure> {
+    let read = |text: &str, _: &Server| Ok((own::batch(text)?, 0));
+    let (request, _) = body.parse(&server, read).await?;
+    Ok(Json(server.queue.batch(request).await?.results))
 }
 
 async fn health(State(server): Shared) -> Result<Json<Value>, Failure> {

@@ -19,7 +19,7 @@ const SYSTEM: usize = 530;
 
 /// Each file's bytes and time, a clock, and whether the disk is full.
 #[derive(Clone, Default)]
-struct Folder(Rc<RefCell<Files>>, Rc<Cell<u64>>, Rc<Cell<bool>>);
+pub struct Folder(Rc<RefCell<Files>>, Rc<Cell<u64>>, Rc<Cell<bool>>);
 type Files = BTreeMap<String, (Vec<u8>, u64)>;
 
 impl Shelf for Folder {
@@ -71,7 +71,7 @@ impl Shelf for Folder {
 }
 
 impl Folder {
-    fn under(&self, mut engine: Engine) -> Engine {
+    pub fn under(&self, mut engine: Engine) -> Engine {
         engine.set_shelf(Box::new(self.clone()), "one".to_owned(), u64::MAX);
         engine
     }
@@ -93,7 +93,7 @@ impl Folder {
     }
 }
 
-fn chat(system: &str, turns: &[&str]) -> Value {
+pub fn chat(system: &str, turns: &[&str]) -> Value {
     let roles = ["user", "assistant"].into_iter().cycle();
     let messages = [("system", &system)].into_iter().chain(roles.zip(turns));
     let messages = messages.map(|(role, content)| json!({ "role": role, "content": content }));
@@ -101,7 +101,7 @@ fn chat(system: &str, turns: &[&str]) -> Value {
 }
 
 /// The cached tokens, and the reply without them. All that is due is stored.
-fn ask(engine: &mut Engine, request: &Value) -> (usize, Value) {
+pub fn ask(engine: &mut Engine, request: &Value) -> (usize, Value) {
     let result = reply(engine, request).unwrap();
     while engine.has_more_to_store() {
         block_on(engine.store_more()).unwrap();

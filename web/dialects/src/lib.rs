@@ -22,6 +22,7 @@ impl Exchange {
     pub fn read(route: &str, body: &str, entropy: f64, now: f64) -> Result<Exchange, String> {
         let context = Context {
             model: "tokenrail",
+            adapters: &[],
             on_limit: None,
             refuses_unknown: true,
             items: None,

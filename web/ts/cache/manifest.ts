@@ -42,7 +42,7 @@ export async function entryOf(location: RemoteLocation): Promise<string> {
   const { url, owner, quant, standIns = [] } = location;
   const picked = standIns.find(([name, file]) => file !== undefined && file !== name)?.[1];
   const choice = owner ?? quant?.toUpperCase() ?? picked;
-  const text = choice ? `${url}#${choice}` : url;
+  const text = (choice ? `${url}#${choice}` : url) + (location.isAdapter ? " adapter" : "");
   return (await digest("SHA-256", new Blob([text]))).slice(0, 32);
 }
 

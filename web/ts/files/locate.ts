@@ -15,6 +15,8 @@ export interface RemoteLocation
   token?: string | undefined;
   /** For an image encoder, its model's entry in the cache. */
   owner?: string | undefined;
+  /** An adapter has an entry of its own in the cache, though its folder may hold a model too. */
+  isAdapter?: boolean;
   /** Chooses among the files of a repository, in place of `quant`. */
   pick?: (paths: string[]) => string;
 }

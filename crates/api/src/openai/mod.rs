@@ -76,10 +76,16 @@ pub fn model(name: &str, context_length: usize) -> Value {
     })
 }
 
-/// `/v1/models`, with that one model.
-pub fn models(name: &str, context_length: usize) -> Value {
-    let data = [model(name, context_length)];
-    json!({ "object": "list", "data": data, "has_more": false, "first_id": name, "last_id": name })
+/// `/v1/models`, with that model and then its adapters.
+pub fn models(name: &str, adapters: &[String], context_length: usize) -> Value {
+    let mut data = vec![model(name, context_length)];
+    for adapter in adapters {
+        let mut entry = model(adapter, context_length);
+        entry["parent"] = name.into();
+        data.push(entry);
+    }
+    let last = adapters.last().map_or(name, String::as_str);
+    json!({ "object": "list", "data": data, "has_more": false, "first_id": name, "last_id": last })
 }
 
 /// The body of a refusal with this HTTP status.

@@ -11,6 +11,8 @@ use crate::decode::generation::Generation;
 #[derive(Clone, PartialEq)]
 pub(crate) struct Key {
     pub(crate) token: u32,
+    /// The number of the adapter that it ran under, or 0.
+    pub(crate) adapter: u32,
     pub(crate) ready: Option<Embedded>,
 }
 
@@ -55,7 +57,11 @@ impl Generation {
 
     pub(crate) fn key(&self, position: usize, token: u32) -> Key {
         let ready = self.seen.get(position).and_then(|it| it.embedded.clone());
-        Key { token, ready }
+        Key {
+            token,
+            adapter: self.adapter,
+            ready,
+        }
     }
 
     pub(crate) fn placing(&self, position: usize) -> Placing {

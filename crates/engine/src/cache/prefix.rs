@@ -87,6 +87,7 @@ impl Lane {
             let row = |(position, key): (u32, &Key)| Row {
                 before: cell,
                 after: cell,
+                adapter: key.adapter,
                 ..Row::new(key.token, position, first_slot)
             };
             self.history.record(Step {

@@ -63,19 +63,28 @@ pub trait Shelf {
 
 pub(crate) struct Store {
     shelf: Box<dyn Shelf>,
-    /// For short sequences, and for those that are rotated as long ones.
-    identities: [String; 2],
+    identity: String,
+    /// Those of the model's adapters.
+    digests: Vec<u64>,
     most_bytes: u64,
     /// At most one for each lane.
     due: VecDeque<Due>,
     stored: usize,
 }
 
+/// What decides the cache of some tokens, beside the store's identity.
+#[derive(Clone, Copy)]
+struct Manner {
+    /// Whether they are rotated as a long sequence's.
+    is_long: bool,
+    adapter: u32,
+}
+
 /// A prefix that is to be written, for as long as its lane has it.
 struct Due {
     lane: usize,
     tokens: Vec<u32>,
-    is_long: bool,
+    manner: Manner,
     was_reused: bool,
     /// Its file, the chunks that are written, and where the next goes.
     begun: Option<(PrefixFile, usize, u64)>,
@@ -86,8 +95,13 @@ fn damaged() -> tokenrail_error::Error {
 }
 
 impl Store {
-    fn identity(&self, is_long: bool) -> &str {
-        &self.identities[usize::from(is_long)]
+    /// An adapter counts by what it does, since its name and its number may pass to another.
+    fn identity(&self, Manner { is_long, adapter }: Manner) -> String {
+        let identity = self.identity.clone() + if is_long { " long" } else { "" };
+        match adapter.checked_sub(1) {
+            Some(index) => format!("{identity} adapter {}", self.digests[index as usize]),
+            None => identity,
+        }
     }
 
     /// The whole file that has the most of some tokens, and how many. Its chunks are not checked.
@@ -95,11 +109,11 @@ impl Store {
         &mut self,
         plan: &Plan,
         files: &[Shelved],
-        (tokens, is_long): (&[u32], bool),
+        (tokens, manner): (&[u32], Manner),
     ) -> Option<(PrefixFile, usize)> {
-        let (stem, mut best) = (prefix_file::stem(self.identity(is_long)), None);
+        let (stem, mut best) = (prefix_file::stem(&self.identity(manner)), None);
         for shelved in files.iter().filter(|it| it.name.starts_with(&stem)) {
-            let Ok(file) = self.open(plan, shelved, is_long).await else {
+            let Ok(file) = self.open(plan, shelved, manner).await else {
                 continue;
             };
             let (len, pairs) = (file.tokens.len(), file.tokens.iter().zip(tokens));
@@ -112,27 +126,27 @@ impl Store {
         best
     }
 
-    async fn open(&mut self, plan: &Plan, shelved: &Shelved, is_long: bool) -> Result<PrefixFile> {
+    async fn open(&mut self, plan: &Plan, shelved: &Shelved, manner: Manner) -> Result<PrefixFile> {
         let mut front = [0; FRONT_BYTES];
         self.shelf.read(&shelved.name, 0, &mut front).await?;
         let longest = FRONT_BYTES as u64 + 4 * plan.limits.slots as u64;
         let size = prefix_file::head_bytes(&front).filter(|&it| it <= shelved.bytes.min(longest));
         let mut head = vec![0; size.ok_or_else(damaged)? as usize];
         self.shelf.read(&shelved.name, 0, &mut head).await?;
-        let file = PrefixFile::of_head(self.identity(is_long), &head);
+        let file = PrefixFile::of_head(&self.identity(manner), &head);
         let is_whole = file.name == shelved.name && file.bytes(plan) == shelved.bytes;
         is_whole.then_some(file).ok_or_else(damaged)
     }
 
     /// Makes room for a file and writes its head, unless it is not worth having.
     async fn begin(&mut self, plan: &Plan, due: &Due) -> Result<Option<PrefixFile>> {
-        let file = PrefixFile::new(self.identity(due.is_long), due.tokens.clone());
+        let file = PrefixFile::new(&self.identity(due.manner), due.tokens.clone());
         let (len, bytes) = (due.tokens.len(), file.bytes(plan));
         if bytes > self.most_bytes || self.stored >= STORED_ON_TRUST && !due.was_reused {
             return Ok(None);
         }
         let mut files = self.shelf.list().await?;
-        let best = self.best(plan, &files, (&due.tokens, due.is_long)).await;
+        let best = self.best(plan, &files, (&due.tokens, due.manner)).await;
         if len - best.map_or(0, |(_, shared)| shared) < LEAST_GAIN.max(len / MISSING_ONE_IN) {
             return Ok(None);
         }
@@ -161,7 +175,8 @@ impl Engine {
         self.starter.find_lasting();
         self.store = Some(Store {
             shelf,
-            identities: [identity.clone(), identity + " long"],
+            identity,
+            digests: self.model.adapters().digests().to_vec(),
             most_bytes,
             due: VecDeque::new(),
             stored: 0,
@@ -191,7 +206,10 @@ impl Engine {
             store.due.push_back(Due {
                 lane: standing.lane,
                 tokens: generation.tokens.iter().copied().take(len).collect(),
-                is_long: generation.usage.prompt_tokens > self.lanes.long_after,
+                manner: Manner {
+                    is_long: generation.usage.prompt_tokens > self.lanes.long_after,
+                    adapter: generation.adapter,
+                },
                 was_reused: generation.usage.cached_tokens >= len / 2,
                 begun: None,
             });
@@ -208,9 +226,10 @@ impl Engine {
             due.tokens.len(),
         );
         let held = lane.cached.iter().take(len);
-        let held = held.map(|key| key.ready.is_none().then_some(key.token));
+        let is_alike = |key: &Key| key.ready.is_none() && key.adapter == due.manner.adapter;
+        let held = held.map(|key| is_alike(key).then_some(key.token));
         let is_held = held.eq(due.tokens.iter().copied().map(Some))
-            && lane.is_long == due.is_long
+            && lane.is_long == due.manner.is_long
             && self.lanes.resumable(due.lane, len) == len;
         let Some((file, done, offset)) = &mut due.begun else {
             if is_held && let Some(file) = store.begin(plan, &due).await? {
@@ -250,7 +269,9 @@ impl Engine {
         let tokens = &generation.tokens[..generation.plain_len()];
         let files = store.shelf.list().await?;
         let is_long = generation.tokens.len() > self.lanes.long_after;
-        let best = store.best(plan, &files, (tokens, is_long)).await;
+        let adapter = generation.adapter;
+        let manner = Manner { is_long, adapter };
+        let best = store.best(plan, &files, (tokens, manner)).await;
         let Some((file, len)) = best.filter(|it| it.1 >= held + LEAST_GAIN) else {
             return Ok(());
         };

@@ -48,6 +48,8 @@ pub struct Generation {
     pub(crate) omitted: Omitted,
     /// The prompt and what has been generated.
     pub(crate) tokens: Vec<u32>,
+    /// The number of its adapter, or 0.
+    pub(crate) adapter: u32,
     /// The prompt's images, until they are encoded.
     pub(crate) unseen: Option<Unseen>,
     /// What they then make of each position. The last serves all later ones too.
@@ -171,7 +173,8 @@ impl Generation {
 
     /// The matcher, while it governs the next token.
     pub(crate) fn constraint(&mut self) -> Option<&mut Matcher> {
-        let governs = self.reply.is_constrained() && self.reasoning.stage != Stage::Inside;
+        let is_before = matches!(self.reasoning.stage, Stage::Inside | Stage::Header);
+        let governs = self.reply.is_constrained() && !is_before;
         let compiled = self.compiled.as_mut().filter(|_| governs);
         compiled.map(|compiled| &mut compiled.matcher)
     }
@@ -202,6 +205,7 @@ impl Generation {
             set(&mut mask, token, self.reasoning.limit > 0);
         }
         self.mask = mask;
+        self.in_channels(Self::mask_channels);
     }
 
     /// Picks a token under the prepared mask, adds it, and lets the guards act. If the scores are too
@@ -246,6 +250,12 @@ impl Generation {
     }
 
     pub(crate) fn take(&mut self, token: u32, events: &mut Vec<Event>) -> Result<Verdict> {
+        if let Some(verdict) = self
+            .in_channels(|it| it.take_markup(token, events))
+            .flatten()
+        {
+            return verdict;
+        }
         let lexicon = Arc::clone(&self.lexicon);
         let bytes = lexicon.bytes(token);
         match self.reasoning.stage {
@@ -254,7 +264,7 @@ impl Generation {
                 true => self.reply.trim_start = true,
                 false => return Ok(Verdict::Refused),
             },
-            Stage::MayOpen(_) | Stage::Over => {
+            Stage::MayOpen(_) | Stage::Header | Stage::Over => {
                 if let Some(part) = self.reply.constrained_part(bytes)
                     && let verdict @ (Verdict::Refused | Verdict::TooLate) =
                         self.advance_matcher(&part)?
@@ -271,7 +281,7 @@ impl Generation {
     }
 
     /// Moves the matcher and the escape on by one token's bytes, or changes nothing.
-    fn advance_matcher(&mut self, bytes: &[u8]) -> Result<Verdict> {
+    pub(crate) fn advance_matcher(&mut self, bytes: &[u8]) -> Result<Verdict> {
         let left = self.tokens_left() - 1;
         let (guards, lexicon) = (&mut self.guards, &self.lexicon);
         let Some(Compiled { matcher, .. }) = &mut self.compiled else {
@@ -294,7 +304,7 @@ impl Generation {
         Ok(Verdict::Taken)
     }
 
-    fn record(&mut self, token: u32) {
+    pub(crate) fn record(&mut self, token: u32) {
         self.sampler.accept(token);
         self.tokens.push(token);
         self.usage.completion_tokens += 1;
@@ -315,6 +325,7 @@ impl Generation {
             depth: self.reply.least_depth,
             owed: self.guards.escape.len(),
         });
+        self.in_channels(|it| it.write_what_is_certain(events));
         if self.reasoning.stage == Stage::Inside {
             if looping.is_some() || self.usage.completion_tokens >= self.reasoning.limit {
                 self.end_reasoning(events);
@@ -348,6 +359,7 @@ impl Generation {
         let mut closing = std::mem::take(&mut self.reasoning.closing);
         closing.append(&mut self.reasoning.gap);
         self.record_what_fits(closing);
+        self.in_channels(|it| it.leave_thought(events));
     }
 
     fn record_what_fits(&mut self, tokens: Vec<u32>) {
@@ -366,7 +378,7 @@ impl Generation {
             })
     }
 
-    fn escape_text(&mut self) -> Vec<u8> {
+    pub(crate) fn escape_text(&mut self) -> Vec<u8> {
         let matcher = self.compiled.as_mut().map(|compiled| &mut compiled.matcher);
         self.guards.escape.text(matcher)
     }
@@ -394,6 +406,10 @@ impl Generation {
         if reason == FinishReason::Length && self.guards.on_limit == OnLimit::Error {
             let message = format!("the reply did not end within {budget} tokens. Allow it more");
             return Err(Code::LimitReached.error(message));
+        }
+        // No forward pass follows, so a header need not be finished.
+        if self.reasoning.stage == Stage::Header {
+            self.reasoning.stage = Stage::Over;
         }
         let escape = self.escape_text();
         let tokens = self.lexicon.spell(&escape);

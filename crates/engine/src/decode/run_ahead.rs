@@ -71,7 +71,9 @@ pub(crate) fn run_ahead(
     (lane, long_after): (&mut Lane, usize),
 ) -> Result<()> {
     // The lists would be asked for greedily, and of no use if the next token opens reasoning.
-    if generation.answers_greedily && matches!(generation.reasoning.stage, Stage::MayOpen(_)) {
+    // A header's mask is no guide to the next.
+    let stage = generation.reasoning.stage;
+    if generation.answers_greedily && matches!(stage, Stage::MayOpen(_)) || stage == Stage::Header {
         return Ok(());
     }
     let known = generation.tokens.len();
@@ -87,7 +89,7 @@ pub(crate) fn run_ahead(
             break;
         };
         let mut row = Row::new(0, (known + skipped - 1) as u32, lane.first_slot as u32);
-        row.placing = generation.placing(known);
+        (row.placing, row.adapter) = (generation.placing(known), generation.adapter);
         lane.snapshots.route_ahead(&mut row, known);
         lane.reach(&[row]);
         let ticket = chooser.follow(row)?;

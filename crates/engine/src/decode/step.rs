@@ -211,6 +211,7 @@ impl Engine {
         let row = |(position, token)| Row {
             length: known.max(position + 1) as u32,
             placing: generation.placing(position),
+            adapter: generation.adapter,
             ..Row::new(token, position as u32, held.first_slot as u32)
         };
         let mut rows: Vec<Row> = (start..end).zip(tokens).map(row).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokenrail_conformance::{Scrutiny, Trace, Tracer};
 use tokenrail_error::{Code, Error, Result};
-use tokenrail_models::Weights;
+use tokenrail_models::{Adapters, Model, Weights};
 use tokenrail_parts::{TRACE, fetching};
 use tokenrail_plan::{Backend, CacheId, LocalFuture, Probe, Row, Slot, Step, WeightId, WeightRows};
 use tokenrail_weights::Files;
@@ -44,7 +44,21 @@ impl<F: Files> KeptFiles for F {
     }
 }
 
-struct Reread<'a>(Weights<'a>, &'a mut Option<Box<dyn KeptFiles>>);
+struct Reread<'a> {
+    weights: Weights<'a>,
+    adapters: Option<&'a Adapters>,
+    files: &'a mut Option<Box<dyn KeptFiles>>,
+}
+
+impl<'a> Reread<'a> {
+    fn of(model: &'a Model, files: &'a mut Option<Box<dyn KeptFiles>>) -> Self {
+        Self {
+            weights: model.weights(),
+            adapters: Some(model.adapters()),
+            files,
+        }
+    }
+}
 
 impl WeightRows for Reread<'_> {
     fn read<'a>(
@@ -53,8 +67,13 @@ impl WeightRows for Reread<'_> {
         rows: Range<usize>,
         take: &'a mut dyn FnMut(&[u8]),
     ) -> LocalFuture<'a, Result<()>> {
-        match self.1 {
-            Some(files) => files.read_rows(self.0, weight, rows, take),
+        if let Some(bytes) = self.adapters.and_then(|it| it.bytes_of(weight)) {
+            let row_bytes = self.weights.plan[weight].row_bytes();
+            take(&bytes[rows.start * row_bytes..rows.end * row_bytes]);
+            return Box::pin(async { Ok(()) });
+        }
+        match self.files {
+            Some(files) => files.read_rows(self.weights, weight, rows, take),
             None => Box::pin(async { Err(Code::Io.error("the engine was given no files")) }),
         }
     }
@@ -103,7 +122,7 @@ impl Engine {
         // A replay that stops half-way leaves the cache with some layers of a step.
         let lane = &mut self.lanes.all[generation.standing.map_or(0, |s| s.lane)];
         lane.cached.clear();
-        let weights = Reread(self.model.weights(), &mut self.files);
+        let weights = Reread::of(&self.model, &mut self.files);
         let (backend, steps) = (self.backend.as_mut(), lane.history.steps());
         let replayed = async || {
             let trace = replay(backend, steps, weights, Scrutiny::Every).await?;
@@ -164,7 +183,7 @@ impl Engine {
             rows: &rows,
             ..step
         });
-        let weights = Reread(self.model.weights(), &mut self.files);
+        let weights = Reread::of(&self.model, &mut self.files);
         replay(
             self.backend.as_mut(),
             step.into_iter(),
@@ -182,7 +201,11 @@ impl Eyes {
         let mut tracer = Tracer::new(Arc::clone(self.vision.plan()), self.backend.traits());
         let probe = probe_of(self.backend.as_mut())?;
         tracer.run(probe, step).await?;
-        let weights = &mut Reread(self.vision.weights(), &mut self.files);
+        let weights = &mut Reread {
+            weights: self.vision.weights(),
+            adapters: None,
+            files: &mut self.files,
+        };
         let mut trace = (tracer.finish_again(probe, weights, scrutiny, Some(step))).await?;
         if let Some(fault) = &mut trace.fault {
             fault.place = format!("the image encoder, {}", fault.place);
@@ -233,7 +256,7 @@ async fn replay(
     mut weights: Reread<'_>,
     scrutiny: Scrutiny,
 ) -> Result<Trace> {
-    let mut tracer = Tracer::new(Arc::clone(weights.0.plan), backend.traits());
+    let mut tracer = Tracer::new(Arc::clone(weights.weights.plan), backend.traits());
     let probe = probe_of(backend)?;
     for step in steps {
         if !tracer.run(probe, step).await? {

@@ -28,6 +28,8 @@ pub struct Request {
     pub images: Vec<Arc<dyn Picture>>,
     /// Text to continue with no chat template, instead of `messages`.
     pub prompt: Option<String>,
+    /// The name of one of the model's adapters. By default the model runs without any.
+    pub adapter: Option<String>,
     /// More variables for the chat template. Unless `reasoning_budget` is given, `enable_thinking`
     /// and `reasoning_effort` also set that.
     pub chat_template_kwargs: Map<String, Value>,

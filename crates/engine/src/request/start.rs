@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_models::{Model, Sight, Text};
+use tokenrail_models::{Adapters, Model, Sight, Text};
+use tokenrail_parts::CALLS;
 use tokenrail_sampler::Sampler;
 
 use crate::constraint::form::Form;
@@ -27,6 +28,7 @@ use crate::images::spelling::Shown;
 use crate::lexicon::Lexicon;
 use crate::prompt::conversation::Chat;
 use crate::reply::Reply;
+use crate::reply::channels::{Channels, Opening, Overhead};
 use crate::reply::outcome::Usage;
 use crate::reply::reasoning::{Reasoning, Stage};
 use crate::reply::token_notes::{MAX_TOP_TOKENS, Notes};
@@ -54,6 +56,7 @@ pub struct RenderedPrompt {
 /// seconds, so it is apart from the engine, and threads may share it.
 pub struct Starter {
     text: Arc<Text>,
+    adapters: Arc<Adapters>,
     /// A missing or broken template only matters to requests that have messages.
     chat: Result<Chat>,
     lexicon: Arc<Lexicon>,
@@ -76,6 +79,7 @@ impl Starter {
         let markup = chat.as_ref().map(Chat::markup).unwrap_or_default();
         Self {
             text: Arc::clone(text),
+            adapters: Arc::clone(model.adapters()),
             chat,
             lexicon: Arc::new(Lexicon::new(text, logits, &markup)),
             recent: Recent::default(),
@@ -86,6 +90,15 @@ impl Starter {
             logits,
             context: model.context(),
             trained_context: model.trained_context(),
+        }
+    }
+
+    /// Fetches the code that a model's chat template calls for. A page does so before it makes an
+    /// engine, which can't wait for it.
+    pub async fn fetch_parts(text: &Text) -> Result<()> {
+        match Syntax::of(text).needs_part() {
+            true => CALLS.fetch().await,
+            false => Ok(()),
         }
     }
 
@@ -120,6 +133,7 @@ impl Starter {
     /// `tokens` stand in for those of the prompt's text, which may be tokenised in another way.
     fn start_with(&self, mut request: Request, tokens: Option<Vec<u32>>) -> Result<Generation> {
         self.check_generates()?;
+        let adapter = self.adapters.number_of(request.adapter.as_deref())?;
         self.take_images(&mut request)?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
@@ -173,7 +187,9 @@ impl Starter {
         reply.remarks = form.remarks(request.confidence);
         let owed = compiled.as_mut().filter(|_| reply.is_constrained());
         let escape = owed.map(|c| c.matcher.closing_bytes()).unwrap_or_default();
-        let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape)?;
+        let channels = self.channels(&request, &prompt, calls, answer.is_none(), is_chat)?;
+        let overhead = channels.as_ref().map(|channels| channels.overhead);
+        let (budget, reasoning) = self.share_out_tokens(&request, &prompt, &escape, overhead)?;
         let loop_limit = request
             .loop_limit
             .map_or(loops::DEFAULT_LIMIT, |n| n as usize);
@@ -190,6 +206,7 @@ impl Starter {
             continued: prompt.prefill.map(|prefill| prefill.given),
             omitted,
             tokens: prompt.tokens,
+            adapter,
             unseen,
             seen: Vec::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
@@ -223,6 +240,9 @@ impl Starter {
             own_time: Duration::ZERO,
             rests: false,
         };
+        if let Some(channels) = channels {
+            (channels.part).enter(|| generation.open_channels(channels));
+        }
         if prompt.thinking && generation.reasoning.limit == 0 {
             generation.end_reasoning(&mut Vec::new());
         }
@@ -249,6 +269,7 @@ impl Starter {
     /// Renders a request's prompt, however long, and neither compiles nor runs anything.
     pub fn render(&self, mut request: Request) -> Result<RenderedPrompt> {
         self.check_generates()?;
+        self.adapters.number_of(request.adapter.as_deref())?;
         self.take_images(&mut request)?;
         let (labels, answer) = (take_labels(&mut request)?, Answer::take(&mut request)?);
         let (offer, calls) = self.tools(&request, answer.as_ref(), labels.is_some())?;
@@ -286,6 +307,26 @@ impl Starter {
         Ok((offer, calls))
     }
 
+    /// `None` unless the reply comes in channels, as that to a raw prompt never does.
+    fn channels(
+        &self,
+        request: &Request,
+        prompt: &Prompt<'_>,
+        calls: Option<&Calls>,
+        is_free: bool,
+        is_chat: bool,
+    ) -> Result<Option<Channels>> {
+        let part = self.chat.as_ref().ok().and_then(|chat| chat.channels);
+        let Some(part) = part.filter(|_| is_chat) else {
+            return Ok(None);
+        };
+        part.enter(|| {
+            let opening = Opening::of(&prompt.text, prompt.thinking, prompt.prefill.is_some());
+            let thinks = request.reasoning_budget != Some(0);
+            Channels::new(part, &self.lexicon, opening, calls, (is_free, thinks)).map(Some)
+        })
+    }
+
     /// The reply's budget, and the part of it that reasoning may use. `shortest` is the shortest
     /// output known to satisfy the constraint.
     fn share_out_tokens(
@@ -293,6 +334,7 @@ impl Starter {
         request: &Request,
         prompt: &Prompt<'_>,
         shortest: &[u8],
+        overhead: Option<Overhead>,
     ) -> Result<(usize, Reasoning)> {
         let spell = |text: &[u8]| {
             let message = "the model's vocabulary can't spell the text that has to be written";
@@ -311,11 +353,20 @@ impl Starter {
             }
         }
         let ending = closing.len() + gap.len();
+        let Overhead {
+            opening,
+            heading,
+            ending,
+        } = overhead.unwrap_or(Overhead {
+            opening: if prompt.thinking { ending } else { 0 },
+            heading,
+            ending,
+        });
         let answer = match request.on_limit {
             Some(OnLimit::Truncate) if shortest.len() <= MAX_OWED_BYTES => 1,
             _ => spell(shortest)?.len().max(1),
         };
-        let needed = answer + if prompt.thinking { ending } else { 0 };
+        let needed = answer + opening;
         let budget = self.budget(prompt.tokens.len(), needed, request.max_tokens)?;
 
         let room = budget.saturating_sub(ending + answer.max(budget / 4));

@@ -1,6 +1,6 @@
 //! Writes a model as a GGUF that llama.cpp runs too.
 
-mod order;
+pub(crate) mod order;
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -11,13 +11,14 @@ use tokenrail_quant::Format;
 use tokenrail_weights::gguf::{Entry, Metadata, Writer, file_type};
 use tokenrail_weights::{Files, RowReader, Tensor};
 
+use crate::architecture::Mixer;
 use crate::binding::{Binding, Bindings, Layout};
 use crate::blank::HoleFinder;
 use crate::checkpoint::{Checkpoint, Description, Source};
 use crate::families::gguf::{Divisors, describe, read_divisors};
 use crate::lower::{Choices, lower};
 use crate::model::limits;
-use crate::roles::{Naming, Part};
+use crate::roles::{Naming, Part, Role};
 use order::Order;
 
 /// The revision of ggml's block layouts, which llama.cpp expects a file to state.
@@ -92,7 +93,7 @@ pub async fn convert(
                 }
             }
             Origin::Spare(spare) => {
-                let mut rows = RowReader::new(spare, spare.format, 1);
+                let mut rows = RowReader::new(spare, tensor.format, 1);
                 while let Some((_, piece)) = rows.next(files).await? {
                     writer.write(piece)?;
                 }
@@ -113,21 +114,26 @@ fn list<'a>(
 ) -> impl Iterator<Item = (Tensor, Origin<'a>)> {
     let banked: HashSet<_> = bindings.banks.iter().flat_map(|(_, ids)| ids).collect();
     let alone = (bindings.tensors.iter()).filter(move |b| !banked.contains(&b.weights[0].0));
-    let alone = alone.map(|binding| {
+    let alone = alone.map(move |binding| {
         let mut tensor = binding.tensor.clone();
         (tensor.name, tensor.format) = (binding.role.name(Naming::Gguf), binding.format);
         if let (Layout::Taps(count), Some(&channels)) = (binding.layout, tensor.shape.first()) {
             tensor.shape = vec![channels, count];
         }
+        tensor.shape = vector_shape(checkpoint, binding.role).unwrap_or(tensor.shape);
         (tensor, Origin::One(binding))
     });
-    let banks = bindings.banks.iter().filter_map(|(role, ids)| {
+    let banks = bindings.banks.iter().filter_map(move |(role, ids)| {
         let (first, stored) = (&plan[ids[0]], &bindings.find(ids[0])?.0.tensor);
-        let is_dense = matches!(role.part, Part::Gate | Part::Up);
+        let is_dense = matches!(
+            role.part,
+            Part::Gate | Part::Up | Part::SharedGate | Part::SharedUp
+        );
+        let shape = [ids.len(), first.rows, first.columns][usize::from(is_dense)..].to_vec();
         let tensor = Tensor {
             name: role.name(Naming::Gguf),
             format: first.format,
-            shape: [ids.len(), first.rows, first.columns][usize::from(is_dense)..].to_vec(),
+            shape: vector_shape(checkpoint, *role).unwrap_or(shape),
             bytes: (ids.len() * first.rows) as u64 * stored.format.bytes_for(first.columns) as u64,
             ..stored.clone()
         };
@@ -137,9 +143,26 @@ fn list<'a>(
         .tensors
         .iter()
         .filter(|tensor| checkpoint.is_spare(tensor));
-    alone
-        .chain(banks)
-        .chain(spare.map(|tensor| (tensor.clone(), Origin::Spare(tensor))))
+    let spare = spare.map(|stored| {
+        let mut tensor = stored.clone();
+        if stored.format.is_flat() {
+            tensor.format = Format::Q8_0;
+        }
+        (tensor, Origin::Spare(stored))
+    });
+    alone.chain(banks).chain(spare)
+}
+
+/// For a vector of the plan's that has two dimensions in GGUF.
+fn vector_shape(checkpoint: &Checkpoint, role: Role) -> Option<Vec<usize>> {
+    let layer = &checkpoint.architecture.layers[role.layer?];
+    match (&layer.mixer, layer.feed_forward.experts, role.part) {
+        (_, Some(experts), Part::ExpertGates | Part::ExpertUps) if role.is_bias => {
+            Some(vec![experts.count, experts.width])
+        }
+        (Mixer::Mamba(mamba), _, part) => mamba.shape_in_gguf(part).map(Vec::from),
+        _ => None,
+    }
 }
 
 /// Writes one tensor, and gives its reader at its end.

@@ -1,12 +1,14 @@
 //! The rows and columns that GGUF has in another order than safetensors.
 
+use tokenrail_plan::Pairing;
+
 use crate::architecture::{Mixer, Values};
 use crate::binding::Binding;
 use crate::checkpoint::Checkpoint;
-use crate::roles::{Naming, Part};
+use crate::roles::{Naming, Part, Role};
 
 /// After the first `skipped` values, each table of `rows × columns` items is transposed.
-pub(super) struct Order {
+pub(crate) struct Order {
     skipped: usize,
     rows: usize,
     columns: usize,
@@ -16,15 +18,18 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn of(checkpoint: &Checkpoint, binding: &Binding) -> Option<Self> {
-        let (role, shape) = (binding.role, &binding.tensor.shape);
-        let row: usize = shape.iter().skip(1).product();
+        let row = binding.tensor.shape.iter().skip(1).product();
+        Self::in_gguf(checkpoint, binding.role, row).filter(|_| checkpoint.naming() != Naming::Gguf)
+    }
+
+    /// What a GGUF makes of a folder's tensor, which has so many values in a `row`.
+    pub(crate) fn in_gguf(checkpoint: &Checkpoint, role: Role, row: usize) -> Option<Self> {
         match &checkpoint.architecture.layers[role.layer?].mixer {
-            _ if checkpoint.naming() == Naming::Gguf => None,
             // The halves of a head become adjacent pairs.
             Mixer::Attention(attention) => {
                 let is_rotated = matches!(role.part, Part::Query | Part::Key)
                     && !matches!(attention.values, Values::Latent(_));
-                let differs = checkpoint.pairing() != checkpoint.family.gguf_pairing;
+                let differs = checkpoint.family.gguf_pairing != Pairing::Halves;
                 (is_rotated && differs).then_some(Self {
                     skipped: 0,
                     rows: 2,
@@ -32,6 +37,7 @@ impl Order {
                     item: row,
                 })
             }
+            Mixer::Convolution { .. } | Mixer::Mamba(_) => None,
             // Value heads that share a key head stop being neighbours.
             Mixer::Delta { heads, .. } => {
                 let keys = heads.input_width() - heads.output_width();
@@ -52,7 +58,7 @@ impl Order {
         }
     }
 
-    pub(super) fn apply(&self, values: &[f32]) -> Vec<f32> {
+    pub(crate) fn apply(&self, values: &[f32]) -> Vec<f32> {
         let (kept, tables) = values.split_at(self.skipped);
         let mut moved = kept.to_vec();
         for table in tables.chunks(self.rows * self.columns * self.item) {

@@ -5,10 +5,13 @@
 
 mod bert;
 mod config;
+pub(crate) mod embedders;
 mod gemma;
 mod gemma4;
 pub(crate) mod gguf;
+mod gpt_oss;
 mod granite;
+mod lfm2;
 pub(crate) mod llama;
 mod mistral4;
 mod phi;
@@ -18,6 +21,7 @@ mod qwen35;
 use std::num::NonZeroU32;
 
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_parts::RETRIEVAL;
 use tokenrail_plan::{Growth, Pairing};
 use tokenrail_weights::gguf::Metadata;
 
@@ -41,12 +45,20 @@ const FAMILIES: &[Family] = &[
     qwen35::QWEN35_MOE,
     gemma::GEMMA2,
     gemma::GEMMA3,
+    embedders::EMBEDDING_GEMMA,
     gemma4::GEMMA4,
     gemma4::GEMMA4_UNIFIED,
     phi::PHI3,
     granite::GRANITE,
     granite::GRANITE4,
+    granite::GRANITE4_HYBRID,
+    lfm2::LFM2,
+    lfm2::LFM2_MOE,
+    gpt_oss::GPT_OSS,
     bert::BERT,
+    bert::ROBERTA,
+    bert::XLM_ROBERTA,
+    bert::MPNET,
 ];
 
 static IN_FOLDERS: [Family; FAMILIES.len()] = with_one_reader(false);
@@ -61,7 +73,10 @@ const fn with_one_reader(is_gguf: bool) -> [Family; FAMILIES.len()] {
     while index < FAMILIES.len() {
         all[index] = FAMILIES[index];
         match is_gguf {
-            true => all[index].from_config = |_| other_kind(),
+            true => {
+                all[index].from_config = |_| other_kind();
+                (all[index].defaults, all[index].names) = ("", Names::LLAMA);
+            }
             false => all[index].from_gguf = |_| other_kind(),
         }
         index += 1;
@@ -95,6 +110,8 @@ pub(crate) struct Family {
     pub(crate) names: Names,
     /// The part whose names the norm before the feed-forward block has.
     pub(crate) feed_forward_norm: Part,
+    /// Likewise for the norm after the last layer.
+    pub(crate) output_norm: Part,
     /// Whether the matrices that share an input lie in one tensor.
     pub(crate) is_stacked: bool,
     /// Whether its safetensors hold each gain less one.
@@ -119,9 +136,13 @@ impl Family {
         }
         let inner = config.object("text_config")?;
         let name = inner.get("model_type")?.unwrap_or(outer.clone());
-        let family = Self::find(&IN_FOLDERS, name.trim_end_matches("_text"), |f| {
+        let mut family = Self::find(&IN_FOLDERS, name.trim_end_matches("_text"), |f| {
             f.model_type
         })?;
+        if family.model_type == "gemma3" && config.get(embedders::TWO_SIDED) == Ok(Some(true)) {
+            let name = embedders::EMBEDDING_GEMMA.gguf_name;
+            family = Self::find(&IN_FOLDERS, name, |family| family.gguf_name)?;
+        }
         // A wrapper decides for its text model, and Mistral's ties unless it says otherwise.
         let tied = config
             .get("tie_word_embeddings")?
@@ -135,7 +156,27 @@ impl Family {
             .over(&inner)
             .over(config)
             .over(&Json::literal(family.defaults));
-        Ok((family, (family.from_config)(&config)?.checked()?))
+        let model = (family.from_config)(&config)?.checked()?;
+        let hybrid = granite::GRANITE4_HYBRID.gguf_name;
+        match granite::is_hybrid(&model) {
+            true => Ok((Self::find(&IN_FOLDERS, hybrid, |f| f.gguf_name)?, model)),
+            false => Ok((family, model)),
+        }
+    }
+
+    /// What the safetensors of each family that has this architecture in GGUF call their tensors.
+    pub(crate) fn names_for(gguf_name: &str) -> impl Iterator<Item = &'static Names> {
+        // A list of their own leads to none of the families' code.
+        static NAMES: [(&str, Names); FAMILIES.len()] = {
+            let (mut all, mut index) = ([("", Names::LLAMA); _], 0);
+            while index < FAMILIES.len() {
+                all[index] = (FAMILIES[index].gguf_name, FAMILIES[index].names);
+                index += 1;
+            }
+            all
+        };
+        let own = NAMES.iter().filter(move |(name, _)| *name == gguf_name);
+        own.map(|(_, names)| names)
     }
 
     pub(crate) fn of_gguf(metadata: &Metadata) -> Result<&'static Self> {
@@ -153,7 +194,10 @@ impl Family {
     }
 
     pub(crate) fn read_gguf(&self, header: &Header<'_>) -> Result<Architecture> {
-        let model = (self.from_gguf)(header)?;
+        let mut model = (self.from_gguf)(header)?;
+        if model.pooling().is_some() || header.get(gguf::key::POOLING)?.unwrap_or(0_u32) != 0 {
+            RETRIEVAL.call(|| embedders::read_pooling(header, &mut model))?;
+        }
         header.check_unread()?;
         model.checked()
     }
@@ -174,11 +218,12 @@ impl Family {
     }
 }
 
-/// Refuses the schemes that keep their own tensors in safetensors.
+/// Refuses the schemes that keep their own tensors in safetensors, but for the two that are read.
 fn check_unquantised(config: &Json) -> Result<()> {
     let described = config.object("quantization_config")?;
     let has = |key| described.keys().any(|own| own == key);
     let method = match described.get::<String>("quant_method")? {
+        Some(method) if ["fp8", "mxfp4"].contains(&method.as_str()) => return Ok(()),
         Some(method) => method,
         None if has("load_in_4bit") || has("load_in_8bit") => "bitsandbytes".to_owned(),
         None if config

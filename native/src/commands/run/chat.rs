@@ -10,6 +10,7 @@ use rustyline::error::ReadlineError;
 use tokenrail_engine::{Code, Engine, Error, Generation, OnOverflow, Picture, Request, Result};
 
 use super::{add_message, add_question, display, guards, sampling};
+use crate::adapter::{ADAPTER_HELP, AdapterArg};
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
 use crate::vision::{EncoderLoader, VisionArgs};
@@ -39,6 +40,8 @@ impl From<OverflowAction> for OnOverflow {
 pub(crate) struct Args {
     #[command(flatten)]
     load: LoadArgs,
+    #[arg(long, value_name = "SOURCE", help = ADAPTER_HELP, help_heading = None)]
+    adapter: Option<AdapterArg>,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -75,7 +78,9 @@ struct Chat {
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let (engine, encoder) = args.load.engine(args.context, &args.vision).await?;
+    let adapters = args.adapter.as_slice();
+    let loading = (args.load).engine_for(args.context, &args.vision, adapters, 1, 0);
+    let (engine, encoder) = loading.await?;
     let mut chat = Chat {
         args,
         engine,
@@ -172,6 +177,7 @@ impl Chat {
         let mut request = Request::default();
         self.args.sampling.apply(&mut request)?;
         self.args.guards.apply(&mut request);
+        request.adapter = self.args.adapter.as_ref().map(|it| it.name.clone());
         request.on_overflow = Some(self.args.on_overflow.into());
         add_message(&mut request, "system", self.args.system.as_deref());
         for turn in &self.turns {

@@ -15,6 +15,7 @@ use tokenrail_engine::{
     Engine, Event, FinishReason, Generation, Outcome, Picture, Request, Result,
 };
 
+use crate::adapter::{ADAPTER_HELP, AdapterArg};
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult, Failure};
 use crate::vision::VisionArgs;
@@ -32,6 +33,8 @@ pub(crate) struct Args {
     /// Show the model this JPEG, PNG, WebP or GIF, before PROMPT; may be repeated
     #[arg(long, value_name = "FILE", help_heading = None)]
     image: Vec<PathBuf>,
+    #[arg(long, value_name = "SOURCE", help = ADAPTER_HELP, help_heading = None)]
+    adapter: Option<AdapterArg>,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -86,7 +89,9 @@ impl Args {
     /// The request, and an engine that is ready for it.
     async fn prepare(&self) -> Result<(Engine, Request)> {
         let request = self.request()?;
-        let (mut engine, encoder) = self.load.engine(self.context, &self.vision).await?;
+        let adapters = self.adapter.as_slice();
+        let loading = (self.load).engine_for(self.context, &self.vision, adapters, 1, 0);
+        let (mut engine, encoder) = loading.await?;
         if request.has_images() {
             encoder.load_into(&mut engine).await?;
         }
@@ -98,6 +103,7 @@ impl Args {
         self.constraint.apply(&mut request)?;
         self.sampling.apply(&mut request)?;
         self.guards.apply(&mut request);
+        request.adapter = self.adapter.as_ref().map(|it| it.name.clone());
         let prompt = match self.prompt.as_str() {
             "-" => input::unix_lines(&input::read_stdin()?),
             prompt => prompt.to_owned(),

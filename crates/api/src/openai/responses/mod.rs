@@ -21,9 +21,10 @@ const NO_TRUNCATION: &str = "truncation: a prompt that is too long is refused, a
 /// `/v1/responses`
 pub fn responses(body: &str, context: &Context) -> Result<Exchange> {
     let mut fields = Fields::parse(body)?;
-    let head = head(&mut fields, context)?;
+    let mut head = head(&fields, context);
     refuse_state(&mut fields)?;
     let mut request = request::common(&mut fields, context)?;
+    head["model"] = fields.take_model(context)?.into();
     request.max_tokens =
         options::count(&mut fields, &["max_output_tokens"])?.or(request.max_tokens);
     request.parallel_tool_calls = fields.take("parallel_tool_calls")?;
@@ -67,12 +68,12 @@ pub fn responses(body: &str, context: &Context) -> Result<Exchange> {
 }
 
 /// What a response says of itself, and gives back of its request.
-fn head(fields: &mut Fields, context: &Context) -> Result<Value> {
+fn head(fields: &Fields, context: &Context) -> Value {
     let mut head = json!({
         "id": format!("resp_{:016x}", context.entropy),
         "object": "response",
         "created_at": context.now,
-        "model": fields.take_model(context)?,
+        "model": null,
         "error": null,
         "incomplete_details": null,
         "usage": null,
@@ -92,7 +93,7 @@ fn head(fields: &mut Fields, context: &Context) -> Result<Value> {
     for (name, default) in defaults {
         head[name] = fields.peek(name).cloned().unwrap_or(default);
     }
-    Ok(head)
+    head
 }
 
 fn refuse_state(fields: &mut Fields) -> Result<()> {
