@@ -21,6 +21,8 @@ class Tiny:
     lost_in_gguf: dict[str, Any] = field(default_factory=dict)
     # Whether each layer's experts are saved in two tensors, and not in three each.
     stacks_experts: bool = False
+    # Whether they are saved as MXFP4 blocks and scales.
+    packs_experts: bool = False
 
 
 SIZES = {
@@ -74,6 +76,50 @@ QWEN35 = SIZES | {
     },
 }
 SLIDING, FULL = "sliding_attention", "full_attention"
+LFM2 = {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "norm_eps": 1e-3,
+    "conv_L_cache": 3,
+    "conv_bias": False,
+    "rope_theta": 1000.0,
+}
+GRANITE4_HYBRID = GRANITE | {
+    "model_type": "granitemoehybrid",
+    "position_embedding_type": "nope",
+    "embedding_multiplier": 0.5,
+    "tie_word_embeddings": True,
+    "mamba_conv_bias": True,
+    "mamba_d_conv": 4,
+    "mamba_d_head": 16,
+    "mamba_d_state": 8,
+    "mamba_expand": 2,
+    "mamba_n_groups": 1,
+    "mamba_n_heads": 4,
+    "mamba_proj_bias": False,
+}
+GPT_OSS = SIZES | {
+    "model_type": "gpt_oss",
+    "attention_bias": True,
+    "head_dim": 16,
+    "layer_types": [SLIDING, FULL],
+    "sliding_window": 20,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+    "swiglu_limit": 7.0,
+    "rope_theta": 150.0,
+    "rope_scaling": {
+        "rope_type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 128,
+        "beta_fast": 32.0,
+        "beta_slow": 1.0,
+        "truncate": False,
+    },
+}
 GEMMA4 = SIZES | {
     "model_type": "gemma4_text",
     "hidden_activation": "gelu_pytorch_tanh",
@@ -232,6 +278,67 @@ MODELS = {
             "mamba_n_heads": 4,
         },
     ),
+    "granite4_hybrid": Tiny(
+        "GraniteMoeHybridForCausalLM",
+        "dbrx",
+        GRANITE4_HYBRID
+        | {
+            "num_hidden_layers": 3,
+            "layer_types": ["mamba", "attention", "mamba"],
+            "intermediate_size": 32,
+            "shared_intermediate_size": 32,
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+        },
+    ),
+    "granite4_hybrid_moe": Tiny(
+        "GraniteMoeHybridForCausalLM",
+        "dbrx",
+        GRANITE4_HYBRID
+        | {
+            "layer_types": ["mamba", "attention"],
+            "intermediate_size": 12,
+            "shared_intermediate_size": 20,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "mamba_d_head": 8,
+            "mamba_d_state": 16,
+            "mamba_n_groups": 2,
+            "mamba_n_heads": 8,
+        },
+    ),
+    # As the first models are, which list their attention layers and state a width to derive from.
+    "lfm2": Tiny(
+        "Lfm2ForCausalLM",
+        "lfm2",
+        LFM2
+        | {
+            "model_type": "lfm2",
+            "full_attn_idxs": [1],
+            "block_ff_dim": 50,
+            "block_auto_adjust_ff_dim": True,
+            "block_ffn_dim_multiplier": 1.3,
+            "block_multiple_of": 16,
+        },
+    ),
+    "lfm2_moe": Tiny(
+        "Lfm2MoeForCausalLM",
+        "lfm2",
+        LFM2
+        | EXPERTS
+        | {
+            "model_type": "lfm2_moe",
+            "layer_types": ["conv", FULL, "conv"],
+            "intermediate_size": 32,
+            "num_dense_layers": 1,
+            "num_experts": 6,
+            "norm_topk_prob": True,
+            "routed_scaling_factor": 1.0,
+            "use_expert_bias": True,
+        },
+    ),
+    "gpt_oss": Tiny("GptOssForCausalLM", "gpt-4o", GPT_OSS | {"intermediate_size": 12}),
+    "gpt_oss_mxfp4": Tiny("GptOssForCausalLM", "gpt-4o", GPT_OSS, packs_experts=True),
     "gemma2": Tiny(
         "Gemma2ForCausalLM",
         "gemma",

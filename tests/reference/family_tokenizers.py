@@ -23,6 +23,7 @@ PATTERNS = {
     "llama-bpe": LLAMA3,
     "smaug-bpe": LLAMA3,
     "dbrx": LLAMA3,
+    "lfm2": LLAMA3,
     "qwen2": LLAMA3.replace("{1,3}", ""),
     "qwen35": rf"{CONTRACTIONS}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
     rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}",
@@ -38,8 +39,8 @@ def write_settings(folder: Path, kind: str, **settings: object) -> None:
 
 
 def byte_level(folder: Path, name: str) -> None:
-    """Only Llama 3's and Mistral's take words whole and start with BOS."""
-    is_llama = name in ("llama-bpe", "tekken")
+    """Only Llama 3's, LFM2's and Mistral's take words whole and start with BOS."""
+    is_llama = name in ("llama-bpe", "lfm2", "tekken")
     tokenizer = tokenizers.Tokenizer(models.BPE(ignore_merges=is_llama))
     split = pre_tokenizers.Split(tokenizers.Regex(PATTERNS[name]), "isolated")
     spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)

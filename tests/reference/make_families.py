@@ -24,6 +24,8 @@ from family_configs import MODELS, ORIGINAL_CONTEXT, Tiny
 from family_tokenizers import train
 from make_tiny_models import FIXTURES, write_json
 from record_logits import HARBOUR
+from safetensors.torch import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 FOLDER = FIXTURES / "families"
 TEXT = HARBOUR[:230]
@@ -48,6 +50,12 @@ def randomise(model: Any) -> None:
         if name.endswith(("A_log", "dt_bias")):
             # A state then lasts from a few tokens to dozens.
             values = 0.7 * noise - 1
+        elif name.endswith("sinks"):
+            # As large as the best scores, or they would take no share.
+            values = 4 + noise
+        elif model.config.model_type == "gpt_oss" and ".experts." in name:
+            # Some of the first products pass the limit of 7.
+            values = (0.7 if "gate_up" in name else 0.03) * noise
         elif parameter.ndim == 1:
             # Gains start at one, or at zero where one is added to them.
             values = parameter.round() + 0.3 * noise
@@ -61,6 +69,24 @@ def randomise(model: Any) -> None:
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.copy_((0.6 + torch.rand(1, generator=generator)).bfloat16())
+        elif name.endswith("expert_bias"):
+            noise = torch.randn(buffer.shape, generator=generator)
+            buffer.copy_((0.2 * noise).bfloat16())
+
+
+def pack_experts(model: Any, file: Path) -> None:
+    """Gives a model and its file random MXFP4 experts, as transformers decodes them."""
+    generator, tensors = torch.Generator().manual_seed(2), load_file(file)
+    for name, parameter in model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, columns, rows = parameter.shape
+            shape, least = (experts, rows, columns // 32), 123 if "up" in name else 117
+            blocks = torch.randint(256, (*shape, 16), generator=generator).byte()
+            scales = torch.randint(least, least + 3, shape, generator=generator).byte()
+            parameter.data = convert_moe_packed_tensors(blocks, scales).float()
+            del tensors[name]
+            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+    save_file(tensors, file, {"format": "pt"})
 
 
 def run(model: Any, tokens: list[int]) -> torch.Tensor:
@@ -168,6 +194,9 @@ def make(source: Path, name: str, tiny: Tiny) -> None:
             scratch, save_original_format=not tiny.stacks_experts
         )
         shutil.copy(Path(scratch) / "model.safetensors", folder)
+    if tiny.packs_experts:
+        pack_experts(model, folder / "model.safetensors")
+        config["quantization_config"] = {"quant_method": "mxfp4"}
     write_json(folder / "config.json", config)
 
     tokens = tokenizer.encode(TEXT).ids
@@ -179,7 +208,8 @@ def make(source: Path, name: str, tiny: Tiny) -> None:
     }
     if tiny.tokenizer == "wordpiece":
         write_pooling(folder)
-    else:
+    elif not tiny.packs_experts:
+        # Blocks are multiplied as integers, which is too coarse for a recorded reply.
         record |= record_reply(model, tokenizer, tokens)
     if name == "mistral4":
         record |= record_long(model, tokens)

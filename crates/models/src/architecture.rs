@@ -6,6 +6,7 @@ use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Activation, DeltaHeads, Growth, Pairing, Reach, Routing, Scoring, TAPS};
 
 use crate::pooling::Pooling;
+use crate::roles::Part;
 use crate::rotation::Rotation;
 
 /// Real models have at most about 130.
@@ -45,19 +46,24 @@ pub(crate) enum Norms {
     Before,
     /// `x += rms(block(rms(x)))`.
     Around,
-    /// `x = layer_norm(x + block(x))`, after embeddings of the position and the kind of token.
-    After { token_types: usize },
+    /// `x = layer_norm(x + block(x))`, after embeddings of the position and any type of token.
+    After {
+        token_types: Option<usize>,
+        /// Whether attention adds a bias for the distance between two tokens.
+        weighs_distances: bool,
+    },
 }
 
 /// What is made of the last layer's result.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Ending {
     Logits {
         /// Whether the embedding table is also the output matrix.
         tied: bool,
         cap: Option<f32>,
     },
-    Embedding(Pooling),
+    /// Or a classifier's logits.
+    Embedding(Arc<Pooling>),
 }
 
 /// Two residual blocks.
@@ -76,6 +82,38 @@ pub(crate) enum Mixer {
         heads: DeltaHeads,
         taps: usize,
     },
+    /// A gated convolution over so many tokens, and nothing more.
+    Convolution {
+        taps: usize,
+    },
+    Mamba(Mamba),
+}
+
+/// Mamba-2.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Mamba {
+    /// Its groups are the key heads, and the size of its state is that of a key.
+    pub(crate) heads: DeltaHeads,
+    /// The tokens in its convolution.
+    pub(crate) taps: usize,
+    /// Whether that has a bias.
+    pub(crate) biased: bool,
+    /// The least and the most time that a token may stand for.
+    pub(crate) step_limits: [f32; 2],
+}
+
+impl Mamba {
+    pub(crate) const NO_LIMITS: [f32; 2] = [0.0, f32::INFINITY];
+
+    /// For a vector that GGUF gives a second dimension.
+    pub(crate) fn shape_in_gguf(&self, part: Part) -> Option<[usize; 2]> {
+        let heads = self.heads;
+        match part {
+            Part::Rates | Part::Skips => Some([heads.values, 1]),
+            Part::DeltaNorm => Some([heads.keys, heads.output_width() / heads.keys]),
+            _ => None,
+        }
+    }
 }
 
 /// Grouped-query attention.
@@ -97,6 +135,8 @@ pub(crate) struct Attention {
     pub(crate) output_bias: bool,
     /// Whether each query comes with a gate for its head's result.
     pub(crate) gated: bool,
+    /// Whether each head has a score for attending to nothing.
+    pub(crate) sinks: bool,
     pub(crate) values: Values,
 }
 
@@ -145,6 +185,22 @@ pub(crate) struct Experts {
     pub(crate) among_picks: bool,
     pub(crate) scale: f32,
     pub(crate) beside: Beside,
+    pub(crate) kind: ExpertKind,
+}
+
+/// How experts differ from plain gated blocks that are weighed by a softmax.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ExpertKind {
+    Plain,
+    /// They are weighed by sigmoids, and picked by those plus any biases.
+    Sigmoid {
+        biased: bool,
+    },
+    /// Every product has a bias, and they have a gate of their own.
+    Clamped {
+        slope: f32,
+        limit: f32,
+    },
 }
 
 /// What stands beside a layer's experts.
@@ -186,6 +242,10 @@ impl FeedForward {
             "the experts' width",
             experts.width.saturating_mul(experts.picks),
         )?;
+        if let ExpertKind::Clamped { slope, limit } = experts.kind {
+            check_positive("the slope of the experts' gate", slope)?;
+            check_positive("the limit of the experts' gate", limit)?;
+        }
         check_positive("the experts' scale", experts.scale)
     }
 }
@@ -205,6 +265,7 @@ impl Attention {
             input_biases: false,
             output_bias: false,
             gated: false,
+            sinks: false,
             values: Values::Plain,
         }
     }
@@ -247,14 +308,17 @@ impl Layer {
     pub(crate) fn attention(&self) -> Option<&Attention> {
         match &self.mixer {
             Mixer::Attention(attention) => Some(attention),
-            Mixer::Delta { .. } => None,
+            _ => None,
         }
     }
 
     fn check(&self) -> Result<()> {
         match &self.mixer {
             Mixer::Attention(attention) => attention.check()?,
-            Mixer::Delta { heads, taps } => {
+            Mixer::Convolution { taps } => {
+                check_supported("the convolution's length", *taps, TAPS)?;
+            }
+            Mixer::Delta { heads, taps } | Mixer::Mamba(Mamba { heads, taps, .. }) => {
                 check_size(
                     "the linear keys' width",
                     heads.keys.saturating_mul(heads.key_size),
@@ -283,8 +347,26 @@ impl Architecture {
         let layers = self.layers.iter_mut().enumerate();
         layers.filter_map(|(index, layer)| match &mut layer.mixer {
             Mixer::Attention(attention) => Some((index, attention)),
-            Mixer::Delta { .. } => None,
+            _ => None,
         })
+    }
+
+    /// Puts a mixer in the place of the attention of each layer whose flag is set.
+    pub(crate) fn set_mixers(&mut self, mixer: &Mixer, flags: &[bool]) -> Result<()> {
+        for (layer, _) in self.layers.iter_mut().zip(flags).filter(|(_, flag)| **flag) {
+            layer.mixer = mixer.clone();
+        }
+        let fault = "a model without any layer of attention is not supported";
+        match self.attentions().next() {
+            Some(_) => Ok(()),
+            None => Err(Code::ModelUnsupported.error(fault)),
+        }
+    }
+
+    /// Whether each layer lacks key-value heads, which is how GGUF marks a recurrent one.
+    pub(crate) fn layers_without_heads(&self) -> Vec<bool> {
+        let lacks = |layer: &Layer| layer.attention().is_none_or(|a| a.cached_heads == 0);
+        self.layers.iter().map(lacks).collect()
     }
 
     /// Gives a window of this size, if there is one, to the layers that `slides` picks.
@@ -299,6 +381,14 @@ impl Architecture {
     pub(crate) fn rotate_only(&mut self, rotates: impl Fn(usize) -> bool) {
         for (index, attention) in self.attentions() {
             attention.rotation.take_if(|_| !rotates(index));
+        }
+    }
+
+    /// How it makes one result of a text, if it writes none.
+    pub(crate) fn pooling(&self) -> Option<&Arc<Pooling>> {
+        match &self.ending {
+            Ending::Embedding(pooling) => Some(pooling),
+            Ending::Logits { .. } => None,
         }
     }
 
@@ -320,8 +410,8 @@ impl Architecture {
         if let Ending::Logits { cap: Some(cap), .. } = self.ending {
             check_positive("the cap on logits", cap)?;
         }
-        if let Norms::After { token_types } = self.norms {
-            check_size("the number of token types", token_types)?;
+        if let Norms::After { token_types, .. } = self.norms {
+            check_size("the number of token types", token_types.unwrap_or(1))?;
         }
         let embeddings = self.layer_embedding.saturating_mul(self.layers.len());
         check_size("the width of the layers' embeddings", embeddings.max(1))?;

@@ -7,7 +7,7 @@ use tokenrail_plan::{PlanBuilder, TAPS, Weight, WeightId};
 use tokenrail_quant::Format;
 use tokenrail_weights::Tensor;
 
-use crate::binding::{Binding, Bindings, Layout, Reading};
+use crate::binding::{Binding, Bindings, Layout, Maker, Reading};
 use crate::checkpoint::Checkpoint;
 use crate::mixture::format_for;
 use crate::roles::{Naming, Part, Role, bare_name, is_bystander};
@@ -60,7 +60,12 @@ impl<'a> Binder<'a> {
 
     /// Gains, a bias, or a value for each head or expert.
     pub(crate) fn vector(&mut self, role: Role, len: usize) -> Result<WeightId> {
-        let tensor = self.take(role, &[len])?;
+        self.flattened(role, &[len])
+    }
+
+    /// A vector of all the values in a tensor of this shape.
+    pub(crate) fn flattened(&mut self, role: Role, shape: &[usize]) -> Result<WeightId> {
+        let (tensor, len) = (self.take(role, shape)?, shape.iter().product::<usize>());
         let shape = [1, len.next_multiple_of(Weight::COLUMN_MULTIPLE)];
         Ok(self.bind(role, tensor, (Format::F32, Layout::Vector), &[shape])[0])
     }
@@ -177,6 +182,50 @@ impl<'a> Binder<'a> {
         Ok(self.alternate(&ids, [gates, ups]))
     }
 
+    /// The experts' gate matrices and their up matrices, from a tensor with a row of each in turn.
+    pub(crate) fn interleaved_banks(
+        &mut self,
+        layer: usize,
+        count: usize,
+        shape @ [rows, columns]: [usize; 2],
+    ) -> Result<[Vec<WeightId>; 2]> {
+        let [gates, ups, both] =
+            [Part::ExpertGates, Part::ExpertUps, Part::ExpertGateUps].map(|p| p.of_layer(layer));
+        let tensor = self.take_transposed(both, [count, 2 * rows, columns])?;
+        let form = (self.format_of(both, &tensor), Layout::Alternating(2 * rows));
+        let ids = self.bind(both, &tensor, form, &vec![shape; 2 * count]);
+        Ok(self.alternate(&ids, [gates, ups]))
+    }
+
+    /// The biases of all those gates and of all those ups, which are interleaved too.
+    pub(crate) fn interleaved_biases(
+        &mut self,
+        layer: usize,
+        [count, rows]: [usize; 2],
+    ) -> Result<[WeightId; 2]> {
+        let [gates, ups, both] = [Part::ExpertGates, Part::ExpertUps, Part::ExpertGateUps]
+            .map(|part| part.of_layer(layer).bias());
+        let mut tensor = self.take(both, &[count, 2 * rows])?.clone();
+        tensor.shape = vec![count * 2 * rows];
+        let form = (Format::F32, Layout::Unfolded(2));
+        let ids = self.bind(both, &tensor, form, &[[1, count * rows]; 2]);
+        Ok(self.alternate(&ids, [gates, ups]).map(|ids| ids[0]))
+    }
+
+    /// So many matrices of one shape, from a tensor that may hold each transposed.
+    pub(crate) fn transposed_bank(
+        &mut self,
+        role: Role,
+        count: usize,
+        shape @ [rows, columns]: [usize; 2],
+    ) -> Result<Vec<WeightId>> {
+        let tensor = self.take_transposed(role, [count, rows, columns])?;
+        let form = (self.format_of(role, &tensor), Layout::Rows);
+        let ids = self.bind(role, &tensor, form, &vec![shape; count]);
+        self.bindings.banks.push((role, ids.clone()));
+        Ok(ids)
+    }
+
     /// For each head, the matrix that takes its query to the latent space, and the one that makes
     /// its value from there.
     pub(crate) fn latent_ups(
@@ -208,6 +257,19 @@ impl<'a> Binder<'a> {
     pub(crate) fn first_row(&mut self, role: Role, shape: [usize; 2]) -> Result<WeightId> {
         let tensor = self.take(role, &shape)?;
         Ok(self.bind(role, tensor, (Format::F32, Layout::Rows), &[[1, shape[1]]])[0])
+    }
+
+    /// Vectors of these padded lengths, which `maker` gives end to end for a tensor of this shape.
+    pub(crate) fn made<const N: usize>(
+        &mut self,
+        role: Role,
+        shape: [usize; 2],
+        maker: Maker,
+        lengths: [usize; N],
+    ) -> Result<[WeightId; N]> {
+        let (tensor, shapes) = (self.take(role, &shape)?, lengths.map(|len| [1, len]));
+        let ids = self.bind(role, tensor, (Format::F32, Layout::Made(maker)), &shapes);
+        Ok(std::array::from_fn(|index| ids[index]))
     }
 
     /// The plan's builder, and the bindings. A tensor that nothing reads, such as a bias, means that
@@ -242,10 +304,28 @@ impl<'a> Binder<'a> {
         parts: &[[usize; 2]],
     ) -> Result<Vec<WeightId>> {
         let tensor = self.take(role, shape)?;
+        let format = self.format_of(role, tensor);
+        Ok(self.bind(role, tensor, (format, Layout::Rows), parts))
+    }
+
+    /// What a matrix is converted to.
+    fn format_of(&self, role: Role, tensor: &Tensor) -> Format {
         let model = &self.checkpoint.architecture;
         let convert = |main| format_for(model, (role, tensor.columns()), tensor.format, main);
-        let format = self.format.map_or(tensor.format, convert);
-        Ok(self.bind(role, tensor, (format, Layout::Rows), parts))
+        self.format.map_or(tensor.format, convert)
+    }
+
+    /// gpt-oss's safetensors hold each expert's matrix transposed, unless it is in MXFP4.
+    fn take_transposed(&mut self, role: Role, shape: [usize; 3]) -> Result<Tensor> {
+        let [count, rows, columns] = shape;
+        match self.unused.get(&self.key(role)) {
+            Some(tensor) if tensor.format == Format::MXFP4 => self.take(role, &shape).cloned(),
+            Some(tensor) if tensor.packing.is_some() => Err(Code::ModelUnsupported.error(format!(
+                "the tensor `{}` is neither plain floats nor MXFP4, which is not supported",
+                tensor.name
+            ))),
+            _ => Ok(self.take(role, &[count, columns, rows])?.transposed()),
+        }
     }
 
     fn take(&mut self, role: Role, shape: &[usize]) -> Result<&'a Tensor> {

@@ -65,8 +65,23 @@ pub(crate) enum Layout {
     },
     /// In runs of so many rows, whose middle quarters change places.
     Quarters(usize),
+    /// In runs of so many rows, with the even ones first and then the odd ones.
+    Alternating(usize),
     /// With so many parts of each row one after the other, where the file has a value of each in turn.
     Unfolded(usize),
+    /// As the vectors that are worked out from all of it.
+    Made(Maker),
+}
+
+/// Takes a small tensor's values and its columns. As a pointer, it keeps its code out of the download
+/// for other models.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct Maker(pub(crate) fn(&[f32], usize) -> Vec<f32>);
+
+impl PartialEq for Maker {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::fn_addr_eq(self.0, other.0)
+    }
 }
 
 impl Reading {
@@ -158,8 +173,10 @@ impl Binding {
     fn run(&self) -> usize {
         match self.layout {
             Layout::Rows | Layout::Unfolded(_) => 1,
-            Layout::Vector | Layout::Taps(_) => self.tensor.shape.iter().rev().skip(1).product(),
-            Layout::Heads { rows, .. } | Layout::Quarters(rows) => rows,
+            Layout::Vector | Layout::Taps(_) | Layout::Made(_) => {
+                self.tensor.shape.iter().rev().skip(1).product()
+            }
+            Layout::Heads { rows, .. } | Layout::Quarters(rows) | Layout::Alternating(rows) => rows,
         }
     }
 
@@ -183,6 +200,11 @@ impl Binding {
                     4 * stored.len().next_multiple_of(Weight::COLUMN_MULTIPLE),
                     0,
                 );
+            }
+            Layout::Made(Maker(make)) => {
+                let values: Vec<f32> = (0..stored.len()).map(read).collect();
+                let made = make(&values, self.tensor.columns());
+                room.extend(made.iter().flat_map(|value| value.to_le_bytes()));
             }
             Layout::Taps(count) => {
                 room.resize((TAPS - count) * piece.len() / count, 0);
@@ -211,6 +233,14 @@ impl Binding {
                     room.extend_from_slice(&piece[from * len..][..len]);
                 }
             }
+            Layout::Alternating(rows) => {
+                let len = self.row_bytes();
+                for run in piece.chunks(rows * len) {
+                    for row in (0..rows).step_by(2).chain((1..rows).step_by(2)) {
+                        room.extend_from_slice(&run[row * len..][..len]);
+                    }
+                }
+            }
             Layout::Unfolded(parts) => {
                 let (columns, each) = (self.tensor.columns(), self.tensor.columns() / parts);
                 let from = |i: usize| i - i % columns + i % each * parts + i % columns / each;
@@ -228,22 +258,11 @@ impl Binding {
         checks: bool,
         take: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (run, columns) = (self.run() as u64, self.tensor.columns());
-        let run_bytes = run * self.row_bytes() as u64;
-        let stored_bytes = run * self.tensor.format.bytes_for(columns) as u64;
-        // Padding makes a vector longer than its only run.
-        let runs = self.tensor.bytes / stored_bytes;
-        let (first, end) = (
-            wanted.start / run_bytes,
-            wanted.end.div_ceil(run_bytes).min(runs),
-        );
-        let part = Tensor {
-            shape: vec![((end - first) * run) as usize, columns],
-            offset: self.tensor.offset + first * stored_bytes,
-            bytes: (end - first) * stored_bytes,
-            ..self.tensor.clone()
-        };
-        let (mut reader, mut room) = (self.reader(&part, checks), Vec::new());
+        let run_bytes = self.run() as u64 * self.row_bytes() as u64;
+        // Padding makes a vector longer than its only run, so the end may be past the tensor's.
+        let (first, end) = (wanted.start / run_bytes, wanted.end.div_ceil(run_bytes));
+        let rows = first as usize * self.run()..end as usize * self.run();
+        let (mut reader, mut room) = (self.reader(&self.tensor, checks).within(rows), Vec::new());
         let mut start = first * run_bytes;
         while let Some((_, piece)) = reader.next(files).await? {
             let piece = self.laid_out(piece, &mut room);

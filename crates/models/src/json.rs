@@ -44,6 +44,11 @@ impl Json {
         self
     }
 
+    /// A copy, with the keys that it lacks taken from an object that is written in the source.
+    pub(crate) fn with_defaults(&self, defaults: &str) -> Self {
+        Self::default().over(self).over(&Self::literal(defaults))
+    }
+
     /// So that a null is lacking too.
     pub(crate) fn without_nulls(mut self) -> Self {
         self.0.retain(|_, value| !value.is_null());

@@ -36,11 +36,13 @@ pub(crate) fn format_for(
     let choices: &[Format] = match main {
         _ if matches!(
             role.part,
-            Part::Positions | Part::TokenTypes | Part::Router | Part::SharedShare
+            Part::Positions | Part::TokenTypes | Part::Router | Part::SharedShare | Part::Labels
         ) =>
         {
             &[Format::F32]
         }
+        // Models are trained in it, so no other blocks could be better.
+        Format::Q8_0 | Format::Q4_0 | Format::Q4_K if stored == Format::MXFP4 => &[],
         // Four bits cost the output matrix much more quality than they save in size.
         Format::Q4_0 if makes_logits && stored != Format::Q4_0 => &[Format::Q8_0],
         Format::Q4_K if makes_logits || is_delicate(role, model.layers.len()) => {

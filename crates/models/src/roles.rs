@@ -55,6 +55,7 @@ pub(crate) enum Part {
     QueryNorm,
     KeyNorm,
     MixerOutput,
+    Sinks,
     AfterMixerNorm,
     FeedForwardNorm,
     Gate,
@@ -67,6 +68,14 @@ pub(crate) enum Part {
     MixerSumNorm,
     FeedForwardSumNorm,
     LayerScale,
+    /// The biases on an encoder's scores.
+    Distances,
+    /// A classifier's two products.
+    Pooler,
+    Labels,
+    /// Those after an embedding's pooling.
+    FirstDense,
+    SecondDense,
 
     /// The table of every layer's embeddings, and what else goes into those.
     LayerEmbeddings,
@@ -79,6 +88,8 @@ pub(crate) enum Part {
 
     Router,
     RouterGains,
+    /// What is added to the experts' weights to pick them.
+    PickBiases,
     ExpertScales,
     ExpertGates,
     ExpertUps,
@@ -108,6 +119,13 @@ pub(crate) enum Part {
     Shifts,
     DeltaNorm,
     DeltaOutput,
+    /// Mamba's gates, values and steps. Its other parts are named as a delta-net's are.
+    MambaInput,
+    Skips,
+    /// The gates before and after a short convolution, and its values.
+    ConvolutionInput,
+    ConvolutionTaps,
+    ConvolutionOutput,
 
     QueryDown,
     QueryLatentNorm,
@@ -157,6 +175,7 @@ impl Part {
             Self::QueryNorm => ["self_attn.q_norm", "attn_q_norm"],
             Self::KeyNorm => ["self_attn.k_norm", "attn_k_norm"],
             Self::MixerOutput => ["self_attn.o_proj", "attn_output"],
+            Self::Sinks => ["self_attn.sinks!", "attn_sinks"],
             Self::AfterMixerNorm => ["", "post_attention_norm"],
             Self::FeedForwardNorm => ["post_attention_layernorm", "ffn_norm"],
             Self::Gate => ["mlp.gate_proj", "ffn_gate"],
@@ -167,6 +186,11 @@ impl Part {
             Self::MixerSumNorm => ["", "attn_output_norm"],
             Self::FeedForwardSumNorm => ["", "layer_output_norm"],
             Self::LayerScale => ["layer_scalar!", "layer_output_scale"],
+            Self::Distances => ["encoder.relative_attention_bias", "attn_rel_b"],
+            Self::Pooler => ["classifier.dense", "cls"],
+            Self::Labels => ["classifier.out_proj", "cls.output"],
+            Self::FirstDense => ["dense_2"; 2],
+            Self::SecondDense => ["dense_3"; 2],
             Self::LayerEmbeddings => ["model.embed_tokens_per_layer", "per_layer_token_embd"],
             Self::LayerEmbeddingsInput => {
                 ["model.per_layer_model_projection", "per_layer_model_proj"]
@@ -177,6 +201,7 @@ impl Part {
             Self::AfterEmbeddingNorm => ["post_per_layer_input_norm", "post_norm"],
             Self::Router => ["mlp.gate", "ffn_gate_inp"],
             Self::RouterGains => ["router.scale!", "ffn_gate_inp.scale!"],
+            Self::PickBiases => ["feed_forward.expert_bias!", "exp_probs_b.bias!"],
             Self::ExpertScales => ["router.per_expert_scale!", "ffn_down_exps.scale!"],
             Self::ExpertGates => ["mlp.experts.gate_proj", "ffn_gate_exps"],
             Self::ExpertUps => ["mlp.experts.up_proj", "ffn_up_exps"],
@@ -200,6 +225,11 @@ impl Part {
             Self::Shifts => ["linear_attn.dt_bias!", "ssm_dt.bias!"],
             Self::DeltaNorm => ["linear_attn.norm", "ssm_norm"],
             Self::DeltaOutput => ["linear_attn.out_proj", "ssm_out"],
+            Self::MambaInput => ["mamba.in_proj", "ssm_in"],
+            Self::Skips => ["mamba.D!", "ssm_d!"],
+            Self::ConvolutionInput => ["conv.in_proj", "shortconv.in_proj"],
+            Self::ConvolutionTaps => ["conv.conv", "shortconv.conv"],
+            Self::ConvolutionOutput => ["conv.out_proj", "shortconv.out_proj"],
             Self::QueryDown => ["self_attn.q_a_proj", "attn_q_a"],
             Self::QueryLatentNorm => ["self_attn.q_a_layernorm", "attn_q_a_norm"],
             Self::QueryUp => ["self_attn.q_b_proj", "attn_q_b"],
@@ -253,7 +283,14 @@ impl Role {
 
 /// A tensor's name without what depends on the class that saved it, or on its age.
 pub(crate) fn bare_name(mut name: &str) -> String {
-    let wrappers = ["model.", "language_model.", "text_model.", "bert."];
+    let wrappers = [
+        "model.",
+        "language_model.",
+        "text_model.",
+        "bert.",
+        "roberta.",
+        "mpnet.",
+    ];
     while let Some(inner) = wrappers.iter().find_map(|w| name.strip_prefix(w)) {
         name = inner;
     }
@@ -261,6 +298,7 @@ pub(crate) fn bare_name(mut name: &str) -> String {
         (".gamma", ""),
         (".weight", ""),
         (".beta", ".bias"),
+        ("_proj_bias", "_proj.bias"),
         (".w1", ".gate_proj"),
         (".w2", ".down_proj"),
         (".w3", ".up_proj"),

@@ -155,6 +155,7 @@ impl Shape {
                 [_, columns] => format_for(model, (role, columns), Format::F16, Format::Q4_K),
                 _ => Format::F32,
             },
+            packing: None,
             shape,
             offset: 0,
             bytes: 0,

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use pollster::block_on;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokenrail_engine::{Backend, CacheFormat, Engine, Event, LoadOptions, Model, Plan, Row, Step};
+use tokenrail_engine::{
+    Backend, CacheFormat, Engine, Event, Format, LoadOptions, Model, Plan, Row, Step,
+};
 use tokenrail_plan::Reference;
 
 use crate::engines::start;
@@ -232,6 +234,18 @@ families! {
         "/attention_multiplier": 0.27, "/embedding_multiplier": 0.32, "/residual_multiplier": 0.42,
         "/logits_scaling": 0.82, "/rms_norm_eps": 5e-4, "/position_embedding_type": "nope"
     }
+    granite4_hybrid: {
+        "/residual_multiplier": 0.42, "/rms_norm_eps": 5e-4, "/position_embedding_type": "rope"
+    }
+    granite4_hybrid_moe: { "/num_experts_per_tok": 3, "/attention_multiplier": 0.27 }
+    lfm2: { "/norm_eps": 1e-5, "/rope_theta": 1100 }
+    lfm2_moe: {
+        "/num_experts_per_tok": 3, "/norm_topk_prob": false, "/routed_scaling_factor": 1.1
+    }
+    gpt_oss: {
+        "/sliding_window": 21, "/layer_types/1": "sliding_attention", "/swiglu_limit": 6.5,
+        "/rope_scaling/truncate": true, "/rope_scaling/factor": 4.2
+    }
     gemma2: {
         "/sliding_window": 19, "/query_pre_attn_scalar": 16, "/hidden_activation": "silu",
         "/attn_logit_softcapping": 3.5, "/final_logit_softcapping": 4.5
@@ -362,17 +376,94 @@ fn granite3_is_read_from_each_kind_of_file() {
 }
 
 #[test]
-fn granite4_with_mamba_layers_or_experts_is_refused() {
-    for (key, value) in [
-        ("layer_types", json!(["attention", "mamba"])),
-        ("layer_types", Value::Null),
-        ("num_local_experts", json!(4)),
-    ] {
-        let copy = Scratch::with_copy_of("families/granite4");
+fn the_hybrids_read_their_settings_under_every_spelling() {
+    let distance = |name, edit: &dyn Fn(&mut Value)| {
+        let copy = Scratch::with_copy_of(&format!("families/{name}"));
+        copy.edit_json("config.json", edit);
+        distance_from_record(name, copy.path())
+    };
+    let as_lfm25 = |config: &mut Value| {
+        config["full_attn_idxs"] = Value::Null;
+        config["layer_types"] = json!(["conv", "full_attention", "conv"]);
+        config["block_auto_adjust_ff_dim"] = json!(false);
+        config["block_ff_dim"] = Value::Null;
+        config["intermediate_size"] = json!(48);
+        config["rope_parameters"] = json!({ "rope_theta": config["rope_theta"].take() });
+        config["tie_embedding"] = json!(true);
+    };
+    assert!(distance("lfm2", &as_lfm25) <= FAST);
+    let as_saved_today = |config: &mut Value| {
+        config["layer_types"] = json!(["linear_attention", "full_attention", "linear_attention"]);
+        config["time_step_limit"] = json!([0.0, { "__float__": "Infinity" }]);
+    };
+    assert!(distance("granite4_hybrid", &as_saved_today) <= FAST);
+    let limited = |config: &mut Value| config["time_step_limit"] = json!([0.0, 1.0]);
+    assert!(distance("granite4_hybrid", &limited) > 2.0 * FAST);
+    let steeper = |config: &mut Value| config["swiglu_alpha"] = json!(2);
+    assert!(distance("gpt_oss", &steeper) > 2.0 * FAST);
+}
+
+#[test]
+fn a_hybrid_with_a_setting_that_is_lacking_or_senseless_is_refused() {
+    let (lacking, senseless) = ("model_unsupported", "model_invalid");
+    #[rustfmt::skip]
+    let cases = [
+        ("lfm2", "conv_bias", json!(true), lacking, "conv_bias"),
+        ("lfm2", "conv_L_cache", json!(5), lacking, "convolution"),
+        ("lfm2", "full_attn_idxs", json!([]), lacking, "attention"),
+        ("lfm2", "block_multiple_of", json!(0), senseless, "block_multiple_of"),
+        ("lfm2", "block_ffn_dim_multiplier", json!(1e300), senseless, "width"),
+        ("lfm2_moe", "layer_types", json!(["conv", "mamba", "conv"]), lacking, "mamba"),
+        ("lfm2_moe", "use_expert_bias", json!(false), lacking, "expert_bias"),
+        ("granite4", "layer_types", Value::Null, lacking, "attention"),
+        ("granite4_hybrid", "mamba_proj_bias", json!(true), lacking, "mamba_proj_bias"),
+        ("granite4_hybrid", "mamba_conv_bias", json!(false), lacking, "conv1d.bias"),
+        ("granite4_hybrid", "hidden_act", json!("gelu_new"), lacking, "hidden_act"),
+        ("granite4_hybrid", "mamba_n_groups", json!(0), senseless, "0 groups"),
+        ("granite4_hybrid", "mamba_n_heads", json!(0), senseless, "0 Mamba heads"),
+        ("granite4_hybrid", "mamba_expand", json!(1_u64 << 62), senseless, "Mamba heads"),
+        ("granite4_hybrid", "time_step_limit", json!([0, "a"]), senseless, "time_step_limit"),
+        ("gpt_oss", "swiglu_limit", json!(0), senseless, "limit"),
+    ];
+    for (name, key, value, code, cause) in cases {
+        let copy = Scratch::with_copy_of(&format!("families/{name}"));
         copy.edit_json("config.json", |config| config[key] = value.clone());
         let run = tokenrail("run --raw").arg(copy.path()).arg("a");
-        run.fails("model_unsupported", &[key]);
+        run.fails(code, &[cause]);
     }
+}
+
+#[test]
+fn gpt_oss_is_read_as_it_is_published_with_its_experts_in_mxfp4() {
+    /// The CPU rounds what it multiplies by blocks to 8 bits.
+    const COARSE: f32 = 0.06;
+    let (name, scratch, gpu) = ("gpt_oss_mxfp4", Scratch::new(), gpu());
+    let (record, converted) = (record(name), scratch.convert(&path(name), "F32"));
+    let backends = backends(gpu.as_ref());
+    // They all make one plan, so the reference is enough for all but one.
+    for (file, count) in [
+        (path(name), backends.len()),
+        (path("gpt_oss_mxfp4.gguf"), 1),
+        (converted, 1),
+    ] {
+        for (place, create, tolerance) in &backends[..count] {
+            let (model, mut backend) = load(&file, CacheFormat::Q16, create);
+            let error = error(&model, backend.as_mut(), &record.tokens, &record.runs);
+            let tolerance = if *place == "the CPU" {
+                COARSE
+            } else {
+                *tolerance
+            };
+            assert!(error <= tolerance, "{file:?} on {place}: off by {error}");
+        }
+    }
+    // A quantised type leaves those blocks as they are.
+    let experts = |file: &Path| {
+        let (model, _) = load(file, CacheFormat::Q16, &on_reference);
+        let weights = model.plan().weights.iter();
+        weights.filter(|it| it.format == Format::MXFP4).count()
+    };
+    assert_eq!(experts(&scratch.convert(&path(name), "Q8_0")), 2 * 4 * 3);
 }
 
 #[test]

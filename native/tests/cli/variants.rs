@@ -115,6 +115,19 @@ fn ollamas_gemma_3_computes_what_transformers_does() {
 }
 
 #[test]
+fn the_first_files_of_gpt_oss_say_less_of_their_rotation() {
+    let scratch = Scratch::new();
+    let file = edited(
+        &scratch,
+        "gpt_oss",
+        &["gpt-oss.rope.scaling.yarn_"],
+        &[],
+        &[],
+    );
+    assert!(distance_from_record("gpt_oss", &file) <= FAST);
+}
+
+#[test]
 fn a_key_that_the_family_does_not_read_is_refused_unless_it_is_harmless() {
     let scratch = Scratch::new();
     for (family, key, value) in [
@@ -123,9 +136,16 @@ fn a_key_that_the_family_does_not_read_is_refused_unless_it_is_harmless() {
         ("llama3", "llama.attention.max_alibi_bias", number(8.0)),
         ("llama3", "llama.attention.temperature_scale", number(0.1)),
         ("qwen2", "qwen2.rope.scaling.yarn_ext_factor", number(0.5)),
-        ("qwen3", "qwen3.pooling_type", 3_u32.into()),
+        ("qwen3", "qwen3.pooling_type", 4_u32.into()),
         ("gemma2", "gemma2.rope.freq_base_swa", number(100.0)),
         ("qwen35", "qwen35.ssm.v_head_reordered", false.into()),
+        (
+            "granite4_hybrid",
+            "granitehybrid.ssm.dt_b_c_rms",
+            true.into(),
+        ),
+        ("lfm2_moe", "lfm2moe.expert_gating_func", 1_u32.into()),
+        ("gpt_oss", "gpt-oss.expert_gating_func", 2_u32.into()),
         ("bert", "bert.attention.causal", true.into()),
         ("llama3", "general.type", "adapter".to_owned().into()),
     ] {
@@ -170,10 +190,10 @@ fn a_text_model_inside_an_unknown_one_is_unsupported() {
     // It has no tensor of its own to give it away, but its prompt's tokens all see each other.
     wrap("paligemma");
     assert_unsupported(model.path(), &["paligemma"]);
-    // SmolVLM.
-    wrap("idefics3");
+    // The reason is the model, and not the names that it has for its tensors.
+    wrap("idefics2");
     rename(&model.join("model.safetensors"), "\"model.", "\"text_m");
-    assert_unsupported(model.path(), &["idefics3"]);
+    assert_unsupported(model.path(), &["idefics2"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use tokenrail_plan::{Activation, Growth};
 
 use super::unsupported;
 use crate::architecture::{
-    Architecture, Attention, Beside, Ending, Experts, FeedForward, Layer, Mixer, Norms,
+    Architecture, Attention, Beside, Ending, ExpertKind, Experts, FeedForward, Layer, Mixer, Norms,
 };
 use crate::json::Json;
 use crate::rotation::{Rotation, Stretch, Yarn};
@@ -108,6 +108,7 @@ pub(super) fn experts(config: &Json, beside: Beside) -> Result<Experts> {
         among_picks: config.get("norm_topk_prob")?.unwrap_or(true),
         scale: config.get("routed_scaling_factor")?.unwrap_or(1.0),
         beside,
+        kind: ExpertKind::Plain,
     })
 }
 
@@ -146,6 +147,22 @@ pub(super) fn set_windows(
         None => slides(index),
     });
     Ok(())
+}
+
+/// Whether `layer_types` gives each layer one of these names. The others must be of attention.
+pub(super) fn recurrent_layers(
+    model: &Architecture,
+    config: &Json,
+    names: &[&str],
+) -> Result<Option<Vec<bool>>> {
+    let is_recurrent = |name: &String| match name.as_str() {
+        "attention" | "full_attention" => Ok(false),
+        name if names.contains(&name) => Ok(true),
+        _ => Err(unsupported("layer_types", format!("partly `{name}`"))),
+    };
+    let types: Option<Vec<String>> = per_layer(model, config, "layer_types")?;
+    let flags = types.map(|all| all[..model.layers.len()].iter().map(is_recurrent).collect());
+    flags.transpose()
 }
 
 /// A list with an entry for each layer.

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use tokenrail_error::Result;
+use tokenrail_parts::HYBRIDS;
 use tokenrail_plan::{Activation, Reach};
 
 use super::gemma::{GEMMA2, gemma};
@@ -53,8 +54,8 @@ pub(super) const GEMMA4: Family = Family {
         r#""max_position_embeddings": 131072, "sliding_window": 512,
         "hidden_size_per_layer_input": 256"#
     ),
-    from_config,
-    from_gguf,
+    from_config: |config| HYBRIDS.call(|| from_config(config)),
+    from_gguf: |header| HYBRIDS.call(|| from_gguf(header)),
     ..GEMMA2
 };
 

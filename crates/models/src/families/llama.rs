@@ -16,6 +16,7 @@ pub(crate) const LLAMA: Family = Family {
     gguf_pairing: Pairing::Adjacent,
     names: Names::LLAMA,
     feed_forward_norm: Part::FeedForwardNorm,
+    output_norm: Part::OutputNorm,
     is_stacked: false,
     gains_lack_one: false,
     defaults: r#"{"max_position_embeddings": 2048}"#,

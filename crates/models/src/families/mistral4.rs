@@ -2,6 +2,7 @@
 //! one is shared.
 
 use tokenrail_error::Result;
+use tokenrail_parts::HYBRIDS;
 use tokenrail_plan::Pairing;
 
 use super::gguf::{Header, key};
@@ -25,8 +26,8 @@ pub(super) const MISTRAL4: Family = Family {
             "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1
         }
     }"#,
-    from_config,
-    from_gguf,
+    from_config: |config| HYBRIDS.call(|| from_config(config)),
+    from_gguf: |header| HYBRIDS.call(|| from_gguf(header)),
     ..LLAMA
 };
 

@@ -1,6 +1,7 @@
 //! Qwen3.5: gated delta-net in most layers, and gated attention in the rest.
 
 use tokenrail_error::Result;
+use tokenrail_parts::HYBRIDS;
 use tokenrail_plan::DeltaHeads;
 
 use super::gguf::{Header, key};
@@ -37,8 +38,8 @@ pub(super) const QWEN35: Family = Family {
     feed_forward_norm: Part::AfterMixerNorm,
     gains_lack_one: true,
     defaults: defaults!(r#""num_key_value_heads": 4"#),
-    from_config,
-    from_gguf,
+    from_config: |config| HYBRIDS.call(|| from_config(config)),
+    from_gguf: |header| HYBRIDS.call(|| from_gguf(header)),
     ..QWEN3
 };
 
@@ -50,16 +51,18 @@ pub(super) const QWEN35_MOE: Family = Family {
         "num_experts_per_tok": 8, "moe_intermediate_size": 512,
         "shared_expert_intermediate_size": 512"#
     ),
-    from_config: |config| {
-        let mut model = from_config(config)?;
-        let mut experts = config::experts(config, Beside::Shared { gated: true })?;
-        experts.among_picks = true;
-        let width = config.require("shared_expert_intermediate_size")?;
-        config::set_experts(&mut model, (experts, width), |_| true);
-        Ok(model)
-    },
+    from_config: |config| HYBRIDS.call(|| moe_from_config(config)),
     ..QWEN35
 };
+
+fn moe_from_config(config: &Json) -> Result<Architecture> {
+    let mut model = from_config(config)?;
+    let mut experts = config::experts(config, Beside::Shared { gated: true })?;
+    experts.among_picks = true;
+    let width = config.require("shared_expert_intermediate_size")?;
+    config::set_experts(&mut model, (experts, width), |_| true);
+    Ok(model)
+}
 
 fn from_config(config: &Json) -> Result<Architecture> {
     // The convolution has the same activation as the feed-forward block.
@@ -71,12 +74,8 @@ fn from_config(config: &Json) -> Result<Architecture> {
     }
     let rope = config::rope_settings(config)?;
     let model = config::decoder_with(config, &rope, rope.require("partial_rotary_factor")?)?;
-    let is_linear = |name: String| match name.as_str() {
-        "linear_attention" | "full_attention" => Ok(name == "linear_attention"),
-        _ => Err(unsupported("layer_types", format!("partly `{name}`"))),
-    };
-    let linear = match config::per_layer(&model, config, "layer_types")? {
-        Some(types) => types.into_iter().map(is_linear).collect::<Result<_>>()?,
+    let linear = match config::recurrent_layers(&model, config, &["linear_attention"])? {
+        Some(flags) => flags,
         None => {
             let period = config.require("full_attention_interval")?;
             (0..model.layers.len()).map(is_within_run(period)).collect()

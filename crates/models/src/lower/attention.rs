@@ -1,6 +1,7 @@
 //! Attention, plain and latent.
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::HYBRIDS;
 use tokenrail_plan::{Affine, BufferId, Cache, Gating, Input, Norm, Pairing, Rope, RopeId};
 
 use super::{Lowering, Unfinished};
@@ -19,10 +20,13 @@ impl Lowering<'_> {
     ) -> Result<Unfinished> {
         let (mixed, size) = match attention.values {
             Values::Latent(latent) => (
-                self.latent(index, attention, latent, input)?,
+                HYBRIDS.call(|| self.latent(index, attention, latent, input))?,
                 latent.value_size,
             ),
-            Values::Shared => (self.shared(index, attention, input)?, attention.head_size),
+            Values::Shared => (
+                HYBRIDS.call(|| self.shared(index, attention, input))?,
+                attention.head_size,
+            ),
             _ => (self.grouped(index, attention, input)?, attention.head_size),
         };
         let shape = [self.model.width, attention.heads * size];
@@ -58,8 +62,12 @@ impl Lowering<'_> {
         }
         let rope = self.rotation(attention, self.checkpoint.pairing());
         let cache = self.cache(attention.cached_heads, size);
+        let mut scoring = attention.scoring;
+        if attention.sinks {
+            scoring.sinks = Some(self.binder.vector(role(Part::Sinks), heads)?);
+        }
         let plan = &mut self.binder.plan;
-        let mixed = plan.attention([query, key, value], norms, rope, cache, attention.scoring);
+        let mixed = plan.attention([query, key, value], norms, rope, cache, scoring);
         self.caches
             .extend(plan.last_cache().map(|id| (attention.scoring.reach, id)));
         if let Some(gates) = gates {

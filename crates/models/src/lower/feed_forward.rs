@@ -1,10 +1,13 @@
 //! Feed-forward blocks, dense and of experts.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Activation, BufferId, Function, Gating, Input, Routing, WeightId};
+use tokenrail_parts::HYBRIDS;
+use tokenrail_plan::{
+    Activation, BufferId, ClampedGating, Function, Gating, Input, Routing, Weighing, WeightId,
+};
 
 use super::{Lowering, Unfinished};
-use crate::architecture::{Beside, Experts, FeedForward, Norms, scale_for};
+use crate::architecture::{Beside, ExpertKind, Experts, FeedForward, Norms, scale_for};
 use crate::roles::Part;
 
 const DENSE: [Part; 3] = [Part::Gate, Part::Up, Part::Down];
@@ -44,10 +47,13 @@ impl Lowering<'_> {
             width,
         };
         match experts {
-            Some(experts) if self.model.norms == Norms::Around => {
-                self.beside_dense(gated, experts, input)
-            }
-            Some(experts) => self.with_shared(gated, experts, input),
+            Some(experts) => HYBRIDS.call(|| match experts.kind {
+                ExpertKind::Clamped { slope, limit } => {
+                    self.clamped_experts(layer, (experts, ClampedGating { slope, limit }), input)
+                }
+                _ if self.model.norms == Norms::Around => self.beside_dense(gated, experts, input),
+                _ => self.with_shared(gated, experts, input),
+            }),
             None => {
                 let (hidden, down) = self.dense(gated, DENSE, input)?;
                 Ok(Unfinished::Product(hidden, down.into()))
@@ -98,7 +104,15 @@ impl Lowering<'_> {
             }
             _ => self.binder.plan.linear(input, [router])[0],
         };
-        let routes = self.binder.plan.route(scores, routing(experts));
+        let routes = match experts.kind {
+            ExpertKind::Sigmoid { biased } => {
+                let biases =
+                    biased.then(|| self.binder.vector(role(Part::PickBiases), experts.count));
+                let biases = biases.transpose()?;
+                (self.binder.plan).route_by(scores, routing(experts), Weighing::Sigmoid { biases })
+            }
+            _ => self.binder.plan.route(scores, routing(experts)),
+        };
         let results = self.routed(gated, experts, input, routes)?;
         self.binder.plan.blend(results, routes, Some(input.buffer));
         Ok(shared.map_or(Unfinished::Added, |(hidden, down)| {
@@ -159,7 +173,7 @@ impl Lowering<'_> {
     }
 }
 
-fn routing(experts: Experts) -> Routing {
+pub(super) fn routing(experts: Experts) -> Routing {
     Routing {
         picks: experts.picks,
         sharpness: 1.0,

@@ -1,10 +1,16 @@
 //! Turns an architecture into a plan.
 
 mod attention;
+mod clamped_experts;
+mod convolution;
 mod delta;
+mod encoder;
 mod feed_forward;
+mod mamba;
 
 use tokenrail_error::Result;
+use tokenrail_parts::HYBRIDS;
+use tokenrail_parts::RETRIEVAL;
 use tokenrail_plan::{
     Activation, Affine, BufferId, CacheFormat, CacheId, Function, Gating, Input, Limits, Norm,
     Plan, PlanBuilder, Reach, Rope, RopeId, WeightId,
@@ -16,6 +22,7 @@ use crate::binder::Binder;
 use crate::binding::Bindings;
 use crate::checkpoint::Checkpoint;
 use crate::roles::{Part, Role};
+pub(crate) use encoder::DISTANCE_BUCKETS;
 
 /// What a plan depends on besides its model.
 #[derive(Clone, Copy)]
@@ -66,8 +73,8 @@ struct Lowering<'a> {
     caches: Vec<(Reach, CacheId)>,
 }
 
-/// The roles of a block's norms: before it, after it, and after its sum.
-type BlockNorms = [Role; 3];
+/// The roles of a block's norms: before it, and after it.
+type BlockNorms = [Role; 2];
 
 /// A block's result, whose last op is left undone so that it can add to the stream.
 enum Unfinished {
@@ -82,31 +89,15 @@ impl Lowering<'_> {
     fn run(mut self) -> Result<(Plan, Bindings)> {
         let model = self.model;
         let table = (self.binder).matrix(Part::Embedding.role(), model.vocabulary, model.width)?;
-        let mut stream = self.embed(table)?;
-        let mut embeddings = self.layer_embeddings(stream)?;
-        // Layers that leave nothing for later tokens matter only to the rows that are read.
-        let is_read_only = |layer: &&Layer| {
-            layer
-                .attention()
-                .is_some_and(|a| a.values == Values::Shared)
+        let mut output = match model.norms {
+            Norms::Before | Norms::Around => self.decoder(table)?,
+            Norms::After { .. } => RETRIEVAL.call(|| self.encoder(table))?,
         };
-        let in_body =
-            model.layers.len() - model.layers.iter().rev().take_while(is_read_only).count();
-        for (index, layer) in model.layers.iter().enumerate() {
-            if index == in_body {
-                stream = self.binder.plan.select(stream);
-                embeddings = embeddings.map(|all| self.binder.plan.select(all));
-            }
-            self.binder.plan.start_layer();
-            stream = self.layer(index, layer, stream, embeddings)?;
+        if let Some(pooling) = model.pooling() {
+            output = RETRIEVAL.call(|| self.pooled(pooling, output))?;
         }
-        self.binder.plan.end_layers();
-        let mut output = match in_body == model.layers.len() {
-            true => self.binder.plan.select(stream),
-            false => stream,
-        };
         if let Ending::Logits { tied, cap } = model.ending {
-            let input = self.normed(Part::OutputNorm.role(), output)?;
+            let input = self.normed(self.checkpoint.family.output_norm.role(), output)?;
             if let Some(scales) = model.scales {
                 self.binder.scale_last_vector(scales.logit_divisor.recip());
             }
@@ -125,25 +116,39 @@ impl Lowering<'_> {
         Ok((plan.finish(output)?, bindings))
     }
 
+    /// The last layer's result, in the head.
+    fn decoder(&mut self, table: WeightId) -> Result<BufferId> {
+        let model = self.model;
+        let scale = model.embedding_scale * self.stream_scale();
+        let mut stream = self.binder.plan.embed_scaled(table, scale);
+        let mut embeddings = self.layer_embeddings(stream)?;
+        // Layers that leave nothing for later tokens matter only to the rows that are read.
+        let is_read_only = |layer: &&Layer| {
+            layer
+                .attention()
+                .is_some_and(|a| a.values == Values::Shared)
+        };
+        let in_body =
+            model.layers.len() - model.layers.iter().rev().take_while(is_read_only).count();
+        for (index, layer) in model.layers.iter().enumerate() {
+            if index == in_body {
+                stream = self.binder.plan.select(stream);
+                embeddings = embeddings.map(|all| self.binder.plan.select(all));
+            }
+            self.binder.plan.start_layer();
+            stream = self.layer(index, layer, stream, embeddings)?;
+        }
+        self.binder.plan.end_layers();
+        Ok(match in_body == model.layers.len() {
+            true => self.binder.plan.select(stream),
+            false => stream,
+        })
+    }
+
     /// How much larger the plan's stream is than the model's. Only norms read the stream, so making
     /// it larger does the same as scaling each block's result down, and needs no op.
     fn stream_scale(&self) -> f32 {
         (self.model.scales).map_or(1.0, |scales| scales.blocks.recip())
-    }
-
-    fn embed(&mut self, table: WeightId) -> Result<BufferId> {
-        let scale = self.model.embedding_scale * self.stream_scale();
-        let (model, binder) = (self.model, &mut self.binder);
-        let stream = binder.plan.embed_scaled(table, scale);
-        let Norms::After { token_types } = model.norms else {
-            return Ok(stream);
-        };
-        // A lone text is all of the first type.
-        let types = binder.first_row(Part::TokenTypes.role(), [token_types, model.width])?;
-        binder.plan.add_position(types, stream);
-        let positions = binder.matrix(Part::Positions.role(), model.context, model.width)?;
-        binder.plan.add_position(positions, stream);
-        self.layer_norm(Part::EmbeddingNorm.role(), stream)
     }
 
     /// What every layer gets of the token, end to end, times `sqrt 2`.
@@ -179,17 +184,22 @@ impl Lowering<'_> {
         let scale = scale.then(|| self.binder.vector(role(Part::LayerScale), 1));
         let scale = scale.transpose()?;
 
-        let norms = [Part::MixerNorm, Part::AfterMixerNorm, Part::MixerSumNorm];
+        let norms = [Part::MixerNorm, Part::AfterMixerNorm];
         stream = self.residual(stream, norms.map(role), None, |this, input| {
             match layer.mixer {
                 Mixer::Attention(ref attention) => this.attention(index, attention, input),
-                Mixer::Delta { heads, taps } => this.delta_net(index, heads, taps, input),
+                Mixer::Delta { heads, taps } => {
+                    HYBRIDS.call(|| this.delta_net(index, heads, taps, input))
+                }
+                Mixer::Convolution { taps } => {
+                    HYBRIDS.call(|| this.convolution(index, taps, input))
+                }
+                Mixer::Mamba(mamba) => HYBRIDS.call(|| this.mamba(index, mamba, input)),
             }
         })?;
         let norms = [
             self.checkpoint.family.feed_forward_norm,
             Part::AfterFeedForwardNorm,
-            Part::FeedForwardSumNorm,
         ];
         let last_scale = scale.filter(|_| embeddings.is_none());
         stream = self.residual(stream, norms.map(role), last_scale, |this, input| {
@@ -217,14 +227,11 @@ impl Lowering<'_> {
     fn residual(
         &mut self,
         stream: BufferId,
-        [before, after, after_sum]: BlockNorms,
+        [before, after]: BlockNorms,
         scale: Option<WeightId>,
         block: impl FnOnce(&mut Self, Input) -> Result<Unfinished>,
     ) -> Result<BufferId> {
-        let input = match self.model.norms {
-            Norms::Before | Norms::Around => self.normed(before, stream)?,
-            Norms::After { .. } => stream.into(),
-        };
+        let input = self.normed(before, stream)?;
         let result = match block(self, input)? {
             Unfinished::Product(inner, last) if self.model.norms == Norms::Around => {
                 Some(self.binder.plan.linear(inner, [last])[0])
@@ -240,10 +247,7 @@ impl Lowering<'_> {
             let norm = self.norm(after, self.model.width)?;
             (self.binder.plan).normalise_scaled(result, norm, None, Some(stream), scale);
         }
-        match self.model.norms {
-            Norms::Before | Norms::Around => Ok(stream),
-            Norms::After { .. } => self.layer_norm(after_sum, stream),
-        }
+        Ok(stream)
     }
 
     fn affine(&mut self, role: Role, [rows, columns]: [usize; 2], biased: bool) -> Result<Affine> {
@@ -280,11 +284,5 @@ impl Lowering<'_> {
     fn normed(&mut self, role: Role, buffer: BufferId) -> Result<Input> {
         let norm = Some(self.norm(role, self.model.width)?);
         Ok(Input { buffer, norm })
-    }
-
-    fn layer_norm(&mut self, role: Role, buffer: BufferId) -> Result<BufferId> {
-        let norm = self.norm(role, self.model.width)?;
-        let shift = self.binder.vector(role.bias(), self.model.width)?;
-        Ok(self.binder.plan.normalise(buffer, norm, Some(shift), None))
     }
 }

@@ -4,10 +4,8 @@ use tokenrail_error::Result;
 use tokenrail_plan::Activation;
 
 use super::{Header, key};
-use crate::architecture::{Beside, Experts, FeedForward};
+use crate::architecture::{Beside, ExpertKind, Experts, FeedForward};
 use crate::roles::Part;
-
-const SOFTMAX: usize = 1;
 
 impl Header<'_> {
     pub(super) fn feed_forward(
@@ -22,7 +20,10 @@ impl Header<'_> {
             return Ok(dense);
         }
         let groups = self.size_or(key::PICKED_GROUPS, 1)?.max(1);
-        for (key, most) in [(key::GATING, SOFTMAX), (key::GROUPS, groups)] {
+        // A family that weighs its experts in another way assumes that one.
+        let gating: Option<u32> = self.assumed.borrow().get(key::GATING)?;
+        let gating = gating.unwrap_or(key::SOFTMAX) as usize;
+        for (key, most) in [(key::GATING, gating), (key::GROUPS, groups)] {
             match self.size_or(key, most)? {
                 value if value > most => return Err(self.unsupported(key, value)),
                 _ => {}
@@ -41,6 +42,7 @@ impl Header<'_> {
             among_picks: self.get(key::AMONG_PICKS)?.unwrap_or(true),
             scale: self.nonzero(key::EXPERT_SCALE)?.unwrap_or(1.0),
             beside,
+            kind: ExpertKind::Plain,
         };
         Ok(FeedForward {
             width: beside_width,

@@ -51,6 +51,9 @@ pub(crate) const SHARED_EXPERTS: &str = "expert_shared_count";
 pub(crate) const AMONG_PICKS: &str = "expert_weights_norm";
 pub(crate) const EXPERT_SCALE: &str = "expert_weights_scale";
 pub(crate) const GATING: &str = "expert_gating_func";
+/// Its values.
+pub(crate) const SOFTMAX: u32 = 1;
+pub(crate) const SIGMOID: u32 = 2;
 pub(crate) const GROUPS: &str = "expert_group_count";
 pub(crate) const PICKED_GROUPS: &str = "expert_group_used_count";
 pub(crate) const DENSE_LAYERS: &str = "leading_dense_block_count";
@@ -58,6 +61,7 @@ pub(crate) const DENSE_LAYERS: &str = "leading_dense_block_count";
 pub(crate) const RECURRENT_LAYERS: &str = "attention.recurrent_layers";
 pub(crate) const ATTENTION_PERIOD: &str = "full_attention_interval";
 pub(crate) const TAPS: &str = "ssm.conv_kernel";
+pub(crate) const SHORT_TAPS: &str = "shortconv.l_cache";
 pub(crate) const DELTA_KEY_HEADS: &str = "ssm.group_count";
 pub(crate) const DELTA_VALUE_HEADS: &str = "ssm.time_step_rank";
 pub(crate) const DELTA_KEY_SIZE: &str = "ssm.state_size";

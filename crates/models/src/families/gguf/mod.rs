@@ -185,7 +185,9 @@ impl<'a> Header<'a> {
     /// A Llama, with the heads, rotation, biases and experts that the file has. Any window is that of every
     /// layer but each `period`th, unless the file says which have it.
     pub(super) fn decoder(&self, period: usize) -> Result<Architecture> {
-        if self.get(key::CAUSAL)? == Some(false) {
+        // A family that sees both ways has passed over the key.
+        let is_causal = !self.read.borrow().contains(&key::CAUSAL);
+        if is_causal && self.get(key::CAUSAL)? == Some(false) {
             return Err(self.unsupported(key::CAUSAL, false));
         }
         let first = self.attention(0)?;

@@ -43,7 +43,6 @@ const HARMLESS: &[&str] = &[
 const IDLE: &[(&str, f32)] = &[
     (key::SCORE_CAP, 0.0),
     (key::LOGIT_CAP, 0.0),
-    (key::POOLING, 0.0),
     (key::GROWTH_RATE, 0.0),
     ("attention.clamp_kqv", 0.0),
     ("attention.max_alibi_bias", 0.0),

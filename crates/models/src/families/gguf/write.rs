@@ -1,15 +1,15 @@
 //! Describes an architecture in GGUF's terms.
 
 use tokenrail_error::{Code, Result};
-use tokenrail_plan::Reach;
+use tokenrail_plan::{DeltaHeads, Reach};
 use tokenrail_weights::Tensor;
 use tokenrail_weights::gguf::{Metadata, Value};
 
 use super::{DIVISORS, Divisors, Header, key};
 use crate::architecture::{
-    Architecture, Attention, Beside, Ending, Latent, Layer, Mixer, Norms, Values,
+    Architecture, Attention, Beside, Ending, ExpertKind, Latent, Layer, Mixer, Norms, Values,
 };
-use crate::families::bert::POOLING_TYPES;
+use crate::families::embedders::describe_pooling;
 use crate::families::{ARCHITECTURE_KEY, Family};
 use crate::rotation::{Rotation, Stretch, Yarn};
 
@@ -60,6 +60,7 @@ fn whole(size: usize) -> u32 {
 fn window(attention: &Attention) -> Option<u32> {
     match attention.scoring.reach {
         Reach::Window(size) => Some(size),
+        Reach::Around(radius) => Some(radius.saturating_mul(2)),
         Reach::Causal | Reach::Whole => None,
     }
 }
@@ -99,10 +100,23 @@ impl Writer {
             (key::KEY_SIZE, attention.head_size),
             (key::VALUE_SIZE, attention.head_size),
         ]);
-        let heads = |layer: &Layer| layer.attention().unwrap_or(attention).cached_heads;
+        let heads = |layer: &Layer| match &layer.mixer {
+            Mixer::Attention(own) => own.cached_heads,
+            Mixer::Delta { .. } => attention.cached_heads,
+            Mixer::Convolution { .. } | Mixer::Mamba(_) => 0,
+        };
         self.set_by_layer(key::CACHED_HEADS, model.layers.iter().map(heads));
         self.feed_forward(model);
-        self.delta_net(model, attention);
+        let mut mixers = model.layers.iter().map(|layer| &layer.mixer);
+        match mixers.find(|mixer| !matches!(mixer, Mixer::Attention(_))) {
+            Some(&Mixer::Delta { heads, taps }) => {
+                self.state(heads, taps);
+                self.delta_layers(model, attention);
+            }
+            Some(&Mixer::Convolution { taps }) => self.set(key::SHORT_TAPS, whole(taps)),
+            Some(Mixer::Mamba(mamba)) => self.state(mamba.heads, mamba.taps),
+            Some(Mixer::Attention(_)) | None => {}
+        }
         match attention.values {
             Values::Plain => {}
             Values::Normed { .. } | Values::Shared => self.kinds_of_layer(model, attention),
@@ -110,20 +124,16 @@ impl Writer {
         }
         match model.norms {
             Norms::Before | Norms::Around => self.set(key::RMS_EPSILON, model.norm_epsilon),
-            Norms::After { token_types } => {
+            Norms::After { token_types, .. } => {
                 self.set(key::LAYER_NORM_EPSILON, model.norm_epsilon);
-                self.metadata.set(key::TOKEN_TYPES, whole(token_types));
+                self.metadata
+                    .set(key::TOKEN_TYPES, whole(token_types.unwrap_or(1)));
             }
         }
-        match model.ending {
-            Ending::Logits { cap, .. } => self.set_any(key::LOGIT_CAP, cap),
+        match &model.ending {
+            Ending::Logits { cap, .. } => self.set_any(key::LOGIT_CAP, *cap),
             Ending::Embedding(pooling) => {
-                let kind = POOLING_TYPES.iter().find(|(_, over)| *over == pooling.over);
-                self.set_any(key::POOLING, kind.map(|&(number, _)| number));
-                self.set(key::CAUSAL, false);
-                if let Some(length) = pooling.length {
-                    self.metadata.set(key::POOLED_LENGTH, whole(length));
-                }
+                describe_pooling(self.prefix, model, pooling, &mut self.metadata);
             }
         }
         self.set_any(key::SCORE_CAP, attention.scoring.cap);
@@ -192,34 +202,28 @@ impl Writer {
                 (key::SHARED_EXPERTS, width / experts.width),
             ]);
         }
+        if let ExpertKind::Sigmoid { .. } = experts.kind {
+            self.set(key::GATING, key::SIGMOID);
+        }
         self.set(key::AMONG_PICKS, experts.among_picks);
         self.set(key::EXPERT_SCALE, experts.scale);
     }
 
-    fn delta_net(&mut self, model: &Architecture, attention: &Attention) {
-        let delta = |layer: &Layer| match layer.mixer {
-            Mixer::Delta { heads, taps } => Some((heads, taps)),
-            Mixer::Attention(_) => None,
-        };
-        let Some((heads, taps)) = model.layers.iter().find_map(delta) else {
-            return;
-        };
-        let flags: Vec<bool> = model
-            .layers
-            .iter()
-            .map(|layer| delta(layer).is_some())
-            .collect();
+    /// Of delta-net or Mamba.
+    fn state(&mut self, heads: DeltaHeads, taps: usize) {
         self.set_sizes([
-            (
-                key::ATTENTION_PERIOD,
-                1 + flags.iter().take_while(|&&flag| flag).count(),
-            ),
             (key::TAPS, taps),
             (key::DELTA_KEY_HEADS, heads.keys),
             (key::DELTA_VALUE_HEADS, heads.values),
             (key::DELTA_KEY_SIZE, heads.key_size),
             (key::DELTA_WIDTH, heads.output_width()),
         ]);
+    }
+
+    fn delta_layers(&mut self, model: &Architecture, attention: &Attention) {
+        let flags = model.layers_without_heads();
+        let period = 1 + flags.iter().take_while(|&&flag| flag).count();
+        self.set(key::ATTENTION_PERIOD, whole(period));
         self.set(key::RECURRENT_LAYERS, flags);
         if let Some([frames, rows, columns]) = attention.sections {
             self.set(key::ROPE_SECTIONS, vec![frames, rows, columns, 0]);
