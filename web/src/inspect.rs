@@ -2,7 +2,7 @@
 
 use js_sys::Function;
 use tokenrail_engine::{Code, Inspection, Inspector};
-use tokenrail_parts::INSPECT;
+use tokenrail_parts::{INSPECT, fetching};
 use wasm_bindgen::prelude::*;
 
 use crate::Failure;
@@ -25,7 +25,8 @@ pub async fn inspect(
             let checked = inspector.check_values(&mut files, reporter(&progress));
             checked.await?;
         }
-        let json = serde_json::to_string(&Inspection::of(&inspector));
+        let inspection = fetching(|| Ok(Inspection::of(&inspector))).await?;
+        let json = serde_json::to_string(&inspection);
         json.map_err(|error| Code::Internal.error(error.to_string()))
     };
     Ok(INSPECT.run(describe).await?)

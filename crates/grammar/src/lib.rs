@@ -44,6 +44,7 @@ mod vocabulary;
 
 pub use grammar::{Grammar, GrammarBuilder, Rule};
 pub use matcher::{Matcher, Snapshot};
+pub use notation::python::python_arguments;
 pub use notation::{Notation, Reader};
 pub use schema::{JsonOptions, is_passage};
 pub use vocabulary::Vocabulary;

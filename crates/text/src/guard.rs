@@ -116,7 +116,14 @@ impl<'a> Guard<'a> {
             thorough: false,
             missed_a_symbol: Cell::new(false),
         };
-        let first = self.restore(&write(&disguise)?);
+        let first = match write(&disguise) {
+            // A template may refuse text that spells its own control tokens, as gpt-oss's does.
+            Err(_) if disguise.missed_a_symbol.get() => {
+                disguise.thorough = true;
+                return Ok(self.restore(&write(&disguise)?));
+            }
+            first => self.restore(&first?),
+        };
         if !disguise.missed_a_symbol.get() {
             return Ok(first);
         }

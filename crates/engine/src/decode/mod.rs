@@ -1,5 +1,6 @@
 //! From a prompt to tokens: the steps, what is guessed ahead, and the guards that end a reply.
 
+pub(crate) mod channels;
 pub(crate) mod choice;
 pub(crate) mod draft;
 pub(crate) mod earlier_text;

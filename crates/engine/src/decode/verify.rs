@@ -27,7 +27,7 @@ impl Generation {
     /// Guesses the next tokens, as far as the budget goes.
     pub(crate) fn guess(&mut self, tokenizer: &Tokenizer) -> Result<Draft> {
         let situation = match self.reasoning.stage {
-            Stage::MayOpen(_) => return Ok(Draft::default()),
+            Stage::MayOpen(_) | Stage::Header => return Ok(Draft::default()),
             Stage::Inside => Situation::Free,
             Stage::Over => self.reply.situation(),
         };

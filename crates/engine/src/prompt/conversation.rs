@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use tokenrail_error::{Code, Result};
 use tokenrail_models::Text;
+use tokenrail_parts::{CALLS, Calling};
 use tokenrail_text::{ChatTemplate, Disguise, Prompt};
 
 use crate::images::spelling::Shown;
@@ -11,7 +12,8 @@ use crate::prompt::expected::Expected;
 use crate::prompt::message::{Message, Role};
 use crate::prompt::outside_text::{Structure, disguised};
 use crate::prompt::template_habits::Habits;
-use crate::prompt::{turns, variables};
+use crate::prompt::{harmony, turns, variables};
+use crate::reply::channels::ANALYSIS;
 use crate::reply::reasoning::Tags;
 use crate::request::Request;
 use crate::tools::{Offer, Syntax, Tool, make_plain};
@@ -54,6 +56,8 @@ pub(crate) struct Chat {
     tool_template: Option<ChatTemplate>,
     pub(crate) syntax: &'static Syntax,
     pub(crate) reasoning: Option<&'static Tags>,
+    /// If its replies come in channels, the code for that.
+    pub(crate) channels: Option<Calling>,
     pub(crate) habits: Habits,
     /// With its own syntax, and no variables.
     structure: Structure,
@@ -66,11 +70,17 @@ impl Chat {
             Code::TemplateFailed.error(message)
         })?;
         let for_tools = text.tool_template.as_deref();
+        let syntax = Syntax::of(text);
+        let part = syntax.needs_part().then(|| CALLS.here()).transpose()?;
         let mut chat = Self {
             template: ChatTemplate::new(source)?,
             tool_template: for_tools.map(ChatTemplate::new).transpose()?,
-            syntax: Syntax::of_template(for_tools.unwrap_or(source)),
-            reasoning: Tags::of_template(source),
+            syntax,
+            reasoning: match syntax.has_channels {
+                true => Some(&ANALYSIS),
+                false => Tags::of_template(source),
+            },
+            channels: part.filter(|_| syntax.has_channels),
             habits: Habits::default(),
             structure: Structure::default(),
         };
@@ -127,8 +137,12 @@ impl Chat {
         };
         let definitions = |offer: &Offer| offer.tools.iter().map(definition).collect();
         let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
+        let mut variables = variables::take(request, self.reasoning, is_thinking)?;
+        if let Some(part) = self.channels {
+            part.enter(|| harmony::name_effort(&mut variables, request.reasoning_budget));
+        }
         let conversation = Conversation {
-            variables: variables::take(request, self.reasoning, is_thinking)?,
+            variables,
             ..Conversation::new(messages, offer.map_or(Value::Null, definitions))
         };
 
@@ -192,7 +206,7 @@ impl Chat {
             let is_open = tags.opened_by(&written);
             let thinks = is_open || last.content.is_empty() || !last.reasoning.is_empty();
             if thinks && !is_open {
-                let line_break = if self.habits.thought_is_part {
+                let line_break = if self.habits.thought_is_part || self.channels.is_some() {
                     ""
                 } else {
                     "\n"
@@ -210,7 +224,7 @@ impl Chat {
     /// Adds what the template would leave out, and renders.
     fn write(&self, text: &Text, syntax: &Syntax, mut given: Conversation) -> Result<String> {
         if !syntax.in_template {
-            write_calls(syntax, &mut given.messages);
+            write_calls(syntax, &mut given.messages, self.habits.single_quotes);
         }
         if !self.describes_tools(syntax) {
             given.messages = write_results(given.messages);
@@ -224,7 +238,10 @@ impl Chat {
     }
 
     /// Rearranges the messages if the template refuses them.
-    fn render(&self, text: &Text, given: Conversation, habits: &Habits) -> Result<String> {
+    fn render(&self, text: &Text, mut given: Conversation, habits: &Habits) -> Result<String> {
+        if let Some(part) = self.channels {
+            part.enter(|| harmony::arrange(&mut given));
+        }
         let for_tools = (self.tool_template.as_ref()).filter(|_| !given.tools.is_null());
         let template = for_tools.unwrap_or(&self.template);
         let mut variables = given.variables;

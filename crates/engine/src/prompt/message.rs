@@ -13,7 +13,7 @@ use crate::request::long_integers::quote_long_integers;
 use crate::tools::{is_name_character, is_plain_id, plain_id};
 
 /// What servers and templates call a past reply's reasoning.
-const REASONING_KEYS: [&str; 2] = ["reasoning_content", "reasoning"];
+const REASONING_KEYS: [&str; 3] = ["reasoning_content", "reasoning", "thinking"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {

@@ -3,6 +3,7 @@
 pub(crate) mod continuation;
 pub(crate) mod conversation;
 pub(crate) mod expected;
+pub(crate) mod harmony;
 pub(crate) mod message;
 pub(crate) mod omitted;
 pub(crate) mod outside_text;

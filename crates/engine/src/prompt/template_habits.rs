@@ -35,6 +35,8 @@ pub(crate) struct Habits {
     pub(crate) needs_plain_types: bool,
     /// Whether it writes the system message only if the user spoke last, as Nemo's does.
     pub(crate) system_needs_question: bool,
+    /// Whether it writes the strings of a call in Python's single quotes.
+    pub(crate) single_quotes: bool,
 }
 
 impl Habits {
@@ -80,6 +82,7 @@ impl Habits {
             pastes_descriptions: plain.contains(DESCRIPTION) && plain.contains("\"description\": "),
             needs_plain_types: plain.contains(PARAMETER) && !plain.contains(OPTION),
             system_needs_question: !render(&with(needs_parts, false), answered).contains(SYSTEM),
+            single_quotes: plain.contains("sample='"),
         }
     }
 

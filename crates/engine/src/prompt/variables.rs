@@ -16,7 +16,9 @@ const OWNED: [&str; 6] = [
     "eos_token",
 ];
 const SWITCH: &str = "enable_thinking";
-const EFFORT: &str = "reasoning_effort";
+pub(super) const EFFORT: &str = "reasoning_effort";
+/// The tokens of reasoning that a low effort stands for.
+pub(super) const LOW_BUDGET: u32 = 1024;
 
 /// Takes the variables out of a request, and makes their switches agree with its reasoning budget.
 /// A reply that `is_thinking` already has reasoning on.
@@ -38,7 +40,7 @@ pub(crate) fn take(
         None => None,
         Some(Some("none")) => Some(0),
         Some(Some("minimal")) => Some(256),
-        Some(Some("low")) => Some(1024),
+        Some(Some("low")) => Some(LOW_BUDGET),
         Some(Some("medium")) => Some(4096),
         Some(Some(_)) => Some(u32::MAX),
         Some(None) => return refuse(EFFORT, "is a word, such as \"low\""),

@@ -1,6 +1,6 @@
 //! Follows valid JSON byte by byte, to know where in it the text is and which values were forced.
 
-use tokenrail_grammar::Notation;
+use tokenrail_grammar::Reader;
 
 use crate::reply::confidence::Within;
 
@@ -112,12 +112,13 @@ impl Cursor {
         }
     }
 
-    pub(crate) fn open_value(&self, notation: Notation) -> Option<OpenValue> {
+    /// With a `reader`, the model writes that one's notation.
+    pub(crate) fn open_value(&self, reader: Option<&Reader>) -> Option<OpenValue> {
         let (len, closing) = match self.lexeme {
             Lexeme::Number => (self.lexeme_len + 1, None),
             Lexeme::String { is_key: false, .. } => (
                 self.lexeme_len,
-                Some(notation.end_of_string(self.frames.len())),
+                Some(reader.map_or("\"", |it| it.end_of_string(self.frames.len()))),
             ),
             _ => return None,
         };

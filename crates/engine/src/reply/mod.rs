@@ -1,5 +1,6 @@
 //! Sorts the text of a reply into answer and calls.
 
+pub(crate) mod channels;
 pub(crate) mod confidence;
 pub(crate) mod json_cursor;
 pub(crate) mod outcome;
@@ -37,6 +38,12 @@ pub(crate) enum Phase {
     Stopped,
 }
 
+/// What to add to `text` before another paragraph.
+fn paragraph_break(text: &str) -> String {
+    let is_due = !text.is_empty() && !text.ends_with("\n\n");
+    if is_due { "\n\n" } else { "" }.to_owned()
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Reply {
     pub(crate) phase: Phase,
@@ -70,7 +77,8 @@ impl Reply {
         parser: CallParser,
     ) -> Self {
         let syntax = calls.map_or(Syntax::GENERIC, |calls| calls.syntax);
-        let trigger = calls.map(|_| (syntax.trigger, syntax.bare || answer.is_some()));
+        let is_anchored = syntax.bare || syntax.has_channels || answer.is_some();
+        let trigger = calls.map(|_| (syntax.trigger, is_anchored));
         Self {
             phase: match answer {
                 _ if calls.is_some_and(|calls| calls.required) => Phase::Calls,
@@ -126,12 +134,8 @@ impl Reply {
     pub(crate) fn situation(&self) -> Situation {
         let (trigger, written) = (self.trigger, self.search.trigger_progress());
         match (self.phase, &self.cursor) {
-            (Phase::Calls, _) => Situation::Json(
-                self.parser
-                    .cursor()
-                    .and_then(|c| c.open_value(self.notation)),
-            ),
-            (Phase::Answer, Some(cursor)) => Situation::Json(cursor.open_value(Notation::Json)),
+            (Phase::Calls, _) => Situation::Json(self.parser.open_value()),
+            (Phase::Answer, Some(cursor)) => Situation::Json(cursor.open_value(None)),
             (Phase::Answer, None) => Situation::Pattern,
             // In the midst of text, one byte of a trigger is most likely something else.
             _ if written > usize::from(!self.text.is_empty()) => {
@@ -244,6 +248,19 @@ impl Reply {
     pub(crate) fn prefill(&mut self, text: &str) {
         self.push(text.as_bytes(), false, &mut Vec::new());
         self.sent = 0;
+    }
+
+    /// Parts the text of a message from that of the one before.
+    pub(crate) fn begin_message(&mut self, events: &mut Vec<Event>) {
+        self.emit(paragraph_break(&self.text), events);
+    }
+
+    /// Lets go of the text that was held back, since nothing can complete a tag or a character now.
+    pub(crate) fn end_message(&mut self, events: &mut Vec<Event>) {
+        let held = self.search.flush();
+        self.add_text(&held, false, events);
+        let rest = self.characters.finish();
+        self.emit(rest, events);
     }
 
     /// How much of a closing text it takes to get out of the value at `depth`.

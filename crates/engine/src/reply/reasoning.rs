@@ -2,7 +2,9 @@
 
 use tokenrail_text::Utf8Stream;
 
+use crate::reply::channels::Channels;
 use crate::reply::outcome::Event;
+use crate::reply::paragraph_break;
 use crate::reply::search::Search;
 
 /// How a family marks the block.
@@ -55,6 +57,8 @@ pub(crate) enum Stage {
     /// The reply's first token may be this one, which opens a block, unless the limit is zero.
     MayOpen(u32),
     Inside,
+    /// Between two messages of a reply that comes in [`Channels`].
+    Header,
     Over,
 }
 
@@ -67,6 +71,7 @@ pub(crate) struct Reasoning {
     pub(crate) closing: Vec<u32>,
     /// The tokens that part the block from the answer. A constraint would not let the model write them.
     pub(crate) gap: Vec<u32>,
+    pub(crate) channels: Option<Box<Channels>>,
     label: &'static [u8],
     close: Search,
     characters: Utf8Stream,
@@ -87,11 +92,25 @@ impl Reasoning {
             limit,
             closing,
             gap,
+            channels: None,
             label: unopened.map_or("", |tags| tags.label).as_bytes(),
             close: Search::new(None, tags.map(|tags| tags.close)),
             characters: Utf8Stream::default(),
             text: String::new(),
         }
+    }
+
+    /// From now on only a token ends the block, and never text that spells it.
+    pub(crate) fn leave_ending_to(&mut self, channels: Channels) {
+        (self.closing, self.gap) = (Vec::new(), Vec::new());
+        self.close = Search::new(None, None);
+        self.channels = Some(Box::new(channels));
+    }
+
+    /// Opens a block, which may not be the first.
+    pub(crate) fn resume(&mut self, events: &mut Vec<Event>) {
+        self.stage = Stage::Inside;
+        self.emit(paragraph_break(&self.text), events);
     }
 
     /// Adds a token's bytes to the block, unless the token runs on past the closing tag into the

@@ -3,19 +3,34 @@
 use std::io;
 
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Value, json};
+use tokenrail_grammar::{Notation, python_arguments};
+use tokenrail_parts::CALLS;
 
 use super::Syntax;
 use crate::prompt::message::{Message, Role};
 
+/// Python's strings get `single_quotes`, or else double ones.
+fn write_arguments(syntax: &Syntax, arguments: &Value, single_quotes: bool) -> String {
+    // A chat in that notation was made only once the part was here.
+    let python = || CALLS.call(|| Ok(python_arguments(arguments, single_quotes)));
+    match syntax.notation {
+        Notation::Python => python().unwrap_or_default(),
+        _ => spaced_json(arguments),
+    }
+}
+
 /// Makes past calls part of the assistant's text.
-pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message]) {
+pub(crate) fn write_calls(syntax: &Syntax, messages: &mut [Message], single_quotes: bool) {
     for message in messages.iter_mut().filter(|m| !m.calls.is_empty()) {
         let past = std::mem::take(&mut message.calls);
-        let past = past
-            .iter()
-            .map(|c| (c.name.as_str(), spaced_json(&c.arguments)));
+        let past = past.iter().map(|c| {
+            (
+                c.name.as_str(),
+                write_arguments(syntax, &c.arguments, single_quotes),
+            )
+        });
         message.content += &syntax.write(past);
     }
 }
@@ -46,7 +61,8 @@ pub(crate) fn write_results(messages: Vec<Message>) -> Vec<Message> {
 /// Describes a list of tools in the system message.
 pub(crate) fn describe_tools(syntax: &Syntax, tools: &Value, messages: &mut Vec<Message>) {
     let tools = spaced_json(tools);
-    let example = syntax.write([("tool_name", r#"{"argument": "value"}"#.to_owned())]);
+    let arguments = write_arguments(syntax, &json!({ "argument": "value" }), false);
+    let example = syntax.write([("tool_name", arguments)]);
     let instructions = format!(
         "You can use these tools:\n<tools>{tools}</tools>\n\n\
          When a tool helps with the request, call it, with argument values taken from the \

@@ -11,9 +11,9 @@ use tokenrail_text::Utf8Stream;
 
 use super::Readers;
 use super::definition::NAME_PUNCTUATION;
-use super::syntax::{ID, Syntax, plain_id};
+use super::syntax::{Syntax, plain_id};
 use crate::hash::Hash;
-use crate::reply::json_cursor::Cursor;
+use crate::reply::json_cursor::{Cursor, OpenValue};
 use crate::reply::outcome::{Event, ToolCall};
 
 /// A model may mean to make one call twice, as for two dice. So many are a loop.
@@ -24,8 +24,8 @@ enum State {
     /// The text since the last call, without whitespace.
     BeforeName(Vec<u8>),
     Name(Vec<u8>),
-    /// How many more bytes of `after_name` are to come, not counting whitespace.
-    AfterName(usize),
+    /// In `after_name`, which holds no brace and is followed by JSON.
+    AfterName,
     Arguments,
 }
 
@@ -74,8 +74,9 @@ pub(crate) struct CallParser {
     token: Option<f32>,
     /// Whether the rest is kept from the stream.
     is_silent: bool,
-    before_name: Vec<u8>,
-    after_name: Vec<u8>,
+    /// What comes before the first name and before a later one, without whitespace.
+    before_names: [Vec<u8>; 2],
+    has_after_name: bool,
     readers: Arc<Readers>,
     ids: Hash,
     state: State,
@@ -88,9 +89,9 @@ pub(crate) struct CallParser {
 impl CallParser {
     /// The calls' ids are derived from `ids`.
     pub(crate) fn new(syntax: &Syntax, readers: Arc<Readers>, ids: Hash) -> Self {
-        let visible = |piece: &str| {
-            let piece = piece.replace(ID.0, &"0".repeat(ID.1));
-            piece.bytes().filter(|b| !b.is_ascii_whitespace()).collect()
+        let before_name = |lead: &str| {
+            let text = lead.bytes().chain(syntax.before_name.bytes());
+            text.filter(|byte| !byte.is_ascii_whitespace()).collect()
         };
         Self {
             gives_forced: false,
@@ -99,8 +100,8 @@ impl CallParser {
             lead: 1.0,
             token: None,
             is_silent: false,
-            before_name: visible(syntax.before_name),
-            after_name: visible(syntax.after_name),
+            before_names: [syntax.open, syntax.separator.unwrap_or_default()].map(before_name),
+            has_after_name: !syntax.after_name.is_empty(),
             readers,
             ids,
             state: State::BeforeName(Vec::new()),
@@ -120,6 +121,11 @@ impl CallParser {
         self.calls.last().map(|call| &call.cursor)
     }
 
+    pub(crate) fn open_value(&self) -> Option<OpenValue> {
+        let call = self.calls.last()?;
+        call.cursor.open_value(Some(&call.reader))
+    }
+
     /// Notes the probability of the token that is about to be pushed.
     pub(crate) fn weigh(&mut self, probability: f32) {
         self.lead *= probability;
@@ -130,13 +136,14 @@ impl CallParser {
     }
 
     pub(crate) fn push(&mut self, byte: u8, forced: bool, events: &mut Vec<Event>) {
-        if byte.is_ascii_whitespace() && self.depth() == 0 {
+        let ends_name = matches!(&self.state, State::Name(name) if !name.is_empty());
+        if byte.is_ascii_whitespace() && self.depth() == 0 && !ends_name {
             return;
         }
         match &mut self.state {
             State::BeforeName(seen) => {
                 seen.push(byte);
-                if seen.ends_with(&self.before_name) {
+                if seen.ends_with(&self.before_names[usize::from(!self.calls.is_empty())]) {
                     self.state = State::Name(Vec::new());
                 }
             }
@@ -144,10 +151,14 @@ impl CallParser {
             State::Name(name) => {
                 let name = String::from_utf8_lossy(name).into_owned();
                 self.begin_call(name, forced);
-                self.skip(self.after_name.len());
+                self.state = State::AfterName;
                 self.push(byte, forced, events);
             }
-            &mut State::AfterName(left) => self.skip(left - 1),
+            State::AfterName if self.has_after_name && byte != b'{' => {}
+            State::AfterName => {
+                self.state = State::Arguments;
+                self.push(byte, forced, events);
+            }
             State::Arguments => {
                 if let Some(call) = self.calls.last_mut() {
                     let start = self.pending.len();
@@ -237,13 +248,6 @@ impl CallParser {
             });
         }
         whole
-    }
-
-    fn skip(&mut self, left: usize) {
-        self.state = match left {
-            0 => State::Arguments,
-            _ => State::AfterName(left),
-        };
     }
 
     fn begin_call(&mut self, name: String, made_up: bool) {

@@ -6,11 +6,12 @@ use super::{Syntax, Tool};
 use crate::request::Request;
 
 /// No answer has these, and no call starts with them.
-const TAGS: [&str; 5] = [
+const TAGS: [&str; 6] = [
     "<tool_response>",
     "</tool_response>",
     "[TOOL_RESULTS]",
     "</tool_call>",
+    "<|tool_call_end|>",
     "<function=",
 ];
 

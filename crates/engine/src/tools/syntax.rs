@@ -2,11 +2,12 @@
 
 use tokenrail_error::Result;
 use tokenrail_grammar::{GrammarBuilder, Notation, Rule};
+use tokenrail_models::Text;
 
 use crate::hash::Hash;
 
 /// Stands in a piece for a call's id, which is this many letters and digits.
-pub(super) const ID: (char, usize) = ('#', 9);
+const ID: (char, usize) = ('#', 9);
 
 /// An id in the one form that every template accepts. Mistral's insist on it.
 pub(crate) fn plain_id(hash: Hash) -> String {
@@ -38,6 +39,8 @@ pub(crate) struct Syntax {
     pub(crate) trigger: &'static str,
     /// Whether the trigger is plain JSON, and so means a call only at the start of a reply.
     pub(crate) bare: bool,
+    /// Whether a call is a message of a reply that comes in [channels](crate::reply::channels).
+    pub(crate) has_channels: bool,
     pub(super) open: &'static str,
     pub(super) before_name: &'static str,
     pub(super) after_name: &'static str,
@@ -52,7 +55,9 @@ pub(crate) struct Syntax {
 }
 
 /// The first whose evidence is all there is the template's.
-const KNOWN: [&Syntax; 8] = [
+const KNOWN: [&Syntax; 10] = [
+    &HARMONY,
+    &PYTHON,
     &QWEN_XML,
     &GEMMA_4,
     &HERMES,
@@ -71,6 +76,7 @@ const LIST: Syntax = Syntax {
     in_template: false,
     trigger: "<tool_call>",
     bare: false,
+    has_channels: false,
     open: "<tool_call>[\n",
     before_name: "{\"name\": \"",
     after_name: "\", \"arguments\": ",
@@ -175,15 +181,54 @@ const LLAMA_3: Syntax = Syntax {
     ..HERMES
 };
 
+/// LFM2 and LFM2.5. Their templates drop past calls, or write them with no escapes.
+const PYTHON: Syntax = Syntax {
+    name: "python",
+    evidence: &["List of tools: ", "<|im_start|>"],
+    trigger: "<|tool_call_start|>",
+    open: "<|tool_call_start|>[\n",
+    before_name: "",
+    after_name: "",
+    notation: Notation::Python,
+    after_arguments: "",
+    separator: Some(", "),
+    close: "\n]<|tool_call_end|>",
+    ..LIST
+};
+
+/// gpt-oss. The trigger stands for each of the ways in which a header comes to its recipient.
+const HARMONY: Syntax = Syntax {
+    name: "harmony",
+    evidence: &["<|start|>assistant", "<|channel|>", "<|message|>"],
+    trigger: "<|start|>assistant to",
+    has_channels: true,
+    before_name: "<|start|>assistant to=functions.",
+    after_name: "<|channel|>commentary <|constrain|>json<|message|>",
+    after_arguments: "",
+    separator: None,
+    close: "",
+    ..HERMES
+};
+
+/// All that Harmony's `after_name` may be. The channel may have come before the recipient.
+const REST_OF_HEADER: &str =
+    r"( ?<\|channel\|>(commentary|analysis))?( ?<\|constrain\|> ?json| json)?<\|message\|>";
+
 impl Syntax {
     /// For when a model's own syntax is unknown, or can't be used.
     pub(crate) const GENERIC: &'static Self = &LIST;
 
-    pub(crate) fn of_template(source: &str) -> &'static Self {
+    pub(crate) fn of(text: &Text) -> &'static Self {
+        let source = text.tool_template.as_deref().or(text.template.as_deref());
         // Templates write their JSON inside Jinja strings of either kind of quote.
-        let source = source.replace("\\\"", "\"");
+        let source = source.unwrap_or_default().replace("\\\"", "\"");
         let fits = |syntax: &&Self| syntax.evidence.iter().all(|text| source.contains(text));
         KNOWN.into_iter().find(fits).unwrap_or(Self::GENERIC)
+    }
+
+    /// Whether some of its code is in [`CALLS`](tokenrail_parts::CALLS).
+    pub(crate) fn needs_part(&self) -> bool {
+        self.has_channels || self.notation != Notation::Json
     }
 
     pub(crate) fn pieces(&self) -> [&'static str; 6] {
@@ -203,7 +248,11 @@ impl Syntax {
 
     /// One call, with capitals for what varies.
     pub(crate) fn example(&self) -> String {
-        let call = self.write([("NAME", "ARGUMENTS".to_owned())]);
+        let arguments = match self.notation {
+            Notation::Python => "(ARGUMENTS)",
+            _ => "ARGUMENTS",
+        };
+        let call = self.write([("NAME", arguments.to_owned())]);
         call.replace(ID.0, "ID")
     }
 
@@ -211,7 +260,7 @@ impl Syntax {
     pub(super) fn rules(&self, builder: &mut GrammarBuilder) -> Result<[Rule; 6]> {
         let gap = builder.regex(r"[ \t\n]{0,2}")?;
         let id = builder.regex(&format!("[a-zA-Z0-9]{{{}}}", ID.1))?;
-        Ok(self.pieces().map(|piece| {
+        let mut rules = self.pieces().map(|piece| {
             let mut parts = Vec::new();
             for part in piece.split_inclusive([' ', '\n', ID.0]) {
                 let word = part.trim_end_matches([' ', '\n', ID.0]);
@@ -221,10 +270,14 @@ impl Syntax {
                 }
             }
             builder.sequence(&parts)
-        }))
+        });
+        if self.has_channels {
+            rules[2] = builder.regex(REST_OF_HEADER)?;
+        }
+        Ok(rules)
     }
 
-    /// The text of these calls, given as names and the JSON of their arguments.
+    /// The text of these calls, given as names and the text of their arguments.
     pub(super) fn write<'a>(&self, calls: impl IntoIterator<Item = (&'a str, String)>) -> String {
         let [
             open,

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use tokenrail_engine::{Checker, Code, Result};
 use tokenrail_test_support::{Data, constraint_cases, json_lines, variable};
 
+use crate::harmony::harmony_rig;
 use crate::script::{END, Pieces, Rig, calls, forced_calls};
 use crate::syntaxes::{FAMILIES, family_rig};
 
@@ -181,8 +182,9 @@ fn every_syntax_ends_in_valid_calls() {
     let tools = schemas.iter();
     let tools = tools.map(|(name, schema)| json!({ "name": name, "parameters": schema }));
     let tools: Vec<Value> = tools.collect();
-    for (index, (evidence, markers, _)) in FAMILIES.into_iter().enumerate() {
-        let mut trial = Trial::new(&format!("syntax-{index}"), family_rig(evidence, markers));
+    let rigs = FAMILIES.map(|(evidence, markers, _)| family_rig(evidence, markers));
+    for (index, rig) in rigs.into_iter().chain([harmony_rig()]).enumerate() {
+        let mut trial = Trial::new(&format!("syntax-{index}"), rig);
         for (choice, seeds) in [("required", 0..24), ("save", 24..48)] {
             let request = json!({ "tools": tools, "toolChoice": choice, "onLimit": "close" });
             trial.for_each_ending(request, seeds, |result| {
@@ -194,6 +196,12 @@ fn every_syntax_ends_in_valid_calls() {
             });
         }
     }
+}
+
+#[test]
+fn an_answer_that_comes_after_headers_ends_validly() {
+    let schema = json!({ "type": "array", "minItems": 2, "items": { "type": "string" } });
+    assert!(Trial::new("channels", harmony_rig()).check_schema(&schema, 0..48));
 }
 
 #[test]

@@ -12,7 +12,8 @@ const TAGS: &str = "<tools> </tools> <tool_call> </tool_call> <tool_response> </
     [TOOL_CALLS] [ARGS] [CALL_ID] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CONTENT] [AVAILABLE_TOOLS] \
     [/AVAILABLE_TOOLS] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [THINK] [/THINK] <|turn> <turn|> <|tool> \
     <tool|> <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|channel> <channel|> \
-    <|\"|> <start_of_turn> <end_of_turn> <|start_header_id|> <|eot_id|> <|user|> <|end|>";
+    <|\"|> <start_of_turn> <end_of_turn> <|start_header_id|> <|eot_id|> <|user|> <|end|> \
+    <|tool_call_start|> <|tool_call_end|>";
 
 const PLACES: [&str; 10] = [
     "system",

@@ -5,7 +5,7 @@ use crate::guards::looping;
 use crate::script::{Rig, calls, forced_calls, saying, tools};
 
 /// What a template of each family holds, its control tokens, and a reply with two calls.
-pub const FAMILIES: [(&str, &[&str], &str); 8] = [
+pub const FAMILIES: [(&str, &[&str], &str); 9] = [
     (
         "",
         &[],
@@ -45,6 +45,11 @@ pub const FAMILIES: [(&str, &[&str], &str); 8] = [
         r#"<|tool_call> <|"|>"#,
         &["<|tool_call>", "<tool_call|>", r#"<|"|>"#],
         r#"<|tool_call>call:ping{}<tool_call|><|tool_call>call:weather{city:<|"|>[ARGS] </tool_call><|"|>}<tool_call|>"#,
+    ),
+    (
+        "List of tools: <|im_start|>",
+        &["<|tool_call_start|>", "<|tool_call_end|>"],
+        "<|tool_call_start|>[ping(), weather(city='[ARGS] </tool_call>')]<|tool_call_end|>",
     ),
 ];
 
@@ -93,6 +98,11 @@ fn a_runaway_string_is_left_in_every_notation() {
             7,
             "<|tool_call>call:weather{city:<|\"|>",
             "<|\"|>,unit:<|\"|>F<|\"|>}<tool_call|>",
+        ),
+        (
+            8,
+            "<|tool_call_start|>[weather(city='",
+            "', unit='F')]<|tool_call_end|>",
         ),
     ] {
         let (evidence, markers, _) = FAMILIES[family];

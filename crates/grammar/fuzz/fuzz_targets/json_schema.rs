@@ -12,6 +12,7 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     let notation = match source.len() % 4 {
         0 => Notation::BareKeys,
         1 => Notation::XmlParameters,
+        2 => Notation::Python,
         _ => Notation::Json,
     };
     let Ok((rule, reader)) = builder.notated(&schema, &JsonOptions::default(), notation) else {

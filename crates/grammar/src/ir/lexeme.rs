@@ -131,6 +131,9 @@ pub(crate) struct Lexeme {
     pub supply: Supply,
     /// What each text starts with, if it is a key or string in another notation than JSON.
     pub opening: Option<&'static str>,
+    /// Whether its texts are only [second spellings](crate::notation::python) of another's, and
+    /// so add none that differ.
+    pub is_twin: bool,
 }
 
 impl Ir {
@@ -176,6 +179,9 @@ impl Ir {
         let before = texts.len();
         let scratch = &mut Scratch::default();
         for &lexeme in lexemes {
+            if self.lexeme(lexeme).is_twin {
+                continue;
+            }
             let mut unexplored = vec![(
                 0,
                 Vec::new(),

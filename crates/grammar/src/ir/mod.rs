@@ -14,7 +14,7 @@ mod seen;
 use std::sync::Arc;
 
 use tokenrail_error::Result;
-use tokenrail_parts::Answers;
+use tokenrail_parts::{Answers, Calling};
 
 pub(crate) use analysis::{Cost, Costs, IMPOSSIBLE};
 pub(crate) use frame::{Frame, Move, Moves, Phase};
@@ -70,6 +70,10 @@ pub(crate) struct Ir {
     pub names: Vec<(RuleId, String)>,
     /// If any array has [`ArrayRule::distinct`] items, the code that keeps them so.
     pub distinct: Option<Answers>,
+    /// If any value is in another notation than JSON, the code for that.
+    pub notated: Option<Calling>,
+    /// The same, if any string has a [twin](Lexeme::is_twin).
+    pub twins: Option<Calling>,
     /// About how many symbols the analysed rules have.
     symbols: usize,
     word_lists: Map<Arc<[Vec<u8>]>, LexemeId>,
@@ -152,6 +156,7 @@ impl Ir {
             cost,
             supply: Supply::Finite,
             opening: None,
+            is_twin: false,
         });
         self.bounded.insert((automaton, bounds), lexeme);
         Ok(lexeme)
@@ -183,6 +188,7 @@ impl Ir {
                 .unwrap_or(IMPOSSIBLE),
             supply: Supply::Finite,
             opening: None,
+            is_twin: false,
         });
         self.word_lists.insert(words, lexeme);
         lexeme

@@ -38,9 +38,11 @@ pub(crate) struct KeyClass {
 
 pub(crate) struct ObjectRule {
     pub punctuation: Punctuation,
-    /// Word `i` is the name of property `i`.
+    /// Word `i` is the name of property `i`, and the twins come after those.
     pub names: LexemeId,
     pub properties: Vec<Property>,
+    /// A second spelling of every name, or of none.
+    pub twins: Vec<Vec<u8>>,
     pub classes: Vec<KeyClass>,
     /// A bit for each "some undeclared member is like so". Such an object has no maximum size, and
     /// the classes that can meet a demand have infinitely many keys.
@@ -160,6 +162,7 @@ impl ObjectRule {
             self.properties
                 .iter()
                 .for_each(|property| names.insert(&property.name));
+            self.twins.iter().for_each(|twin| names.insert(twin));
             names
         };
         let seen = if self.classes.is_empty() {
@@ -173,8 +176,17 @@ impl ObjectRule {
         }
     }
 
-    /// Records that the name of property `index` has been read.
-    pub fn named(&self, frame: &mut Frame, index: u32) {
+    /// The index of the property that a word of [`Self::names`] names, and that word's text.
+    pub fn word(&self, word: u32) -> (u32, &[u8]) {
+        match word.checked_sub(self.properties.len() as u32) {
+            Some(index) => (index, &self.twins[index as usize]),
+            None => (word, &self.properties[word as usize].name),
+        }
+    }
+
+    /// Records that a word of [`Self::names`] has been read.
+    pub fn named(&self, frame: &mut Frame, word: u32) {
+        let (index, _) = self.word(word);
         let mut written = match &frame.written {
             Some(written) => written.to_vec(),
             None => vec![0; self.properties.len().div_ceil(32)],
@@ -289,6 +301,11 @@ impl ObjectRule {
                 false => has_room,
             };
             names.extend(is_open.then_some(index));
+        }
+        if !self.twins.is_empty() {
+            for at in 0..names.len() {
+                names.push(names[at] + self.twins.len() as u32);
+            }
         }
         names
     }

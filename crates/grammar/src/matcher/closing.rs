@@ -241,8 +241,8 @@ impl Closer<'_> {
         let RuleKind::Object(object) = self.ir.rule(thread.item.frame.rule) else {
             return None;
         };
-        let (index, rest) = self.end_name(object, thread.cursor)?;
-        let is_required = object.properties[index as usize].required;
+        let (word, rest) = self.end_name(object, thread.cursor)?;
+        let is_required = object.properties[object.word(word).0 as usize].required;
         rest.first().copied().filter(|_| is_required)
     }
 
@@ -253,21 +253,21 @@ impl Closer<'_> {
         let options = set.iter().map(|&state| {
             // The states of a word are numbered in a row.
             let lacking = words.shortest(state);
-            let index = words.tag(state + lacking);
-            let property = &object.properties[index as usize];
+            let word = words.tag(state + lacking);
+            let property = &object.properties[object.word(word).0 as usize];
             (
                 if property.required {
                     0
                 } else {
                     property.cost(&self.ir.costs)
                 },
-                index,
+                word,
                 lacking as usize,
             )
         });
-        let (_, index, lacking) = options.min()?;
-        let name = &object.properties[index as usize].name;
-        Some((index, name[name.len() - lacking..].to_vec()))
+        let (_, word, lacking) = options.min()?;
+        let (_, name) = object.word(word);
+        Some((word, name[name.len() - lacking..].to_vec()))
     }
 
     /// A short way from `cursor` to a text outside `seen`, in letters and digits where it can.
@@ -320,7 +320,9 @@ impl Closer<'_> {
     }
 
     fn unseen_text(&mut self, lexemes: &[LexemeId], seen: &Seen) -> Option<Vec<u8>> {
-        let texts = lexemes.iter().filter_map(|&lexeme| {
+        let ir = self.ir;
+        let own = lexemes.iter().filter(|&&lexeme| !ir.lexeme(lexeme).is_twin);
+        let texts = own.filter_map(|&lexeme| {
             let start = self.lexer.start(lexeme);
             self.end_text(lexeme, start, seen.clone())
         });

@@ -35,7 +35,7 @@ impl Positions {
         let ir = &self.lexer.ir;
         let ended = || self.threads(next).filter(|thread| thread.ends != NO_TAG);
         let distinct = ended().find_map(|thread| ir.distinct_items(thread.item.frame.rule));
-        if !past.repeats.push(byte, distinct) {
+        if !past.repeats.push(byte, distinct, ir.notated) {
             return next;
         }
         let others = ended().filter(|thread| ir.distinct_items(thread.item.frame.rule).is_none());

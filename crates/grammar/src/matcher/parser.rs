@@ -14,6 +14,7 @@ use crate::automaton::NO_TAG;
 use crate::collections::{IndexSet, Set};
 use crate::ir::{Frame, Ir, LexemeId, Move, Moves, Phase, RuleId, RuleKind, Seen, Supply, Symbol};
 use crate::limits::STEPS_PER_READING;
+use crate::notation::python;
 
 /// What reading a lexeme does to the frame that waits for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,10 +85,13 @@ impl Thread {
         let mut item = self.item.clone();
         match (&self.role, tail, ir.rule(item.frame.rule)) {
             (Role::Name, _, RuleKind::Object(object)) => object.named(&mut item.frame, self.ends),
-            (Role::Unseen(_), Some(tail), _) => item
-                .frame
-                .seen
-                .insert(&tail.text_of(ir.lexeme(self.lexeme))),
+            (Role::Unseen(_), Some(tail), _) => {
+                let text = tail.text_of(ir.lexeme(self.lexeme));
+                item.frame.seen.insert(&text);
+                if let Some(twin) = ir.twins.and_then(|part| part.enter(|| python::twin(&text))) {
+                    item.frame.seen.insert(&twin);
+                }
+            }
             (Role::Unseen(_), None, _) => item.frame.seen.has_unknown = true,
             _ => {}
         }

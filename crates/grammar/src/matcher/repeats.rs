@@ -9,8 +9,10 @@
 
 use std::sync::Arc;
 
+use tokenrail_parts::Calling;
+
 use crate::ir::Seen;
-use crate::notation::{Notation, bare};
+use crate::notation::{Notation, Reader};
 
 /// A string is noted in pieces of this many bytes, so that no step's cost grows with its length.
 const PIECE: usize = 32;
@@ -19,8 +21,8 @@ const PIECE: usize = 32;
 pub(super) struct Repeats {
     /// `None` outside such arrays.
     level: Option<Arc<Level>>,
-    /// Turns that notation into JSON.
-    bare: Option<bare::Reader>,
+    /// Turns another notation into JSON.
+    reader: Option<Reader>,
     scalar: Scalar,
     /// The hash of the open string's whole pieces, and the rest of the open scalar.
     hash: u64,
@@ -86,7 +88,7 @@ impl Repeats {
 
     /// A quick test of whether the text is safe after `bytes`. It may miss that it is.
     pub fn is_surely_safe_after(&self, bytes: &[u8]) -> bool {
-        let is_plain = |byte: &&u8| !b"\"\\<:".contains(byte);
+        let is_plain = |byte: &&u8| !b"\"'\\<:".contains(byte);
         let mut plain = bytes
             .iter()
             .take_while(is_plain)
@@ -94,7 +96,7 @@ impl Repeats {
         let mut alike = self.alike.clone();
         let mut is_new = || {
             self.scalar == Scalar::String
-                && self.bare.as_ref().is_none_or(bare::Reader::holds_nothing)
+                && self.reader.as_ref().is_none_or(Reader::holds_nothing)
                 && plain.any(|&byte| {
                     alike = alike.after(byte);
                     alike.is_empty()
@@ -105,14 +107,16 @@ impl Repeats {
 
     /// Takes a byte that the parser has taken. If that read it as punctuation of an array whose
     /// items must differ, `distinct` is the array's notation. Says whether it ends a repeat there.
-    pub fn push(&mut self, byte: u8, distinct: Option<Notation>) -> bool {
+    pub fn push(&mut self, byte: u8, distinct: Option<Notation>, part: Option<Calling>) -> bool {
         if self.level.is_none() {
             if byte != b'[' || distinct.is_none() {
                 return false;
             }
-            self.bare = (distinct == Some(Notation::BareKeys)).then(bare::Reader::default);
+            self.reader = distinct
+                .zip(part)
+                .and_then(|(it, part)| Reader::of_array(it, part));
         }
-        let Some(reader) = &mut self.bare else {
+        let Some(reader) = &mut self.reader else {
             return self.push_json(byte, distinct.is_some());
         };
         let mut json = Vec::new();

@@ -104,15 +104,15 @@ impl Tail {
         text
     }
 
-    /// The JSON string, number or keyword that the text ends with.
+    /// The string, number or keyword of JSON or Python that the text ends with.
     fn last_scalar(&self) -> Vec<u8> {
         let mut bytes = self.backwards().peekable();
         let mut scalar = Vec::from_iter(bytes.next());
-        if scalar == b"\"" {
+        if let [quote @ (b'"' | b'\'')] = scalar[..] {
             // A quote inside a string has a backslash before it, and the opening one never has.
             while let Some(byte) = bytes.next() {
                 scalar.push(byte);
-                if byte == b'"' && bytes.peek() != Some(&b'\\') {
+                if byte == quote && bytes.peek() != Some(&b'\\') {
                     break;
                 }
             }

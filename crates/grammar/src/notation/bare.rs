@@ -1,7 +1,7 @@
 //! [`Notation::BareKeys`](super::Notation::BareKeys): JSON's shape, with no quotes round keys, no
 //! escapes in strings and no whitespace.
 
-use super::{Enclosure, Until, escape};
+use super::{Enclosure, Until, escape, spell};
 
 pub(crate) const QUOTE: &str = "<|\"|>";
 
@@ -83,7 +83,7 @@ impl Reader {
                 }
                 false => State::String(until),
             },
-            (State::None(rest), _) => spell(rest, json),
+            (State::None(rest), _) => spell(rest, json).map_or(State::Between, State::None),
         };
     }
 
@@ -93,7 +93,7 @@ impl Reader {
                 json.push(b'"');
                 return State::Quote(QUOTE.len() - 1);
             }
-            b'N' => return spell(b"null", json),
+            b'N' => return spell(b"null", json).map_or(State::Between, State::None),
             b'{' | b'[' => self.open.push(byte),
             b'}' | b']' => drop(self.open.pop()),
             _ => {}
@@ -103,13 +103,5 @@ impl Reader {
             (b'{' | b',', Some(b'{')) => State::BeforeKey,
             _ => State::Between,
         }
-    }
-}
-
-fn spell(word: &'static [u8], json: &mut Vec<u8>) -> State {
-    json.extend(word.first());
-    match word {
-        [_, rest @ ..] if !rest.is_empty() => State::None(rest),
-        _ => State::Between,
     }
 }

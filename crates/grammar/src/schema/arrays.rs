@@ -212,7 +212,7 @@ impl Compiler<'_> {
         }
         let mut lexemes = Vec::new();
         for (kind, facts) in scalars {
-            lexemes.push(self.scalar(kind, &facts, true)?);
+            lexemes.extend(self.scalars(kind, &facts, true)?);
         }
         lexemes.retain(|&lexeme| self.ir.lexeme(lexeme).cost != IMPOSSIBLE);
         if self.ir.count_texts(&lexemes, &[], summary.size.min)? < summary.size.min {

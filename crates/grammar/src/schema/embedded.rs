@@ -36,12 +36,14 @@ impl Compiler<'_> {
                 let message = "the model's call syntax can't tell this string from other values";
                 return Err(Code::ConstraintUnsupported.error(message));
             }
-            _ => {
-                let escape = |nfa| Ok(quoting::escape(&nfa));
-                let text = lark::lower(self.ir, self.regexes, source, &escape)?;
-                let quote = Symbol::Lexeme(self.ir.add_literal("\""));
-                return Ok(vec![quote, text, quote]);
+            (Notation::Python, _) => {
+                let both = vec![
+                    self.in_quotes(source, b'"')?,
+                    self.in_quotes(source, b'\'')?,
+                ];
+                return Ok(vec![self.ir.add_choice(both)]);
             }
+            _ => return self.in_quotes(source, b'"'),
         };
         let (delimiter, first) = (close.trim_start(), self.ir.rules.len());
         let holding = (self.regexes).compile(&regex_syntax::escape(delimiter), Usage::Search)?;
@@ -55,6 +57,13 @@ impl Compiler<'_> {
         }
         let [open, close] = [open, close].map(|it| Symbol::Lexeme(self.ir.add_literal(it)));
         Ok(vec![open, text, close])
+    }
+
+    fn in_quotes(&mut self, source: &str, quote: u8) -> Result<Vec<Symbol>> {
+        let escape = |nfa| Ok(quoting::escape(&nfa, quote));
+        let text = lark::lower(self.ir, self.regexes, source, &escape)?;
+        let quote = Symbol::Lexeme(self.ir.add_words(vec![vec![quote]]));
+        Ok(vec![quote, text, quote])
     }
 }
 

@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokenrail_error::{Code, Error, Result};
+use tokenrail_parts::CALLS;
 
 use crate::automaton::{Nfa, NfaBuilder, Scratch};
 use crate::collections::{Map, Order};
@@ -41,7 +42,7 @@ use crate::ir::{
     AutomatonId, Bounds, IMPOSSIBLE, Ir, LexemeId, Punctuation, RuleId, RuleKind, Symbol,
 };
 use crate::limits::{SCHEMA_WORK, too_large};
-use crate::notation::{Enclosure, Notation, Reader, Reading, bare, xml};
+use crate::notation::{Enclosure, Notation, Reader, Reading, bare, python, xml};
 use crate::regex::RegexCompiler;
 use expand::Facts;
 use formats::Reach;
@@ -79,6 +80,8 @@ enum Place {
     Parameters,
     /// One of its members, whose text may be read as any of these [`Kind::bit`]s.
     Parameter(u8),
+    /// The object whose members are Python's keyword arguments.
+    Keywords,
 }
 
 struct Compiler<'a> {
@@ -107,7 +110,7 @@ struct Compiler<'a> {
     emptiness: Map<Vec<Formula>, bool>,
     string_alternatives: Map<Formula, Rc<Vec<Facts>>>,
     languages: Map<(Vec<Fact>, Reach), Arc<Nfa>>,
-    quoted: Map<(Vec<Fact>, bool), AutomatonId>,
+    quoted: Map<(Vec<Fact>, bool, u8), AutomatonId>,
     enclosed: Map<(Vec<Fact>, Enclosure), AutomatonId>,
     forbidden: Map<String, Arc<Nfa>>,
 }
@@ -123,7 +126,13 @@ pub(crate) fn compile(
 ) -> Result<(RuleId, Reader, Vec<String>)> {
     let (mut terms, root, warnings) = keywords::read(schema, !options.quotable.is_empty())?;
     let mut formulas = vec![root];
-    formulas.extend((notation != Notation::Json).then(|| terms.of_kind(Kind::Object)));
+    if notation != Notation::Json {
+        formulas.push(terms.of_kind(Kind::Object));
+        ir.notated = Some(CALLS.here()?);
+    }
+    if notation == Notation::Python {
+        ir.twins = ir.notated;
+    }
     let space = (options.max_whitespace > 0)
         .then(|| whitespace(ir, options.max_whitespace))
         .transpose()?;
@@ -156,11 +165,12 @@ pub(crate) fn compile(
     };
     let place = match notation {
         Notation::XmlParameters => Place::Parameters,
+        Notation::Python => Place::Keywords,
         _ => Place::Plain,
     };
     let rule = compiler.value_at(&formulas, place)?;
     if place == Place::Parameters {
-        let kinds = compiler.parameter_kinds(root);
+        let kinds = CALLS.call(|| compiler.parameter_kinds(root));
         compiler.kinds = kinds.map_err(|error| compiler.locate(error, rule))?;
     }
     while let Some((rule, formulas, place)) = compiler.unlowered.pop_front() {
@@ -175,11 +185,13 @@ pub(crate) fn compile(
         return Err(compiler.locate(error, compiler.culprit(rule)));
     }
     let reading = match notation {
-        Notation::Json => Reading::Json,
-        Notation::BareKeys => Reading::Bare(bare::Reader::default()),
-        Notation::XmlParameters => Reading::Xml(xml::Reader::new(compiler.kinds)),
+        Notation::Json => None,
+        Notation::BareKeys => Some(Reading::Bare(bare::Reader::default())),
+        Notation::XmlParameters => Some(Reading::Xml(xml::Reader::new(compiler.kinds))),
+        Notation::Python => Some(Reading::Python(python::Reader::default())),
     };
-    Ok((rule, Reader(reading), compiler.warnings))
+    let reader = Reader(compiler.ir.notated.zip(reading));
+    Ok((rule, reader, compiler.warnings))
 }
 
 fn whitespace(ir: &mut Ir, max: u16) -> Result<LexemeId> {
@@ -244,7 +256,7 @@ impl Compiler<'_> {
             return Ok(vec![symbols?]);
         }
         match self.place {
-            Place::Parameter(kinds) => self.parameter(kinds, kind, facts),
+            Place::Parameter(kinds) => CALLS.call(|| self.parameter(kinds, kind, facts)),
             _ => {
                 let symbols = self.lower_alternative(kind, facts)?;
                 Ok(symbols.into_iter().map(|symbol| vec![symbol]).collect())
@@ -256,7 +268,10 @@ impl Compiler<'_> {
         Ok(match kind {
             Kind::Object => self.objects(facts)?.into_iter().map(Symbol::Rule).collect(),
             Kind::Array => vec![Symbol::Rule(self.array(facts)?)],
-            _ => vec![Symbol::Lexeme(self.scalar(kind, facts, false)?)],
+            _ => {
+                let lexemes = self.scalars(kind, facts, false)?;
+                lexemes.into_iter().map(Symbol::Lexeme).collect()
+            }
         })
     }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::CALLS;
 
 use super::expand::Facts;
 use super::terms::{Formula, Kind};
 use super::{Compiler, Place, quoting};
 use crate::automaton::Nfa;
 use crate::ir::{Ir, LexemeId, Punctuation, Symbol};
-use crate::notation::{Enclosure, Notation, bare, xml};
+use crate::notation::{Enclosure, Notation, bare, python, xml};
 use crate::regex::Usage;
 
 /// The punctuation of objects that are not parameters, and of arrays.
@@ -37,31 +38,46 @@ pub(super) fn punctuation(
 
 impl Compiler<'_> {
     pub(super) fn object_punctuation(&mut self) -> Punctuation {
-        if self.place != Place::Parameters {
-            return self.braces;
-        }
-        Punctuation {
-            open: self.ir.add_literal(">"),
-            close: self.ir.add_literal(xml::END_OF_OBJECT),
-            comma: None,
-            colon: Some(self.ir.add_literal("\n")),
-            space: None,
+        match self.place {
+            Place::Parameters => Punctuation {
+                open: self.ir.add_literal(">"),
+                close: self.ir.add_literal(xml::END_OF_OBJECT),
+                comma: None,
+                colon: Some(self.ir.add_literal("\n")),
+                space: None,
+            },
+            Place::Keywords => Punctuation {
+                open: self.ir.add_literal("("),
+                close: self.ir.add_literal(")"),
+                colon: None,
+                ..self.braces
+            },
+            _ => self.braces,
         }
     }
 
     /// The ways to write a key, the usual one first. There are none for JSON's way.
     fn key_enclosures(&self) -> Vec<Enclosure> {
-        match (self.notation, self.place) {
+        let list = || match (self.notation, self.place) {
             (Notation::BareKeys, _) => vec![bare::key(), bare::quoted_key()],
             (_, Place::Parameters) => vec![xml::key()],
+            (_, Place::Keywords) => vec![python::keyword()],
             _ => Vec::new(),
-        }
+        };
+        (self.ir.notated).map_or(Vec::new(), |part| part.enter(list))
     }
 
     pub(super) fn declared_key(&mut self, name: &str) -> Result<Vec<u8>> {
         let enclosures = self.key_enclosures();
         if enclosures.is_empty() {
             return Ok(quoting::spell(name));
+        }
+        CALLS.call(|| self.enclosed_key(name, enclosures))
+    }
+
+    fn enclosed_key(&mut self, name: &str, enclosures: Vec<Enclosure>) -> Result<Vec<u8>> {
+        if self.place == Place::Keywords {
+            return Ok(python::spell_keyword(name).into_bytes());
         }
         for enclosure in enclosures {
             if self.can_enclose(name, &enclosure)? {
@@ -73,28 +89,43 @@ impl Compiler<'_> {
         )))
     }
 
-    pub(super) fn undeclared_key(&mut self, facts: &Facts) -> Result<LexemeId> {
+    /// The declared keys in single quotes, if they may be written so.
+    pub(super) fn twin_keys(&self, keys: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        let has_twins = self.notation == Notation::Python && self.place == Place::Plain;
+        let twins = || keys.iter().filter_map(|key| python::twin(key)).collect();
+        (self.ir.twins.filter(|_| has_twins)).map_or(Vec::new(), |part| part.enter(twins))
+    }
+
+    pub(super) fn undeclared_keys(&mut self, facts: &Facts) -> Result<Vec<LexemeId>> {
         match self.key_enclosures().first() {
-            Some(enclosure) => self.enclosed_string(facts, enclosure, true),
-            None => self.string(facts, true),
+            Some(enclosure) => Ok(vec![self.enclosed_string(facts, enclosure, true)?]),
+            None => self.scalars(Kind::String, facts, true),
         }
     }
 
-    /// With `one_spelling`, texts differ only if their values do.
-    pub(super) fn scalar(
+    /// With `one_spelling`, texts differ only if their values do, twins aside.
+    pub(super) fn scalars(
         &mut self,
         kind: Kind,
         facts: &Facts,
         one_spelling: bool,
-    ) -> Result<LexemeId> {
+    ) -> Result<Vec<LexemeId>> {
         let is_bare = self.notation == Notation::BareKeys;
-        match (kind, kind.words()) {
-            (Kind::Null, Some(words)) if is_bare && !one_spelling => Ok(self.either_word(words)),
-            (_, Some([word, _])) => Ok(self.ir.add_literal(word)),
-            (Kind::Number, _) => self.number(facts, one_spelling),
-            _ if is_bare => self.enclosed_string(facts, &bare::string(), one_spelling),
-            _ => self.string(facts, one_spelling),
-        }
+        let is_python = self.notation == Notation::Python;
+        let has_two_words = is_python || is_bare && kind == Kind::Null;
+        Ok(vec![match (kind, kind.words()) {
+            (_, Some(words)) if has_two_words && !one_spelling => self.either_word(words),
+            (_, Some(words)) => self.ir.add_literal(words[usize::from(is_python)]),
+            (Kind::Number, _) => self.number(facts, one_spelling)?,
+            _ if is_bare => {
+                CALLS.call(|| self.enclosed_string(facts, &bare::string(), one_spelling))?
+            }
+            _ => {
+                let mut both = vec![self.string(facts, one_spelling)?];
+                both.extend(self.twin_string(facts, one_spelling)?);
+                return Ok(both);
+            }
+        }])
     }
 
     fn either_word(&mut self, words: [&str; 2]) -> LexemeId {

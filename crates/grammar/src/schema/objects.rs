@@ -326,11 +326,10 @@ impl<'a> Compiler<'a> {
         })?;
         let mut classes = Vec::new();
         for class in found {
-            let mut keys = class
-                .keys
-                .iter()
-                .map(|facts| self.undeclared_key(facts))
-                .collect::<Result<Vec<_>>>()?;
+            let mut keys = Vec::new();
+            for facts in &class.keys {
+                keys.extend(self.undeclared_keys(facts)?);
+            }
             keys.retain(|&key| self.ir.lexeme(key).cost != IMPOSSIBLE);
             let enough = size.min.max(u32::from(class.could_meet != 0));
             let capacity = self.ir.count_texts(&keys, &taken, enough)?;
@@ -356,17 +355,16 @@ impl<'a> Compiler<'a> {
                 values: self.class_values(&class, &demands, place)?,
             });
         }
-        let names = self.ir.add_words(
-            properties
-                .iter()
-                .map(|property| property.name.clone())
-                .collect(),
-        );
+        let mut names = Vec::from_iter(properties.iter().map(|property| property.name.clone()));
+        let twins = self.twin_keys(&names);
+        names.extend_from_slice(&twins);
+        let names = self.ir.add_words(names);
         let demands = (0..demands.len().min(8)).map(|demand| 1 << demand).sum();
         let rule = ObjectRule {
             punctuation: self.object_punctuation(),
             names,
             properties,
+            twins,
             classes,
             demands,
             size,

@@ -7,7 +7,8 @@ use crate::automaton::EdgeKind::{self, Counted, Empty, Silent};
 use crate::automaton::{NO_TAG, Nfa, NfaBuilder};
 use crate::notation::Enclosure;
 
-const SHORT_ESCAPES: [(u8, u8); 7] = [
+const SHORT_ESCAPES: [(u8, u8); 8] = [
+    (b'\'', b'\''),
     (b'"', b'"'),
     (b'\\', b'\\'),
     (0x08, b'b'),
@@ -16,13 +17,10 @@ const SHORT_ESCAPES: [(u8, u8); 7] = [
     (b'\r', b'r'),
     (b'\t', b't'),
 ];
-const UNESCAPED: [(u8, u8, EdgeKind); 5] = [
-    (b' ', b'!', Counted),
-    (b'#', b'[', Counted),
-    (b']', 0x7f, Counted),
-    (0x80, 0xbf, Silent),
-    (0xc0, 0xff, Counted),
-];
+/// The state of [`any_string`] between characters.
+const INSIDE: u32 = 1;
+/// Ranges of bytes, each as its first and its last.
+const HEX: &[u8] = b"09afAF";
 
 /// The one spelling of `text` that [`quote`] accepts.
 pub(super) fn spell(text: &str) -> Vec<u8> {
@@ -57,13 +55,13 @@ pub(super) fn any_characters() -> Nfa {
 }
 
 /// Gives each string one spelling, the shortest: only what must be escaped is.
-pub(super) fn quote(characters: &Nfa) -> Nfa {
-    quote_into(characters, Silent).finish()
+pub(super) fn quote(characters: &Nfa, quote: u8) -> Nfa {
+    quote_into(characters, quote, Silent).finish()
 }
 
 /// As [`quote`], for a piece of a string, which has no quotes of its own.
-pub(super) fn escape(characters: &Nfa) -> Nfa {
-    quote_into(characters, Empty).finish()
+pub(super) fn escape(characters: &Nfa, quote: u8) -> Nfa {
+    quote_into(characters, quote, Empty).finish()
 }
 
 /// Puts the characters between an enclosure's texts. The closing one adds to the length, since its
@@ -108,20 +106,36 @@ pub(super) fn enclose(characters: &Nfa, enclosure: &Enclosure) -> Nfa {
 
 /// Any string, with any escapes but those of lone surrogates.
 pub(super) fn any_string() -> Nfa {
-    const HEX: &[u8] = b"09afAF";
-    const INSIDE: u32 = 1;
-    let escapes: [&[&[u8]]; 4] = [
-        &[b"//"],
+    with_escapes(b'"', &[&[b"//"]]).0.finish()
+}
+
+/// Any string of Python's, but for `\a`, `\v`, `\U`, `\N` and octal escapes, which a model is likelier
+/// to write in a path or a regex than to mean. It may hold line breaks as they are, since chat
+/// templates write them so.
+pub(super) fn any_python_string(quote: u8) -> Nfa {
+    /// After these, the backslash is a character of its own.
+    const NO_ESCAPES: &[u8] = b" !#&(/8MOTV[]`cegmoqsswwy~";
+    let (mut builder, backslash) = with_escapes(quote, &[&[b"''\"\""], &[b"xx", HEX, HEX]]);
+    for range in NO_ESCAPES.chunks(2) {
+        builder.bytes(backslash, range[0], range[1], INSIDE);
+    }
+    builder.bytes(INSIDE, b'\t', b'\n', INSIDE);
+    builder.finish()
+}
+
+/// Any string that may also have `\u` and these escapes, and its state after a backslash.
+fn with_escapes(quote: u8, own: &[&[&[u8]]]) -> (NfaBuilder, u32) {
+    let unicode: [&[&[u8]]; 3] = [
         &[b"uu", b"09acACefEF", HEX, HEX, HEX],
         &[b"uu", b"ddDD", b"07", HEX, HEX],
         &[
             b"uu", b"ddDD", b"89abAB", HEX, HEX, b"\\\\", b"uu", b"ddDD", b"cfCF", HEX, HEX,
         ],
     ];
-    let mut builder = quote_into(&any_characters(), Silent);
+    let mut builder = quote_into(&any_characters(), quote, Silent);
     let backslash = builder.state();
     builder.bytes(INSIDE, b'\\', b'\\', backslash);
-    for escape in escapes {
+    for escape in own.iter().chain(&unicode) {
         let mut from = backslash;
         for (index, ranges) in escape.iter().enumerate() {
             let to = if index + 1 == escape.len() {
@@ -135,19 +149,26 @@ pub(super) fn any_string() -> Nfa {
             from = to;
         }
     }
-    builder.finish()
+    (builder, backslash)
 }
 
 /// State `n` of `characters` becomes state `n + 1`. `quotes` is the kind of their edges.
-fn quote_into(characters: &Nfa, quotes: EdgeKind) -> NfaBuilder {
+fn quote_into(characters: &Nfa, quote: u8, quotes: EdgeKind) -> NfaBuilder {
+    let unescaped = [
+        (b' ', quote - 1, Counted),
+        (quote + 1, b'[', Counted),
+        (b']', 0x7f, Counted),
+        (0x80, 0xbf, Silent),
+        (0xc0, 0xff, Counted),
+    ];
     let mut builder = NfaBuilder::with_states(characters.states() + 1);
     let end = builder.state();
     builder.accept(end, 0);
-    builder.edge(0, (b'"', b'"'), quotes, 1);
+    builder.edge(0, (quote, quote), quotes, 1);
     for state in 0..characters.states() as u32 {
         let from = state + 1;
         if characters.tag(state) != NO_TAG {
-            builder.edge(from, (b'"', b'"'), quotes, end);
+            builder.edge(from, (quote, quote), quotes, end);
         }
         let mut escapes = Escapes {
             from,
@@ -159,13 +180,13 @@ fn quote_into(characters: &Nfa, quotes: EdgeKind) -> NfaBuilder {
                 builder.empty(from, to);
                 continue;
             }
-            for (low, high, kind) in UNESCAPED {
+            for (low, high, kind) in unescaped {
                 if low <= edge.high && edge.low <= high {
                     builder.edge(from, (low.max(edge.low), high.min(edge.high)), kind, to);
                 }
             }
             for byte in (edge.low..=edge.high.min(b'\\'))
-                .filter(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
+                .filter(|&byte| byte < b' ' || byte == quote || byte == b'\\')
             {
                 escapes.add(&mut builder, byte, to);
             }

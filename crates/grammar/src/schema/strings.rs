@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use tokenrail_error::{Code, Result};
-use tokenrail_parts::ANSWERS;
+use tokenrail_parts::{ANSWERS, CALLS};
 
 use super::expand::Facts;
 use super::formats::Reach;
@@ -13,12 +13,13 @@ use super::{Compiler, passages, quoting};
 use crate::automaton::Nfa;
 use crate::collections::Order;
 use crate::ir::{Bounds, LexemeId};
-use crate::notation::Enclosure;
+use crate::notation::{Enclosure, Notation, python};
 use crate::regex::Usage;
 
 static ANY_CHARACTERS: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_characters()));
 static ANY_STRING: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::any_string()));
-static ANY_KEY: LazyLock<Arc<Nfa>> = LazyLock::new(|| Arc::new(quoting::quote(&ANY_CHARACTERS)));
+static ANY_KEY: LazyLock<Arc<Nfa>> =
+    LazyLock::new(|| Arc::new(quoting::quote(&ANY_CHARACTERS, b'"')));
 
 impl<'a> Compiler<'a> {
     /// The length bounds, and the other facts with those that hold first.
@@ -173,19 +174,53 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn string(&mut self, facts: &Facts, one_spelling: bool) -> Result<LexemeId> {
-        if let Some(strings) = self.listed_strings(facts, Reach::Valid, usize::MAX)? {
-            return Ok(self
-                .ir
-                .add_words(strings.into_iter().map(quoting::spell).collect()));
+        match self.listed_strings(facts, Reach::Valid, usize::MAX)? {
+            Some(strings) => {
+                Ok((self.ir).add_words(strings.into_iter().map(quoting::spell).collect()))
+            }
+            None => self.quoted_language(facts, one_spelling, b'"'),
         }
+    }
+
+    /// The same strings in single quotes, if the notation has those.
+    pub(super) fn twin_string(
+        &mut self,
+        facts: &Facts,
+        one_spelling: bool,
+    ) -> Result<Option<LexemeId>> {
+        if self.notation != Notation::Python {
+            return Ok(None);
+        }
+        CALLS.call(|| {
+            let lexeme = match self.listed_strings(facts, Reach::Valid, usize::MAX)? {
+                Some(strings) => {
+                    let twin = |string| python::twin(&quoting::spell(string));
+                    (self.ir).add_words(strings.into_iter().filter_map(twin).collect())
+                }
+                None => self.quoted_language(facts, one_spelling, b'\'')?,
+            };
+            self.ir.lexemes[lexeme as usize].is_twin = true;
+            Ok(Some(lexeme))
+        })
+    }
+
+    fn quoted_language(
+        &mut self,
+        facts: &Facts,
+        one_spelling: bool,
+        quote: u8,
+    ) -> Result<LexemeId> {
         let (bounds, others) = self.split_length(facts);
         let is_free = others.is_empty();
-        let key = (others, one_spelling && is_free);
+        let key = (others, one_spelling && is_free, quote);
         if !self.quoted.contains_key(&key) {
             let nfa = match (is_free, one_spelling) {
-                (true, true) => ANY_KEY.clone(),
+                (true, true) if quote == b'"' => ANY_KEY.clone(),
+                (true, false) if self.notation == Notation::Python => {
+                    CALLS.call(|| Ok(Arc::new(quoting::any_python_string(quote))))?
+                }
                 (true, false) => ANY_STRING.clone(),
-                (false, _) => Arc::new(quoting::quote(&*self.written_language(&key.0)?)),
+                _ => Arc::new(quoting::quote(&*self.written_language(&key.0)?, quote)),
             };
             self.quoted.insert(key.clone(), self.ir.add_automaton(nfa)?);
         }
@@ -208,10 +243,13 @@ impl<'a> Compiler<'a> {
         enclosure: &Enclosure,
         must_differ: bool,
     ) -> Result<LexemeId> {
-        let lexeme = match self.listed_strings(facts, Reach::Valid, usize::MAX)? {
-            Some(strings) => self.enclosed_words(&strings, enclosure)?,
-            None => self.enclosed_language(facts, enclosure, must_differ)?,
-        };
+        let lexeme =
+            CALLS.call(
+                || match self.listed_strings(facts, Reach::Valid, usize::MAX)? {
+                    Some(strings) => self.enclosed_words(&strings, enclosure),
+                    None => self.enclosed_language(facts, enclosure, must_differ),
+                },
+            )?;
         self.ir.lexemes[lexeme as usize].opening = Some(enclosure.open);
         Ok(lexeme)
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tokenrail_grammar::{Grammar, Matcher};
-use tokenrail_test_support::json_lines;
+use tokenrail_test_support::{json_lines, run_script};
 
 use crate::generated::seeds;
-use crate::support::{BYTES, parse_strictly, random_text, run_script};
+use crate::support::{BYTES, parse_strictly, random_text};
 
 fn sweep(interpreter: &str, script: &str) {
     let Some(listed) = run_script(interpreter, &[script, "list"], String::new()) else {

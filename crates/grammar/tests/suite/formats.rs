@@ -7,11 +7,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 use tokenrail_grammar::{Grammar, Matcher};
+use tokenrail_test_support::run_script;
 
 use crate::generated::seeds;
-use crate::support::{
-    BYTES, accepts, parse_strictly, random_text, run_script, validator, vocabulary_of,
-};
+use crate::support::{BYTES, accepts, parse_strictly, random_text, validator, vocabulary_of};
 
 const FORMATS: &str = "date time date-time duration email idn-email hostname idn-hostname ipv4 ipv6 \
     uri uri-reference iri iri-reference uri-template uuid uuid4 json-pointer relative-json-pointer regex";

@@ -9,6 +9,7 @@ mod formats;
 mod generated;
 mod interface;
 mod notations;
+mod python;
 mod quotes;
 mod refusals;
 mod scale;

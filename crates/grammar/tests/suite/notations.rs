@@ -1,4 +1,4 @@
-//! Objects in the notations of Gemma 4 and Qwen3.5.
+//! Objects in the notations of Gemma 4, Qwen3.5 and LFM2.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokenrail_error::Result;
 use tokenrail_grammar::{
-    Grammar, GrammarBuilder, JsonOptions, Matcher, Notation, Reader, Vocabulary,
+    Grammar, GrammarBuilder, JsonOptions, Matcher, Notation, Reader, Vocabulary, python_arguments,
 };
 use tokenrail_test_support::constraint_cases;
 
@@ -47,22 +47,26 @@ static TEMPTING: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
     vocabulary_of(pieces.map(Vec::from))
 });
 
-fn compile(schema: &Value, notation: Notation) -> Result<(Arc<Grammar>, Reader)> {
+pub fn compile(schema: &Value, notation: Notation) -> Result<(Arc<Grammar>, Reader)> {
     let mut builder = GrammarBuilder::new();
     let (rule, reader) = builder.notated(schema, &JsonOptions::default(), notation)?;
     Ok((Arc::new(builder.finish(rule)?), reader))
 }
 
 fn read(reader: &Reader, text: &str) -> Value {
+    parse_strictly(&read_as_text(reader, text))
+}
+
+pub fn read_as_text(reader: &Reader, text: &str) -> String {
     let (mut reader, mut json) = (reader.clone(), Vec::new());
     for byte in text.bytes() {
         reader.push(byte, &mut json);
     }
-    parse_strictly(&String::from_utf8(json).unwrap())
+    String::from_utf8(json).unwrap()
 }
 
 /// What the masks let through, as it is read.
-fn accepted(schema: &Value, notation: Notation, text: &str) -> Option<Value> {
+pub fn accepted(schema: &Value, notation: Notation, text: &str) -> Option<Value> {
     let (grammar, reader) = compile(schema, notation).unwrap();
     accepts(&mut Matcher::new(grammar, BYTES.clone()), text).then(|| read(&reader, text))
 }
@@ -71,6 +75,7 @@ fn accepted(schema: &Value, notation: Notation, text: &str) -> Option<Value> {
 fn render(value: &Value, notation: Notation) -> String {
     let bare = |value| render(value, notation);
     match (notation, value) {
+        (Notation::Python, _) => python_arguments(value, true),
         (Notation::XmlParameters, _) => {
             let parameter = |(key, value): (&String, &Value)| {
                 let text = match value {
@@ -97,7 +102,7 @@ fn render(value: &Value, notation: Notation) -> String {
     }
 }
 
-fn holding(value: Value) -> Value {
+pub fn holding(value: Value) -> Value {
     json!({ "properties": { "a": value }, "required": ["a"], "additionalProperties": false })
 }
 
@@ -105,7 +110,12 @@ fn parameter(text: &str) -> String {
     format!(">\n<parameter=a>\n{text}</parameter>\n</function>")
 }
 
-const ALL: [Notation; 3] = [Notation::Json, Notation::BareKeys, Notation::XmlParameters];
+const ALL: [Notation; 4] = [
+    Notation::Json,
+    Notation::BareKeys,
+    Notation::XmlParameters,
+    Notation::Python,
+];
 const LISTS: &str = "start: item\nitem: \"(\" item* \")\" | LINE\nLINE: /=.*\\n/";
 
 #[test]
@@ -345,9 +355,9 @@ fn walk(
     true
 }
 
-fn allowed_by_bytes(matcher: &mut Matcher) -> Vec<u32> {
+pub fn allowed_by_bytes(matcher: &mut Matcher) -> Vec<u32> {
     let here = matcher.snapshot();
-    let tokens = (0..END + 40).filter(|&token| {
+    let tokens = (0..END + 50).filter(|&token| {
         let is_taken = matcher.advance(token);
         matcher.rollback(&here).unwrap();
         is_taken
@@ -374,7 +384,7 @@ fn random_walks_are_read_as_valid_values() {
         ]}),
     ]);
     let mut rng = Rng::with_seed(5);
-    for notation in BOTH {
+    for &notation in &ALL[1..] {
         let walks = |schema: &&Value| walk(schema, notation, &mut rng, &[0, 6, 12, 25, 40], true);
         assert!(schemas.iter().filter(walks).count() > 30);
     }
@@ -387,7 +397,7 @@ fn real_schemas_hold_in_each_notation() {
     };
     let mut rng = Rng::with_seed(6);
     let (mut valid, mut read_back) = (0, 0);
-    for (group, notation) in groups.iter().zip(BOTH.into_iter().cycle()) {
+    for (group, notation) in groups.iter().zip(ALL[1..].iter().copied().cycle()) {
         let Ok((grammar, reader)) = compile(&group["schema"], notation) else {
             continue;
         };

@@ -1,15 +1,13 @@
 //! Vocabularies, and ways to drive a matcher that check its promises as they go.
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
 use serde_json::Value;
 use tokenrail_error::Result;
 use tokenrail_grammar::{Grammar, Matcher, Vocabulary};
-use tokenrail_test_support::{constraint_cases, provided, reference_script};
+use tokenrail_test_support::constraint_cases;
 
 pub static BYTES: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| Arc::new(Vocabulary::bytes()));
 
@@ -165,20 +163,4 @@ pub fn parse_strictly(text: &str) -> Value {
         "a key repeats in {text}"
     );
     value
-}
-
-/// What a script of `tests/reference` prints for some input, if its interpreter is provided.
-pub fn run_script(interpreter: &str, words: &[&str], input: String) -> Option<String> {
-    let mut child = Command::new(provided(interpreter)?)
-        .arg(reference_script(words[0]))
-        .args(&words[1..])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut stdin = child.stdin.take().unwrap();
-    std::thread::spawn(move || stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output().unwrap();
-    assert!(output.status.success());
-    Some(String::from_utf8(output.stdout).unwrap())
 }

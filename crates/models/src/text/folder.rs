@@ -7,7 +7,7 @@ use tokenrail_text::{GgufVocabulary, SpecialTokens, Tokenizer};
 use tokenrail_weights::Files;
 use tokenrail_weights::gguf::Metadata;
 
-use super::{Sampling, Text, known_tokens, named_ends, tekken};
+use super::{Sampling, Text, end_tokens, known_tokens, named_ends, tekken};
 use crate::checkpoint::CONFIG;
 use crate::json::{Json, find_truncation, missing_or_foreign, read_text};
 
@@ -134,7 +134,7 @@ impl TextFiles {
             tool_template: self.tool_template.clone(),
             bos_token: self.special.bos.clone(),
             eos_token: self.special.eos.clone(),
-            end_tokens: known_tokens(&tokenizer, ends),
+            end_tokens: end_tokens(&tokenizer, ends),
             suppressed_tokens: known_tokens(&tokenizer, self.suppressed.iter().copied()),
             sampling: self.sampling,
             tokenizer,

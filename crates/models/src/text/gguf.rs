@@ -4,7 +4,7 @@ use tokenrail_error::Result;
 use tokenrail_text::{GgufVocabulary, Tokenizer};
 use tokenrail_weights::gguf::{Metadata, Value};
 
-use super::{Sampling, Text, known_tokens, named_ends};
+use super::{Sampling, Text, end_tokens, known_tokens, named_ends};
 use crate::families::ARCHITECTURE_KEY;
 
 const MODEL: &str = "tokenizer.ggml.model";
@@ -87,7 +87,7 @@ impl Text {
             tool_template: metadata.get(TOOL_TEMPLATE)?,
             bos_token: bos.and_then(|id| tokenizer.token_text(id)),
             eos_token: eos.and_then(|id| tokenizer.token_text(id)),
-            end_tokens: known_tokens(&tokenizer, ends),
+            end_tokens: end_tokens(&tokenizer, ends),
             suppressed_tokens: known_tokens(&tokenizer, suppressed),
             sampling: Sampling::from_gguf(metadata),
             tokenizer,

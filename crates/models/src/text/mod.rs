@@ -16,11 +16,13 @@ pub(crate) use folder::TextFiles;
 pub use sampling::Sampling;
 
 /// The tokens that end a turn in the families that have them.
-const ENDS_BY_NAME: [&str; 12] = [
+const ENDS_BY_NAME: [&str; 14] = [
     "<|im_end|>",
     "<|eot_id|>",
     "<|eom_id|>",
     "<|end|>",
+    "<|return|>",
+    "<|call|>",
     "<end_of_turn>",
     "<turn|>",
     "<|tool_response>",
@@ -74,6 +76,17 @@ fn named_ends(tokenizer: &Tokenizer) -> impl Iterator<Item = (&str, u32)> {
     let named = ENDS_BY_NAME.into_iter();
     let named = named.filter_map(|name| Some((name, tokenizer.token_id(name)?)));
     named.filter(|&(_, id)| tokenizer.token_bytes(id).is_none())
+}
+
+/// Those of `ids` that end a reply. In gpt-oss's Harmony `<|end|>` ends only one message of it,
+/// whatever a file says.
+fn end_tokens(tokenizer: &Tokenizer, mut ids: Vec<u32>) -> Vec<u32> {
+    let is_harmony = ["<|return|>", "<|call|>"].map(|name| tokenizer.token_id(name).is_some());
+    let end_of_message = tokenizer
+        .token_id("<|end|>")
+        .filter(|_| is_harmony == [true; 2]);
+    ids.retain(|&id| Some(id) != end_of_message);
+    known_tokens(tokenizer, ids)
 }
 
 /// The ids that the tokenizer has, each once, in their order.
