@@ -111,6 +111,14 @@ fn an_end_of_turn_is_known_however_a_converter_typed_it() {
 }
 
 #[test]
+fn in_harmony_the_end_of_a_message_is_no_end_of_turn() {
+    for kind in [1, 3, 4] {
+        let tokens = ["<|end|>", "<|return|>", "<|call|>"].map(|name| (name, kind));
+        assert_eq!(vocabulary("", &tokens).end_tokens, [1, 5, 6], "type {kind}");
+    }
+}
+
+#[test]
 fn phi_3s_tokens_swallow_the_white_space_after_them() {
     let encode = |name| {
         vocabulary(name, &[("<|user|>", 3)])

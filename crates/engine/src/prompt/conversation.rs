@@ -139,7 +139,7 @@ impl Chat {
         let is_thinking = prefill.as_ref().is_some_and(|it| it.is_thinking);
         let mut variables = variables::take(request, self.reasoning, is_thinking)?;
         if let Some(part) = self.channels {
-            part.enter(|| harmony::name_effort(&mut variables, request.reasoning_budget));
+            part.enter(|| harmony::fit_variables(&mut variables, request.reasoning_budget))?;
         }
         let conversation = Conversation {
             variables,

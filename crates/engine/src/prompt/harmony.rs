@@ -3,15 +3,28 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
+use tokenrail_error::Result;
 
 use crate::prompt::conversation::Conversation;
 use crate::prompt::message::{Message, Role};
 use crate::prompt::turns::append;
 use crate::prompt::variables::{EFFORT, LOW_BUDGET};
 use crate::reply::channels::{NEXT_MESSAGE, PREAMBLE};
+use crate::request::invalid;
+
+/// Checks a request's variables, and fits them to its reasoning `budget`.
+pub(crate) fn fit_variables(variables: &mut Map<String, Value>, budget: Option<u32>) -> Result<()> {
+    let built_in = variables.get("builtin_tools");
+    if built_in.is_some_and(|it| !it.is_null() && it.as_array().is_none_or(|it| !it.is_empty())) {
+        let message = "the template's `builtin_tools` can't be called. Offer them as `tools`";
+        return Err(invalid(message));
+    }
+    name_effort(variables, budget);
+    Ok(())
+}
 
 /// Leaves as the effort one of the three words that the model knows, or none for its own default.
-pub(crate) fn name_effort(variables: &mut Map<String, Value>, budget: Option<u32>) {
+fn name_effort(variables: &mut Map<String, Value>, budget: Option<u32>) {
     let word = match (variables.get(EFFORT).and_then(Value::as_str), budget) {
         (Some("none" | "minimal" | "low"), _) | (_, Some(0)) | (None, Some(..=LOW_BUDGET)) => "low",
         (Some("medium"), _) => "medium",

@@ -231,6 +231,12 @@ fn the_effort_is_one_that_the_model_knows() {
 }
 
 #[test]
+fn built_in_tools_are_refused_since_no_header_leads_to_them() {
+    let request = json!({ "chatTemplateKwargs": { "builtin_tools": ["python"] } });
+    assert_contains(&harmony_rig().refusal(request), "`builtin_tools`");
+}
+
+#[test]
 fn at_any_limit_no_header_is_shown_and_a_call_is_whole() {
     let mut rig = harmony_rig();
     let said = format!("{THINK}Hm.{NEXT}{SPEAK}Wait.{NEXT}{CALL}");

@@ -19,7 +19,7 @@ fn a_bad_request_is_refused_before_prefill_with_its_place() {
             "messages[0]: `role`",
         ),
         (
-            json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] }),
+            json!({ "messages": [{ "role": "user", "content": [{ "type": "input_audio" }] }] }),
             "type `text`",
         ),
         (json!({ "regex": "a", "schema": {} }), "not several"),
