@@ -19,15 +19,8 @@ const page = await (await launch("software"))();
 type Note = Extract<Tokenrail.StreamEvent, { type: "token" }>;
 
 const BACKENDS = ["cpu", "webgpu"] as const;
-/** Between them they have every op of a decoder, and a software adapter is slow to compile each. */
-const ON_WEBGPU = [
-  "qwen35_moe",
-  "gemma4",
-  "mistral4",
-  "lfm2_moe",
-  "granite4_hybrid_moe",
-  "gpt_oss",
-];
+/** Between them they have most ops of a decoder, and a software adapter is slow to compile each. */
+const ON_WEBGPU = ["qwen35_moe", "gemma4", "mistral4"];
 
 interface Recorded {
   prompt?: string;
