@@ -9,7 +9,7 @@ import { pathToFileURL } from "node:url";
 import type * as Tokenrail from "tokenrail";
 
 import { assertFailure, DIST, failureOf, launch, load, loadFailure } from "./harness.js";
-import { mounts, project, provided, serve } from "./harness.js";
+import { mounts, project, provided, serve, tokenrail } from "./harness.js";
 import { startServer } from "./serving.js";
 
 const ADAPTERS = resolve("tests/fixtures/adapters");
@@ -71,9 +71,11 @@ test("only a page that has adapters fetches their code", async () => {
 });
 
 test("each request picks its adapter, on both back ends, and adapters are cached", async () => {
+  // In the adapters' own format, the model needs few kernels beyond theirs.
+  tokenrail(["convert", BASE, join(project, "F32.gguf"), "--type", "F32"]);
   for (const [backend, source] of [
     ["cpu", "/families/llama3.gguf"],
-    ["webgpu", "/families/llama3"],
+    ["webgpu", "/F32.gguf"],
   ] as const) {
     const model = await load(page, source, { backend, adapters });
     await assertReplies((json) => model.evaluate(weighed, json));
@@ -144,25 +146,25 @@ test("the server lists them as models, and every route picks one by that name", 
   assert.equal(((await (await fetch(`${url}/v1/models/b`)).json()) as { id: string }).id, "b");
 
   const messages = [{ role: "user", content: "Hello" }] as const;
-  const chats = { messages, max_tokens: 8 };
+  const chats = { messages, max_tokens: 20 };
   const bodies = {
     "chat/completions": chats,
     messages: chats,
-    responses: { input: "Hello", max_output_tokens: 8 },
-    completions: { prompt: "Hello", max_tokens: 8 },
+    responses: { input: "Hello", max_output_tokens: 20 },
+    completions: { prompt: "Hello", max_tokens: 20 },
   };
-  const [texts, regex] = [new Set<string>(), "[a-z]{6}"];
+  const [texts, regex] = [new Set<string>(), "[a-z]{16}"];
   for (const [model, adapter] of [["base"], ["a", "a"], ["b", "b"]]) {
     for (const [route, body] of Object.entries(bodies)) {
       const asked = "prompt" in body ? { prompt: body.prompt } : { messages };
-      const { text } = await remote.chat({ ...asked, adapter, regex, maxTokens: 8 });
-      if (route === "completions") texts.add(text);
+      const { text } = await remote.chat({ ...asked, adapter, regex, maxTokens: 20 });
+      texts.add(`${route} ${text}`);
       const [status, reply] = await post(`${url}/v1/${route}`, { ...body, model, regex });
       assert.equal(status, 200, reply);
       assert.ok(reply.includes(`"${text}"`) && reply.includes(`"model":"${model}"`), reply);
     }
   }
-  assert.equal(texts.size, 3);
+  assert.equal(texts.size, 3 * Object.keys(bodies).length);
   for (const [fields, message] of [
     [{ model: "c" }, /use base, or its adapters a, b/],
     [{ adapter: "c" }, /no such adapter/],
