@@ -1,5 +1,6 @@
 //! The files that each kernel is made of.
 
+use tokenrail_parts::KERNELS;
 use tokenrail_plan::{Activation, CacheFormat, Gating, Routing};
 
 use self::products::{linear, prepare, product, weights};
@@ -49,47 +50,6 @@ impl Kernel {
             Self::Select => source.constant("LANES", COPY_LANES).file(wgsl!("select")),
             Self::Prepare { normed, form } => prepare(&mut source, normed, form),
             Self::Linear(ref kernel) => linear(&mut source, kernel),
-            Self::Gate(gating) => activate(&mut source, gating)
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("gate")),
-            Self::ClampedGate => source
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("functions"))
-                .file(wgsl!("clamped_gate")),
-            Self::KeepAdapter => source
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("vectors"))
-                .file(wgsl!("keep_adapter")),
-            Self::AddBiases => source
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("vectors"))
-                .file(wgsl!("experts/add_biases")),
-            Self::Splice => source.constant("LANES", COPY_LANES).file(wgsl!("splice")),
-            Self::Turn => source.constant("LANES", COPY_LANES).file(wgsl!("turn")),
-            Self::Route => source
-                .constant("LANES", 128)
-                .constant("MAX_EXPERTS", Routing::MAX_EXPERTS as u32)
-                .constant("MAX_PICKS", Routing::MAX_PICKS as u32)
-                .file(wgsl!("vectors"))
-                .file(wgsl!("functions"))
-                .file(wgsl!("experts/route")),
-            Self::Group => source
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("experts/picks"))
-                .file(wgsl!("experts/group")),
-            Self::Experts(ref kernel) => product(&mut source, kernel)
-                .file(wgsl!("experts/picks"))
-                .file(wgsl!("experts/multiply")),
-            Self::Blend => source
-                .constant("LANES", COPY_LANES)
-                .file(wgsl!("experts/blend")),
-            Self::Convolve => recurrent(&mut source).file(wgsl!("recurrent/convolve")),
-            Self::Delta { key_size } => recurrent(&mut source)
-                .constant("QUADS", key_size / 4)
-                .file(wgsl!("recurrent/delta")),
-            Self::Scan { key_size } => recurrent(&mut source)
-                .constant("QUADS", key_size / 4)
-                .file(wgsl!("recurrent/scan")),
             Self::Rotate {
                 head_size,
                 format,
@@ -131,9 +91,64 @@ impl Kernel {
             Self::Control(task) => task.assemble(&mut source),
             Self::Merge { head_size } => softmax(&mut source, head_size, CacheFormat::default())
                 .file(wgsl!("attention/merge")),
+            _ => {
+                // Whatever lowered a plan to this kernel has fetched the part.
+                if let Ok(part) = KERNELS.here() {
+                    part.enter(|| self.assemble_rare(&mut source));
+                }
+                &mut source
+            }
         }
         .file(wgsl!("common"));
         source.finish()
+    }
+
+    /// The kernels that a page fetches only for a model that has them.
+    fn assemble_rare(&self, source: &mut Source) {
+        match *self {
+            Self::Gate(gating) => activate(source, gating)
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("gate")),
+            Self::ClampedGate => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("functions"))
+                .file(wgsl!("clamped_gate")),
+            Self::KeepAdapter => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("vectors"))
+                .file(wgsl!("keep_adapter")),
+            Self::AddBiases => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("vectors"))
+                .file(wgsl!("experts/add_biases")),
+            Self::Splice => source.constant("LANES", COPY_LANES).file(wgsl!("splice")),
+            Self::Turn => source.constant("LANES", COPY_LANES).file(wgsl!("turn")),
+            Self::Route => source
+                .constant("LANES", 128)
+                .constant("MAX_EXPERTS", Routing::MAX_EXPERTS as u32)
+                .constant("MAX_PICKS", Routing::MAX_PICKS as u32)
+                .file(wgsl!("vectors"))
+                .file(wgsl!("functions"))
+                .file(wgsl!("experts/route")),
+            Self::Group => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("experts/picks"))
+                .file(wgsl!("experts/group")),
+            Self::Experts(ref kernel) => product(source, kernel)
+                .file(wgsl!("experts/picks"))
+                .file(wgsl!("experts/multiply")),
+            Self::Blend => source
+                .constant("LANES", COPY_LANES)
+                .file(wgsl!("experts/blend")),
+            Self::Convolve => recurrent(source).file(wgsl!("recurrent/convolve")),
+            Self::Delta { key_size } => recurrent(source)
+                .constant("QUADS", key_size / 4)
+                .file(wgsl!("recurrent/delta")),
+            Self::Scan { key_size } => recurrent(source)
+                .constant("QUADS", key_size / 4)
+                .file(wgsl!("recurrent/scan")),
+            _ => source,
+        };
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
+use tokenrail_parts::fetching;
 use tokenrail_plan::{BufferId, CacheId, Plan, Rooms, Rounding, StateId, Step, WeightId};
 use tokenrail_shaders::Variants;
 
@@ -65,6 +66,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// As [`Self::new`], but a page first fetches any kernels that it lacks.
+    pub async fn fetching(plan: &Arc<Plan>, tuning: Tuning) -> Result<Self> {
+        fetching(|| Self::new(Arc::clone(plan), tuning)).await
+    }
+
     /// The buffer that each step writes. It is bound both as a uniform and as storage.
     pub const STEP: Memory = Memory(0);
 

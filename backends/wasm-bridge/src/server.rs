@@ -18,11 +18,12 @@ pub struct Server {
 
 impl Server {
     /// Gives the reply to one message. `create` makes a back end, if the message asks for one.
+    // Were it generic, its caller would compile the parser of plans for speed and not for size.
     pub fn serve(
         &mut self,
         message: &[u8],
         payload: &[u8],
-        create: impl FnOnce(Arc<Plan>) -> Result<Box<dyn Backend>>,
+        create: &dyn Fn(Arc<Plan>) -> Result<Box<dyn Backend>>,
     ) -> Result<Cow<'_, [f32]>> {
         let (id, call): Message<'_> = postcard::from_bytes(message)
             .map_err(|_| Code::Internal.error("the CPU module is from another version"))?;

@@ -43,7 +43,7 @@ impl Gpu {
     pub(crate) async fn prove(&self, plan: &Arc<Plan>) -> Result<()> {
         // All at once, where the self-check would take them in turn. If the plan is past the device's
         // limits, a part of it may not be.
-        if let Ok(program) = Program::new(Arc::clone(plan), self.tuning()) {
+        if let Ok(program) = Program::fetching(plan, self.tuning()).await {
             let compiled = self.compile(&program).await;
             self.device.check().and(compiled)?;
         }

@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokenrail_error::{Code, Result, USE_THE_CPU};
+use tokenrail_parts::fetching;
 use tokenrail_plan::{Backend, Plan, Reference};
 
 use case::Case;
@@ -131,7 +132,8 @@ pub async fn check_quickly(
         let cause = format!("the device failed its self-check ({name}: {failure})");
         Code::BackendFailed.error(cause).advising(USE_THE_CPU)
     };
-    for case in quick::cases(plan) {
+    for shape in quick::distinct_shapes(plan) {
+        let case = fetching(|| shape.case()).await?;
         if let (_, Some(failure)) = judge(&case, &mut create).await? {
             return Err(refusal(&case.name, failure));
         }

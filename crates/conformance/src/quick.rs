@@ -3,6 +3,8 @@
 //! Each has the formats and widths of an op of that model, but few rows. So it runs the very kernels
 //! that the model will, and a device that compiles kernels has next to none more to compile.
 
+use tokenrail_error::Result;
+use tokenrail_parts::KERNELS;
 use tokenrail_plan::{Activation, BufferId, Cache, DeltaHeads, Function, Op, Plan, Reach};
 use tokenrail_quant::Format;
 
@@ -25,29 +27,33 @@ const ANY_ROW: usize = 100;
 const LEAST_TOLERANCE: f32 = 1e-2;
 
 #[derive(PartialEq)]
-enum Shape {
+pub(crate) enum Shape {
     Table(Format, usize),
     /// With the most rows that it can get.
     Product(Product, usize),
     /// The same, with small scales and a NaN.
     Faint(Product, usize),
-    Experts(experts::Bank, usize),
-    Blend {
-        adds: bool,
-    },
-    ExpertBiases,
-    Convolve(recurrent::Convolution),
-    DeltaRule(DeltaHeads),
-    Scan(DeltaHeads),
     Attention(Heads),
     /// The same, with a NaN that only a test of its bits keeps from becoming an integer.
     Poisoned(Heads),
     /// The same, with images.
     Images(Heads),
     Rowwise(rowwise::Kind, usize),
+    Rare(Rare),
 }
 
-pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
+/// The shapes whose cases a page fetches with their kernels.
+#[derive(PartialEq)]
+pub(crate) enum Rare {
+    Experts(experts::Bank, usize),
+    Blend { adds: bool },
+    ExpertBiases,
+    Convolve(recurrent::Convolution),
+    DeltaRule(DeltaHeads),
+    Scan(DeltaHeads),
+}
+
+pub(crate) fn distinct_shapes(plan: &Plan) -> Vec<Shape> {
     let mut distinct = Vec::new();
     for shape in plan
         .ops()
@@ -67,28 +73,41 @@ pub(crate) fn cases(plan: &Plan) -> impl Iterator<Item = Case> + use<> {
         _ => None,
     }));
     distinct.extend(faint(&distinct));
-    distinct.into_iter().map(|shape| {
-        let mut case = match shape {
-            Shape::Table(format, width) => table(format, width),
-            Shape::Product(product, most) => product.case(&batches(most)),
-            Shape::Faint(product, most) => product.faint_case(&batches(most)),
-            Shape::Experts(bank, most) => bank.case(&batches(most)),
-            Shape::Blend { adds } => experts::blend(adds, Values::Ordinary),
-            Shape::ExpertBiases => experts::biases(),
-            Shape::Convolve(kind) => recurrent::convolve(kind, ANY_ROW, Values::Huge),
-            Shape::Scan(heads) => recurrent::scan(heads, Values::Huge),
-            Shape::DeltaRule(heads) => recurrent::delta_rule(heads, Values::Huge),
-            Shape::Attention(heads) if heads.reach.is_two_sided() => {
+    distinct
+}
+
+impl Shape {
+    /// It fails only for want of a part.
+    pub(crate) fn case(&self) -> Result<Case> {
+        let mut case = match *self {
+            Self::Table(format, width) => table(format, width),
+            Self::Product(ref product, most) => product.case(&batches(most)),
+            Self::Faint(ref product, most) => product.faint_case(&batches(most)),
+            Self::Attention(heads) if heads.reach.is_two_sided() => {
                 attention::whole_sequences(heads, &[&[1], &[33, 5], &[256]])
             }
-            Shape::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
-            Shape::Poisoned(heads) => attention::poisoned(heads),
-            Shape::Images(heads) => attention::images(heads, true),
-            Shape::Rowwise(kind, width) => rowwise::case(kind, width, Values::Outliers),
+            Self::Attention(heads) => attention::outliers(heads, &ATTENTION_BATCHES),
+            Self::Poisoned(heads) => attention::poisoned(heads),
+            Self::Images(heads) => attention::images(heads, true),
+            Self::Rowwise(kind, width) => rowwise::case(kind, width, Values::Outliers),
+            Self::Rare(ref rare) => KERNELS.call(|| Ok(rare.case()))?,
         };
         case.tolerance = case.tolerance.max(LEAST_TOLERANCE);
-        case
-    })
+        Ok(case)
+    }
+}
+
+impl Rare {
+    fn case(&self) -> Case {
+        match *self {
+            Self::Experts(ref bank, most) => bank.case(&batches(most)),
+            Self::Blend { adds } => experts::blend(adds, Values::Ordinary),
+            Self::ExpertBiases => experts::biases(),
+            Self::Convolve(kind) => recurrent::convolve(kind, ANY_ROW, Values::Huge),
+            Self::DeltaRule(heads) => recurrent::delta_rule(heads, Values::Huge),
+            Self::Scan(heads) => recurrent::scan(heads, Values::Huge),
+        }
+    }
 }
 
 /// Losing small scales or NaN is a fault of the device and not of one kernel, so one product will do.
@@ -120,6 +139,7 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
     };
     let row_op =
         |kind, buffer: BufferId| vec![Shape::Rowwise(kind, plan[buffer].width.min(WIDEST_ROW))];
+    let rare = |shape| vec![Shape::Rare(shape)];
     let any_row = |kind| vec![Shape::Rowwise(kind, ANY_ROW)];
     match op {
         Op::Embed(op) => vec![Shape::Table(plan[op.table].format, plan[op.table].columns)],
@@ -151,25 +171,25 @@ fn shapes(plan: &Plan, index: usize, op: &Op) -> Vec<Shape> {
                 is_sliced: input.width > columns,
                 is_normed: op.input.norm.is_some(),
             };
-            vec![Shape::Experts(bank, input.rows)]
+            rare(Rare::Experts(bank, input.rows))
         }
-        Op::Blend(op) => vec![Shape::Blend { adds: op.adds }],
-        Op::AddExpertBiases(_) => vec![Shape::ExpertBiases],
-        Op::Convolve(op) => vec![Shape::Convolve(recurrent::Convolution {
+        Op::Blend(op) => rare(Rare::Blend { adds: op.adds }),
+        Op::AddExpertBiases(_) => rare(Rare::ExpertBiases),
+        Op::Convolve(op) => rare(Rare::Convolve(recurrent::Convolution {
             taps: plan[op.taps].columns / plan[op.buffer].width,
             is_biased: op.bias.is_some(),
             silu: op.silu,
-        })],
-        Op::Scan(scan) => vec![Shape::Scan(DeltaHeads {
+        })),
+        Op::Scan(scan) => rare(Rare::Scan(DeltaHeads {
             keys: 1,
             values: 2,
             ..scan.heads
-        })],
-        Op::DeltaRule(rule) => vec![Shape::DeltaRule(DeltaHeads {
+        })),
+        Op::DeltaRule(rule) => rare(Rare::DeltaRule(DeltaHeads {
             keys: 1,
             values: 2,
             ..rule.heads
-        })],
+        })),
         Op::Normalise(op) => {
             let kind = rowwise::Kind::Normalise {
                 is_layer_norm: op.shift.is_some(),

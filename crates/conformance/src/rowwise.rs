@@ -82,10 +82,10 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
             Values::Ordinary,
         ),
         (gate(Gating::Plain, false), 100, Values::Poisoned),
-        (Kind::Map(Function::Relu), 100, Values::Poisoned),
+        (Kind::Map(Function::Relu), 1100, Values::Poisoned),
         (Kind::NormaliseGroups, 1100, Values::Poisoned),
         (Kind::ClampedGate, 1100, Values::Poisoned),
-        (Kind::ClampedGate, 100, Values::Outliers),
+        (Kind::ClampedGate, 100, Values::Ordinary),
         (Kind::KeepAdapter { in_head: false }, 100, Values::Poisoned),
         (Kind::KeepAdapter { in_head: true }, 100, Values::Poisoned),
         (Kind::Splice, 100, Values::Outliers),
@@ -107,8 +107,9 @@ pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
         rows[0].token = POISONED_TOKEN;
         rows.iter_mut()
             .for_each(|row| row.adapter = row.position % 4);
-        // Backwards, so that the head's rows are not the body's.
-        let outputs = (0..=rows.len() as u32 - span).rev();
+        // Mostly backwards, so that the head's rows are not the body's.
+        let last = rows.len() as u32 - span;
+        let outputs = (0..last).rev().chain([last]);
         case.step(rows, outputs);
     }
     let x = case.input(width, values);
@@ -156,14 +157,14 @@ pub(crate) fn case(kind: Kind, width: usize, values: Values) -> Case {
             )
         }
         Kind::ClampedGate => {
-            let (gated, slope, limit) = (case.input(width, Values::Ordinary), 1.702, 1.2);
+            let (gated, slope, limit) = (case.input(width, Values::Outliers), 1.702, 1.2);
             case.plan
                 .clamped_gate(x, ClampedGating { slope, limit }, gated);
             ("clamped_gate".to_owned(), gated)
         }
         Kind::KeepAdapter { in_head } => {
             // The NaN is in a column of the first adapter's.
-            let owners = Vec::from_iter((0..width).map(|column| (1 + column / 7 % 7 % 3) as f32));
+            let owners = Vec::from_iter((0..width).map(|column| (1 + (column / 6 + 1) % 3) as f32));
             let owners = case.weight(Format::F32, width, &owners);
             if in_head {
                 let output = case.plan.select(x);

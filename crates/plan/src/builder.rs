@@ -165,6 +165,7 @@ pub(crate) fn padded(len: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{ClampedGating, DeltaHeads, Norm};
 
     const LIMITS: Limits = Limits {
         batch: 4,
@@ -208,5 +209,49 @@ mod tests {
         let output = builder.select(y);
         let error = builder.finish(output).unwrap_err();
         assert_eq!(error.to_string(), "`w` does not take 8 values");
+    }
+
+    #[test]
+    fn options_that_a_kernel_could_not_follow_are_refused() {
+        let refusal = |add: fn(&mut PlanBuilder, [BufferId; 2], WeightId)| {
+            let mut builder = PlanBuilder::new(LIMITS);
+            let tables = [24, 4].map(|width| matrix(&mut builder, 1, width));
+            let inputs = tables.map(|table| builder.embed(table));
+            add(&mut builder, inputs, tables[1]);
+            let output = builder.select(inputs[0]);
+            builder.finish(output).unwrap_err().to_string()
+        };
+        let five_taps = refusal(|plan, [_, x], _| {
+            let taps = matrix(plan, 1, 20);
+            plan.convolve(x, taps);
+        });
+        assert_eq!(five_taps, "`w` is not one F32 row of 16 values");
+        let no_groups = refusal(|plan, [_, x], weight| {
+            plan.normalise_groups(
+                x,
+                Norm {
+                    weight,
+                    epsilon: 0.1,
+                },
+                0,
+            );
+        });
+        assert!(no_groups.contains("groups"), "{no_groups}");
+        let no_limit = refusal(|plan, [wide, x], _| {
+            let (gates, slope, limit) = (plan.splice(1, &[(wide, 0..4)]), 1.0, f32::NAN);
+            plan.clamped_gate(gates, ClampedGating { slope, limit }, x);
+        });
+        assert!(no_limit.contains("positive limit"), "{no_limit}");
+        let crossed_limits = refusal(|plan, inputs, vector| {
+            let heads = DeltaHeads {
+                keys: 1,
+                values: 4,
+                key_size: 4,
+                value_size: 4,
+                alternate: false,
+            };
+            plan.scan(heads, inputs, [vector; 3], [2.0, 1.0]);
+        });
+        assert!(crossed_limits.contains("no range"), "{crossed_limits}");
     }
 }

@@ -55,7 +55,7 @@ pub extern "C" fn call(payload_len: usize, message_len: usize, threads: usize) {
         let (payload, message) = inbox[..payload_len + message_len].split_at(payload_len);
         SERVER.with_borrow_mut(|server| {
             let create = |plan| Ok(Box::new(CpuBackend::new(plan, threads)?) as _);
-            match server.serve(message, payload, create) {
+            match server.serve(message, payload, &create) {
                 Ok(values) => replied(values.as_ptr(), values.len()),
                 Err(error) => {
                     let message = error.to_string();

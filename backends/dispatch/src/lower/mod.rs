@@ -7,6 +7,7 @@ mod recurrent;
 mod rowwise;
 
 use tokenrail_error::{Code, Result, USE_THE_CPU};
+use tokenrail_parts::KERNELS;
 use tokenrail_plan::{Buffer, BufferId, Op, Plan, Rooms};
 use tokenrail_shaders::{Ending, Kernel, binding};
 
@@ -109,6 +110,16 @@ impl Lowering<'_> {
                 self.linear(op.input, Ending::Gate(op.activation), &[product])
             }
             Op::Map(op) => self.map(op),
+            Op::RotateAndCache(op) => self.rotate(op),
+            Op::Attention(op) => self.attend(op),
+            Op::Select(op) => self.select(op),
+            _ => KERNELS.call(|| self.rare_op(op)),
+        }
+    }
+
+    /// The ops whose kernels a page fetches only for a model that has them.
+    fn rare_op(&mut self, op: &Op) -> Result<()> {
+        match op {
             Op::Gate(op) => self.gate(op),
             Op::ClampedGate(op) => self.clamped_gate(op),
             Op::KeepAdapter(op) => self.keep_adapter(op),
@@ -121,9 +132,7 @@ impl Lowering<'_> {
             Op::DeltaRule(op) => self.delta_rule(op),
             Op::Scan(op) => self.scan(op),
             Op::Rotate(op) => self.turn(op),
-            Op::RotateAndCache(op) => self.rotate(op),
-            Op::Attention(op) => self.attend(op),
-            Op::Select(op) => self.select(op),
+            _ => Err(Code::Internal.error("it has no kernel")),
         }
     }
 

@@ -53,7 +53,7 @@ impl<E: Executor> Runner<E> {
         mut tuning: Tuning,
         mut make: impl AsyncFnMut(&Program) -> Result<E>,
     ) -> Result<Self> {
-        let whole = Program::new(Arc::clone(&plan), tuning)?;
+        let whole = Program::fetching(&plan, tuning).await?;
         let refusal = match make(&whole).await {
             Err(error) if error.code() == Code::OutOfMemory => error,
             made => return Ok(Self::new(whole, made?)),

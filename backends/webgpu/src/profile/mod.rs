@@ -70,7 +70,7 @@ impl Gpu {
     /// Times a plan whose weights are zeros: a decoding step, and a step of up to `prompt` tokens.
     pub async fn profile(&self, plan: &Arc<Plan>, prompt: usize) -> Result<Profile> {
         let gauged = gauges::measure(self).await?;
-        let program = Program::new(Arc::clone(plan), self.tuning())?;
+        let program = Program::fetching(plan, self.tuning()).await?;
         let executor = Rc::new(RefCell::new(GpuExecutor::new(self, &program).await?));
         self.compile(&program).await?;
         let stage = |ops: &[_]| Workload::of(plan, &mut ops.iter());
