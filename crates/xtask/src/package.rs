@@ -41,6 +41,7 @@ pub(crate) fn build() -> Result<()> {
 
     copy_all(&root().join("www/public"), "", &site)?;
     copy_all(&js.join("www/src"), ".js", &site)?;
+    command("node", "target/js/www/build/libraries.js target/site").run()?;
     for suffix in [".js", ".wasm"] {
         copy_all(&dist, suffix, &site.join("tokenrail"))?;
     }
