@@ -17,16 +17,16 @@ interface Recorded {
   best: [number, number];
 }
 
-// FP8 is plain BF16 to a back end. The inputs of quantised matrices are rounded to bytes.
-for (const [source, backend, tolerance] of [
-  ["grids.gguf", "cpu", 0.05],
-  ["grids.gguf", "webgpu", 0.05],
-  ["fp8", "cpu", 0.005],
+// The inputs of quantised matrices are rounded to bytes. WebGPU is left to the conformance suite,
+// since a software adapter takes minutes to compile kernels for six formats.
+for (const [source, tolerance] of [
+  ["grids.gguf", 0.05],
+  ["fp8", 0.005],
 ] as const) {
-  test(`${source} gives transformers' next token on ${backend}`, async () => {
+  test(`${source} gives transformers' next token`, async () => {
     const record = readFileSync(join(PACKED, `${source.replace(".gguf", "")}.json`), "utf8");
     const { prompt, best } = JSON.parse(record) as Recorded;
-    const model = await load(page, `/packed/${source}`, { backend });
+    const model = await load(page, `/packed/${source}`, { backend: "cpu" });
     const notes = await model.evaluate(async (model, prompt) => {
       const notes = [];
       for await (const event of model.stream({ prompt, maxTokens: 1, topTokens: 1 })) {

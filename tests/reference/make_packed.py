@@ -132,7 +132,7 @@ def scale_counts(name: str, rows: int) -> list[int]:
 
 def to_fp8(name: str, weight: torch.Tensor) -> dict[str, torch.Tensor]:
     """The tensors that stand for one, with a static scale for its activations."""
-    *stack, rows, columns = weight.shape
+    *stack, rows, _ = weight.shape
     down, across = scale_counts(name, rows)
     blocks = weight.float().reshape(*stack, down, rows // down, across, -1)
     peaks = blocks.abs().amax((-3, -1), keepdim=True)

@@ -64,6 +64,7 @@ pub(crate) const IQ3_S_FLAT: Layout = flat(three_bits_and_sign(120), 32, 0);
 pub(crate) const IQ3_XXS_FLAT: Layout = flat(three_bits_and_sign(124), 32, 0);
 pub(crate) const IQ2_FLAT: Layout = flat(THREE_MAGNITUDES, 16, 0);
 pub(crate) const IQ1_M_FLAT: Layout = flat(SHIFTED_EITHER_WAY, 16, 0);
+pub(crate) const IQ2_XXS_FLAT: Layout = flat(THREE_MAGNITUDES, 32, 0);
 pub(crate) const IQ1_S_FLAT: Layout = flat(SHIFTED_UP, 32, 8);
 
 /// Evenly spaced, as far as the largest magnitude allows.

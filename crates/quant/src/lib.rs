@@ -63,10 +63,12 @@ pub enum Format {
     IQ3_S_FLAT,
     /// What [`Grid::IQ3_XXS`] becomes: the same, with another table.
     IQ3_XXS_FLAT,
-    /// What the three IQ2 grids become: 256 codes of 3 bits, with a step for each 16.
+    /// What [`Grid::IQ2_S`] and [`Grid::IQ2_XS`] become: 256 codes of 3 bits, with a step for each 16.
     IQ2_FLAT,
     /// What [`Grid::IQ1_M`] becomes: the same, with another table.
     IQ1_M_FLAT,
+    /// What [`Grid::IQ2_XXS`] becomes: 256 codes of 3 bits, with a step for each 32.
+    IQ2_XXS_FLAT,
     /// What [`Grid::IQ1_S`] becomes: 256 codes of 2 bits, with a step for each 32.
     IQ1_S_FLAT,
 }
@@ -111,7 +113,7 @@ macro_rules! list {
 list! {
     F32, F16, BF16;
     Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4,
-    IQ3_S_FLAT, IQ3_XXS_FLAT, IQ2_FLAT, IQ1_M_FLAT, IQ1_S_FLAT
+    IQ3_S_FLAT, IQ3_XXS_FLAT, IQ2_FLAT, IQ1_M_FLAT, IQ2_XXS_FLAT, IQ1_S_FLAT
 }
 
 impl Format {

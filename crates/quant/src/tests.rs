@@ -118,7 +118,7 @@ fn flat_formats_take_the_bits_a_weight_that_the_docs_state() {
     let bits = Grid::NAMED.map(|(grid, _)| grid.flat().block_bytes() as f32 / 32.0);
     assert_eq!(
         bits,
-        [4.1875, 4.1875, 3.3125, 3.3125, 3.3125, 2.1875, 3.3125]
+        [4.1875, 4.1875, 3.3125, 3.3125, 3.1875, 2.1875, 3.3125]
     );
 }
 

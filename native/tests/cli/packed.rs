@@ -118,7 +118,8 @@ fn inspect_counts_the_memory_of_unpacked_weights() {
     let bytes = |total: &Value| {
         let bits = match total["type"].as_str().unwrap() {
             "IQ3_S" | "IQ3_XXS" => 4.1875,
-            "IQ2_S" | "IQ2_XS" | "IQ2_XXS" | "IQ1_M" => 3.3125,
+            "IQ2_S" | "IQ2_XS" | "IQ1_M" => 3.3125,
+            "IQ2_XXS" => 3.1875,
             "IQ1_S" => 2.1875,
             _ => return total["bytes"].as_f64().unwrap(),
         };

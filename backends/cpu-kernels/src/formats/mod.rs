@@ -63,7 +63,7 @@ macro_rules! with_panel {
         with_panel!($format, $name => $body;
             F32: Single, F16: Half, BF16: Brain;
             Q8_0, Q4_0, Q5_0, Q4_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4,
-            IQ3_XXS_FLAT | IQ3_S_FLAT, IQ2_FLAT | IQ1_M_FLAT, IQ1_S_FLAT
+            IQ3_XXS_FLAT | IQ3_S_FLAT, IQ2_FLAT | IQ1_M_FLAT, IQ2_XXS_FLAT, IQ1_S_FLAT
         )
     };
     (

@@ -56,15 +56,6 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Quantised<'a, FORMAT, BLOCKS>
     const GROUP_QUADS: usize = Self::SCHEME.group / QUAD;
     const NARROW: bool = Self::SCHEME.codes.largest() as usize * Self::GROUP_QUADS < 256;
 
-    /// [`Self::SCHEME`], with the table of the matrix's own format.
-    #[inline(always)]
-    fn scheme_of(layout: &Layout) -> Scheme {
-        match Self::SCHEME.codes.table.and(layout.format().scheme()) {
-            Some(own) => own,
-            None => Self::SCHEME,
-        }
-    }
-
     /// A stripe's scales, and the lines of its factors.
     #[inline(always)]
     fn head(&self, stripe: usize) -> (&'a [Unit], [&'a Line; 8]) {
@@ -296,7 +287,7 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Packed<'a> for Quantised<'a, 
                 true => cast_slice(&matrix[layout.strand(panel, plane)]),
                 false => &[][..],
             }),
-            table: (Self::scheme_of(layout).codes.table).unwrap_or_default(),
+            table: (Self::SCHEME.codes.table).map_or([0; 16], |_| table_of(layout.format())),
         }
     }
 
@@ -311,11 +302,16 @@ impl<'a, const FORMAT: usize, const BLOCKS: usize> Packed<'a> for Quantised<'a, 
                 bytes,
             );
         } else {
-            rows::pack_any(&Self::SCHEME, layout, matrix, row, bytes);
+            rows::pack_any(layout, matrix, row, bytes);
         }
     }
 
     fn decode(layout: &Layout, matrix: &'a [u8], row: usize, values: &mut [f32]) {
-        rows::decode(&Self::scheme_of(layout), layout, matrix, row, values);
+        rows::decode(layout, matrix, row, values);
     }
+}
+
+fn table_of(format: Format) -> [u8; 16] {
+    let table = format.scheme().and_then(|scheme| scheme.codes.table);
+    table.unwrap_or_default()
 }

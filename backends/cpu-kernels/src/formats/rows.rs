@@ -60,27 +60,21 @@ pub(super) fn pack(
     }
 }
 
-/// One copy of [`pack`], for the formats that have none of their own.
+/// One copy of [`pack`], for the formats that have none of their own. Were it given their schemes,
+/// the compiler would make a copy for each.
 #[inline(never)]
-pub(super) fn pack_any(
-    scheme: &Scheme,
-    layout: &Layout,
-    matrix: &mut [u8],
-    row: usize,
-    bytes: &[u8],
-) {
-    pack(layout.format(), scheme, layout, matrix, row, bytes);
+pub(super) fn pack_any(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]) {
+    if let Some(scheme) = &layout.format().scheme() {
+        pack(layout.format(), scheme, layout, matrix, row, bytes);
+    }
 }
 
-/// Only one row of a table is read for each token, so the formats share this code.
+/// Only one row of a table is read for each token, so the formats share this code in the same way.
 #[inline(never)]
-pub(super) fn decode(
-    scheme: &Scheme,
-    layout: &Layout,
-    matrix: &[u8],
-    row: usize,
-    values: &mut [f32],
-) {
+pub(super) fn decode(layout: &Layout, matrix: &[u8], row: usize, values: &mut [f32]) {
+    let Some(scheme) = &layout.format().scheme() else {
+        return;
+    };
     let (panel, row, width) = (row / PANEL, row % PANEL, lines_per_plane(*scheme));
     let heads = matrix[layout.heads(panel)].chunks_exact(head_bytes(*scheme) * PANEL);
     let (mut parts, mut lines, mut block) = (Parts::EMPTY, [&[0; PANEL]; 8], 0);

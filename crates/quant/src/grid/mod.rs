@@ -48,7 +48,8 @@ impl Grid {
         match self {
             Self::IQ3_S => Format::IQ3_S_FLAT,
             Self::IQ3_XXS => Format::IQ3_XXS_FLAT,
-            Self::IQ2_S | Self::IQ2_XS | Self::IQ2_XXS => Format::IQ2_FLAT,
+            Self::IQ2_S | Self::IQ2_XS => Format::IQ2_FLAT,
+            Self::IQ2_XXS => Format::IQ2_XXS_FLAT,
             Self::IQ1_S => Format::IQ1_S_FLAT,
             Self::IQ1_M => Format::IQ1_M_FLAT,
         }
@@ -166,7 +167,7 @@ impl Grid {
         }
     }
 
-    /// The flat factor of one of the flat format's groups.
+    /// The flat factor of a group.
     #[inline(always)]
     fn factor(self, block: Block<'_>, group: usize) -> usize {
         match self {
@@ -174,7 +175,7 @@ impl Grid {
             Self::IQ3_XXS => block.bits(66, 32 * group + 28, 4),
             Self::IQ2_S => block.bits(74, 4 * group, 4),
             Self::IQ2_XS => block.bits(66, 4 * group, 4),
-            Self::IQ2_XXS => block.bits(6, 64 * (group / 2) + 28, 4),
+            Self::IQ2_XXS => block.bits(6, 64 * group + 28, 4),
             Self::IQ1_S => match block.bits(34, 16 * group + 12, 4) {
                 size @ ..8 => 8 + size,
                 negated => 15 - negated,

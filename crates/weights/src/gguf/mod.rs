@@ -41,6 +41,7 @@ pub fn file_type(format: Format) -> u32 {
         | Format::IQ3_XXS_FLAT
         | Format::IQ2_FLAT
         | Format::IQ1_M_FLAT
+        | Format::IQ2_XXS_FLAT
         | Format::IQ1_S_FLAT => 1024,
     }
 }
