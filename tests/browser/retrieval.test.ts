@@ -13,7 +13,7 @@ import { compare, type Recorded, recordOf, resultsOf, RETRIEVAL } from "./retrie
 import { startServer } from "./serving.js";
 
 mounts["/retrieval"] = RETRIEVAL;
-const page = await (await launch("software"))();
+const page = await (await launch("none"))();
 const entry = pathToFileURL(join(project, DIST, "node/index.js")).href;
 const inNode = (await import(entry)) as typeof Tokenrail;
 
@@ -28,20 +28,35 @@ async function serving(name: string): Promise<string> {
   return url;
 }
 
-for (const [source, backend] of [
-  ["bert_reranker", "cpu"],
-  ["roberta_classifier.gguf", "cpu"],
-  ["xlm_roberta_reranker.gguf", "cpu"],
-  ["xlm_roberta", "cpu"],
-  ["mpnet", "cpu"],
-  ["qwen3_embedding", "cpu"],
-  ["embedding_gemma", "cpu"],
-  ["bert_reranker", "webgpu"],
-  ["mpnet", "webgpu"],
-] as const) {
-  test(`${source} on ${backend} gives the results of sentence-transformers`, async () => {
+test("without a GPU an embedder is rounded by default, and a reranker is not", async () => {
+  for (const [name, quantize] of [
+    ["mpnet", "Q8_0"],
+    ["bert_reranker", "F32"],
+  ] as const) {
+    const results = [];
+    for (const options of [{}, { quantize: "Q8_0" }, { quantize: "F32" }] as const) {
+      const model = await load(page, `/retrieval/${name}`, options);
+      results.push(await model.evaluate(resultsOf, recordOf(name)));
+      await model.evaluate((model) => model.dispose());
+    }
+    const [plain, rounded, exact] = results;
+    assert.notDeepEqual(rounded, exact);
+    assert.deepEqual(plain, quantize === "F32" ? exact : rounded);
+  }
+});
+
+for (const source of [
+  "bert_reranker",
+  "roberta_classifier.gguf",
+  "xlm_roberta_reranker.gguf",
+  "xlm_roberta",
+  "mpnet",
+  "qwen3_embedding",
+  "embedding_gemma",
+]) {
+  test(`${source} gives the results of sentence-transformers`, async () => {
     const record = recordOf(source.replace(".gguf", ""));
-    const model = await load(page, `/retrieval/${source}`, { backend });
+    const model = await load(page, `/retrieval/${source}`, { backend: "cpu", quantize: "F32" });
     assertRecorded(await model.evaluate(resultsOf, record), record);
     await model.evaluate((model) => model.dispose());
   });

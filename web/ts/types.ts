@@ -72,8 +72,11 @@ export interface Progress {
 export type LoadOptions = Options<{
   /** `auto`, the default, is WebGPU on a hardware adapter and otherwise the CPU. */
   backend: Backend | "auto";
-  /** Quantises float weights as they load. By default they stay as they are stored. */
-  quantize: "Q8_0" | "Q4_0" | "Q4_K_M";
+  /**
+   * Quantises float weights as they load. By default they stay as they are stored, but without a GPU
+   * an encoder that embeds becomes `Q8_0`. `F32` keeps it exact.
+   */
+  quantize: "Q8_0" | "Q4_0" | "Q4_K_M" | "F32";
   /** How keys and values are kept. `Q8` takes about half the memory of the default, `Q16`. */
   kvCache: "Q16" | "Q8";
   /** Tokens of prompt and reply together. By default the model's own limit, as far as memory allows. */

@@ -9,6 +9,7 @@ use tokenrail_quant::Format;
 use tokenrail_weights::Files;
 
 use crate::adapter::{Adapter, Adapters};
+use crate::architecture::Norms;
 use crate::batch::{BATCH, IMAGE_BATCH};
 use crate::binding::Bindings;
 use crate::checkpoint::{Checkpoint, Source};
@@ -61,6 +62,9 @@ pub struct LoadOptions {
     /// Converts the matrices as they load, to the [type](crate::conversion_type) that is mostly of
     /// this format.
     pub quantize: Option<Format>,
+    /// Without that, makes Q8_0 of the safetensors of an encoder that embeds. Its vectors hardly
+    /// change, and in wasm it is twice as fast. Scores are more delicate, so a classifier stays as it is.
+    pub rounds_encoders: bool,
     /// How keys and values are kept.
     pub cache: CacheFormat,
     /// The most tokens of prompt and reply together. More than the model's own is an error.
@@ -87,6 +91,7 @@ impl Default for LoadOptions {
     fn default() -> Self {
         Self {
             quantize: None,
+            rounds_encoders: false,
             cache: CacheFormat::default(),
             context: None,
             default_context: 8192,
@@ -161,6 +166,10 @@ impl Model {
             1 => context,
             _ => context.next_multiple_of(Rooms::BLOCK),
         };
+        let is_rounded = options.rounds_encoders
+            && *source == Source::Folder
+            && matches!(checkpoint.architecture.norms, Norms::After { .. })
+            && pooling.as_ref().is_some_and(|it| it.classifier.is_none());
         let choices = Choices {
             limits: match &pooling {
                 Some(pooling) => pooling.limits(context),
@@ -169,7 +178,7 @@ impl Model {
             context: pooling.is_none().then_some(stride),
             first_room: pooling.is_none().then_some(least),
             cells: CELLS * options.sequences.min(MAX_SEQUENCES),
-            format: options.quantize,
+            format: options.quantize.or(is_rounded.then_some(Format::Q8_0)),
             cache: options.cache,
         };
         let (mut plan, bindings) = fetching(|| lower(&checkpoint, choices)).await?;
