@@ -1,10 +1,13 @@
-/** Two embedders and a reranker with their real weights, on texts in five scripts, in Chromium. */
+/**
+ * In Chromium: two embedders and a reranker with their real weights, on texts in five scripts, and
+ * tiny models on a software adapter, which is slow to compile their kernels.
+ */
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { launch, load, mounts, provided } from "./harness.js";
-import { compare, recordOf, resultsOf } from "./retrieval.js";
+import { compare, recordOf, resultsOf, RETRIEVAL } from "./retrieval.js";
 
 const open = await launch("none");
 
@@ -23,3 +26,17 @@ for (const [variable, name] of [
     await page.close();
   });
 }
+
+test("token types, distances and two-sided windows work on WebGPU", async () => {
+  mounts["/retrieval"] = RETRIEVAL;
+  const page = await (await launch("software"))();
+  for (const name of ["bert_reranker", "mpnet", "embedding_gemma"]) {
+    const [model, record] = [
+      await load(page, `/retrieval/${name}`, { backend: "webgpu" }),
+      recordOf(name),
+    ];
+    const { cosine, error } = compare(await model.evaluate(resultsOf, record), record);
+    assert.ok(cosine > 0.9999 && error < 0.005, `${name}: ${cosine}, ${error}`);
+    await model.evaluate((model) => model.dispose());
+  }
+});
