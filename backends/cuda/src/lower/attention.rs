@@ -66,7 +66,7 @@ impl Lowering<'_> {
         let padded = PADDED_HEADS
             .into_iter()
             .find(|&size| size >= shape.head_size);
-        // `prefill` has no registers to spare for biases, which only small encoders have.
+        // Only small encoders have biases, so the inner loop of `prefill` is left without them.
         let tiles = padded.filter(|_| self.rows >= FEWEST_TILED_ROWS && distances.is_none());
         let arguments = arguments.integers(&[tiles.is_some().into()]);
         if let Some(size) = tiles {
