@@ -66,6 +66,10 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
         "granite4_hybrid",
         EVERY | {"target_modules": ["in_proj", "q_proj", "k_proj"]},
     ),
+    "granite4_hybrid_moe": (
+        "granite4_hybrid_moe",
+        EVERY | {"target_modules": r".*shared_mlp\.\w+_linear"},
+    ),
     "gpt_oss": ("gpt_oss", EVERY),
     "mistral4": (
         "mistral4",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_parts::{ADAPTERS, fetching};
+use tokenrail_parts::{ADAPTERS, RETRIEVAL, fetching};
 use tokenrail_plan::{Backend, CacheFormat, Limits, Plan, Rooms};
 use tokenrail_quant::Format;
 use tokenrail_weights::Files;
@@ -189,6 +189,11 @@ impl Model {
         if plan.sees_ahead() {
             plan = plan.with_batch(IMAGE_BATCH.min(context));
         }
+        let text = checkpoint.description.text(&checkpoint.place).await?;
+        if let Some(pooling) = &pooling {
+            let checked = RETRIEVAL.call(|| pooling.check_ending(&text.tokenizer));
+            checked.map_err(|error| error.at(&checkpoint.place))?;
+        }
         Ok(Self {
             capacity: Capacity {
                 slots: plan.limits.slots,
@@ -197,7 +202,7 @@ impl Model {
             plan: Arc::new(plan),
             bindings,
             adapters: Arc::new(adapters),
-            text: Arc::new(checkpoint.description.text(&checkpoint.place).await?),
+            text: Arc::new(text),
             context,
             trained_context,
             pooling,

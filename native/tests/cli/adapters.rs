@@ -185,7 +185,7 @@ fn so_do_those_whose_files_stack_or_order_their_matrices_differently() {
 
 #[test]
 fn so_do_those_with_convolutions_mamba_layers_or_biases() {
-    for family in ["lfm2", "granite4_hybrid", "gpt_oss"] {
+    for family in ["lfm2", "granite4_hybrid", "granite4_hybrid_moe", "gpt_oss"] {
         check(family, &[], false);
     }
 }
@@ -339,6 +339,18 @@ fn a_trace_checks_the_adapters_ops_too() {
     let layers = Value::from_iter(own.map(|op| op["layer"].clone()));
     assert_eq!(layers, json!([0, 0, 1, 1, 1, null]));
     assert!(ops.iter().all(|op| op["agrees"] == true), "{trace}");
+}
+
+#[test]
+fn a_setting_that_only_served_in_training_changes_nothing() {
+    let copy = Scratch::with_copy_of("adapters/llama3");
+    copy.edit_json(CONFIG, |config| {
+        config["unsloth_training_method"] = "qlora".into();
+        config["ensure_weight_tying"] = true.into();
+    });
+    let adapters = [read("llama3", copy.path())];
+    let error = error(open(&base("llama3"), &adapters, None, &on_cpu), &["llama3"]);
+    assert!(error <= FAST, "off by {error}");
 }
 
 #[test]

@@ -232,6 +232,7 @@ fn what_a_model_can_not_do_is_refused() {
 #[test]
 fn a_setting_that_would_change_a_result_is_refused() {
     let (dense, pooling) = ("2_Dense/config.json", "1_Pooling/config.json");
+    let reading = "sentence_bert_config.json";
     for (name, file, key, value) in [
         (
             "embedding_gemma",
@@ -242,6 +243,14 @@ fn a_setting_that_would_change_a_result_is_refused() {
         ("embedding_gemma", dense, "use_residual", json!(true)),
         ("embedding_gemma", pooling, "include_prompt", json!(false)),
         ("xlm_roberta", dense, "activation_function", json!("ReLU")),
+        (
+            "qwen3_embedding",
+            reading,
+            "modality_config",
+            json!({"text": {}, "message": {}}),
+        ),
+        ("mpnet", reading, "transformer_task", json!("fill-mask")),
+        ("mpnet", reading, "query_length", json!(32)),
         (
             "mpnet",
             "config.json",
@@ -259,6 +268,39 @@ fn a_setting_that_would_change_a_result_is_refused() {
         copy.edit_json(file, |config| config[key] = value);
         (command("embed", copy.path()).arg("a")).fails("model_unsupported", &[file, key]);
     }
+}
+
+#[test]
+fn a_folder_can_shorten_its_vectors_and_so_does_its_gguf() {
+    let copy = Scratch::with_copy_of("retrieval/xlm_roberta");
+    copy.edit_json("config_sentence_transformers.json", |config| {
+        config["truncate_dim"] = 8.into()
+    });
+    let expected = lines(command("embed --dimensions 8", &path("xlm_roberta")).arg("cod"));
+    for file in [copy.path().to_owned(), copy.convert(copy.path(), "F32")] {
+        assert_eq!(lines(command("embed", &file).arg("cod")), expected);
+    }
+}
+
+#[test]
+fn an_older_gguf_that_does_not_say_which_tokens_to_add_is_right_or_refused() {
+    let scratch = Scratch::new();
+    let older = |name: &str| {
+        let mut bytes = fs::read(path(name)).unwrap();
+        for key in [b"ggml.add_bos_token", b"ggml.add_eos_token"] {
+            if let Some(at) = bytes.windows(key.len()).position(|it| it == key) {
+                bytes[at] = b'x';
+            }
+        }
+        assert_ne!(bytes, fs::read(path(name)).unwrap());
+        fs::write(scratch.join(name), bytes).unwrap();
+        scratch.join(name)
+    };
+    let ranked = |file: &Path| lines(command("rerank", file).words("cod fleet"));
+    let name = "xlm_roberta_reranker.gguf";
+    assert_eq!(ranked(&older(name)), ranked(&path(name)));
+    (command("embed", &older("qwen3_embedding.gguf")).arg("cod"))
+        .fails("model_unsupported", &["add_eos_token"]);
 }
 
 /// Holds the binary, with no options but for the back end, to a real model's record.

@@ -37,6 +37,11 @@ impl Batch {
     pub fn is_done(&self) -> bool {
         self.waiting.is_empty()
     }
+
+    /// How many texts have none yet.
+    pub fn left(&self) -> usize {
+        self.waiting.len()
+    }
 }
 
 impl Engine {
@@ -45,7 +50,8 @@ impl Engine {
         self.model.pooling().ok_or_else(|| {
             Code::InvalidRequest.error(
                 "this model makes text, not embeddings or scores. Use an encoder, such as \
-                 sentence-transformers/all-MiniLM-L6-v2",
+                 sentence-transformers/all-MiniLM-L6-v2, or a language model that was saved as an \
+                 embedder, without its head",
             )
         })
     }

@@ -57,7 +57,8 @@ impl Scoring {
         };
         let results = match (task, &pooling.classifier) {
             (Task::Embed { dimensions, .. }, None) => {
-                this.width = dimensions.unwrap_or(width);
+                let usual = pooling.dimensions.map_or(width, |count| count.min(width));
+                this.width = dimensions.unwrap_or(usual);
                 if !(1..=width).contains(&this.width) {
                     let message = format!("this model's embeddings can have 1 to {width} values");
                     return Err(invalid(message).at("dimensions"));

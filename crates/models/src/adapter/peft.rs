@@ -35,7 +35,7 @@ const SHOWN_BY_TENSORS: [&str; 7] = [
     "bias",
 ];
 /// These describe the adapter, serve in training or merging, or need another that is refused.
-const HARMLESS: [&str; 16] = [
+const HARMLESS: [&str; 19] = [
     "task_type",
     "auto_mapping",
     "peft_version",
@@ -52,6 +52,9 @@ const HARMLESS: [&str; 16] = [
     "corda_config",
     "astra_config",
     "lora_ga_config",
+    "ensure_weight_tying",
+    "unsloth_training_method",
+    "unsloth_load_in_4bit",
 ];
 /// Others, such as PiSSA, start by taking a part out of the model's own weights.
 const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];

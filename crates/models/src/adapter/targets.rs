@@ -14,9 +14,10 @@ use crate::families::Family;
 use crate::roles::{Naming, Part, Role, bare_name, is_bystander, is_of_encoder};
 
 /// The tensors that hold several matrices, one above the other, which another file may keep apart.
-const STACKS: [(Part, &[Part]); 4] = [
+const STACKS: [(Part, &[Part]); 5] = [
     (Part::QueryKeyValue, &[Part::Query, Part::Key, Part::Value]),
     (Part::GateUp, &[Part::Gate, Part::Up]),
+    (Part::GateUp, &[Part::SharedGate, Part::SharedUp]),
     (Part::DeltaInputGate, &[Part::DeltaInput, Part::DeltaGate]),
     (Part::StrengthsDecays, &[Part::Strengths, Part::Decays]),
 ];
@@ -181,10 +182,13 @@ fn unstacked(binding: &Binding) -> Vec<(Role, Matrix)> {
         ..binding.role
     };
     let ids = binding.weights.iter().map(|(id, _)| *id);
-    let stack = STACKS.iter().find(|(whole, _)| *whole == binding.role.part);
-    if let Some((_, parts)) = stack.filter(|(_, parts)| parts.len() == ids.len()) {
-        let alone = |(&part, id)| (with(part), vec![(with(part), id)]);
-        return parts.iter().zip(ids).map(alone).collect();
+    let fits =
+        |(whole, parts): &&(Part, &[Part])| *whole == binding.role.part && parts.len() == ids.len();
+    let parts = STACKS.iter().filter(fits);
+    let parts = parts.flat_map(|(_, parts)| parts.iter().zip(ids.clone()));
+    let apart = Vec::from_iter(parts.map(|(&part, id)| (with(part), vec![(with(part), id)])));
+    if !apart.is_empty() {
+        return apart;
     }
     let role = match binding.role.part {
         // A table is in a product only as a tied output matrix.

@@ -51,6 +51,7 @@ const PROMPT_NAMES: &str = "tokenrail.prompt_names";
 const PROMPT_TEXTS: &str = "tokenrail.prompt_texts";
 const DEFAULT_PROMPT: &str = "tokenrail.default_prompt";
 const LOWERCASES: &str = "tokenrail.lowercases";
+const DIMENSIONS: &str = "tokenrail.dimensions";
 const DENSE_TANH: &str = "tokenrail.dense_tanh";
 const SCALES: [&str; 2] = ["tokenrail.text_scores", "tokenrail.pair_scores"];
 const SCALE_NAMES: [(&str, Scale); 3] = [
@@ -88,6 +89,7 @@ pub(super) fn read_pooling(header: &Header<'_>, model: &mut Architecture) -> Res
     let (own, is_encoder) = (header.metadata, matches!(model.norms, Norms::After { .. }));
     let mut pooling = Pooling::plain();
     pooling.length = (own.get::<u32>(key::POOLED_LENGTH)?).map(|length| length as usize);
+    pooling.dimensions = own.get::<u32>(DIMENSIONS)?.map(|count| count as usize);
     pooling.lowercases = own.get(LOWERCASES)? == Some(true);
     match own.get::<Vec<String>>(PROMPT_NAMES)? {
         Some(names) => {
@@ -170,6 +172,9 @@ pub(super) fn describe_pooling(
             key::POOLED_LENGTH,
             u32::try_from(length).unwrap_or(u32::MAX),
         );
+    }
+    if let Some(count) = pooling.dimensions {
+        metadata.set(DIMENSIONS, u32::try_from(count).unwrap_or(u32::MAX));
     }
     if pooling.lowercases {
         metadata.set(LOWERCASES, true);

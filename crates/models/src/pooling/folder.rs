@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tokenrail_error::{Code, Error, Result};
 use tokenrail_weights::{Files, Tensor, safetensors};
 
@@ -48,7 +49,8 @@ pub(crate) async fn complete(
     if let Some(folder) = &modules.pooling {
         embedders::ready_for_texts(model).map_err(at(files, MODULES))?;
         read_length(files, &mut pooling).await?;
-        let prompts = read_prompts(files).await?.1;
+        let (settings, prompts) = read_prompts(files).await?;
+        pooling.dimensions = settings.get("truncate_dim").map_err(at(files, PROMPTS))?;
         let (name, config) = module_config(files, folder).await?;
         pooling.over = pooled(&config, &prompts).map_err(at(files, &name))?;
         pooling.prompts = Some(prompts);
@@ -136,6 +138,7 @@ async fn module_config(files: &mut impl Files, folder: &str) -> Result<(String, 
 
 async fn read_length(files: &mut impl Files, pooling: &mut Pooling) -> Result<()> {
     let settings = Json::open(files, SETTINGS).await?.unwrap_or_default();
+    check_settings(&settings).map_err(at(files, SETTINGS))?;
     pooling.length = (settings.get("max_seq_length")).map_err(at(files, SETTINGS))?;
     pooling.lowercases =
         (settings.get("do_lower_case")).map_err(at(files, SETTINGS))? == Some(true);
@@ -147,6 +150,42 @@ async fn read_length(files: &mut impl Files, pooling: &mut Pooling) -> Result<()
         pooling.length = most
             .map(|most| most as usize)
             .filter(|&it| it < USUAL_LENGTH);
+    }
+    Ok(())
+}
+
+/// Refuses what has a text read in another way, such as through the chat template.
+fn check_settings(settings: &Json) -> Result<()> {
+    let modalities = "modality_config";
+    if settings
+        .object(modalities)?
+        .keys()
+        .any(|it| it == "message")
+    {
+        return Err(unsupported(modalities, "set to read texts as messages"));
+    }
+    for (key, usual) in [
+        (
+            "transformer_task",
+            ["feature-extraction", "sequence-classification"],
+        ),
+        ("module_output_name", ["token_embeddings", "scores"]),
+    ] {
+        if let Some(other) = (settings.get::<String>(key)?).filter(|it| !usual.contains(&&**it)) {
+            return Err(unsupported(key, other));
+        }
+    }
+    for key in [
+        "processing_kwargs",
+        "query_length",
+        "document_length",
+        "query_expansion",
+    ] {
+        match settings.get(key)? {
+            None | Some(Value::Bool(false)) => {}
+            Some(Value::Object(members)) if members.is_empty() => {}
+            Some(_) => return Err(unsupported(key, "set")),
+        }
     }
     Ok(())
 }

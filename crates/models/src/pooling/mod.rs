@@ -2,7 +2,9 @@
 
 mod folder;
 
+use tokenrail_error::{Code, Result};
 use tokenrail_plan::Limits;
+use tokenrail_text::Tokenizer;
 
 use crate::architecture::{Architecture, Norms};
 use crate::roles::Part;
@@ -24,6 +26,8 @@ pub struct Pooling {
     pub over: Pooled,
     /// The longest text that it was tuned for, if that is stated.
     pub(crate) length: Option<usize>,
+    /// The values of an embedding that are kept unless a request says, if not all.
+    pub dimensions: Option<usize>,
     /// Whether texts are put in lower case before they are tokenised.
     pub lowercases: bool,
     /// What goes before a text, unless the file has lost that.
@@ -139,6 +143,22 @@ impl Pooling {
         };
         (self.over, self.products) = (Pooled::First, shapes.map(product).into());
         self.classifier = Some(classifier);
+    }
+
+    /// Refuses an older GGUF that would pool a text's last word, in place of the token that ends it.
+    pub(crate) fn check_ending(&self, tokenizer: &Tokenizer) -> Result<()> {
+        let is_from_llama_cpp = self.prompts.is_none();
+        let opening = usize::from(tokenizer.bos().is_some());
+        if is_from_llama_cpp
+            && self.over == Pooled::Last
+            && tokenizer.encode_sentence("")?.len() == opening
+        {
+            return Err(Code::ModelUnsupported.error(
+                "this model embeds a text by its end token, and the file doesn't add one \
+                 (`tokenizer.ggml.add_eos_token`). Convert it again with a current converter",
+            ));
+        }
+        Ok(())
     }
 
     /// A token may attend to those after it, so a text has to run in one step.

@@ -194,7 +194,8 @@ impl GgufVocabulary {
             normalizer: Normalizer(Vec::from_iter(map.map(Rewrite::Map))),
             steps: unigram_steps(squeezes, space_prefix),
             alphabet: Alphabet::SentencePiece,
-            frame: self.frame(self.bos, false),
+            // Older files don't say, and a model that has such a token wants it.
+            frame: self.frame(self.bos, true),
         })
     }
 
