@@ -1,18 +1,14 @@
 /** The CPU path in Firefox, which Playwright can't drive: the page reports to the test's server. */
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
+import { NO_FIREFOX, startFirefox } from "./firefox.js";
 import { DIST, HELLO, isolated, project, serve, TINY, tokenrail } from "./harness.js";
 import { asking, tokensOf, WIDE, WIDE_URL } from "./pictures.js";
-
-const firefox = process.env.TOKENRAIL_TEST_FIREFOX;
-const skip = !firefox && !process.env.CI && "Firefox is not installed";
 
 const SCRIPT = `
   async function run() {
@@ -31,9 +27,8 @@ const SCRIPT = `
 
 test(
   "Firefox passes the self-test, caches, runs threads, and reads an image",
-  { skip, timeout: 180_000 },
+  { skip: NO_FIREFOX, timeout: 180_000 },
   async (t) => {
-    assert.ok(firefox, "TOKENRAIL_TEST_FIREFOX is not set");
     writeFileSync(
       join(project, "firefox.html"),
       `<!doctype html><script type="module">${SCRIPT}</script>`,
@@ -47,17 +42,7 @@ test(
         return !!response.end();
       }),
     );
-    const profile = join(project, "profile");
-    mkdirSync(profile);
-    // With no name resolving, it can't call home. The test's server has an address.
-    writeFileSync(join(profile, "user.js"), 'user_pref("network.dns.disabled", true);');
-    const args = ["--headless", "--no-remote", "--profile", profile, `${origin}/firefox.html`];
-    const browser = spawn(firefox, args, {
-      stdio: "ignore",
-      env: { ...process.env, HOME: profile },
-    });
-    const exited = once(browser, "exit");
-    t.after(() => browser.kill() && exited);
+    const exited = startFirefox(t, `${origin}/firefox.html`);
 
     const flags = ["--max-tokens", "8", "--backend", "cpu", "--json"];
     const native = JSON.parse(tokenrail(["run", TINY, "Hello", ...flags])) as { text: string };

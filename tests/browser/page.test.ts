@@ -142,9 +142,29 @@ test("a wrong URL is explained, and a chosen file loads", async () => {
   await loaded("tiny");
 });
 
-test("a sample, a file, a paste, a drop and the camera give JSON, from the model that it offers", async () => {
-  const hub = await Network.start();
-  mounts["/HuggingFaceTB/SmolVLM-256M-Instruct/resolve/main"] = join(VISION, "smolvlm");
+/** The presets' repositories, each with the quantised file that is wanted and then others. */
+const REPOSITORIES = {
+  "bartowski/SmolLM2-135M-Instruct-GGUF": ["SmolLM2-135M-Instruct-Q8_0.gguf"],
+  "ibm-granite/granite-4.0-350m-GGUF": [
+    "granite-4.0-350m-Q8_0.gguf",
+    "granite-4.0-350m-Q4_K_M.gguf",
+  ],
+  "HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF": ["smollm2-1.7b-instruct-q4_k_m.gguf"],
+  "ggml-org/SmolVLM-256M-Instruct-GGUF": [
+    "SmolVLM-256M-Instruct-Q8_0.gguf",
+    "SmolVLM-256M-Instruct-f16.gguf",
+    "mmproj-SmolVLM-256M-Instruct-Q8_0.gguf",
+    "mmproj-SmolVLM-256M-Instruct-f16.gguf",
+  ],
+};
+
+/** Sends the page's requests for the hub to one that lists those, and serves what is mounted. */
+async function standInForHub(): Promise<void> {
+  const hub = await Network.start(({ url = "" }, response) => {
+    const [, files] =
+      Object.entries(REPOSITORIES).find(([id]) => url.startsWith(`/api/models/${id}/`)) ?? [];
+    return !!files && !!response.end(JSON.stringify(files.map((path) => ({ path })).reverse()));
+  });
   await page.context().route("https://huggingface.co/**", (route) => {
     const location = hub.origin + new URL(route.request().url()).pathname;
     return route.fulfill({
@@ -152,6 +172,28 @@ test("a sample, a file, a paste, a drop and the camera give JSON, from the model
       headers: { location, "access-control-allow-origin": "*" },
     });
   });
+}
+
+test("each preset asks for a quantised file", async () => {
+  await standInForHub();
+  await page.getByRole("button", { name: "Model", exact: true }).click();
+  const presets = page.locator("#presets button", { hasNotText: "served" });
+  assert.equal(await presets.count(), Object.keys(REPOSITORIES).length);
+  for (const [index, [id, [file = ""]]] of Object.entries(REPOSITORIES).entries()) {
+    await presets.nth(index).click();
+    // None is mounted, so the error names it.
+    await page.locator("#load-message", { hasText: `${id}/resolve/main/${file}` }).waitFor();
+  }
+  await page.getByRole("button", { name: "Model", exact: true }).click();
+});
+
+test("a sample, a file, a paste, a drop and the camera give JSON, from the model that it offers", async () => {
+  const folder = "/ggml-org/SmolVLM-256M-Instruct-GGUF/resolve/main";
+  for (const part of ["", "mmproj-"])
+    mounts[`${folder}/${part}SmolVLM-256M-Instruct-Q8_0.gguf`] = join(
+      VISION,
+      `${part}smolvlm.gguf`,
+    );
   const panel = await tab("Images");
   const press = (name: string): Promise<void> => panel.getByRole("button", { name }).last().click();
   const read = panel.getByRole("button", { name: "Read", exact: true });
@@ -202,6 +244,7 @@ test("the device is measured and tested, with a report to copy", async () => {
   await panel.getByRole("button", { name: "Test" }).click();
   await panel.locator("#report", { hasText: /(\d+) of \1 passed on cpu/ }).waitFor();
   await choose("./models/Smol.gguf");
+  await loaded("Smol");
   await panel.getByRole("button", { name: "Measure" }).click();
   await panel.locator("#report", { hasText: /reading \d.*writing \d/ }).waitFor();
   await panel.getByRole("button", { name: "Copy" }).click();
@@ -262,8 +305,7 @@ test("on a static host it isolates itself, and lives through bad luck", async ()
   for (const on of [page, other]) await answers(on);
   await other.close();
 
-  const lastPart = `${host}/site/tokenrail/parts/webgpu.wasm`;
-  await until(() => page.evaluate(async (url) => !!(await caches.match(url)), lastPart));
+  await page.locator("#report", { hasText: /offline: +ready/ }).waitFor({ state: "attached" });
   network.down = true;
   await page.reload();
   await answers(page);

@@ -1,7 +1,8 @@
 /** Makes a copy of the loaded model's files with one weight spoilt, as a bad disk might leave it. */
 
-import { inspect, listCache } from "tokenrail";
+import { inspect } from "tokenrail";
 
+import { entriesOf } from "./memory.js";
 import type { Loaded } from "./state.js";
 
 /** The bytes of an absurd number in each float format, least first. */
@@ -9,14 +10,7 @@ const ABSURD: Record<string, number[]> = { F32: [0, 0, 0, 0x5f], BF16: [0, 0x5f]
 
 async function filesOf({ source }: Loaded): Promise<File[]> {
   if (typeof source !== "string") return source;
-  const names = [
-    source.trim(),
-    new URL(source.trim(), document.baseURI).href.replace(/[?#].*/, ""),
-  ];
-  const entries = await listCache();
-  const entry = entries.find(({ source }) =>
-    names.some((name) => [name, `${name}/`].includes(source)),
-  );
+  const entry = (await entriesOf(source)).find(({ complete }) => complete);
   if (!entry) throw new Error("This needs the model's files, and the browser could not keep them.");
   return entry.files();
 }

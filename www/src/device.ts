@@ -1,8 +1,10 @@
 /** The benchmark, the GPU's profile, the self-test, and a report of them. */
 
-import { type Model, profileGpu, selftest } from "tokenrail";
+import { type Backend, type Model, profileGpu, selftest } from "tokenrail";
 
-import { alertOf, byId, element } from "./dom.js";
+import { alertOf, byId, describe, element } from "./dom.js";
+import { onWorksOffline, worksOffline } from "./offline.js";
+import { chosenBackend } from "./picker.js";
 import { bindJob, bindModelJob, current, onModelChange } from "./state.js";
 import { tools } from "./tools.js";
 
@@ -15,7 +17,9 @@ const FIGURES = [
   ["A tool call", "ms"],
 ] as const;
 
-const lines = { benchmark: "not run", selftest: "not run", profile: "" };
+const lines = { benchmark: "not run", selftest: "not run", profile: "not run" };
+/** The self-test's failed cases, which are reported even if it doesn't reach its end. */
+const failures: string[] = [];
 
 function showReport(): void {
   const { model, name = "none" } = current() ?? {};
@@ -26,11 +30,13 @@ function showReport(): void {
     ...(model && { device: `${model.backend}, ${model.device}, threads: ${model.threads}` }),
     ...(model?.kernels && { kernels: model.kernels }),
     ...(model?.fallbackReason && { "no GPU": model.fallbackReason }),
+    offline: worksOffline() ? "ready" : "not ready",
     benchmark: lines.benchmark,
-    "self-test": lines.selftest,
+    "self-test": lines.selftest + failures.join(""),
+    profile: lines.profile,
   };
   const text = Object.entries(rows).map(([key, value]) => `${key}:`.padEnd(11) + value);
-  byId("report", HTMLElement).textContent = text.join("\n") + lines.profile;
+  byId("report", HTMLElement).textContent = text.join("\n");
   byId("copy", HTMLElement).textContent = "Copy";
 }
 
@@ -94,24 +100,29 @@ async function benchmark(model: Model, note: HTMLElement, signal: AbortSignal): 
   lines.benchmark = parts.join(", ");
 }
 
+/** The back end that is chosen in the form, or else the model's. */
+function backendToTest(): Backend | "auto" {
+  const chosen = chosenBackend();
+  return chosen === "auto" ? (current()?.model.backend ?? chosen) : chosen;
+}
+
 async function test(note: HTMLElement, signal: AbortSignal): Promise<void> {
   const squares = byId("verdicts", HTMLElement);
   squares.replaceChildren();
+  failures.length = 0;
   note.textContent = "Testing…";
   const { verdicts, backend, device } = await selftest({
-    backend: current()?.model.backend,
+    backend: backendToTest(),
     onVerdict({ name, failure }) {
       const square = element("span", failure ? "bad" : "good");
       square.title = failure ? `${name}: ${failure}` : name;
       squares.append(square);
+      if (failure) failures.push(`\n  ${name}: ${failure}`);
     },
     signal,
   });
-  const failures = verdicts.flatMap(({ name, failure }) =>
-    failure ? `\n  ${name}: ${failure}` : [],
-  );
   note.textContent = `${verdicts.length - failures.length} of ${verdicts.length} passed on ${backend} (${device})`;
-  lines.selftest = note.textContent + failures.join("");
+  lines.selftest = note.textContent;
 }
 
 async function profile(note: HTMLElement, signal: AbortSignal): Promise<void> {
@@ -121,30 +132,31 @@ async function profile(note: HTMLElement, signal: AbortSignal): Promise<void> {
   note.textContent =
     `Writing uses ${percent(decode.share)} of this GPU's bandwidth, and reading ` +
     `${percent(prefill?.share)} of its arithmetic. The report has each kernel's time.`;
-  lines.profile = `\n\n${text.trimEnd()}`;
+  lines.profile = `\n${text.trimEnd()}`;
 }
 
 async function reporting(
-  id: string,
+  line: keyof typeof lines,
   signal: AbortSignal,
   job: (note: HTMLElement) => Promise<void>,
 ): Promise<void> {
-  const note = byId(id, HTMLElement);
-  await job(note).catch((error: unknown) =>
-    note.replaceChildren(signal.aborted ? "Stopped." : alertOf(error)),
-  );
+  const note = byId(`${line}-note`, HTMLElement);
+  await job(note).catch((error: unknown) => {
+    note.replaceChildren(signal.aborted ? "Stopped." : alertOf(error));
+    lines[line] = signal.aborted ? "stopped" : `failed: ${describe(error)}`;
+  });
   showReport();
 }
 
 export function startDevice(): void {
   bindModelJob(byId("benchmark", HTMLButtonElement), ({ model }, signal) =>
-    reporting("benchmark-note", signal, (note) => benchmark(model, note, signal)),
+    reporting("benchmark", signal, (note) => benchmark(model, note, signal)),
   );
   bindJob(byId("selftest", HTMLButtonElement), (signal) =>
-    reporting("selftest-note", signal, (note) => test(note, signal)),
+    reporting("selftest", signal, (note) => test(note, signal)),
   );
   bindJob(byId("profile", HTMLButtonElement), (signal) =>
-    reporting("profile-note", signal, (note) => profile(note, signal)),
+    reporting("profile", signal, (note) => profile(note, signal)),
   );
   const [copy, report] = [byId("copy", HTMLElement), byId("report", HTMLElement)];
   copy.onclick = async () => {
@@ -161,5 +173,6 @@ export function startDevice(): void {
     showReport();
   };
   onModelChange(reset);
+  onWorksOffline(showReport);
   reset();
 }

@@ -1,5 +1,7 @@
 /** Small helpers for the page. None of them can turn text into markup. */
 
+import { inPageWords } from "./wording.js";
+
 /** The element of index.html with this id. */
 export function byId<T extends HTMLElement>(id: string, type: new () => T): T {
   const found = document.getElementById(id);
@@ -21,7 +23,7 @@ export function element<K extends keyof HTMLElementTagNameMap>(
 
 /** The text of any thrown value. */
 export function describe(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  return error instanceof Error ? inPageWords(error.message) : String(error);
 }
 
 /** The first element under `root` that a selector finds. */
@@ -39,6 +41,11 @@ export function alertOf(error: unknown): HTMLElement {
   const note = element("p", "error", describe(error));
   note.role = "alert";
   return note;
+}
+
+/** Scrolls as little as it takes to show something. On a phone, results are below their buttons. */
+export function reveal(part: HTMLElement): void {
+  part.scrollIntoView({ block: "nearest" });
 }
 
 export function megabytes(bytes: number): string {

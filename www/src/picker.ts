@@ -1,150 +1,84 @@
-/** Choosing and loading a model: the header, and the form under it. */
+/** Choosing a model: the form under the header, dropped files, and the model that a visit starts with. */
 
-import { type Backend, checkFit, listCache, load, type Model, type Progress } from "tokenrail";
+import type { Backend } from "tokenrail";
 
-import { byId, describe, element, imageAmong, megabytes } from "./dom.js";
-import { keepParts } from "./offline.js";
-import { current, setLoaded } from "./state.js";
+import { byId, describe, element, imageAmong } from "./dom.js";
+import { link, showKept, startKeptList } from "./kept-list.js";
+import { cancelLoad, isLoading, loadModel, nameOf, type Outcome, type Wanted } from "./loading.js";
+import { isKept, recall, remember } from "./memory.js";
+import { clearMessage, say } from "./model-status.js";
+import { type Preset, PRESETS } from "./presets.js";
+import { current } from "./state.js";
+import { inPageWords } from "./wording.js";
 
-type Preset = readonly [owner: string, name: string, note: string];
-
-export const VISION_PRESET: Preset = [
-  "HuggingFaceTB",
-  "SmolVLM-256M-Instruct",
-  "515 MB, a model that reads images",
-];
-const PRESETS: Preset[] = [
-  ["HuggingFaceTB", "SmolLM2-135M-Instruct", "270 MB, quickest"],
-  ["ibm-granite", "granite-4.0-350m", "705 MB, a good start, trained for tools"],
-  ["HuggingFaceTB", "SmolLM2-1.7B-Instruct", "3.4 GB, knows more"],
-  VISION_PRESET,
-];
-const LAST_MODEL = "tokenrail-model";
+/** How long a kept model waits to hear whether the host serves a new one. */
+const PATIENCE_MS = 3000;
 
 const form = byId("model-form", HTMLFormElement);
 const toggle = byId("change-model", HTMLButtonElement);
-const cancel = byId("cancel", HTMLButtonElement);
-const source = byId("source", HTMLInputElement);
+const field = byId("source", HTMLInputElement);
 const files = byId("files", HTMLInputElement);
-const status = byId("status", HTMLElement);
-const progress = byId("progress", HTMLProgressElement);
-const badge = byId("backend", HTMLElement);
-const failure = byId("load-error", HTMLElement);
 
-let loading = new AbortController();
+/** The files whose names the field shows, until it is edited. */
+let chosenFiles: File[] | undefined;
+/** The model that the host serves, until it has been loaded or turned down. */
+let offer: string | undefined;
+
+export function chosenBackend(): Backend | "auto" {
+  return byId("backend-choice", HTMLSelectElement).value as Backend | "auto";
+}
 
 function openForm(open: boolean): void {
+  if (!open && form.contains(document.activeElement)) toggle.focus();
   form.hidden = !open;
   toggle.ariaExpanded = String(open);
-  if (open) void showCache();
+  if (open) void showKept();
 }
 
-function showState(text: string, state: "loading" | Model | undefined): void {
-  const model = state === "loading" ? undefined : state;
-  status.textContent = text;
-  // Screen readers then wait for the end, and don't read out every megabyte.
-  status.ariaBusy = String(state === "loading");
-  progress.hidden = cancel.hidden = state !== "loading";
-  badge.hidden = !model;
-  badge.textContent = model?.backend === "cpu" ? `CPU × ${model.threads}` : "WebGPU";
-  badge.title = model?.fallbackReason ?? model?.device ?? "";
+function fillIn(source: Wanted["source"]): void {
+  chosenFiles = typeof source === "string" ? undefined : source;
+  field.value = typeof source === "string" ? source : source.map(({ name }) => name).join(", ");
 }
 
-/** Names the loaded model again, after any news of its image encoder. */
-export function showModel(): void {
-  const loaded = current();
-  if (loaded) showState(loaded.name, loaded.model);
-}
-
-function fail(...message: (string | Node)[]): void {
-  showState("No model", undefined);
-  failure.replaceChildren(...message);
-  failure.hidden = message.length === 0;
-  openForm(true);
-}
-
-function link(text: string, action: () => unknown): HTMLButtonElement {
-  const button = element("button", "link", text);
-  button.type = "button";
-  button.onclick = action;
-  return button;
-}
-
-async function showCache(): Promise<void> {
-  const rows = (await listCache()).map((entry) => {
-    const remove = link("Delete", () =>
-      entry.delete().then(showCache, (error: unknown) => (remove.textContent = describe(error))),
-    );
-    const size = `${megabytes(entry.bytes)} ${entry.complete ? "kept" : "so far"}`;
-    const name = link(entry.source, () =>
-      open((source.value = lastIf(entry.source) ?? entry.source)),
-    );
-    return element("li", "row", name, element("span", "hint", size), remove);
-  });
-  byId("cached", HTMLElement).replaceChildren(...rows);
-}
-
-function remember(wanted?: string): string | null {
-  try {
-    if (wanted) localStorage.setItem(LAST_MODEL, wanted);
-    return localStorage.getItem(LAST_MODEL);
-  } catch {
-    return null;
-  }
-}
-
-/** What was last loaded, as it was typed, if the cache lists it as this. The list has no queries. */
-function lastIf(listed: string): string | undefined {
-  const last = remember() ?? "";
-  const url = URL.canParse(last, location.href) ? new URL(last, location.href).href : "";
-  const bare = (text: string): string => text.replace(/\/?(\?.*)?$/, "");
-  return last && [last, bare(url)].includes(bare(listed)) ? last : undefined;
-}
-
-async function open(wanted: string | File[], anyway = false): Promise<void> {
-  const names = typeof wanted === "string" ? [wanted.trim()] : wanted.map((file) => file.name);
-  const gguf = names.find((name) => /\.gguf($|\?)|^[\w.-]+\/[\w.-]+:\w+$/i.test(name));
-  const path = gguf ?? (typeof wanted === "string" ? wanted : "Local files");
-  const name = /([^/?]+?)(\.gguf)?\/?(\?.*)?$/i.exec(path)?.[1] ?? path;
-
-  loading.abort();
-  loading = new AbortController();
-  const { signal } = loading;
-  void current()?.model.dispose();
-  setLoaded(undefined);
-  openForm(false);
-  failure.hidden = true;
-  showState("Loading…", "loading");
-  progress.value = 0;
-  const started = performance.now();
-  function onProgress({ loaded, total, vision }: Progress): void {
-    const speed = megabytes((1000 * loaded) / (performance.now() - started));
-    const done = `${megabytes(loaded)} of ${megabytes(total)}`;
-    progress.value = loaded / total;
-    progress.hidden = false;
-    status.ariaBusy = "true";
-    status.textContent = vision ? `Image encoder: ${done}` : `${done}, ${speed}/s`;
-    if (vision && loaded === total) showModel();
-  }
-  try {
-    const backend = byId("backend-choice", HTMLSelectElement).value as Backend | "auto";
-    const options = { backend, quantize: gguf ? undefined : "Q8_0" } as const;
-    const fit = anyway ? undefined : await checkFit(wanted, { ...options, signal });
-    if (fit?.likely === false) {
-      fail(
-        `This model may not fit: ${fit.reason}. `,
-        link("Load it anyway", () => open(wanted, true)),
+function report(outcome: Outcome, source: Wanted["source"]): void {
+  const [name, old] = [nameOf(source), current()?.name];
+  const still = old ? ` ${old} is still loaded.` : "";
+  switch (outcome.kind) {
+    case "unkept":
+      say(
+        "notice",
+        `${name} works, but this browser did not keep it: its storage is full or turned off. ` +
+          "It will be downloaded again next time. Deleting another model may make room.",
       );
-      return;
-    }
-    const model = await load(wanted, { ...options, onProgress, signal });
-    if (typeof wanted === "string") remember(wanted.trim());
-    setLoaded({ model, name, source: wanted, options });
-    showState(name, model);
-    void keepParts();
-  } catch (error) {
-    if (!signal.aborted) fail(describe(error));
+      break;
+    case "cancelled":
+      say("notice", `Loading ${name} was stopped.${still}`);
+      break;
+    case "unfit":
+      say(
+        "error",
+        `This model may not fit: ${inPageWords(outcome.reason)}. `,
+        link("Load it anyway", () => open(source, true)),
+      );
+      break;
+    case "failed":
+      say("error", `${describe(outcome.error).replace(/\.?$/, ".")}${still}`);
+      break;
+    case "loaded":
+    case "replaced":
   }
+}
+
+async function open(source: Wanted["source"], anyway = false): Promise<void> {
+  fillIn(source);
+  clearMessage();
+  openForm(false);
+  const outcome = await loadModel({ source, backend: chosenBackend(), anyway });
+  // Only a load that the network or a reload cut short starts again unasked.
+  if (offer && (source !== offer || outcome.kind !== "failed")) remember("offered", offer);
+  report(outcome, source);
+  const isOver = ["loaded", "unkept", "replaced"].includes(outcome.kind);
+  if (!isOver || !form.hidden) openForm(true);
 }
 
 function acceptDrops(): void {
@@ -163,25 +97,24 @@ function acceptDrops(): void {
   });
 }
 
-export function presetButton([owner, name, note]: Preset): HTMLButtonElement {
+export function presetButton({ source, name, note }: Preset): HTMLButtonElement {
   const button = element("button", "", element("strong", "", name), element("span", "hint", note));
   button.type = "button";
-  button.onclick = () => void open((source.value = `${owner}/${name}`));
+  button.onclick = () => void open(source);
   return button;
 }
 
 export function startPicker(): void {
   toggle.onclick = () => {
+    clearMessage();
     openForm(toggle.ariaExpanded !== "true");
-    source.focus();
+    if (!form.hidden) field.focus();
   };
-  cancel.onclick = () => {
-    loading.abort();
-    fail();
-  };
+  byId("cancel", HTMLButtonElement).onclick = cancelLoad;
+  field.oninput = () => (chosenFiles = undefined);
   form.onsubmit = (event) => {
     event.preventDefault();
-    void open(source.value);
+    void open(chosenFiles ?? field.value.trim());
   };
   byId("pick", HTMLButtonElement).onclick = () => files.click();
   files.onchange = () => {
@@ -190,15 +123,31 @@ export function startPicker(): void {
   };
   byId("presets", HTMLElement).append(...PRESETS.map(presetButton));
   acceptDrops();
-  void showCache();
+  startKeptList((source) => void open(source));
 }
 
-/** The model that `cargo xtask demo` serves, or else the last one if it needs no download. */
+/** The model that `cargo xtask demo` serves. */
+async function servedModel(signal: AbortSignal | null): Promise<string | undefined> {
+  try {
+    return ((await (await fetch("demo.json", { signal })).json()) as { model?: string }).model;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A served model is downloaded unasked just once. After that a visit opens the last one, if kept. */
 export async function loadFirstModel(): Promise<void> {
-  const served = await fetch("demo.json")
-    .then(async (response) => ((await response.json()) as { model?: string }).model)
-    .catch(() => undefined);
-  const kept = (await listCache()).map(({ source, complete }) => complete && lastIf(source));
-  const first = served ?? kept.find(Boolean);
-  if (first && progress.hidden && !current()) await open((source.value = first));
+  const last = recall("model");
+  const kept = last && (await isKept(last)) ? last : undefined;
+  const served = await servedModel(kept ? AbortSignal.timeout(PATIENCE_MS) : null);
+  if (served) {
+    const preset = { source: served, name: nameOf(served), note: "served with this page" };
+    byId("presets", HTMLElement).prepend(presetButton(preset));
+  }
+  offer = served === recall("offered") ? undefined : served;
+  if (isLoading() || current()) return;
+  const [first, file] = [offer ?? kept, recall("file")];
+  if (first) await open(first);
+  else if (file) say("notice", `A page can't open a file by itself: choose ${file} again.`);
+  else if (last && !field.value) fillIn(last);
 }

@@ -1,6 +1,9 @@
-/** Keeps the page's own files for visits with no network. Models are in tokenrail's own cache. */
+/** Serves the page's own files when the host doesn't. Models are in tokenrail's own cache. */
 
-const CACHE = "tokenrail-page";
+import { keepCopy, keptCopy } from "./page-cache.js";
+
+/** How long the host has to send the page, and to start on any other file that there is a copy of. */
+const PATIENCE_MS = { page: 3000, file: 10_000 };
 
 /** The page's types lack a service worker's. */
 interface Scope {
@@ -18,38 +21,56 @@ interface WorkerEvent {
 const scope = self as unknown as Scope;
 const home = new URL("./", location.href).href;
 
-/** A visit needs only some of the wasm modules, so those are kept as they are used. */
-async function install(): Promise<void> {
-  const files = (await (await fetch("files.json")).json()) as string[];
-  await (
-    await caches.open(CACHE)
-  ).addAll(["./", ...files.filter((file) => !file.endsWith(".wasm"))]);
-  await scope.skipWaiting();
+/** Once the host has failed, the rest of a visit comes from the copies: at once, and of one release. */
+let isHostDown = false;
+
+async function fromHost(event: WorkerEvent, signal: AbortSignal | null = null): Promise<Response> {
+  const response = await fetch(event.request, signal ? { signal } : undefined);
+  if (response.status === 200)
+    event.waitUntil(keepCopy(event.request.url, response.clone()).catch(() => undefined));
+  return response;
 }
 
-async function answer(event: WorkerEvent): Promise<Response> {
-  const { request } = event;
-  const cache = await caches.open(CACHE).catch(() => undefined);
-  let response: Response | undefined;
+/** The host's answer, unless it is late or says that the host is in trouble. */
+async function ifHealthy(event: WorkerEvent, isPage: boolean): Promise<Response | undefined> {
+  const controller = new AbortController();
+  const timer = setTimeout(() => controller.abort(), PATIENCE_MS[isPage ? "page" : "file"]);
   try {
-    response = await fetch(request);
-    if (response.status === 200 && cache) event.waitUntil(cache.put(request, response.clone()));
+    const response = await fromHost(event, controller.signal);
+    if (response.status >= 500 || [408, 429].includes(response.status)) return undefined;
+    if (isPage) await response.clone().blob();
+    return response;
   } catch {
-    response = await cache?.match(request, { ignoreSearch: true });
+    return undefined;
+  } finally {
+    clearTimeout(timer);
   }
-  if (!response?.status) return response ?? Response.error();
-  if (response.headers.has("cross-origin-embedder-policy")) return response;
+}
+
+async function find(event: WorkerEvent): Promise<Response> {
+  const isPage = event.request.mode === "navigate";
+  if (isPage) isHostDown = false;
+  const copy = await keptCopy(event.request.url);
+  if (!copy) return fromHost(event);
+  const fresh = isHostDown ? undefined : await ifHealthy(event, isPage);
+  isHostDown ||= !fresh;
+  return fresh ?? copy;
+}
+
+/** Adds the headers that threads need. */
+function isolated(response: Response): Response {
+  if (!response.status || response.headers.has("cross-origin-embedder-policy")) return response;
   const headers = new Headers(response.headers);
   headers.set("cross-origin-opener-policy", "same-origin");
   headers.set("cross-origin-embedder-policy", "require-corp");
   return new Response(response.body, { status: response.status, headers });
 }
 
-scope.addEventListener("install", (event) => event.waitUntil(install()));
+scope.addEventListener("install", (event) => event.waitUntil(scope.skipWaiting()));
 scope.addEventListener("activate", (event) => event.waitUntil(scope.clients.claim()));
 scope.addEventListener("fetch", (event) => {
   const { url, method, cache } = event.request;
   // tokenrail fetches models with `no-store`.
   if (method === "GET" && url.startsWith(home) && cache !== "no-store")
-    event.respondWith(answer(event));
+    event.respondWith(find(event).then(isolated));
 });

@@ -1,0 +1,30 @@
+/** The demo's models and its offline use, in Firefox. */
+
+import { test } from "node:test";
+
+import { NO_FIREFOX } from "./firefox.js";
+import { firefoxTabs } from "./tab.js";
+import { testFullStorage, testModels, testOffline } from "./visits.js";
+
+async function fillStorage(): Promise<void> {
+  const root = await navigator.storage.getDirectory();
+  const file = await (await root.getFileHandle("filler", { create: true })).createWritable();
+  const { quota = 0, usage = 0 } = await navigator.storage.estimate();
+  // Less than the model, and enough for the page's scripts, which are being stored meanwhile.
+  await file.truncate(quota - usage - (2 << 20));
+  await file.close();
+}
+
+test("Firefox", { skip: NO_FIREFOX, timeout: 600_000 }, async (t) => {
+  const open = await firefoxTabs(t, {
+    "dom.quotaManager.temporaryStorage.fixedLimit": 200_000,
+    "dom.webgpu.enabled": false,
+  });
+  await testModels(t, open);
+  await testOffline(t, open);
+  await testFullStorage(t, async (url) => {
+    const tab = await open(url);
+    await tab.evaluate(fillStorage);
+    return tab;
+  });
+});
