@@ -24,6 +24,7 @@ export function provided(
     | "BINARY"
     | "BROWSER"
     | "ENCODER"
+    | "GRANITE"
     | "LAVAPIPE"
     | "MODEL"
     | "MPNET"

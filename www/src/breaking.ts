@@ -3,7 +3,7 @@
 import { type ChatRequest, type ChatResult, load, type Model, TokenrailError } from "tokenrail";
 
 import { damagedCopy } from "./damage.js";
-import { alertOf, byId, element } from "./dom.js";
+import { alertOf, byId, element, reveal } from "./dom.js";
 import { ENDINGS, tokenCount } from "./reply.js";
 import { ARITHMETIC } from "./samples.js";
 import { bindModelJob, type Loaded } from "./state.js";
@@ -145,12 +145,14 @@ function addTrial(
       try {
         signal.throwIfAborted();
         verdict.textContent = "Running…";
+        reveal(verdict);
         const [good, text] = await run({ guarded, loaded, prompt: input.value, output, signal });
         verdict.textContent = text;
         verdict.classList.add(good ? "good" : "bad");
       } catch (error) {
         verdict.replaceChildren(signal.aborted ? "Stopped" : alertOf(error));
       }
+      reveal(verdict);
     }
     trial.ariaBusy = "false";
   });

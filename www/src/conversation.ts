@@ -2,10 +2,10 @@
 
 import type { Message, Model } from "tokenrail";
 
+import { act } from "./agent.js";
 import { byId, element, within } from "./dom.js";
 import { Reply } from "./reply.js";
-import { bindModelJob, stop } from "./state.js";
-import { tools } from "./tools.js";
+import { bindModelJob } from "./state.js";
 
 interface Turn {
   model: Model;
@@ -18,35 +18,16 @@ interface Turn {
 /** Gives the conversation to remember. */
 type Answer = (turn: Turn) => Promise<Message[]>;
 
-const act: Answer = async ({ model, messages, reply, signal }) => {
-  const { stopReason, steps } = await model.agent({
-    messages,
-    tools,
-    // A model this small rarely thinks of calling one by itself.
-    toolChoice: "required",
-    parallelToolCalls: false,
-    maxSteps: 1,
-    maxTokens: 128,
-    onEvent: (event) => reply.show(event),
-    signal,
-  });
-  if (stopReason === "forced") reply.note("The call was cut short, so it was not run.");
-  const [done] = steps[0]?.toolResults ?? [];
-  if (stopReason !== "maxSteps" || !done) return [];
-  // Shown its own call, it would only repeat that, so it reads the result in a fresh conversation.
-  const result = `The result is ${done.error ?? String(done.output)}.`;
-  const told: Message[] = [
-    { role: "system", content: `${result} Tell the user the result, in one short sentence.` },
-    ...messages,
-  ];
-  for await (const event of model.stream({ messages: told, stop: ["\n"], maxTokens: 48, signal }))
-    reply.show(event);
-  return [];
+const agent: Answer = async ({ model, messages, reply, signal }) => {
+  const result = await act(model, messages, (event) => reply.show(event), signal);
+  if (result.stopReason === "forced") reply.note("The call was cut short, so it was not run.");
+  // Templates expect every turn to end with an answer.
+  return result.messages.at(-1)?.role === "assistant" ? result.messages : messages.slice(0, -1);
 };
 
 const chat: Answer = async ({ model, messages, reply, signal }) => {
   const sampling = { temperature: 0.4, topP: 0.9, maxTokens: 512 };
-  for await (const event of model.stream({ messages, ...sampling, signal })) {
+  for await (const event of model.stream({ messages, ...sampling, onOverflow: "drop", signal })) {
     reply.show(event);
     if (event.type === "result" && event.result.text) {
       return [...messages, { role: "assistant", content: event.result.text }];
@@ -72,10 +53,13 @@ function start(id: string, answer: Answer, examples: string[]): void {
   const [welcome, scroller, log] = [part(".welcome"), part(".scroller"), part(".log")];
   const input = within(panel, "textarea", HTMLTextAreaElement);
   let history: Message[] = [];
+  /** Stops this conversation's reply, and not the job of another tab. */
+  let clearing = new AbortController();
 
   const send = bindModelJob(
     within(panel, ".send", HTMLButtonElement),
-    async ({ model }, signal) => {
+    async ({ model }, stopped) => {
+      const signal = AbortSignal.any([stopped, clearing.signal]);
       const content = input.value.trim();
       if (!content) return;
       const reply = new Reply();
@@ -92,7 +76,7 @@ function start(id: string, answer: Answer, examples: string[]): void {
         if (reply.root.isConnected) history = next;
       } catch (error) {
         if (!signal.aborted) reply.fail(error);
-        input.value ||= content;
+        if (reply.root.isConnected) input.value ||= content;
       }
       reply.end();
     },
@@ -103,9 +87,12 @@ function start(id: string, answer: Answer, examples: string[]): void {
     send();
   };
   part(".clear").onclick = () => {
-    stop();
+    clearing.abort();
+    clearing = new AbortController();
     history = [];
     log.replaceChildren();
+    // The button is hidden now.
+    input.focus();
   };
   const buttons = examples.map((example) => {
     const button = element("button", "", example);
@@ -122,7 +109,7 @@ function start(id: string, answer: Answer, examples: string[]): void {
 }
 
 export function startConversations(): void {
-  start("agent", act, [
+  start("agent", agent, [
     "Multiply 1234 by 5678.",
     "What time is it in Tokyo?",
     "Roll a die with 20 sides.",

@@ -2,9 +2,12 @@
 
 import { TokenrailError } from "tokenrail";
 
-import { byId, describe } from "./dom.js";
-import { presetButton, showModel, VISION_PRESET } from "./picker.js";
-import { parseSchema } from "./playground.js";
+import { byId, reveal } from "./dom.js";
+import { bindDraft, keepDraft } from "./drafts.js";
+import { clearError, showError } from "./editor.js";
+import { showModel } from "./model-status.js";
+import { presetButton } from "./picker.js";
+import { VISION_PRESET } from "./presets.js";
 import { QUESTION, SCHEMA } from "./receipt.js";
 import { ENDINGS, tokenCount } from "./reply.js";
 import { currentPicture, startStage, takePhoto } from "./stage.js";
@@ -24,7 +27,8 @@ async function read({ model }: Loaded, signal: AbortSignal): Promise<void> {
   answer.replaceChildren();
   answer.ariaBusy = "true";
   stats.textContent = "Looking…";
-  failure.hidden = true;
+  clearError(editor, failure);
+  reveal(stats);
   const [started, warnings] = [performance.now(), new Array<string>()];
   try {
     const detail = byId("detail", HTMLSelectElement).value as "low" | "auto";
@@ -33,7 +37,7 @@ async function read({ model }: Loaded, signal: AbortSignal): Promise<void> {
       { type: "text", text: question.value },
     ] as const;
     const messages = [{ role: "user", content }] as const;
-    const schema = parseSchema(editor.value);
+    const schema = editor.value;
     for await (const event of model.stream({ messages, schema, maxTokens: MAX_TOKENS, signal })) {
       if (event.type === "progress") {
         stats.textContent = `Looking… ${Math.floor((100 * event.read) / event.total)}%`;
@@ -50,20 +54,29 @@ async function read({ model }: Loaded, signal: AbortSignal): Promise<void> {
     }
   } catch (error) {
     stats.textContent = "";
-    failure.textContent = describe(error);
-    failure.hidden = signal.aborted;
     if (error instanceof TokenrailError && error.code === "model_unsupported") offer.hidden = false;
+    if (!signal.aborted) showError(editor, failure, error);
   }
   showModel();
   answer.ariaBusy = "false";
 }
 
+function fillFields(): void {
+  bindDraft(question, "image-question", QUESTION);
+  bindDraft(editor, "image-schema", SCHEMA);
+  clearError(editor, failure);
+}
+
 export function startImages(): void {
-  [question.value, editor.value] = [QUESTION, SCHEMA];
+  fillFields();
+  byId("reset-image-form", HTMLButtonElement).onclick = () => {
+    for (const name of ["image-question", "image-schema"]) keepDraft(name, undefined);
+    fillFields();
+  };
   offer.append(presetButton(VISION_PRESET));
   onModelChange(() => {
     offer.hidden = !!current();
-    failure.hidden = true;
+    clearError(editor, failure);
   });
   bindModelJob(byId("read", HTMLButtonElement), read);
   startStage();

@@ -1,5 +1,7 @@
 /** Finds the place that an error names, in the text of a constraint. */
 
+import type { TokenrailError } from "tokenrail";
+
 /** Where in JSON text each pointer's key, or else its value, starts. */
 function pointerOffsets(json: string): Map<string, number> {
   const offsets = new Map([["", 0]]);
@@ -25,31 +27,28 @@ function pointerOffsets(json: string): Map<string, number> {
   return offsets;
 }
 
-/** The offset in `source` of a JSON pointer, or of a line and column, in an error's place. */
-export function offsetOf(place: string, source: string): number | undefined {
+/** The offset in `source` of what an error names: a line and column, a pointer or a character. */
+export function offsetOf(
+  { place = "", line, column }: TokenrailError,
+  source: string,
+): number | undefined {
+  // Places count characters, and a string counts UTF-16 units.
+  const after = (start: number, count: number): number =>
+    start + Array.from(source.slice(start)).slice(0, count).join("").length;
+  if (line !== undefined && column !== undefined) {
+    const before = source.split("\n", line - 1).reduce((sum, text) => sum + text.length + 1, 0);
+    return after(before, column - 1);
+  }
   const [, pointer] = /^schema, #(.*?)(?:, character \d.*)?$/s.exec(place) ?? [];
   if (pointer !== undefined) return pointerOffsets(source).get(pointer);
   const [, character] = /^regex, character (\d+)/.exec(place) ?? [];
-  if (character)
-    return Array.from(source)
-      .slice(0, Number(character) - 1)
-      .join("").length;
-  const [, line = "1", column] = /(?:line (\d+),? )?column (\d+)/.exec(place) ?? [];
-  if (column === undefined) return undefined;
-  const lines = source.split("\n");
-  const before = lines.slice(0, Number(line) - 1).reduce((sum, text) => sum + text.length + 1, 0);
-  return (
-    before +
-    Array.from(lines[Number(line) - 1] ?? "")
-      .slice(0, Number(column) - 1)
-      .join("").length
-  );
+  return character ? after(0, Number(character) - 1) : undefined;
 }
 
 /** The line that an offset is in, with a caret under it. */
 export function excerpt(source: string, offset: number): string {
   const lines = source.slice(0, offset).split("\n");
-  const before = `${lines.length} | ${(lines.at(-1) ?? "").trimStart().slice(-30)}`;
+  const before = `${lines.length} | ${(lines.at(-1) ?? "").trimStart().slice(-24)}`;
   const [after = ""] = source.slice(offset, offset + 30).split("\n");
   return `${before}${after}\n${" ".repeat(before.length)}^`;
 }

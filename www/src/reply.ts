@@ -1,14 +1,18 @@
 /** One reply in a conversation, drawn as its events arrive. */
 
-import type { AgentEvent, ChatResult, FinishReason } from "tokenrail";
+import { type AgentEvent, type ChatResult, type FinishReason, TokenrailError } from "tokenrail";
 
 import { alertOf, element } from "./dom.js";
+import { drawMarkdown } from "./markdown.js";
 
 export const ENDINGS: Partial<Record<FinishReason, string>> = {
   abort: "stopped",
   length: "reached the token limit",
   loop: "ended a loop",
 };
+
+const TOO_LONG = "This message is more than the model can read at once. Send a shorter one.";
+const FORGETS = "The conversation is full, so the model no longer sees its oldest messages.";
 
 export function tokenCount(count: number): string {
   return count === 1 ? "1 token" : `${count} tokens`;
@@ -21,6 +25,8 @@ export class Reply {
   readonly #calls = new Map<string, HTMLElement>();
   /** What is being written to. */
   #open: HTMLElement | undefined;
+  /** All that it has been given, since Markdown's later marks change what came before. */
+  #source = "";
   readonly #started = performance.now();
   /** When this step's first piece came. */
   #writingSince: number | undefined;
@@ -33,41 +39,43 @@ export class Reply {
   show(event: AgentEvent): void {
     if (event.type === "text" || event.type === "reasoning") {
       const kind = event.type === "text" ? "text" : "text hint";
-      if (this.#open?.className !== kind) this.root.append((this.#open = element("p", kind)));
-      this.#write(event.text);
+      if (this.#open?.className !== kind) {
+        this.root.append((this.#open = element("div", kind)));
+        this.#source = "";
+      }
+      this.#source += event.text;
+      this.#writingSince ??= performance.now();
+      this.#open.replaceChildren(...drawMarkdown(this.#source));
     } else if (event.type === "toolCall") {
       if (event.id !== undefined) {
         this.#calls.set(event.id, (this.#open = element("pre", "arguments")));
         const title = element("h3", "", element("span", "badge", "Tool call"), event.name ?? "");
         this.root.append(element("section", "card", title, this.#open));
       }
-      this.#write(event.arguments);
+      this.#open?.append(event.arguments);
     } else if (event.type === "toolResult") {
       const outcome = element("pre", "outcome", event.error ?? String(event.output));
       this.#calls.get(event.call.id)?.after(outcome);
     } else if (event.type === "warning") {
-      this.note(event.message);
+      this.note(event.message.includes("Old messages left out") ? FORGETS : event.message);
     } else if (event.type === "result") {
       this.#count(event.result);
     }
   }
 
   note(text: string): void {
-    this.root.append(element("p", "hint", text));
+    // Each step of an agent has the same warnings.
+    if (!this.root.textContent.includes(text)) this.root.append(element("p", "hint", text));
   }
 
   fail(error: unknown): void {
-    this.root.append(alertOf(error));
+    const isTooLong = error instanceof TokenrailError && error.code === "context_exceeded";
+    this.root.append(alertOf(isTooLong ? TOO_LONG : error));
   }
 
   end(): void {
     if (this.#stats.textContent) this.root.append(this.#stats);
     this.root.ariaBusy = "false";
-  }
-
-  #write(text: string): void {
-    this.#writingSince ??= performance.now();
-    this.#open?.append(text);
   }
 
   #count({ usage, finishReason }: ChatResult): void {

@@ -28,12 +28,13 @@ export const SAMPLES: Record<Kind, { source: string; question: string }> = {
       "Describe her in JSON, with a long biography: Mara, born in 1992, lives in Portugal and likes chess and sailing.",
   },
   regex: {
-    source: "(19|20)\\d\\d-(0[1-9]|1[0-2])-(0[1-9]|[12]\\d|3[01])",
-    question: "On what day did Apollo 11 land on the Moon?",
+    // A constraint fixes the form and not the facts, so the prompt has those.
+    source: "It landed on [A-Z][a-z]+ [1-3]?\\d, (19|20)\\d\\d\\.",
+    question: "Apollo 11 reached the Moon's surface on 20 July 1969. When did it land?",
   },
   lark: {
-    source: ARITHMETIC,
-    question: "A triangle's area is (b * h) / 2. Give a formula for twice that.",
+    source: ARITHMETIC.replace("start: sum", 'start: "A = " sum'),
+    question: "What is the area of a triangle with base b and height h?",
   },
   gbnf: {
     source: `root ::= item item item

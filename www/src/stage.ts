@@ -2,7 +2,7 @@
 
 import type { ImageSource } from "tokenrail";
 
-import { byId, describe, element, imageAmong } from "./dom.js";
+import { byId, describe, element, imageAmong, reveal } from "./dom.js";
 import { drawReceipt } from "./receipt.js";
 
 const stage = byId("stage", HTMLElement);
@@ -51,6 +51,7 @@ async function startCamera(): Promise<void> {
   } catch (error) {
     failure.textContent = `The camera did not start: ${describe(error)}`;
     failure.hidden = false;
+    reveal(failure);
   }
   camera.disabled = false;
 }

@@ -70,6 +70,8 @@ export function bindJob(
   }
   button.onclick = (event) => {
     event.preventDefault();
+    // The second half of a double click would undo the first.
+    if (event.detail > 1) return;
     if (running?.action === action) stop();
     else start();
   };

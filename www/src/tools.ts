@@ -1,55 +1,48 @@
-/** The page's tools. They don't check their arguments, since the schemas are enforced. */
+/** The page's tools. They don't check their arguments' types, since the schemas are enforced. */
 
 import type { Json, Tool } from "tokenrail";
 
-const ZONES = {
-  Berlin: "Europe/Berlin",
-  Delhi: "Asia/Kolkata",
-  London: "Europe/London",
-  "New York": "America/New_York",
-  Paris: "Europe/Paris",
-  Sydney: "Australia/Sydney",
-  Tokyo: "Asia/Tokyo",
-};
-
-const OPERATIONS = {
-  add: (a: number, b: number) => a + b,
-  subtract: (a: number, b: number) => a - b,
-  multiply: (a: number, b: number) => a * b,
-  divide: (a: number, b: number) => a / b,
-};
+import { evaluate, MAX_EXPRESSION } from "./arithmetic.js";
+import { timeIn } from "./clock.js";
 
 interface LocalTool {
   description: string;
   properties: Record<string, Json>;
-  run: (input: never) => string;
+  /** Gives a whole statement, which a small model passes on more faithfully than a bare value. */
+  run: (input: never) => string | Promise<string>;
+}
+
+function roll({ count, sides }: { count: number; sides: number }): string {
+  const rolls = Array.from({ length: count }, () => 1 + Math.floor(Math.random() * sides));
+  const total = rolls.reduce((sum, one) => sum + one);
+  return `Rolled ${count}d${sides}: ${rolls.join(", ")}${count > 1 ? `. The total is ${total}` : ""}.`;
 }
 
 const LOCAL: Record<string, LocalTool> = {
-  calculate: {
-    description: "Do arithmetic on two numbers.",
+  dice_roller: {
+    description: "Roll dice for a game.",
     properties: {
-      operation: { enum: Object.keys(OPERATIONS) },
-      a: { type: "number" },
-      b: { type: "number" },
+      count: { type: "integer", description: "How many dice", minimum: 1, maximum: 100 },
+      sides: { type: "integer", description: "Sides of each die, usually 6", minimum: 2 },
     },
-    run({ a, operation, b }: { a: number; operation: keyof typeof OPERATIONS; b: number }) {
-      const answer = OPERATIONS[operation](a, b);
-      return Number.isFinite(answer) ? String(Number(answer.toPrecision(15))) : "undefined";
-    },
+    run: roll,
   },
   get_time: {
-    description: "Get the current time in a city.",
-    properties: { city: { enum: Object.keys(ZONES) } },
-    run({ city }: { city: keyof typeof ZONES }) {
-      const format = { weekday: "long", hour: "numeric", minute: "2-digit" } as const;
-      return new Date().toLocaleString("en", { ...format, timeZone: ZONES[city] });
-    },
+    description: "Get the current time and date in a city, country or time zone.",
+    properties: { city: { type: "string" } },
+    run: ({ city }: { city: string }) => timeIn(city),
   },
-  roll_die: {
-    description: "Roll a die.",
-    properties: { sides: { enum: [4, 6, 8, 10, 12, 20, 100] } },
-    run: ({ sides }: { sides: number }) => String(1 + Math.floor(Math.random() * sides)),
+  calculate: {
+    description:
+      "Calculate the answer to a math question: add, subtract, multiply, divide, percentages, powers and square roots.",
+    properties: {
+      expression: {
+        type: "string",
+        description: "Numbers with + - * / ^ ( ) and sqrt()",
+        maxLength: MAX_EXPRESSION,
+      },
+    },
+    run: ({ expression }: { expression: string }) => `${expression} = ${evaluate(expression)}`,
   },
 };
 
