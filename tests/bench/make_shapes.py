@@ -1,6 +1,8 @@
 """Writes a Q4_K_M GGUF with the shape of a real model, and random weights.
 
-usage: make_shapes.py NAME VOCABULARY.gguf OUT.gguf
+usage: make_shapes.py NAME VOCABULARY.gguf OUT.gguf [GRID]
+
+GRID is one of the IQ1, IQ2 and IQ3 formats, which every quantised matrix then has.
 """
 
 import sys
@@ -199,19 +201,28 @@ def values(name: str, shape: tuple[int, ...], kind: Kind) -> Any:
         )
     length, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (61, shape[1] // length, size), np.uint8)
-    # The codes stay random, and each group's factor is 1.
+    # The codes stay random. In the K formats each group's factor is 1.
     if kind == Kind.Q4_K:
         blocks[..., :4] = (
             (np.array([1, 7.5]) * spread / 4.6).astype("f2").view(np.uint8)
         )
         blocks[..., 4:16] = [1] * 8 + [0x11] * 4
+    elif kind == Kind.IQ1_M:
+        # Its scale is the top four bits of each of the last four words.
+        scale = np.array([spread / 7], "f2").view(np.uint16)
+        blocks[..., 49::2] &= 15
+        blocks[..., 49::2] |= (scale >> np.arange(0, 16, 4) << 4).astype(np.uint8)
+    elif kind.name.startswith("IQ"):
+        blocks[..., :2] = np.array([1], "f2").view(np.uint8)
+        scale = spread / gguf.dequantize(blocks, kind).std()
+        blocks[..., :2] = np.array([scale], "f2").view(np.uint8)
     else:
         blocks[..., -2:] = np.array([spread / 18.5], "f2").view(np.uint8)
         blocks[..., -18:-2] = 1
     return np.resize(blocks.reshape(61, -1), (shape[0], blocks[0].size))
 
 
-def write(name: str, vocabulary: str, out: str) -> None:
+def write(name: str, vocabulary: str, out: str, grid: str = "") -> None:
     """Writes the file, with the vocabulary's tokens and then unused ones up to the real count."""
     architecture, outside, inside, rows, settings = MODELS[name]
     writer = gguf.GGUFWriter(out, architecture)
@@ -236,8 +247,9 @@ def write(name: str, vocabulary: str, out: str) -> None:
         tensors += [
             (f"blk.{layer}.{n}", shape, kind) for n, shape, kind in inside(layer)
         ]
-    for tensor in tensors:
-        writer.add_tensor(tensor[0], values(*tensor), raw_dtype=tensor[2])
+    for tensor, shape, usual in tensors:
+        kind = Kind[grid] if grid and usual in (Kind.Q4_K, Kind.Q6_K) else usual
+        writer.add_tensor(tensor, values(tensor, shape, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -245,6 +257,6 @@ def write(name: str, vocabulary: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4:
+    if len(sys.argv) not in (4, 5):
         sys.exit(__doc__)
     write(*sys.argv[1:])

@@ -20,12 +20,19 @@ const LENGTHS: Lengths = Lengths {
 const SUSPECT: f64 = 1.0;
 
 pub(super) fn compare(contest: &Contest, text: &Path, chunks: u32, rounds: u32) -> Result<()> {
+    if contest.subjects.iter().any(|subject| subject.is_trained) {
+        compare_perplexities(contest, text, chunks)?;
+    }
+    compare_speeds(contest, rounds)
+}
+
+fn compare_perplexities(contest: &Contest, text: &Path, chunks: u32) -> Result<()> {
     println!("\nPerplexity over up to {chunks} chunks of {CONTEXT} tokens");
     println!(
         "{:<26}{:>11}{:>11}  difference",
         "file", "tokenrail", "llama.cpp"
     );
-    for subject in &contest.subjects {
+    for subject in contest.subjects.iter().filter(|subject| subject.is_trained) {
         let ours = perplexity::ours(contest, &subject.file, text, chunks)?;
         let difference = |theirs: f64| 100.0 * (ours / theirs - 1.0);
         let row = |name: &str, theirs: f64| {
@@ -43,7 +50,10 @@ pub(super) fn compare(contest: &Contest, text: &Path, chunks: u32, rounds: u32) 
             );
         }
     }
+    Ok(())
+}
 
+fn compare_speeds(contest: &Contest, rounds: u32) -> Result<()> {
     println!("\n{} threads, median of {rounds} rounds", contest.threads);
     println!(
         "{:<26}{:<12}tokenrail  llama.cpp  ratio (least to most)",

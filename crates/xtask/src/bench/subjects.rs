@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::Options;
+use super::{Options, peer};
 use crate::setup;
 use crate::shell::{Run, command, once, read, root, step, target};
 
@@ -15,6 +15,12 @@ const LARGE: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 /// The smallest of their families, each with the name of its vocabulary in llama.cpp's source.
 const SHAPES: [(&str, &str); 2] = [("Qwen3.5-0.8B", "qwen35"), ("Gemma-4-E2B", "gemma-4")];
+
+/// llama.cpp makes most of these only with an importance matrix, and in many minutes. Speed does not
+/// depend on the values, so they are random blocks in the shape of [`LARGE`].
+const GRIDS: [&str; 7] = [
+    "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M",
+];
 
 /// How each tensor gets its type.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +49,8 @@ impl Recipe {
 pub(super) struct Subject {
     pub(super) name: String,
     pub(super) file: PathBuf,
+    /// Whether its weights are a real model's, so that it has a perplexity.
+    pub(super) is_trained: bool,
 }
 
 pub(super) fn prepare(
@@ -54,7 +62,7 @@ pub(super) fn prepare(
     if recipe == Recipe::Random {
         return SHAPES
             .iter()
-            .map(|&(name, vocabulary)| random(name, vocabulary, llama))
+            .map(|&(name, vocabulary)| random(name, vocabulary, None))
             .collect();
     }
     let defaults = recipe.defaults();
@@ -62,42 +70,64 @@ pub(super) fn prepare(
         (Some(file), None) if file.ends_with(".gguf") => {
             ensure!(Path::new(file).is_file(), "there is no {file}");
             let (name, file) = (short_name(file).to_owned(), std::path::absolute(file)?);
-            return Ok(vec![Subject { name, file }]);
+            return Ok(vec![Subject::trained(name, file)]);
         }
         (Some(model), Some(types)) => vec![(model, types)],
         (Some(model), None) => Vec::from(defaults.map(|(_, own)| (model, own))),
         (None, types) => Vec::from(defaults.map(|(model, own)| (model, types.unwrap_or(own)))),
     };
     let mut subjects = Vec::new();
+    let is_usual_list = recipe == Recipe::Pure && options.model.is_none();
     for (model, types) in models {
+        // A format that one of the two models has by default is for that model alone.
+        let is_for_other = |kind: &str| {
+            let has = |types: &str| types.split(',').any(|own| own == kind);
+            (defaults.iter()).any(|&(other, types)| other != model && has(types))
+        };
         for kind in types.split(',') {
-            subjects.push(quantised(model, kind, recipe, binary, llama)?);
+            if !(is_usual_list && (is_for_other(kind) || GRIDS.contains(&kind))) {
+                subjects.push(quantised(model, kind, recipe, binary, llama)?);
+            }
         }
+    }
+    let is_asked = |grid: &&str| {
+        let types = options.types.as_deref();
+        is_usual_list && types.is_none_or(|types| types.split(',').any(|kind| kind == *grid))
+    };
+    for grid in GRIDS.into_iter().filter(is_asked) {
+        subjects.push(random(short_name(LARGE), "llama-spm", Some(grid))?);
     }
     Ok(subjects)
 }
 
-fn random(name: &str, vocabulary: &str, llama: &Path) -> Result<Subject> {
-    let (script, dir) = (
-        root().join("tests/bench/make_shapes.py"),
-        target("bench").join(name),
-    );
-    let vocabulary = llama.join(format!(
-        "../../vendor/llama.cpp/models/ggml-vocab-{vocabulary}.gguf"
-    ));
+impl Subject {
+    fn trained(name: String, file: PathBuf) -> Self {
+        Self {
+            name,
+            file,
+            is_trained: true,
+        }
+    }
+}
+
+fn random(shape: &str, vocabulary: &str, grid: Option<&str>) -> Result<Subject> {
+    let name = grid.map_or(shape.to_owned(), |grid| format!("{shape} {grid}"));
+    let script = root().join("tests/bench/make_shapes.py");
+    let dir = target("bench").join(name.replace(' ', "-"));
     let file = dir.join("model.gguf");
     once(&dir, &read(&script)?, || {
+        let vocabulary = peer::source()?.join(format!("models/ggml-vocab-{vocabulary}.gguf"));
         step(&format!("making {name}"));
         fs::create_dir_all(&dir)?;
         let mut python = command(setup::python()?, "");
-        python
-            .arg(&script)
-            .arg(name)
-            .args([&vocabulary, &file])
-            .run()
+        python.arg(&script).arg(shape).args([&vocabulary, &file]);
+        python.args(grid).run()
     })?;
-    let name = name.to_owned();
-    Ok(Subject { name, file })
+    Ok(Subject {
+        name,
+        file,
+        is_trained: false,
+    })
 }
 
 fn short_name(model: &str) -> &str {
@@ -141,5 +171,5 @@ fn quantised(
         quantize.args([&float, &file]).arg(kind).read()?;
         Ok(fs::remove_file(&float)?)
     })?;
-    Ok(Subject { name, file })
+    Ok(Subject::trained(name, file))
 }
