@@ -244,31 +244,34 @@ pub(crate) fn test_vision() -> Result<PathBuf> {
     hub_folder("TOKENRAIL_TEST_VISION", model, &names)
 }
 
-/// Those of the models that only the slow tests run, each with its variable.
-pub(crate) fn trained_models() -> Result<Vec<(&'static str, PathBuf)>> {
-    let [texts @ .., whole] = TEST_MODEL_FILES;
+/// That of the demo's model, with its variable.
+pub(crate) fn granite() -> Result<(&'static str, PathBuf)> {
+    let [.., whole] = TEST_MODEL_FILES;
+    trained(
+        "TOKENRAIL_TEST_GRANITE",
+        "ibm-granite/granite-4.0-350m",
+        &[whole],
+    )
+}
+
+/// The same for a model that reasons.
+pub(crate) fn smollm3() -> Result<(&'static str, PathBuf)> {
     let shards = [
         "model.safetensors.index.json",
         "model-00001-of-00002.safetensors",
         "model-00002-of-00002.safetensors",
     ];
-    let models = [
-        (
-            "TOKENRAIL_TEST_GRANITE",
-            "ibm-granite/granite-4.0-350m",
-            &[whole][..],
-        ),
-        (
-            "TOKENRAIL_TEST_SMOLLM3",
-            "HuggingFaceTB/SmolLM3-3B",
-            &shards,
-        ),
-    ];
-    let fetch = |(variable, model, weights)| {
-        let names = [&texts[..], &["chat_template.jinja"], weights].concat();
-        Ok((variable, hub_folder(variable, model, &names)?))
-    };
-    models.into_iter().map(fetch).collect()
+    trained(
+        "TOKENRAIL_TEST_SMOLLM3",
+        "HuggingFaceTB/SmolLM3-3B",
+        &shards,
+    )
+}
+
+fn trained<'a>(variable: &'a str, model: &str, weights: &[&str]) -> Result<(&'a str, PathBuf)> {
+    let [texts @ .., _] = TEST_MODEL_FILES;
+    let names = [&texts[..], &["chat_template.jinja"], weights].concat();
+    Ok((variable, hub_folder(variable, model, &names)?))
 }
 
 /// Those of the real embedders and the real reranker that only a slow test runs.

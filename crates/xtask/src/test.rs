@@ -29,6 +29,8 @@ enum Part {
     Browser,
     /// Slow: real coding agents and Python's frameworks, against the server
     Agents,
+    /// Slow: the demo's agent with its real model, and the package in frameworks
+    Apps,
     /// Slow: the CPU's NEON kernels, under qemu
     Arm,
     /// Slow: a conversation of 70,000 tokens, and a stored prefix on WebGPU
@@ -53,7 +55,7 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
     }
     if only == Some(Part::Models) {
         let tests = "--test cli -- --ignored trained::";
-        return rust(&setup::trained_models()?, tests);
+        return rust(&vec![setup::granite()?, setup::smollm3()?], tests);
     }
     let mut variables = Variables::new();
     if let Some(data) = data {
@@ -86,6 +88,13 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
                 "--test cli -- --ignored --nocapture retrieval::",
             )?;
             return browser(variables, packed()?, "retrieval.slow.js");
+        }
+        Some(Part::Apps) => {
+            variables.extend([
+                setup::granite()?,
+                ("TOKENRAIL_TEST_BINARY", build_binary()?),
+            ]);
+            return browser(variables, packed()?, ".apps.slow.js");
         }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
         Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
