@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokenrail_engine::{
-    Code, ImageFile, Picture, Result, Size, decode_text, keep_long_integers, splits_at_newlines,
+    Code, ImageFile, Picture, Result, Size, decode_text, parse_json, splits_at_newlines,
 };
 
 use crate::output::{CommandResult, io_error};
@@ -61,40 +61,7 @@ pub(crate) fn read_json(path: &Path, malformed: Code) -> Result<Value> {
     if text.trim().is_empty() {
         return Err(malformed.error("the file is empty").at(path.display()));
     }
-    let text = keep_long_integers(&text).map_err(|error| error.at(path.display()))?;
-    serde_json::from_str(&text).map_err(|error| {
-        let line = text
-            .lines()
-            .nth(error.line().saturating_sub(1))
-            .unwrap_or("");
-        // serde_json counts bytes, and editors count characters.
-        let (before, rest) =
-            line.split_at(line.floor_char_boundary(error.column().saturating_sub(1)));
-        let place = format!(
-            "line {}, column {}",
-            error.line(),
-            before.chars().count() + 1
-        );
-        let message = error.to_string();
-        let cause = common_slip(rest).or(message.split(" at line ").next());
-        let error = malformed.error(format!("this is not JSON: {}", cause.unwrap_or(&message)));
-        error.at(place).at(path.display())
-    })
-}
-
-/// Names what people put in JSON by habit, given the text from the error on.
-fn common_slip(rest: &str) -> Option<&'static str> {
-    let slips: [(&[&str], _); 5] = [
-        (&["//", "/*", "#"], "remove the comment"),
-        (&["```"], "remove the Markdown fence"),
-        (&["'", "“", "”"], "strings take straight double quotes"),
-        (&["True", "False", "None"], "write true, false and null"),
-        (&["NaN", "Infinity"], "numbers must be finite"),
-    ];
-    let begins = |starts: &[&str]| starts.iter().any(|start| rest.starts_with(start));
-    slips
-        .into_iter()
-        .find_map(|(starts, advice)| begins(starts).then_some(advice))
+    parse_json(&text, malformed).map_err(|error| error.at(path.display()))
 }
 
 /// Reads all of stdin, and leaves its line endings as they are.

@@ -1,7 +1,8 @@
 //! The WebAssembly half of the npm package: the engine and its back ends, behind the few calls that
 //! the worker in `web/ts` makes. `web/ts/bindings.d.ts` declares them for TypeScript.
 //!
-//! Requests and events cross as JSON text. Errors cross as `{code, message, place}`.
+//! Requests and events cross as JSON text. Errors cross as `{code, message, place}`, with any
+//! numbers.
 
 #![cfg(target_arch = "wasm32")]
 

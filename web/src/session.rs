@@ -35,7 +35,6 @@ extern "C" {
 pub struct Session {
     engine: Engine,
     generation: Option<Generation>,
-    batch: Option<Batch>,
     /// Those of the request that comes next.
     images: Vec<Arc<dyn Picture>>,
     settings: Settings,
@@ -43,6 +42,23 @@ pub struct Session {
     info: DeviceInfo,
     /// As of the request's last step.
     progress: [usize; 2],
+}
+
+/// Texts on their way to results. Several batches may take turns.
+#[wasm_bindgen]
+pub struct Texts(Batch);
+
+#[wasm_bindgen]
+impl Texts {
+    /// How many have no result yet.
+    pub fn left(&self) -> usize {
+        self.0.left()
+    }
+
+    /// The tokens of them all.
+    pub fn tokens(&self) -> usize {
+        self.0.tokens
+    }
 }
 
 #[wasm_bindgen]
@@ -55,7 +71,7 @@ impl Session {
         progress: Function,
     ) -> Result<Session, Failure> {
         let settings = Settings::parse(settings)?;
-        let options = LoadOptions {
+        let mut options = LoadOptions {
             grows: true,
             sequences: CONVERSATIONS,
             take_turns: true,
@@ -63,6 +79,7 @@ impl Session {
         };
         // Before anything is downloaded, so that a missing adapter is told at once.
         let (gpu, mut fallback) = settings.gpu().await?;
+        options.rounds_encoders = gpu.is_none();
         let source = files.source();
         let mut model = Model::open_with(&mut files, &source, &options, &adapters.0).await?;
         let mut load = Load {
@@ -97,7 +114,6 @@ impl Session {
         Ok(Self {
             engine,
             generation: None,
-            batch: None,
             progress: [0; 2],
             info: DeviceInfo::new(&device, fallback),
             images: Vec::new(),
@@ -218,37 +234,29 @@ impl Session {
         to_json(&self.engine.trace(read(request, &self.images)?).await?)
     }
 
-    /// Starts on some texts, in place of any others.
+    /// Checks and tokenises some texts.
     #[wasm_bindgen(js_name = startBatch)]
-    pub fn start_batch(&mut self, request: &str) -> Result<(), Failure> {
-        self.batch = None;
+    pub fn start_batch(&self, request: &str) -> Result<Texts, Failure> {
         // A model that writes text has not fetched the part.
         self.engine.pooling()?;
         let start = || self.engine.start_batch(&BatchRequest::from_json(request)?);
-        self.batch = Some(RETRIEVAL.call(start)?);
-        Ok(())
+        Ok(Texts(RETRIEVAL.call(start)?))
     }
 
-    /// Takes one step, and gives an array of the results that are ready. Once all have been given,
-    /// there is none.
+    /// Takes one step, and gives an array of the results that are ready.
     #[wasm_bindgen(js_name = advanceBatch)]
-    pub async fn advance_batch(&mut self) -> Result<JsValue, Failure> {
-        let Some(mut batch) = self.batch.take() else {
-            return Ok(JsValue::UNDEFINED);
-        };
+    pub async fn advance_batch(&mut self, texts: &mut Texts) -> Result<JsValue, Failure> {
         let advance = async || {
-            self.engine.advance_batch(&mut batch).await?;
-            let is_done = batch.is_done();
-            let ready = match &mut batch.results {
+            self.engine.advance_batch(&mut texts.0).await?;
+            let is_done = texts.0.is_done();
+            Ok(match &mut texts.0.results {
                 Results::Vectors(all) => {
                     let vectors = all.drain(..).map(|it| Float32Array::from(it.as_slice()));
                     vectors.collect::<Array>().into()
                 }
                 results if is_done => to_js(results),
                 _ => Array::new().into(),
-            };
-            self.batch = (!is_done).then_some(batch);
-            Ok(ready)
+            })
         };
         Ok(RETRIEVAL.run(advance).await?)
     }

@@ -34,6 +34,7 @@ pub use prompt::omitted::Shortened;
 pub use reply::outcome::{Continued, Event, FinishReason, Outcome, ToolCall, Usage};
 pub use reply::quotes::Quote;
 pub use reply::token_notes::{Candidate, Origin, TokenNote};
+pub use request::json_text::parse_json;
 pub use request::long_integers::keep_long_integers;
 pub use request::start::{RenderedPrompt, Starter};
 pub use request::{OnLimit, OnOverflow, Persist, Request, ToolChoice};

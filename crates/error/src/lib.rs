@@ -105,7 +105,7 @@ impl Code {
 }
 
 /// A failure. It displays as `place: cause; advice`, and serialises as `{code, message, place?}`
-/// with that whole text as the message.
+/// with that whole text as the message, and then any [numbers](Self::counting) as further fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Parts>);
 
@@ -119,6 +119,8 @@ struct Parts {
     /// Further sentences, each after a full stop.
     sequel: String,
     overflow: Option<[usize; 2]>,
+    /// Those of the message that a program may want, by name.
+    numbers: Vec<(&'static str, usize)>,
 }
 
 impl Error {
@@ -130,6 +132,7 @@ impl Error {
             advice: None,
             sequel: String::new(),
             overflow: None,
+            numbers: Vec::new(),
         }))
     }
 
@@ -141,6 +144,24 @@ impl Error {
             Some(inner) => format!("{place}, {inner}"),
             None => place.to_string(),
         });
+        self
+    }
+
+    /// Names a place in a text, which programs get as `line` and `column`. Both count from 1, and
+    /// the column is in characters.
+    #[must_use]
+    pub fn at_line(mut self, line: usize, column: usize) -> Self {
+        // As with places, the first is the innermost.
+        if self.0.numbers.is_empty() {
+            self.0.numbers = vec![("line", line), ("column", column)];
+        }
+        self.at(format_args!("line {line}, column {column}"))
+    }
+
+    /// Notes that at least so many `tokens` were needed, over a `limit`.
+    #[must_use]
+    pub fn counting(mut self, tokens: usize, limit: usize) -> Self {
+        self.0.numbers = vec![("tokens", tokens), ("limit", limit)];
         self
     }
 
@@ -170,7 +191,7 @@ impl Error {
     #[must_use]
     pub fn overflowing(mut self, tokens: usize, most: usize) -> Self {
         self.0.overflow = Some([tokens, most]);
-        self
+        self.counting(tokens, most)
     }
 
     /// The two counts of [`Self::overflowing`], for a dialect that has its own words for them.
@@ -206,12 +227,15 @@ impl std::error::Error for Error {}
 
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Error", 3)?;
+        let mut fields = serializer.serialize_struct("Error", 3 + self.0.numbers.len())?;
         fields.serialize_field("code", self.code().as_str())?;
         fields.serialize_field("message", &self.to_string())?;
         match self.place() {
             Some(place) => fields.serialize_field("place", place)?,
             None => fields.skip_field("place")?,
+        }
+        for (name, number) in &self.0.numbers {
+            fields.serialize_field(name, number)?;
         }
         fields.end()
     }

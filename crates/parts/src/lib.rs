@@ -26,7 +26,7 @@ pub const GGUF: Part<1> = Part;
 pub const FOLDER: Part<2> = Part;
 /// Unicode's normal forms, which only some tokenizers use.
 pub const NORMAL_FORMS: Part<3> = Part;
-/// Lark and GBNF.
+/// Lark, GBNF, and a schema that is given as text.
 pub const GRAMMARS: Part<4> = Part;
 /// Replaying steps an op at a time.
 pub const TRACE: Part<5> = Part;

@@ -155,6 +155,7 @@ impl Reader<'_> {
             "{subject} {len} tokens, and the model reads {context}. Split it, or set `truncate` to \
              leave out the rest"
         ))
+        .counting(len, context)
     }
 }
 

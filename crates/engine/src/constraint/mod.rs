@@ -8,11 +8,12 @@ pub(crate) mod shapes;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use tokenrail_error::{Error, Result};
+use tokenrail_error::{Code, Error, Result};
 use tokenrail_grammar::{Grammar, GrammarBuilder, JsonOptions, Matcher};
 use tokenrail_parts::GRAMMARS;
 
 use crate::lexicon::{Lexicon, set};
+use crate::request::json_text::parse_json;
 use crate::request::{Request, invalid};
 use crate::tools::{Calls, Readers};
 
@@ -28,6 +29,10 @@ pub(crate) enum Answer {
 impl Answer {
     /// Takes the request's one constraint out of it.
     pub(crate) fn take(request: &mut Request) -> Result<Option<Self>> {
+        if let Some(Value::String(text)) = &request.schema {
+            let parse = || parse_json(text, Code::ConstraintInvalid).map_err(|e| e.at("schema"));
+            request.schema = Some(GRAMMARS.call(parse)?);
+        }
         if request.schema.as_ref().is_some_and(is_wrapper) {
             let message = "this only wraps a schema, and would allow any JSON. Give the inner one";
             return Err(invalid(message).at("schema"));

@@ -21,7 +21,7 @@ pub fn keep_long_integers(json: &str) -> Result<Cow<'_, str>> {
          zeros after 15 digits",
         stray.digits
     );
-    Err(invalid(message).at(format_args!("line {line}, column {column}")))
+    Err(invalid(message).at_line(line, column))
 }
 
 /// Turns each long integer into a string of its digits.

@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+pub(crate) mod json_text;
 pub(crate) mod long_integers;
 pub(crate) mod start;
 
@@ -39,7 +40,7 @@ pub struct Request {
     pub tool_choice: ToolChoice,
     /// Whether one reply may hold several calls. It may by default, unless a tool is named.
     pub parallel_tool_calls: Option<bool>,
-    /// A JSON Schema for the answer.
+    /// A JSON Schema for the answer, or its text.
     pub schema: Option<Value>,
     /// A regular expression for the whole answer.
     pub regex: Option<String>,

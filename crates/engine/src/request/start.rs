@@ -401,9 +401,11 @@ impl Starter {
         }
         match max_tokens.map(|limit| limit as usize) {
             Some(0) => Err(invalid("the token limit must be at least 1")),
-            Some(limit) if limit < needed => Err(Code::LimitTooLow.error(format!(
-                "the shortest valid reply known needs {needed} tokens, but the limit is {limit}"
-            ))),
+            Some(limit) if limit < needed => Err(Code::LimitTooLow
+                .error(format!(
+                    "the shortest valid reply known needs {needed} tokens, but the limit is {limit}"
+                ))
+                .counting(needed, limit)),
             limit => Ok(limit.unwrap_or(context).min(context - prompt)),
         }
     }

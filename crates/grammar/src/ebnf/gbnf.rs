@@ -88,14 +88,14 @@ pub(crate) fn compile(
     let mut lowering = Lowering { ir, regexes, rules };
     for (index, is_recursive) in callees_first(&uses, root) {
         let (body, place) = &definitions[index];
-        match lowering.lower(body).map_err(|error| error.at(place))? {
+        match lowering.lower(body).map_err(|error| place.of(error))? {
             Part::Regular(regular)
                 if regular.size <= COPIED_SIZE && !is_recursive && index != root =>
             {
                 lowering.rules[index] = Part::Regular(regular)
             }
             part => {
-                let symbol = lowering.symbol(part).map_err(|error| error.at(place))?;
+                let symbol = lowering.symbol(part).map_err(|error| place.of(error))?;
                 lowering.ir.define(declared[index], vec![vec![symbol]]);
                 let name = definitions.keys()[index].into();
                 lowering.ir.names.push((declared[index], name));

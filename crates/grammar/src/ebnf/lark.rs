@@ -86,7 +86,7 @@ fn lower_source<'a>(
         .lower_all(place)
         .map_err(|error| match error.place() {
             Some(known) if known.starts_with("line") => error,
-            _ => error.at(lowering.place),
+            _ => lowering.place.of(error),
         })?;
     Ok((whole, place))
 }

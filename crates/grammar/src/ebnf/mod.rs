@@ -79,7 +79,7 @@ fn check_start(ir: &mut Ir, start: Symbol, place: Place<'_>) -> Result<Symbol> {
     ir.analyse()?;
     if ir.costs.of(start) == IMPOSSIBLE {
         let message = "no text matches this rule; look for a recursion that has no way out";
-        return Err(Code::ConstraintUnsatisfiable.error(message).at(place));
+        return Err(place.of(Code::ConstraintUnsatisfiable.error(message)));
     }
     Ok(start)
 }

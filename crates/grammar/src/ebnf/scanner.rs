@@ -13,23 +13,29 @@ pub(super) struct Place<'a>(&'a str);
 
 impl Place<'_> {
     pub fn invalid(self, message: impl Into<String>) -> Error {
-        Code::ConstraintInvalid.error(message).at(self)
+        self.of(Code::ConstraintInvalid.error(message))
     }
 
     pub fn unsupported(self, message: impl Into<String>) -> Error {
-        Code::ConstraintUnsupported.error(message).at(self)
+        self.of(Code::ConstraintUnsupported.error(message))
+    }
+
+    /// Makes this the place of an error.
+    pub fn of(self, error: Error) -> Error {
+        let (line, column) = self.line_and_column();
+        error.at_line(line, column)
+    }
+
+    fn line_and_column(self) -> (usize, usize) {
+        let line = self.0.rsplit('\n').next().unwrap_or_default();
+        (self.0.split('\n').count(), line.chars().count() + 1)
     }
 }
 
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.0.rsplit('\n').next().unwrap_or_default();
-        write!(
-            f,
-            "line {}, column {}",
-            self.0.split('\n').count(),
-            line.chars().count() + 1
-        )
+        let (line, column) = self.line_and_column();
+        write!(f, "line {line}, column {column}")
     }
 }
 
@@ -106,7 +112,7 @@ impl<'a> Scanner<'a> {
             "" => Err(self.unexpected("a count")),
             digits => digits
                 .parse()
-                .map_err(|_| too_large("the count is too large").at(self.place())),
+                .map_err(|_| self.place().of(too_large("the count is too large"))),
         }
     }
 
@@ -159,9 +165,9 @@ impl<'a> Scanner<'a> {
     /// Parses something one level deeper.
     pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= NESTING {
-            return Err(
-                too_large(&format!("brackets nest more than {NESTING} deep")).at(self.place()),
-            );
+            return Err((self.place()).of(too_large(&format!(
+                "brackets nest more than {NESTING} deep"
+            ))));
         }
         self.depth += 1;
         let parsed = parse(self);
