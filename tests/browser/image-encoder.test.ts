@@ -145,10 +145,10 @@ test("a folder's encoder can be loaded at once, works offline, and outlives its 
   network.down = isDown = true;
   await assertRecorded(model, WIDE);
   isDown = false;
-  await assertRecorded(await load(page, url, CPU), WIDE);
+  await assertRecorded(await load(page, url, { ...CPU, share: false }), WIDE);
 
   network.down = false;
-  const orphan = await load(page, url, CPU);
+  const orphan = await load(page, url, { ...CPU, share: false });
   await page.evaluate(async () => (await import("tokenrail")).clearCache());
   await assertRecorded(orphan, WIDE);
   await page.close();

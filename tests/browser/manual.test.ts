@@ -27,7 +27,7 @@ const hub = await serve((_, response) => !response.setHeader("access-control-all
 const env = { ...process.env, HF_ENDPOINT: hub, TOKENRAIL_CACHE: join(project, "cache") };
 
 mkdirSync(join(project, "node_modules/@ai-sdk"), { recursive: true });
-for (const name of ["zod", "ai", "@ai-sdk/provider"]) {
+for (const name of ["zod", "ai", "@ai-sdk/provider", "@modelcontextprotocol"]) {
   symlinkSync(resolve("node_modules", name), join(project, "node_modules", name), "junction");
 }
 copyFileSync(tinyGguf(), join(project, "small.gguf"));

@@ -166,7 +166,7 @@ await describe("variants", { concurrency: 2 }, () => {
       }`;
     const [page, url] = [await open(await serve(beforeWorker(count))), widened()];
     const loaded = async (): Promise<unknown[]> => {
-      const model = await load(page, url, { backend: "webgpu", context: 8 });
+      const model = await load(page, url, { backend: "webgpu", context: 8, share: false });
       const kernels = await model.evaluate((model) => model.kernels);
       return [kernels, await page.workers().at(-1)?.evaluate("timings")];
     };

@@ -1,29 +1,41 @@
 /** A small agent: the model calls tools, they run, and it reads what they gave. */
 
-import { messageOf, TokenrailError } from "./error.js";
+import { errorOf, messageOf, TokenrailError } from "./error.js";
 import { partsOf } from "./images/parts.js";
+import { isMcpResult, shownOf } from "./mcp.js";
 import { events, type Generate, isForced, resultOf } from "./replies.js";
-import { refuseOthers, requireObject } from "./request.js";
+import { describing, refuseOthers, requireObject, unlessAborted } from "./request.js";
 import { validate } from "./schema.js";
 import type { ChatResult, GenerationOptions, Json, JsonSchema, Message } from "./types.js";
 import type { Options, Schema, StreamEvent, Tool, ToolCall, ToolContext } from "./types.js";
-import type { MixedContent, StandardSchema, ValueOf } from "./types.js";
+import type { AnyTool, CallOf, MixedContent, StandardSchema, ValueOf } from "./types.js";
 
 const DEFAULT_STEPS = 5;
 const DESCRIBING = ["name", "description", "parameters"];
 
-/** A call that has run. If it threw, the model is told the `error` and may try again. */
-export interface ToolResult {
-  call: ToolCall;
+/** A call that has been answered. If it threw or was declined, the model is told the `error`. */
+export interface ToolResult<Call = ToolCall> {
+  call: Call;
   output?: unknown;
   error?: string;
 }
 
-export type AgentEvent<S extends Schema = JsonSchema> =
-  StreamEvent<S> | ({ type: "toolResult" } & ToolResult);
+export type AgentEvent<S extends Schema = JsonSchema, Call = ToolCall> =
+  StreamEvent<S, Call> | ({ type: "toolResult" } & ToolResult<Call>);
+
+/** What `beforeStep` may change, for that step alone. */
+export type StepChanges<T extends AnyTool = Tool> = Pick<
+  GenerationOptions<JsonSchema, T>,
+  "tools" | "toolChoice"
+>;
+
+type Awaitable<T> = T | PromiseLike<T>;
 
 /** A conversation for an agent. A `toolChoice` that demands a call applies to the first step alone. */
-export type AgentRequest<S extends Schema = JsonSchema> = GenerationOptions<S> & {
+export type AgentRequest<
+  S extends Schema = JsonSchema,
+  T extends AnyTool = Tool,
+> = GenerationOptions<S, T> & {
   messages: readonly Message[];
 } & Options<{
     /** The most replies that the model gives. By default 5. */
@@ -31,11 +43,19 @@ export type AgentRequest<S extends Schema = JsonSchema> = GenerationOptions<S> &
     /** Runs a call even if a guard cut one of its values short, such as a path. */
     runForced: boolean;
     /** Told of each step's events, and of each call that has run. */
-    onEvent: (event: AgentEvent<S>) => void;
+    onEvent: (event: AgentEvent<S, CallOf<T>>) => void;
+    /** Runs the calls of tools that have no `execute`, as an MCP client's `callTool` does. */
+    callTool: (call: Pick<ToolCall, "name" | "arguments">, context: ToolContext) => unknown;
+    /** Called before each reply, with what has been done so far. */
+    beforeStep: (
+      done: Pick<AgentResult, "messages" | "steps">,
+    ) => Awaitable<StepChanges<T> | undefined>;
+    /** Asked before each call, which runs only if it gives `true`. */
+    beforeCall: (call: CallOf<T>) => Awaitable<boolean>;
   }>;
 
 /** The last step's result. Any `toolCalls` in it have not run, unless it ran out of steps. */
-export interface AgentResult<Value = Json> extends ChatResult<Value> {
+export interface AgentResult<Value = Json, Call = ToolCall> extends ChatResult<Value, Call> {
   /**
    * - `answer`: the model made no more calls.
    * - `length`: the token limit or a loop ended a reply that has no whole call.
@@ -46,38 +66,23 @@ export interface AgentResult<Value = Json> extends ChatResult<Value> {
   stopReason: "answer" | "length" | "maxSteps" | "forced" | "noExecute" | "abort";
   /** The conversation, with all that was added to it. */
   messages: Message[];
-  steps: { reply: ChatResult<Value>; toolResults: ToolResult[] }[];
+  steps: { reply: ChatResult<Value, Call>; toolResults: ToolResult<Call>[] }[];
 }
 
 /** Defines a tool, and gives its `execute` the type of its `parameters`. */
-export function tool<S extends Schema = JsonSchema>(definition: {
-  name: string;
+export function tool<S extends Schema = JsonSchema, Name extends string = string>(definition: {
+  name: Name;
   description?: string;
   parameters?: S;
   execute?: (
     input: S extends StandardSchema ? ValueOf<S> : Record<string, Json>,
     context: ToolContext,
   ) => unknown;
-}): Tool {
+}): Tool<Name, S> {
   const { execute, ...described } = definition;
   const unknown = Object.entries(described).filter(([key]) => !DESCRIBING.includes(key));
   refuseOthers(Object.fromEntries(unknown), "tool", `${DESCRIBING.join(", ")} and execute`);
   return { type: "function", function: described, ...(execute && { execute }) };
-}
-
-/** Settles as `work` does, or as soon as the signal aborts: a tool need not heed it. */
-async function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T> {
-  let abort = (): void => undefined;
-  const aborted = new Promise<never>(
-    (_, reject) => (abort = () => reject(new Error("it was stopped"))),
-  );
-  signal?.addEventListener("abort", abort);
-  try {
-    if (signal?.aborted) abort();
-    return await Promise.race([work, aborted]);
-  } finally {
-    signal?.removeEventListener("abort", abort);
-  }
 }
 
 function textOf(output: unknown): string {
@@ -91,27 +96,42 @@ function textOf(output: unknown): string {
   }
 }
 
+function failed(call: ToolCall, error: string): [ToolResult, MixedContent] {
+  return [{ call, error }, `Error: ${error}`];
+}
+
 /** Gives the result, and what the model is shown of it. */
 async function execute(
-  tool: Tool | undefined,
+  tool: AnyTool | undefined,
   call: ToolCall,
-  signal?: AbortSignal,
+  { signal, callTool, beforeCall }: Request,
+  disposed: AbortSignal,
 ): Promise<[ToolResult, MixedContent]> {
+  // A hook that throws is the program's fault, and not something to tell the model of.
+  const asking = !beforeCall || signal?.aborted === true || beforeCall(structuredClone(call));
+  const consent: unknown = await unlessAborted(asking, signal).catch((thrown: unknown) => {
+    if (!signal?.aborted) throw thrown;
+  });
+  disposed.throwIfAborted();
+  if (consent !== true && !signal?.aborted) return failed(call, "the user declined this call");
   try {
     // The conversation keeps the arguments, whatever the tool does to its own.
-    const input = await validate(
-      tool?.function.parameters,
-      structuredClone(call.arguments),
-      call.name,
-    );
+    const [{ name }, context] = [call, { call, signal }];
+    const schema = tool && describing(tool).parameters;
+    const input = (await validate(schema, structuredClone(call.arguments), name)) as never;
     signal?.throwIfAborted();
-    const output = await unlessAborted(
-      Promise.resolve(tool?.execute?.(input as never, { call, signal })),
-      signal,
-    );
-    return [{ call, output }, (partsOf(output) as MixedContent | undefined) ?? textOf(output)];
+    const running = tool?.execute
+      ? tool.execute(input, context)
+      : callTool?.({ name, arguments: input }, context);
+    // A tool need not heed the signal.
+    const output = await unlessAborted(running, signal);
+    if (!isMcpResult(output))
+      return [{ call, output }, (partsOf(output) as MixedContent | undefined) ?? textOf(output)];
+    const shown = shownOf(output);
+    if (!output.isError) return [{ call, output }, shown];
+    return failed(call, typeof shown === "string" ? shown : "the tool failed");
   } catch (thrown) {
-    return [{ call, error: messageOf(thrown) }, `Error: ${messageOf(thrown)}`];
+    return failed(call, signal?.aborted ? "it was stopped" : messageOf(thrown));
   }
 }
 
@@ -141,7 +161,7 @@ function addReply(messages: Message[], reply: ChatResult, isConstrained: boolean
 /** `disposed` rejects it, even while a tool runs. */
 export async function runAgent(
   generate: Generate,
-  request: AgentRequest<Schema>,
+  request: Request,
   disposed: AbortSignal,
 ): Promise<AgentResult> {
   requireObject(request, "the request", "{ messages, tools }");
@@ -154,31 +174,60 @@ export async function runAgent(
     const cause: unknown = disposed.aborted ? disposed.reason : thrown;
     if (!(cause instanceof TokenrailError)) throw cause;
     // A copy, since one error may reject several requests.
-    throw Object.assign(new TokenrailError(cause.code, cause.message, cause.place), { done });
+    throw Object.assign(errorOf(cause), { done });
   }
 }
 
+type Request = AgentRequest<Schema, AnyTool>;
 type Done = Pick<AgentResult, "messages" | "steps">;
+
+/** Awaits what `beforeStep` gave. After an abort, the step itself ends at once. */
+async function changesBy(
+  given: Awaitable<StepChanges<AnyTool> | undefined>,
+  disposed: AbortSignal,
+  signal: AbortSignal | undefined,
+): Promise<StepChanges<AnyTool>> {
+  const changes = await unlessAborted(unlessAborted(given, signal), disposed).catch(
+    (thrown: unknown) => {
+      if (!signal?.aborted) throw thrown;
+    },
+  );
+  const { tools, toolChoice, ...rest } = changes ?? {};
+  refuseOthers(rest, "beforeStep", "tools and toolChoice");
+  return { tools, toolChoice };
+}
 
 async function takeSteps(
   generate: Generate,
-  request: AgentRequest<Schema>,
+  request: Request,
   disposed: AbortSignal,
   { messages, steps }: Done,
 ): Promise<AgentResult> {
-  const { maxSteps = DEFAULT_STEPS, runForced = false, onEvent, ...options } = request;
+  const { maxSteps = DEFAULT_STEPS, runForced = false, onEvent, ...rest } = request;
+  const { callTool, beforeStep, beforeCall, ...options } = rest;
+  if (
+    [callTool, beforeStep, beforeCall].some((it) => it !== undefined && typeof it !== "function")
+  ) {
+    const problem = "`callTool`, `beforeStep` and `beforeCall` must be functions";
+    throw new TokenrailError("invalid_request", problem);
+  }
   if (!Number.isSafeInteger(maxSteps) || maxSteps < 1 || typeof runForced !== "boolean") {
     const problem = "`maxSteps` must be a whole number from 1, and `runForced` true or false";
     throw new TokenrailError("invalid_request", problem);
   }
   // It is the agent that makes the conversation grow, where its caller can't step in.
   options.onOverflow ??= "drop";
-  const { signal, tools = [] } = options;
+  const { signal } = options;
   const isConstrained = (options.schema ?? options.regex ?? options.lark ?? options.gbnf) != null;
-  const toolOf = ({ name }: ToolCall): Tool | undefined =>
-    tools.find((tool: Partial<Tool>) => tool.function?.name === name);
   for (;;) {
-    const reply = await resultOf(events(generate, { ...options, messages }), onEvent);
+    const changes =
+      beforeStep &&
+      (await changesBy(beforeStep({ messages: [...messages], steps }), disposed, signal));
+    const { tools = options.tools, toolChoice = options.toolChoice } = changes ?? {};
+    const toolOf = ({ name }: ToolCall): AnyTool | undefined =>
+      tools?.find((tool) => describing(tool).name === name);
+    const step = { ...options, tools, toolChoice, messages };
+    const reply = await resultOf(events(generate, step), onEvent);
     const toolResults: ToolResult[] = [];
     const stop = (stopReason: AgentResult["stopReason"]): AgentResult => ({
       ...reply,
@@ -193,10 +242,10 @@ async function takeSteps(
     if (!runForced && calls.some((_, index) => isForced(reply, index))) return stop("forced");
     if (reply.text || calls.length > 0) addReply(messages, reply, isConstrained);
     if (calls.length === 0) return stop(reply.finishReason === "stop" ? "answer" : "length");
-    if (calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
+    if (!callTool && calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
     for (const call of calls) {
       disposed.throwIfAborted();
-      const running = execute(toolOf(call), call, signal);
+      const running = execute(toolOf(call), call, request, disposed);
       const [result, content] = await unlessAborted(running, disposed);
       toolResults.push(result);
       messages.push({ role: "tool", tool_call_id: call.id, content });

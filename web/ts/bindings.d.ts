@@ -26,6 +26,16 @@ export class AdapterList {
   free(): void;
 }
 
+/** Texts on their way to results. */
+export class Texts {
+  private constructor();
+  /** How many have no result yet. */
+  left(): number;
+  /** The tokens of them all. */
+  tokens(): number;
+  free(): void;
+}
+
 /** A loaded model. Only one call may be in progress at a time. */
 export class Session {
   private constructor();
@@ -60,10 +70,10 @@ export class Session {
   abort(): string;
   /** Traces a request, given as JSON text, in place of any other. Gives a JSON `Trace`. */
   trace(request: string): Promise<string>;
-  /** Starts on some texts, in place of any others. */
-  startBatch(request: string): void;
-  /** Takes one step, and gives the results that are ready. Once all have been given, nothing. */
-  advanceBatch(): Promise<unknown[] | undefined>;
+  /** Checks and tokenises some texts. */
+  startBatch(request: string): Texts;
+  /** Takes one step, and gives the results that are ready. */
+  advanceBatch(texts: Texts): Promise<unknown[]>;
   /** Whether the request has yet to give its result. */
   isRunning(): boolean;
 }

@@ -1,15 +1,15 @@
 /** `connect`: the model of a `tokenrail serve`, for a device that can't run one itself. */
 
-import { type Failure, isFailure, messageOf, TokenrailError } from "./error.js";
+import { errorOf, type Failure, isFailure, messageOf, TokenrailError } from "./error.js";
 import { capture, sources } from "./images/parts.js";
 import { repliesOf } from "./model.js";
 import { parseExactly } from "./partial.js";
 import { abortedResult } from "./replies.js";
 import { linked, refuseOthers, requireObject, requireSignal, serialize } from "./request.js";
-import { retrieverOf } from "./retrieval.js";
+import { type BatchStep, retrieverOf } from "./retrieval.js";
 import type { Retriever } from "./retrieval-types.js";
 import type { Serialized } from "./serialized.js";
-import type { ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
+import type { AnyTool, ChatModel, ChatRequest, Schema, StreamEvent, Usage } from "./types.js";
 
 export interface ConnectOptions {
   /** The server's `--api-key`. */
@@ -19,10 +19,6 @@ export interface ConnectOptions {
 }
 
 type Sent = StreamEvent | { type: "start"; usage: Usage } | { type: "error"; error: Failure };
-
-function errorOf({ code, message, place }: Failure): TokenrailError {
-  return new TokenrailError(code, message, place);
-}
 
 class Server {
   readonly #base: URL;
@@ -127,19 +123,22 @@ function modelOn(server: Server, context: number): ChatModel & Retriever {
     }
   }
 
-  async function countTokens(request: ChatRequest<Schema>): Promise<number> {
+  async function countTokens(request: ChatRequest<Schema, AnyTool>): Promise<number> {
     const answer = await ask("count", serialize(capture(request)), request.signal);
     const tokens = (answer as { tokens?: number } | null)?.tokens;
     if (tokens === undefined) throw server.failure("its answer has no count");
     return tokens;
   }
 
-  async function* batch(json: string, signal?: AbortSignal): AsyncGenerator<unknown[]> {
+  async function* batch(json: string, signal?: AbortSignal): AsyncGenerator<BatchStep> {
     const results = await ask("batch", { json, images: [] }, signal);
     if (!Array.isArray(results)) throw server.failure("its answer has no results");
     const isVector = (it: unknown): it is number[] =>
       Array.isArray(it) && typeof it[0] === "number";
-    yield results.map((result: unknown) => (isVector(result) ? Float32Array.from(result) : result));
+    yield {
+      results: results.map((it: unknown) => (isVector(it) ? Float32Array.from(it) : it)),
+      left: 0,
+    };
   }
 
   function dispose(): Promise<void> {

@@ -1,11 +1,26 @@
 /** The page's end of the worker. However the worker ends, every job that waits on it is told. */
 
-import { messageOf, TokenrailError } from "./error.js";
+import { errorOf, messageOf, TokenrailError } from "./error.js";
 import { host, startWorker } from "./host.js";
-import type { FromWorker, Jobs } from "./protocol.js";
+import type { FromWorker, Jobs, ToWorker } from "./protocol.js";
+
+/** After these, a model that is loaded again must be a new one. */
+const LASTING = ["device_lost", "backend_failed"];
+
+/** A worker, or the way to another load's. */
+export interface Port {
+  onmessage: ((event: MessageEvent<FromWorker>) => void) | null;
+  onmessageerror: ((event: MessageEvent) => void) | null;
+  onerror: ((event: ErrorEvent) => void) | null;
+  postMessage(message: ToWorker, transfer: Transferable[]): void;
+  terminate(): void;
+  /** Told whether there are jobs. In Node, a worker that has none lets the program end. */
+  keepAlive?(wanted: boolean): void;
+}
 
 /** One job's outputs, held until they are read, so that a slow reader never holds up the worker. */
 class Inbox {
+  owner: AbortSignal | undefined;
   #outputs: unknown[] = [];
   #end: { error: TokenrailError | undefined } | undefined;
   #wake: (() => void) | undefined;
@@ -31,7 +46,7 @@ class Inbox {
 }
 
 function start(): Worker {
-  if (!host.workerClass()) {
+  if (!host.installed && !host.workerClass()) {
     throw new TokenrailError(
       "backend_unavailable",
       "tokenrail runs models in a worker, and there is none here: use a browser or Node",
@@ -39,6 +54,7 @@ function start(): Worker {
   }
   try {
     return startWorker(
+      "worker.js",
       () => new Worker(new URL("./worker.js", import.meta.url), { type: "module" }),
     );
   } catch (thrown) {
@@ -47,13 +63,15 @@ function start(): Worker {
 }
 
 export class Connection {
-  /** In Node, a worker that is not kept alive lets the program end. */
-  readonly #worker: Worker & { keepAlive?(wanted: boolean): void } = start();
+  readonly #worker: Port;
+  readonly #onUnfit: (() => void) | undefined;
   readonly #jobs = new Map<number, Inbox>();
   #nextId = 0;
   #closed: TokenrailError | undefined;
 
-  constructor() {
+  /** `onUnfit` is called once the worker has ended, or its device has failed. */
+  constructor(port: Port = start(), onUnfit?: () => void) {
+    [this.#worker, this.#onUnfit] = [port, onUnfit];
     this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
     this.#worker.onmessageerror = () => this.#crash("it sent a message that could not be read");
     this.#worker.onerror = (event: Event) => {
@@ -65,23 +83,28 @@ export class Connection {
     };
   }
 
-  /** Runs a job and yields its outputs. The signal, or leaving the loop, asks the worker to stop. */
+  /**
+   * Runs a job and yields its outputs. The signal, or leaving the loop, asks the worker to stop.
+   * Once its `owner` has aborted, it is refused.
+   */
   async *run<K extends keyof Jobs>(
     type: K,
     input: Jobs[K]["input"],
     signal?: AbortSignal,
     transfer: Transferable[] = [],
+    owner?: AbortSignal,
   ): AsyncGenerator<Jobs[K]["output"]> {
+    owner?.throwIfAborted();
     if (this.#closed) throw this.#closed;
     if (signal?.aborted) return;
     const id = this.#nextId++;
-    const inbox = new Inbox();
+    const inbox = Object.assign(new Inbox(), { owner });
     const abort = (): void => {
-      if (this.#jobs.has(id)) this.#worker.postMessage({ type: "abort", id });
+      if (this.#jobs.has(id)) this.#worker.postMessage({ type: "abort", id }, []);
     };
     signal?.addEventListener("abort", abort);
     try {
-      this.#worker.postMessage({ type, id, input }, transfer);
+      this.#worker.postMessage({ type, id, input } as ToWorker, transfer);
       this.#jobs.set(id, inbox);
       this.#worker.keepAlive?.(true);
       yield* inbox.read() as AsyncGenerator<Jobs[K]["output"]>;
@@ -92,10 +115,21 @@ export class Connection {
     }
   }
 
+  /** Stops one owner's jobs, which fail at once with its reason. */
+  abandon(owner: AbortSignal): void {
+    for (const [id, inbox] of this.#jobs) {
+      if (inbox.owner !== owner) continue;
+      inbox.end(owner.reason as TokenrailError);
+      this.#worker.postMessage({ type: "abort", id }, []);
+      this.#forget(id);
+    }
+  }
+
   /** Ends the worker, with its memory and GPU device. Open and later jobs fail with `error`. */
   close(error: TokenrailError): void {
     this.#closed = error;
     this.#worker.terminate();
+    this.#onUnfit?.();
     for (const inbox of this.#jobs.values()) inbox.end(error);
     this.#jobs.clear();
   }
@@ -118,8 +152,8 @@ export class Connection {
       this.#jobs.get(message.id)?.push(message.output);
     } else {
       const { id, failure } = message;
-      const error = failure && new TokenrailError(failure.code, failure.message, failure.place);
-      this.#jobs.get(id)?.end(error);
+      if (failure && LASTING.includes(failure.code)) this.#onUnfit?.();
+      this.#jobs.get(id)?.end(failure && errorOf(failure));
       this.#forget(id);
     }
   }

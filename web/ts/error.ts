@@ -35,6 +35,14 @@ export class TokenrailError extends Error {
   readonly code: ErrorCode;
   /** Where it happened: a URL, a tensor, a JSON pointer, a line and column. The message has it too. */
   readonly place: string | undefined;
+  /** With `context_exceeded` and `limit_too_low`: at least so many tokens were needed. */
+  tokens?: number | undefined;
+  /** The most that were allowed. */
+  limit?: number | undefined;
+  /** Of a mistake in a grammar or in a schema's text, from 1. */
+  line?: number | undefined;
+  /** In that line, in characters from 1. */
+  column?: number | undefined;
   /** From `agent`: what it had done before it failed, since its tools may have had effects. */
   done?: Pick<AgentResult, "messages" | "steps">;
 
@@ -46,10 +54,19 @@ export class TokenrailError extends Error {
 }
 
 /** An error as plain data, which is how it leaves the wasm module and the worker. */
-export interface Failure {
+export interface Failure extends Pick<TokenrailError, "tokens" | "limit" | "line" | "column"> {
   code: ErrorCode;
   message: string;
   place?: string | undefined;
+}
+
+export function failureOf({ code, message, place, tokens, limit, line, column }: Failure): Failure {
+  return { code, message, place, tokens, limit, line, column };
+}
+
+export function errorOf(failure: Failure): TokenrailError {
+  const { code, message, place, ...numbers } = failureOf(failure);
+  return Object.assign(new TokenrailError(code, message, place), numbers);
 }
 
 /** Whether a thrown value is a failure that tokenrail reported, as opposed to a fault. */

@@ -4,6 +4,7 @@ export {
   type AgentEvent,
   type AgentRequest,
   type AgentResult,
+  type StepChanges,
   tool,
   type ToolResult,
 } from "./agent.js";

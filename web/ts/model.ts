@@ -2,19 +2,18 @@
 
 import { runAgent } from "./agent.js";
 import { choose } from "./choose.js";
-import { Connection } from "./connection.js";
 import { TokenrailError } from "./error.js";
 import { describeSource, type Source } from "./files/source.js";
 import { capture, sources } from "./images/parts.js";
 import { parseExactly } from "./partial.js";
-import type { ModelInfo } from "./protocol.js";
 import { type Generate, resultOf, stream } from "./replies.js";
 import { refuseOthers, requireFlag, requireObject, requireSignal, serialize } from "./request.js";
 import { retrieverOf } from "./retrieval.js";
 import type { Serialized } from "./serialized.js";
+import { acquire, type Runner } from "./sharing/holder.js";
 import type { Trace } from "./trace.js";
-import type { ChatRequest, LoadOptions, Model, ModelSource, Progress } from "./types.js";
-import type { Schema, StreamEvent } from "./types.js";
+import type { ChatRequest, LoadOptions, Model, ModelSource } from "./types.js";
+import type { AnyTool, Schema, StreamEvent } from "./types.js";
 
 export function repliesOf(
   generate: Generate,
@@ -30,12 +29,11 @@ export function repliesOf(
 }
 
 function handle(
-  connection: Connection,
-  info: ModelInfo,
+  runner: Runner,
+  disposed: AbortSignal,
+  dispose: () => void,
   onProgress: LoadOptions["onProgress"],
 ): Model {
-  const disposed = new AbortController();
-
   /** A request joins the worker's queue once its images have been read. */
   async function* run(
     kind: "generate" | "count" | "trace",
@@ -45,10 +43,10 @@ function handle(
     const { json, images } = request;
     const [input, transfer] =
       images.length > 0
-        ? ((await (await sources()).forWorker(request, signal, disposed.signal)) ?? [])
+        ? ((await (await sources()).forWorker(request, signal, disposed)) ?? [])
         : [{ json }];
     // If a signal stopped the reading, the job ends before it is sent.
-    for await (const output of connection.run(kind, input ?? { json }, signal, transfer)) {
+    for await (const output of runner.run(kind, input ?? { json }, signal, transfer)) {
       if (typeof output === "object") onProgress?.(output);
       else yield output;
     }
@@ -61,7 +59,10 @@ function handle(
   }
 
   /** Runs a job that has one output. */
-  async function ask(kind: "count" | "trace", request: ChatRequest<Schema>): Promise<unknown> {
+  async function ask(
+    kind: "count" | "trace",
+    request: ChatRequest<Schema, AnyTool>,
+  ): Promise<unknown> {
     try {
       for await (const output of run(kind, serialize(capture(request)), request.signal)) {
         request.signal?.throwIfAborted();
@@ -77,25 +78,21 @@ function handle(
     throw new TokenrailError("internal", `the ${kind} ended without a result`);
   }
 
-  function dispose(): Promise<void> {
-    const error = new TokenrailError("disposed", "the model was disposed: `load` it again");
-    connection.close(error);
-    disposed.abort(error);
-    return Promise.resolve();
-  }
-
   return {
-    ...info,
-    ...repliesOf(generate, disposed.signal),
-    ...retrieverOf((json, signal) => connection.run("batch", json, signal)),
+    ...runner.info,
+    ...repliesOf(generate, disposed),
+    ...retrieverOf((json, signal) => runner.run("batch", json, signal)),
     countTokens: (request) => ask("count", request) as Promise<number>,
     trace: async (request) => JSON.parse((await ask("trace", request)) as string) as Trace,
-    dispose,
+    dispose() {
+      dispose();
+      return Promise.resolve();
+    },
   };
 }
 
 /**
- * Loads a model into a worker of its own.
+ * Loads a model into a worker. Loads of the same model share one, in a page and across its tabs.
  *
  * ```ts
  * const model = await load("ibm-granite/granite-4.0-350m", { quantize: "Q8_0" });
@@ -106,13 +103,14 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   requireObject(options, "the options", '{ backend: "cpu" }');
   const { backend, quantize, kvCache, context, threads, checkWeights, ...more } = options;
   const { imageTokens, mmproj, preloadVision = false, adapters = {}, ...others } = more;
-  const { hub, revision, token, cache = true, onProgress, signal, ...rest } = others;
+  const { hub, revision, token, cache = true, share = true, onProgress, signal, ...rest } = others;
   const known =
     "backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mmproj, preloadVision";
-  const sourcing = "adapters, hub, revision, token, cache, onProgress and signal";
+  const sourcing = "adapters, hub, revision, token, cache, share, onProgress and signal";
   refuseOthers(rest, "load", `${known}, ${sourcing}`);
   requireObject(adapters, "`adapters`", '{ name: "owner/repo" }');
   requireFlag(cache, "cache");
+  requireFlag(share, "share");
   requireFlag(preloadVision, "preloadVision");
   requireSignal(signal);
   signal?.throwIfAborted();
@@ -127,29 +125,26 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
     cache,
   };
 
-  const connection = new Connection();
-  // Ending the worker also cancels its downloads, and needs no help from a busy worker.
-  const close = (): void => connection.close(new TokenrailError("disposed", "loading stopped"));
-  signal?.addEventListener("abort", close);
+  const disposed = new AbortController();
+  const dispose = (): void =>
+    disposed.abort(new TokenrailError("disposed", "the model was disposed: `load` it again"));
+  signal?.addEventListener("abort", dispose);
   try {
-    let info: ModelInfo | undefined;
-    async function follow(job: AsyncIterable<Progress | ModelInfo>): Promise<void> {
-      for await (const output of job) {
+    const runner = await acquire({ input, share, until: disposed.signal, onProgress });
+    async function preload(): Promise<void> {
+      for await (const progress of runner.run("encoder", undefined)) {
         signal?.throwIfAborted();
-        if ("backend" in output) info = output;
-        else onProgress?.(output);
+        onProgress?.(progress);
       }
     }
-    await follow(connection.run("load", input));
-    if (preloadVision) await Promise.all([follow(connection.run("encoder", undefined)), sources()]);
+    if (preloadVision) await Promise.all([preload(), sources()]);
     signal?.throwIfAborted();
-    if (info) return handle(connection, info, onProgress);
-    throw new TokenrailError("internal", "loading ended without a model");
+    return handle(runner, disposed.signal, dispose, onProgress);
   } catch (thrown) {
-    close();
+    dispose();
     signal?.throwIfAborted();
     throw thrown;
   } finally {
-    signal?.removeEventListener("abort", close);
+    signal?.removeEventListener("abort", dispose);
   }
 }

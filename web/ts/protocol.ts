@@ -3,6 +3,7 @@
 import type { Failure } from "./error.js";
 import type { Source } from "./files/source.js";
 import type { GpuProfile } from "./profile.js";
+import type { BatchStep } from "./retrieval.js";
 import type { Verdict } from "./selftest.js";
 import type { CacheUse, DeviceInfo, Options, Progress } from "./types.js";
 
@@ -41,6 +42,12 @@ export interface ModelInfo extends DeviceInfo {
   cache: CacheUse;
 }
 
+export interface Loaded {
+  info: ModelInfo;
+  /** The build, and the cache's copies that it read. A model that is not cached has none. */
+  identity: string | undefined;
+}
+
 /** For each kind of job, what it takes and what it sends back as it runs. */
 export interface Jobs {
   load: {
@@ -52,8 +59,10 @@ export interface Jobs {
       /** Each with its name. */
       adapters?: [string, Source][];
     };
-    output: Progress | ModelInfo;
+    output: Progress | Loaded;
   };
+  /** Gives the identity that a load would have, if it would download nothing. */
+  identify: { input: Jobs["load"]["input"]; output: string | undefined };
   /** Loads the image encoder. So does a request that needs it, and tells of that first. */
   encoder: { input: undefined; output: Progress };
   /** Ends with the report, as JSON text. */
@@ -70,7 +79,7 @@ export interface Jobs {
   /** Gives the trace, as JSON text. */
   trace: { input: SentRequest; output: string | Progress };
   /** Takes texts to embed, rank or classify, as JSON text. Gives results in order, some at a time. */
-  batch: { input: string; output: unknown[] };
+  batch: { input: string; output: BatchStep };
 }
 
 export type ToWorker =

@@ -2,10 +2,10 @@
 
 import { TokenrailError } from "./error.js";
 import { PartialJson } from "./partial.js";
-import { serialize } from "./request.js";
+import { describing, serialize } from "./request.js";
 import { validate } from "./schema.js";
 import type { Serialized } from "./serialized.js";
-import type { ChatRequest, ChatResult, Schema, StreamEvent } from "./types.js";
+import type { AnyTool, ChatRequest, ChatResult, Schema, StreamEvent } from "./types.js";
 
 /** Runs a request. If the signal stops it before it starts, it gives nothing. */
 export type Generate = (request: Serialized, signal?: AbortSignal) => AsyncIterable<StreamEvent>;
@@ -32,7 +32,7 @@ export function isForced({ forced }: Pick<ChatResult, "forced">, call: number): 
 /** The events of a reply. Its value has been through the schema's own validation, but no call has. */
 export async function* events(
   generate: Generate,
-  request: ChatRequest<Schema>,
+  request: ChatRequest<Schema, AnyTool>,
 ): AsyncGenerator<StreamEvent> {
   const serialized = serialize(request);
   const value = (request.schema ?? undefined) === undefined ? undefined : new PartialJson();
@@ -66,16 +66,14 @@ export async function* events(
 
 export async function* stream(
   generate: Generate,
-  request: ChatRequest<Schema>,
+  request: ChatRequest<Schema, AnyTool>,
 ): AsyncGenerator<StreamEvent> {
   for await (const event of events(generate, request)) {
     for (const { name, arguments: input } of event.type === "result"
       ? event.result.toolCalls
       : []) {
-      const tool = request.tools?.find(
-        (tool) => (tool as Partial<typeof tool>).function?.name === name,
-      );
-      await validate(tool?.function.parameters, input, name);
+      const tool = request.tools?.map(describing).find((tool) => tool.name === name);
+      await validate(tool?.parameters, input, name);
     }
     yield event;
   }

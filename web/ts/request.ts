@@ -5,7 +5,7 @@ import { stringify } from "./exact.js";
 import { changeImages } from "./images/parts.js";
 import { isStandard, toJsonSchema } from "./schema.js";
 import type { Part, Placed, Serialized } from "./serialized.js";
-import type { ChatRequest, Schema, Tool } from "./types.js";
+import type { AnyTool, ChatRequest, McpTool, Schema, Tool } from "./types.js";
 
 /** Refuses an argument that is not an object, as plain JavaScript may pass. */
 export function requireObject(value: unknown, name: string, example: string): void {
@@ -48,6 +48,21 @@ export function linked(...causes: (AbortSignal | undefined)[]): [AbortSignal, ()
   return [left.signal, leave];
 }
 
+/** Settles as `work` does, or rejects with the signal's reason as soon as that aborts. */
+export async function unlessAborted<T>(work: T, signal?: AbortSignal): Promise<Awaited<T>> {
+  let abort = (): void => undefined;
+  const aborted = new Promise<never>(
+    (_, reject) => (abort = () => reject(signal?.reason as Error)),
+  );
+  signal?.addEventListener("abort", abort);
+  try {
+    if (signal?.aborted) abort();
+    return await Promise.race([work, aborted]);
+  } finally {
+    signal?.removeEventListener("abort", abort);
+  }
+}
+
 /** Names a value that `JSON.stringify` would drop or change in silence, loosening a constraint. */
 function lossyKind(value: unknown): string | undefined {
   if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
@@ -71,13 +86,24 @@ export function randomSeed(): number {
 }
 
 /** What the model is told of a tool. The engine refuses whatever is no tool. */
-function describeTool(tool: Partial<Tool> | null, index: number): unknown {
-  if (!tool?.function) return tool;
-  const parameters = toJsonSchema(tool.function.parameters, `tools[${index}]`);
-  return { ...tool, execute: undefined, function: { ...tool.function, parameters } };
+function describeTool(tool: AnyTool | null, index: number): unknown {
+  if (typeof tool !== "object" || !tool || Array.isArray(tool)) return tool;
+  const { function: own } = tool as Partial<Tool>;
+  const parameters = toJsonSchema(describing(tool).parameters, `tools[${index}]`);
+  if (own) return { ...tool, execute: undefined, function: { ...own, parameters } };
+  return { ...tool, execute: undefined, inputSchema: parameters };
 }
 
-export function serialize(request: ChatRequest<Schema>): Serialized {
+/** A tool's name and schema, in either shape. */
+export function describing(tool: AnyTool): {
+  name?: string | undefined;
+  parameters?: Schema | undefined;
+} {
+  const { function: own, name, inputSchema } = tool as Partial<Tool & McpTool>;
+  return own ?? { name, parameters: inputSchema };
+}
+
+export function serialize(request: ChatRequest<Schema, AnyTool>): Serialized {
   requireObject(request, "the request", '{ messages: [{ role: "user", content: "Hello" }] }');
   requireSignal(request.signal);
   const images: Placed[] = [];

@@ -2,10 +2,20 @@
 
 import type { Options } from "./types.js";
 
+/** How many of the texts have their results. */
+export interface TextProgress {
+  done: number;
+  total: number;
+  /** Those of all the texts. A server doesn't tell. */
+  tokens: number | undefined;
+}
+
 /** How to run texts through such a model. */
 export type TextOptions = Options<{
   /** Leaves out the end of a text that is longer than the context, which is otherwise an error. */
   truncate: boolean;
+  /** Called after each run of the model, which takes some hundreds of tokens. */
+  onProgress: (progress: TextProgress) => void;
   /** Stops the work: the promise rejects with the signal's reason. */
   signal: AbortSignal;
 }>;

@@ -4,8 +4,15 @@ import { TokenrailError } from "./error.js";
 import { plainJson, refuseOthers, requireObject, requireSignal } from "./request.js";
 import type { Ranked, Retriever, TextOptions } from "./retrieval-types.js";
 
+/** The next results, how many texts have none yet, and the tokens of all the texts. */
+export interface BatchStep {
+  results: unknown[];
+  left: number;
+  tokens?: number;
+}
+
 /** Runs a request of the engine's, and gives its results in order, some at a time. */
-export type RunBatch = (json: string, signal?: AbortSignal) => AsyncIterable<unknown[]>;
+export type RunBatch = (json: string, signal?: AbortSignal) => AsyncIterable<BatchStep>;
 
 export function retrieverOf(run: RunBatch): Retriever {
   async function ask(
@@ -15,12 +22,12 @@ export function retrieverOf(run: RunBatch): Retriever {
     known: string[] = [],
   ): Promise<unknown[]> {
     requireObject(options, "the options", "{ truncate: true }");
-    const { signal, ...rest } = options;
+    const { signal, onProgress, ...rest } = options;
     const others = Object.entries(rest).filter(([key]) => ![...known, "truncate"].includes(key));
     refuseOthers(
       Object.fromEntries(others),
       fields.task,
-      `${[...known, "truncate"].join(", ")} and signal`,
+      `${[...known, "truncate"].join(", ")}, onProgress and signal`,
     );
     requireSignal(signal);
     // Spreading fills any holes, which `every` would skip.
@@ -30,8 +37,10 @@ export function retrieverOf(run: RunBatch): Retriever {
       throw new TokenrailError("invalid_request", message);
     }
     const results: unknown[][] = [];
-    for await (const some of run(plainJson({ ...rest, ...fields, texts }), signal)) {
-      results.push(some);
+    for await (const step of run(plainJson({ ...rest, ...fields, texts }), signal)) {
+      signal?.throwIfAborted();
+      results.push(step.results);
+      onProgress?.({ done: texts.length - step.left, total: texts.length, tokens: step.tokens });
     }
     signal?.throwIfAborted();
     return results.flat();

@@ -29,7 +29,10 @@ function closeObjects(root: object): void {
   }
 }
 
-export function toJsonSchema(schema: Schema | undefined, place: string): JsonSchema | undefined {
+export function toJsonSchema(
+  schema: Schema | string | undefined,
+  place: string,
+): JsonSchema | string | undefined {
   if (!isStandard(schema)) return schema;
   const { vendor, jsonSchema } = schema["~standard"];
   try {
@@ -48,7 +51,7 @@ export function toJsonSchema(schema: Schema | undefined, place: string): JsonSch
 
 /** Applies what JSON Schema can't say, such as refinements, defaults and transforms. */
 export async function validate(
-  schema: Schema | undefined,
+  schema: Schema | string | undefined,
   value: unknown,
   place: string,
 ): Promise<unknown> {

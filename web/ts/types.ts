@@ -91,6 +91,8 @@ export type LoadOptions = Options<{
   token: string;
   /** `false` neither reads nor fills the cache of downloaded models. */
   cache: boolean;
+  /** `false` gives this load a copy of its own, which no other load or tab uses. */
+  share: boolean;
   /** `false` loads damaged weights too, which then give nonsense or a late error. */
   checkWeights: boolean;
   /** The most tokens for one image. By default the model's own number, or less if that is very large. */
@@ -159,12 +161,21 @@ export type Message =
   | { role: "tool"; content: MixedContent; tool_call_id: string };
 
 /** A function that the model may call, in OpenAI's shape. */
-export interface Tool {
+export interface Tool<Name extends string = string, S extends Schema = Schema> {
   type: "function";
-  function: { name: string; description?: string; parameters?: Schema };
+  function: { name: Name; description?: string; parameters?: S };
   /** What `agent` runs. A result is sent to the model as JSON, unless it is a string or has an image. */
   execute?: (input: never, context: ToolContext) => unknown;
 }
+
+/** A tool as a Model Context Protocol client lists it. Its other fields are not shown to the model. */
+export interface McpTool extends Pick<Tool, "execute"> {
+  name: string;
+  description?: string | undefined;
+  inputSchema: Schema;
+}
+
+export type AnyTool = Tool | McpTool;
 
 /** What a tool is told beside its input. */
 export interface ToolContext {
@@ -178,16 +189,19 @@ export type ToolChoice =
   "auto" | "none" | "required" | { type: "function"; function: { name: string } };
 
 /** What a reply must look like, and how it is sampled. */
-export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
+export type GenerationOptions<S extends Schema = JsonSchema, T extends AnyTool = Tool> = Options<{
   /** The name of one of the model's `adapters`. By default it runs without any. */
   adapter: string;
-  tools: readonly Tool[];
+  tools: readonly T[];
   /** By default `auto`. */
   toolChoice: ToolChoice;
   /** Whether one reply may hold several calls. */
   parallelToolCalls: boolean;
-  /** The reply is JSON that this accepts. Give at most one of `schema`, `regex`, `lark`, `gbnf`. */
-  schema: S;
+  /**
+   * The reply is JSON that this accepts. A string is a schema's JSON text. Give at most one of
+   * `schema`, `regex`, `lark`, `gbnf`.
+   */
+  schema: S | string;
   /** `false` leaves the schema out of the prompt, where the model otherwise reads it. */
   showSchema: boolean;
   /** Asks for the result's `confidence`. */
@@ -248,15 +262,25 @@ export type GenerationOptions<S extends Schema = JsonSchema> = Options<{
 }>;
 
 /** A conversation to reply to, or a raw `prompt` to continue without the chat template. */
-export type ChatRequest<S extends Schema = JsonSchema> = GenerationOptions<S> &
+export type ChatRequest<
+  S extends Schema = JsonSchema,
+  T extends AnyTool = Tool,
+> = GenerationOptions<S, T> &
   ({ messages: readonly Message[]; prompt?: never } | { prompt: string; messages?: never });
 
 /** A call whose name is a tool's, and whose arguments that tool's schema accepts. */
-export interface ToolCall {
+export interface ToolCall<Name extends string = string, Input = unknown> {
   id: string;
-  name: string;
-  arguments: Record<string, Json>;
+  name: Name;
+  arguments: Input & Record<string, Json>;
 }
+
+/** A call to one of some tools. Testing its `name` gives its `arguments` that tool's type. */
+export type CallOf<T> = T extends {
+  function: { name: infer Name extends string; parameters?: infer S };
+}
+  ? ToolCall<Name, S extends StandardSchema<infer Input, unknown> ? Input : unknown>
+  : ToolCall;
 
 /** Why a reply ended. */
 export type FinishReason = "stop" | "tool_calls" | "length" | "loop" | "abort";
@@ -289,7 +313,7 @@ export interface Shortened {
 }
 
 /** A finished reply. */
-export interface ChatResult<Value = Json> {
+export interface ChatResult<Value = Json, Call = ToolCall> {
   text: string;
   reasoning: string;
   /** What the last message had of the reply, if it was the assistant's. */
@@ -297,9 +321,9 @@ export interface ChatResult<Value = Json> {
   /** The parsed reply, under a `schema`. There is none if the reply was cut off, or is calls. */
   value?: Value;
   /** The calls to run. */
-  toolCalls: ToolCall[];
+  toolCalls: Call[];
   /** A call that a guard cut short or filled in, and any after it. It is not what the model meant. */
-  forcedCalls: ToolCall[];
+  forcedCalls: Call[];
   finishReason: FinishReason;
   /** JSON pointers to what a guard cut short or filled in: in `value`, or in both lists of calls as one. */
   forced: string[];
@@ -353,7 +377,7 @@ export interface TokenNote extends Candidate {
 }
 
 /** A piece of a reply. The last is always the `result`. Skip types that you don't know. */
-export type StreamEvent<S extends Schema = JsonSchema> =
+export type StreamEvent<S extends Schema = JsonSchema, Call = ToolCall> =
   /** How many tokens of a long prompt have been read, those from the cache included. */
   | { type: "progress"; read: number; total: number }
   | { type: "text"; text: string }
@@ -367,7 +391,7 @@ export type StreamEvent<S extends Schema = JsonSchema> =
   | ({ type: "token" } & TokenNote)
   /** Something about the request that its author should know. */
   | { type: "warning"; message: string }
-  | { type: "result"; result: ChatResult<ValueOf<S>> };
+  | { type: "result"; result: ChatResult<ValueOf<S>, Call> };
 
 /** Whether a load found its model in the cache, put it there, or did neither. */
 export type CacheUse = "hit" | "stored" | "none";
@@ -390,27 +414,31 @@ export interface ChatModel {
   /** How many tokens a prompt and its reply may have together. */
   readonly context: number;
   /** Generates a reply. */
-  chat<S extends Schema = JsonSchema>(request: ChatRequest<S>): Promise<ChatResult<ValueOf<S>>>;
+  chat<S extends Schema = JsonSchema, const T extends AnyTool = Tool>(
+    request: ChatRequest<S, T>,
+  ): Promise<ChatResult<ValueOf<S>, CallOf<T>>>;
   /** Generates a reply piece by piece, from when the loop starts. Leaving the loop ends the work. */
-  stream<S extends Schema = JsonSchema>(
-    request: ChatRequest<S>,
-  ): AsyncIterableIterator<StreamEvent<S>>;
+  stream<S extends Schema = JsonSchema, const T extends AnyTool = Tool>(
+    request: ChatRequest<S, T>,
+  ): AsyncIterableIterator<StreamEvent<S, CallOf<T>>>;
   /** Replies, runs the calls of tools that have an `execute`, and replies again, until it answers. */
-  agent<S extends Schema = JsonSchema>(request: AgentRequest<S>): Promise<AgentResult<ValueOf<S>>>;
+  agent<S extends Schema = JsonSchema, const T extends AnyTool = Tool>(
+    request: AgentRequest<S, T>,
+  ): Promise<AgentResult<ValueOf<S>, CallOf<T>>>;
   /** Weighs each label as the answer, and writes nothing. An abort rejects with the signal's reason. */
   choose<const Label extends string>(request: ChooseRequest<Label>): Promise<Choice<Label>>;
   /** The `promptTokens` that a request would have, even if the context is too small for them. */
-  countTokens(request: ChatRequest<Schema>): Promise<number>;
-  /** Frees the model. Unfinished and later requests reject with the code `disposed`. */
+  countTokens(request: ChatRequest<Schema, AnyTool>): Promise<number>;
+  /** Frees the model, unless another load shares it. Unfinished and later requests reject with the code `disposed`. */
   dispose(): Promise<void>;
 }
 
-/** A loaded model, in a worker of its own. Requests that overlap run one after another. */
+/** A loaded model, in a worker. Requests that overlap run one after another. */
 export interface Model extends ChatModel, Retriever, DeviceInfo {
   readonly cache: CacheUse;
   /**
    * Runs a request an op at a time, and has the CPU reference check each op, which reads the weights
    * again. Without `maxTokens` it generates only two tokens.
    */
-  trace(request: ChatRequest<Schema>): Promise<Trace>;
+  trace(request: ChatRequest<Schema, AnyTool>): Promise<Trace>;
 }

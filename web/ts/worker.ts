@@ -1,12 +1,14 @@
 /** The worker that holds one model. It runs requests one at a time, in the order that they came. */
 
 import init, { AdapterList, inspect, onPanic, profile, selftest, Session } from "./bindings.js";
-import { shelfOf } from "./cache/prefixes.js";
-import { withFiles } from "./cache/session.js";
-import { isFailure, messageOf, TokenrailError } from "./error.js";
+import type { Texts } from "./bindings.js";
+import { type Home, shelfOf } from "./cache/prefixes.js";
+import { currentCopy, withFiles } from "./cache/session.js";
+import { failureOf, isFailure, messageOf, TokenrailError } from "./error.js";
 import { haltDownloads } from "./files/download.js";
 import type { Files } from "./files/files.js";
 import { locate } from "./files/locate.js";
+import type { Source } from "./files/source.js";
 import { host } from "./host.js";
 import { loadEncoder, type Origin } from "./images/encoder.js";
 import { release } from "./images/pixels.js";
@@ -22,6 +24,9 @@ interface Job {
   id: number;
   aborted: boolean;
   isLoading?: boolean;
+  work: (job: Job, loaded: Session) => Promise<void>;
+  /** Of a batch that has started. */
+  texts?: Texts;
 }
 
 type Work<T> = (job: Job, session: Session, input: T) => Promise<void>;
@@ -32,9 +37,10 @@ let origin: Origin | undefined;
 let encoderFiles: Files | undefined;
 /** A GPU takes whole batches. */
 let stride: Stride | undefined;
-/** Requests that have not started, by id. */
-const waiting = new Map<number, (job: Job, loaded: Session) => Promise<void>>();
+/** Requests that have not started, and batches that have given way to them, by id. */
+const waiting = new Map<number, Job>();
 let running: Job | undefined;
+let started: Promise<string | undefined> | undefined;
 
 function send(message: FromWorker): void {
   postMessage(message);
@@ -51,14 +57,10 @@ function crash(thrown: unknown): void {
 async function report(id: number, job: Promise<void>): Promise<void> {
   try {
     await job;
-    send({ type: "end", id });
+    if (!waiting.has(id)) send({ type: "end", id });
   } catch (thrown) {
-    if (isFailure(thrown)) {
-      const { code, message, place } = thrown;
-      send({ type: "end", id, failure: { code, message, place } });
-    } else {
-      crash(thrown);
-    }
+    if (isFailure(thrown)) send({ type: "end", id, failure: failureOf(thrown) });
+    else crash(thrown);
   }
 }
 
@@ -87,9 +89,28 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
   send({ type: "output", id, output });
 }
 
+/** `homes` are those of the adapters, and then the model's. */
+function identityOf(build: string | undefined, homes: (Home | undefined)[]): string | undefined {
+  const copies = homes.map((home) => home && `${home.folder} ${home.savedAt}`);
+  return copies.every(Boolean) ? [build, ...copies].join() : undefined;
+}
+
+async function identify(id: number, input: Jobs["identify"]["input"]): Promise<void> {
+  const build = await (started ??= start());
+  const copyOf = async (at: Source, isAdapter: boolean): Promise<Home | undefined> =>
+    currentCopy({ ...(await locate(at)), isAdapter });
+  const adapters = (input.adapters ?? []).map(([, at]) => copyOf(at, true));
+  // The load that follows will tell of any failure.
+  const homes = await Promise.all([...adapters, copyOf(input.source, false)]).catch(() => [
+    undefined,
+  ]);
+  send({ type: "output", id, output: identityOf(build, homes) });
+}
+
 async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   const { source, settings, cache } = input;
-  const build = await start();
+  const build = await (started ??= start());
+  const homes: (Home | undefined)[] = [];
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
   const [use, adapters] = [
     { cache: cache ? "fill" : "off", onProgress } as const,
@@ -99,7 +120,7 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
     const run = (files: Files): Promise<void> =>
       adapters.read(index, name, files, settings.checkWeights !== false);
     const location = { ...(await locate(at)), isAdapter: true };
-    await withFiles(location, { ...use, run });
+    homes.push((await withFiles(location, { ...use, run }))[2]);
   }
   const onRead = (loaded: number, total: number): void => onProgress({ loaded, total });
   const [[loaded, files], cacheUse, home] = await withFiles(await locate(source), {
@@ -111,15 +132,15 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   });
   adapters.free();
   [session, origin] = [loaded, { ...input, files, home }];
-  const output = { ...session.info(), context: session.context(), cache: cacheUse };
+  const info = { ...session.info(), context: session.context(), cache: cacheUse };
   if (home && build) {
-    const { backend, device, kernels } = output;
+    const { backend, device, kernels } = info;
     const { quantize, kvCache } = settings;
     const identity = [build, home.savedAt, quantize, kvCache, backend, device, kernels];
     session.setShelf(shelfOf(home), identity.join());
   }
-  stride = new Stride(output.backend === "cpu");
-  send({ type: "output", id, output });
+  stride = new Stride(info.backend === "cpu");
+  send({ type: "output", id, output: { info, identity: identityOf(build, [...homes, home]) } });
 }
 
 async function check(id: number, input: Jobs["selftest"]["input"]): Promise<void> {
@@ -156,9 +177,9 @@ async function generate(job: Job, session: Session, request: string): Promise<vo
   let reported = 0;
   while (session.isRunning()) {
     await host.nextTurn();
-    const [before, started] = [session.cachedTokens(), performance.now()];
+    const [before, since] = [session.cachedTokens(), performance.now()];
     const events = job.aborted ? session.abort() : await session.advance(stride?.tokens);
-    stride?.update(session.cachedTokens() - before, performance.now() - started);
+    stride?.update(session.cachedTokens() - before, performance.now() - since);
     const [read, total] = [session.promptRead(), session.promptTokens()];
     if (!job.aborted && read > reported && (reported > 0 || total - read >= LONG_PROMPT)) {
       emit(JSON.stringify([{ type: "progress", read, total }]));
@@ -178,14 +199,14 @@ async function trace({ id }: Job, session: Session, request: string): Promise<vo
   send({ type: "output", id, output: await session.trace(request) });
 }
 
+/** Takes one step, and then goes to the back of the queue, so that a query need not wait for it. */
 async function batch(job: Job, session: Session, request: string): Promise<void> {
-  session.startBatch(request);
-  while (!job.aborted) {
-    const output = await session.advanceBatch();
-    if (!output) return;
-    send({ type: "output", id: job.id, output });
-    await host.nextTurn();
-  }
+  const texts = (job.texts ??= session.startBatch(request));
+  const results = await session.advanceBatch(texts);
+  const output = { results, left: texts.left(), tokens: texts.tokens() };
+  send({ type: "output", id: job.id, output });
+  await host.nextTurn();
+  if (output.left > 0 && !job.aborted) waiting.set(job.id, job);
 }
 
 /** Gets the session ready for some images. An abort is no failure. */
@@ -218,17 +239,18 @@ function withImages(work: Work<string>): Work<SentRequest> {
 }
 
 function enqueue<T>(id: number, work: Work<T>, input: T): void {
-  waiting.set(id, (job, loaded) => work(job, loaded, input));
+  waiting.set(id, { id, aborted: false, work: (job, loaded) => work(job, loaded, input) });
   if (!running) void drain();
 }
 
 async function drain(): Promise<void> {
   // A map's iterator also visits what is added meanwhile, and skips what is deleted.
-  for (const [id, work] of waiting) {
+  for (const [id, job] of waiting) {
     waiting.delete(id);
-    running = { aborted: false, id };
+    running = job;
     const unloaded = (): Error => new TokenrailError("internal", "no model is loaded");
-    await report(id, session ? work(running, session) : Promise.reject(unloaded()));
+    await report(id, session ? job.work(job, session) : Promise.reject(unloaded()));
+    if (!waiting.has(id)) job.texts?.free();
     origin?.files.close();
     encoderFiles?.close();
   }
@@ -243,6 +265,9 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       break;
     case "load":
       void report(id, load(id, data.input));
+      break;
+    case "identify":
+      void report(id, identify(id, data.input));
       break;
     case "selftest":
       void report(id, check(id, data.input));
@@ -266,7 +291,10 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
         running.aborted = true;
         abortPart();
         if (running.isLoading) haltDownloads(true);
-      } else if (waiting.delete(id)) send({ type: "end", id });
+      } else {
+        waiting.get(id)?.texts?.free();
+        if (waiting.delete(id)) send({ type: "end", id });
+      }
       break;
   }
 });

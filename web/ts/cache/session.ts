@@ -209,6 +209,14 @@ async function throughCache<T>(store: Store, at: RemoteLocation, use: Use<T>): P
   }
 }
 
+/** The cached copy that a load would take as it is, if there is one. */
+export async function currentCopy(location: Location): Promise<Home | undefined> {
+  if ("blobs" in location) return undefined;
+  const copy = await findCopy(await host.store(), await entryOf(location), location);
+  copy?.files?.close();
+  return copy?.files && !copy.isStale ? copy : undefined;
+}
+
 /** Runs something on a model's files, again if the cache let it down, and says how that was used. */
 export async function withFiles<T>(location: Location, use: Use<T>): Promise<Ran<T>> {
   if ("blobs" in location) return [await runOn(new LocalFiles(location), use), "none"];
