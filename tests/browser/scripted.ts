@@ -71,7 +71,7 @@ function weights(size: number, next: Map<number, number>): Buffer {
 }
 
 /** Writes the model, and gives its folder. */
-function scripted(script: Script, context: number): string {
+export function scripted(script: Script, context: number): string {
   const folder = mkdtempSync(join(project, "scripted-"));
   cpSync(TINY, folder, { recursive: true });
   const read = (name: string): unknown => JSON.parse(readFileSync(join(TINY, name), "utf8"));

@@ -1,10 +1,9 @@
 /** Turns a call from the AI SDK into a request. */
 
-import type * as Sdk from "@ai-sdk/provider";
-
+import type * as Sdk from "./ai-types.js";
 import { TokenrailError } from "./error.js";
 import type { ChatRequest, Content, ImageDetail, ImagePart, Message } from "./types.js";
-import type { MessageToolCall, MixedContent, Tool } from "./types.js";
+import type { GenerationOptions, MessageToolCall, MixedContent, Tool } from "./types.js";
 
 function unsupported(what: string): TokenrailError {
   return new TokenrailError(
@@ -21,28 +20,19 @@ function textPart(part: { type: string; text?: string }): TextPart {
   return { type: "text", text: part.text };
 }
 
-type ResultPart = Extract<
-  Sdk.LanguageModelV3ToolResultOutput,
-  { type: "content" }
->["value"][number];
-
 /** A part of a user's message or of a tool's result. */
-function mixedPart(
-  part: Sdk.LanguageModelV3TextPart | Sdk.LanguageModelV3FilePart | ResultPart,
-): TextPart | ImagePart {
-  if (!("data" in part || "url" in part)) return textPart(part);
-  const { mediaType = part.type === "image-url" ? "image/*" : "unknown" } = part as {
-    mediaType?: string;
-  };
-  if (!/^image\//i.test(mediaType)) throw unsupported(`a file of type ${mediaType}`);
+function mixedPart(part: Sdk.ContentPart): TextPart | ImagePart {
+  const { data, url, mediaType = part.type === "image-url" ? "image" : "unknown" } = part;
+  const source = url ?? data;
+  if (source === undefined) return textPart(part);
+  // Version 7 may leave out the subtype.
+  if (!/^image(\/|$)/i.test(mediaType)) throw unsupported(`a file of type ${mediaType}`);
   const detail = part.providerOptions?.tokenrail?.imageDetail as ImageDetail | undefined;
-  if ("url" in part) return { type: "image", image: part.url, detail };
-  const { data } = part;
-  const image = typeof data === "string" ? `data:${mediaType};base64,${data}` : data;
+  const image = typeof data === "string" ? `data:${mediaType};base64,${data}` : source;
   return { type: "image", image, detail };
 }
 
-function outputContent(output: Sdk.LanguageModelV3ToolResultOutput): MixedContent {
+function outputContent(output: Sdk.ToolOutput): MixedContent {
   switch (output.type) {
     case "text":
       return output.value;
@@ -59,7 +49,7 @@ function outputContent(output: Sdk.LanguageModelV3ToolResultOutput): MixedConten
   }
 }
 
-function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
+function toMessages({ role, content }: Sdk.Message): Message[] {
   if (role === "system") return [{ role, content }];
   if (role === "user") return [{ role, content: content.map(mixedPart) }];
   const [texts, calls, results]: [TextPart[], MessageToolCall[], Message[]] = [[], [], []];
@@ -92,15 +82,17 @@ function toMessages({ role, content }: Sdk.LanguageModelV3Message): Message[] {
   ];
 }
 
-function toTool(tool: Sdk.LanguageModelV3FunctionTool | Sdk.LanguageModelV3ProviderTool): Tool {
+function toTool(tool: Sdk.Tool): Tool {
   if (tool.type !== "function") throw unsupported(`the provider's tool ${tool.id}`);
   const { name, description, inputSchema: parameters } = tool;
   return { type: "function", function: { name, ...(description && { description }), parameters } };
 }
 
-export function toRequest(call: Sdk.LanguageModelV3CallOptions): ChatRequest {
+export function toRequest(call: Sdk.LanguageCall): ChatRequest {
   const { temperature, topK, topP, seed, presencePenalty, frequencyPenalty } = call;
-  const { responseFormat: format, toolChoice: choice } = call;
+  const { responseFormat: format, toolChoice: choice, reasoning = "provider-default" } = call;
+  // The engine checks these, and refuses any that it does not know.
+  const own: GenerationOptions = call.providerOptions?.tokenrail ?? {};
   return {
     messages: call.prompt.flatMap(toMessages),
     tools: call.tools?.map(toTool),
@@ -113,7 +105,10 @@ export function toRequest(call: Sdk.LanguageModelV3CallOptions): ChatRequest {
     stop: call.stopSequences,
     signal: call.abortSignal,
     ...{ temperature, topK, topP, seed, presencePenalty, frequencyPenalty },
-    // The engine checks these, and refuses any that it does not know.
-    ...call.providerOptions?.tokenrail,
+    ...own,
+    // The engine makes a budget of an effort.
+    ...(reasoning !== "provider-default" && {
+      chatTemplateKwargs: { reasoning_effort: reasoning, ...own.chatTemplateKwargs },
+    }),
   };
 }

@@ -1,13 +1,16 @@
-/** A provider for the Vercel AI SDK, version 6. */
-
-import type * as Sdk from "@ai-sdk/provider";
+/** A provider for the Vercel AI SDK, versions 6 and 7. */
 
 import { toRequest } from "./ai-request.js";
+import { named } from "./ai-retrieval.js";
+import type * as Sdk from "./ai-types.js";
 import { TokenrailError } from "./error.js";
 import { placeOfBigInt } from "./exact.js";
 import type { ChatModel, ChatResult, ToolCall } from "./types.js";
 
-type Part = Sdk.LanguageModelV3StreamPart;
+export { embeddingModel, rerankingModel } from "./ai-retrieval.js";
+export type { EmbeddingModel, LanguageModel, RerankingModel } from "./ai-types.js";
+
+type Part = Sdk.StreamPart;
 
 const REASONS = {
   stop: "stop",
@@ -48,12 +51,9 @@ function* callParts({ id, name: toolName, arguments: parsed }: ToolCall): Genera
   yield { type: "tool-call", toolCallId: id, toolName, input };
 }
 
-async function* parts(
-  model: ChatModel,
-  call: Sdk.LanguageModelV3CallOptions,
-): AsyncGenerator<Part> {
+async function* parts(model: ChatModel, call: Sdk.LanguageCall): AsyncGenerator<Part> {
   const request = toRequest(call);
-  let warnings: Sdk.SharedV3Warning[] | undefined = [];
+  let warnings: Sdk.Warning[] | undefined = [];
   let open: { kind: "text" | "reasoning"; id: string } | undefined;
   let blocks = 0;
   for await (const event of model.stream(request)) {
@@ -89,9 +89,9 @@ async function* parts(
   }
 }
 
-async function gather(stream: AsyncIterable<Part>): Promise<Sdk.LanguageModelV3GenerateResult> {
-  const content: Sdk.LanguageModelV3Content[] = [];
-  let [warnings, block]: [Sdk.SharedV3Warning[], { text: string }] = [[], { text: "" }];
+async function gather(stream: AsyncIterable<Part>): Promise<Sdk.Generated> {
+  const content: Sdk.Generated["content"] = [];
+  let [warnings, block]: [Sdk.Warning[], { text: string }] = [[], { text: "" }];
   for await (const part of stream) {
     if (part.type === "stream-start") warnings = part.warnings;
     else if (part.type === "tool-call") content.push(part);
@@ -105,7 +105,7 @@ async function gather(stream: AsyncIterable<Part>): Promise<Sdk.LanguageModelV3G
       content.push(started);
       block = started;
     } else if (part.type === "finish") {
-      const { finishReason, usage, providerMetadata = {} } = part;
+      const { finishReason, usage, providerMetadata } = part;
       return { content, warnings, finishReason, usage, providerMetadata };
     }
   }
@@ -120,11 +120,9 @@ async function gather(stream: AsyncIterable<Part>): Promise<Sdk.LanguageModelV3G
 export function tokenrail(
   model: ChatModel | PromiseLike<ChatModel>,
   modelId = "local",
-): Sdk.LanguageModelV3 {
+): Sdk.LanguageModel {
   return {
-    specificationVersion: "v3",
-    provider: "tokenrail",
-    modelId,
+    ...named(modelId),
     supportedUrls: {},
     doGenerate: async (call) => gather(parts(await model, call)),
     async doStream(call) {

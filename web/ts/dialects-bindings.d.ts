@@ -17,7 +17,7 @@ export class Exchange {
   request(): string | undefined;
   streams(): boolean;
   /** These three give chunks. Without a stream, the only one is the whole reply. */
-  start(warnings: string[]): string[];
+  start(warnings: string[], promptTokens: number): string[];
   event(event: string): string[];
   end(result: string): string[];
   free(): void;

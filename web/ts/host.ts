@@ -9,6 +9,8 @@ export interface Host {
   isBrowser: boolean;
   /** The class that starts a worker, if there is one. */
   workerClass(): typeof Worker | undefined;
+  /** Only in Node: the package's files where they were installed, by their paths in `dist`. */
+  installed?: { url(path: string): URL; start(path: string): Worker };
   /** Compiles one of the package's own modules. */
   compile(url: URL, signal?: AbortSignal): Promise<WebAssembly.Module>;
   /** How many threads can run at once over shared memory. */
@@ -83,7 +85,8 @@ export const host: Host = {
  * Runs `create` with `Worker` meaning the host's class. Bundlers find a worker's script only where
  * they see `new Worker(new URL(…, import.meta.url))`, word for word.
  */
-export function startWorker(create: () => Worker): Worker {
+export function startWorker(path: string, create: () => Worker): Worker {
+  if (host.installed) return host.installed.start(path);
   const original = Object.getOwnPropertyDescriptor(globalThis, "Worker");
   const value = host.workerClass();
   if (!value) throw new Error("there are no workers here");

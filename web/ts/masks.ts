@@ -56,7 +56,11 @@ export interface Matcher {
   dispose(): void;
 }
 
-const start = starter(init, () => new URL("./masks-bindings_bg.wasm", import.meta.url));
+const start = starter(
+  init,
+  "masks-bindings_bg.wasm",
+  () => new URL("./masks-bindings_bg.wasm", import.meta.url),
+);
 
 /** Guards something in the module's memory. */
 function own<R extends { free(): void }>(

@@ -1,4 +1,4 @@
-/** As much of OpenAI's chat and Responses APIs as `tokenrail/openai` has. Its own package's types fit these. */
+/** As much of OpenAI's APIs as `tokenrail/openai` has. Its own package's types fit these. */
 
 import type { Json, Quote, Schema } from "./types.js";
 
@@ -245,6 +245,38 @@ export type ResponseEvent = { sequence_number: number } & (
   | InItem<{ type: "response.custom_tool_call_input.done"; input: string }>
 );
 
+export type EmbeddingParams = { input: string | readonly string[] } & Nullable<{
+  /** Any name. It is given back. */
+  model: string;
+  dimensions: number;
+  encoding_format: "float" | "base64";
+  /** The name of one of the model's prompts, such as `query` or `document`. */
+  prompt_name: string;
+  truncate: boolean;
+}>;
+
+/** What the replies to lists of texts share. Through `connect` there is no `usage`. */
+interface List {
+  object: "list";
+  model: string;
+  usage?: { prompt_tokens: number; total_tokens: number };
+}
+
+export interface Embeddings<Vector = number[]> extends List {
+  data: { object: "embedding"; index: number; embedding: Vector }[];
+}
+
+/** As Cohere's, Jina's and llama.cpp's. OpenAI has no such route. */
+export type RerankParams = {
+  query: string;
+  documents: readonly (string | { text: string })[];
+} & Nullable<{ model: string; top_n: number; return_documents: boolean; truncate: boolean }>;
+
+export interface Ranking extends List {
+  /** The best is first. */
+  results: { index: number; relevance_score: number; document?: { text: string } }[];
+}
+
 interface Resource<Params, Whole, Piece> {
   create(
     params: Params & { stream: true },
@@ -257,4 +289,12 @@ interface Resource<Params, Whole, Piece> {
 export interface Client {
   chat: { completions: Resource<CompletionParams, Completion, Chunk> };
   responses: Resource<ResponseParams, Response, ResponseEvent>;
+  embeddings: {
+    create(
+      params: EmbeddingParams & { encoding_format: "base64" },
+      options?: RequestOptions,
+    ): Promise<Embeddings<string>>;
+    create(params: EmbeddingParams, options?: RequestOptions): Promise<Embeddings>;
+  };
+  rerank(params: RerankParams, options?: RequestOptions): Promise<Ranking>;
 }

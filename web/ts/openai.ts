@@ -1,19 +1,25 @@
 /** A model behind the shape of OpenAI's client. The server's own code reads and writes it. */
 
 import init, { Exchange } from "./dialects-bindings.js";
+import { chunksOf, type Given } from "./exchange.js";
 import { capturePart, changeImages } from "./images/parts.js";
 import type * as OpenAI from "./openai-types.js";
-import { stringify } from "./exact.js";
 import { parseExactly } from "./partial.js";
 import { plainJson, randomSeed, requireObject } from "./request.js";
+import { replyTo, startRoutes } from "./routes.js";
+import { Batch } from "./routes-bindings.js";
 import { isStandard } from "./schema.js";
 import type { Part } from "./serialized.js";
 import { call, starter } from "./side-module.js";
-import type { ChatModel, ChatRequest, Schema, StreamEvent } from "./types.js";
+import type { ChatRequest, Schema } from "./types.js";
 
 export type * from "./openai-types.js";
 
-const start = starter(init, () => new URL("./dialects-bindings_bg.wasm", import.meta.url));
+const start = starter(
+  init,
+  "dialects-bindings_bg.wasm",
+  () => new URL("./dialects-bindings_bg.wasm", import.meta.url),
+);
 
 type Route = Parameters<typeof Exchange.read>[0];
 
@@ -104,16 +110,8 @@ function* requests({ exchange, schemas, images }: Reading): Generator<ChatReques
   }
 }
 
-function write(exchange: Exchange, event: StreamEvent<Schema>): string[] {
-  // A `value` may be anything that Zod has made of it.
-  if (event.type === "result")
-    return exchange.end(stringify({ ...event.result, value: undefined }));
-  const isTheEngines = ["text", "reasoning", "toolCall", "token"].includes(event.type);
-  return isTheEngines ? exchange.event(JSON.stringify(event)) : [];
-}
-
 async function* chunks(
-  model: ChatModel | PromiseLike<ChatModel>,
+  model: Given,
   reading: Reading,
   signal: AbortSignal | undefined,
 ): AsyncGenerator {
@@ -122,22 +120,8 @@ async function* chunks(
   const unnamed = (_: string, value: unknown): unknown => schemas.get(value) ?? value;
   try {
     for (const request of requests(reading)) {
-      let warnings: string[] | undefined = [];
-      for await (const event of (await model).stream({ ...request, signal })) {
-        signal?.throwIfAborted();
-        if (event.type === "progress") continue;
-        if (event.type === "warning") {
-          console.warn(`tokenrail: ${event.message}`);
-          warnings?.push(event.message);
-          continue;
-        }
-        const texts = [
-          ...(warnings ? exchange.start(warnings) : []),
-          ...call(() => write(exchange, event)),
-        ];
-        warnings = undefined;
-        for (const text of texts) yield JSON.parse(text, unnamed);
-      }
+      for await (const text of chunksOf(await model, exchange, { ...request, signal }))
+        yield JSON.parse(text, unnamed);
     }
   } finally {
     exchange.free();
@@ -156,7 +140,7 @@ function withText(response: OpenAI.Response): OpenAI.Response {
  * const { choices } = await client.chat.completions.create({ messages });
  * ```
  */
-export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client {
+export function openAI(model: Given): OpenAI.Client {
   async function create(
     route: Route,
     params: object,
@@ -183,8 +167,21 @@ export function openAI(model: ChatModel | PromiseLike<ChatModel>): OpenAI.Client
       }
     })();
   }
+  async function batch(
+    route: "embeddings" | "rerank",
+    params: object,
+    options?: OpenAI.RequestOptions,
+  ): Promise<unknown> {
+    requireObject(params, "the request", route === "rerank" ? "{ query, documents }" : "{ input }");
+    const body = plainJson(params);
+    await startRoutes();
+    const read = call(() => Batch.read(route, body, true));
+    return JSON.parse(await replyTo(read, model, options?.signal ?? undefined));
+  }
   return {
     chat: { completions: { create: create.bind(undefined, "chat") } },
     responses: { create: create.bind(undefined, "responses") },
+    embeddings: { create: batch.bind(undefined, "embeddings") },
+    rerank: batch.bind(undefined, "rerank"),
   } as OpenAI.Client;
 }

@@ -5,12 +5,14 @@ import { host } from "./host.js";
 
 type Init = (options: { module_or_path: Promise<WebAssembly.Module> }) => Promise<unknown>;
 
-/** Gives a function that starts the module, once, or again if that failed. */
-export function starter(init: Init, url: () => URL): () => Promise<void> {
+/** Gives a function that starts the module, once, or again if that failed. `url` is for bundlers. */
+export function starter(init: Init, path: string, url: () => URL): () => Promise<void> {
   let started: Promise<unknown> | undefined;
   return async () => {
     try {
-      await (started ??= init({ module_or_path: host.compile(url()) }));
+      await (started ??= init({
+        module_or_path: host.compile(host.installed?.url(path) ?? url()),
+      }));
     } catch (thrown) {
       started = undefined;
       const problem = `the WebAssembly module did not start (${messageOf(thrown)})`;

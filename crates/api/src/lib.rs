@@ -12,14 +12,16 @@ pub mod openai;
 mod options;
 pub mod own;
 mod rerank;
+mod routes;
 mod writer;
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokenrail_engine::{Batch, Code, Error, OnLimit, Request, Result};
+use tokenrail_engine::{Code, Error, OnLimit, Request, Result};
 
 pub use rerank::Ranking;
+pub use routes::{Read, Route, error_body};
 pub use writer::{Frame, Writer};
 
 /// In one request, as OpenAI's own limit for embeddings.
@@ -124,8 +126,8 @@ fn check_batch(texts: &[String], least: usize, name: &str) -> Result<()> {
     }
 }
 
-fn batch_usage(batch: &Batch) -> Value {
-    json!({ "prompt_tokens": batch.tokens, "total_tokens": batch.tokens })
+fn batch_usage(tokens: usize) -> Value {
+    json!({ "prompt_tokens": tokens, "total_tokens": tokens })
 }
 
 /// The HTTP status for an error.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokenrail_engine::{Batch, BatchRequest, Code, Ranked, Result, Results, Task};
+use tokenrail_engine::{BatchRequest, Code, Ranked, Result, Results, Task};
 
 use crate::fields::{Fields, invalid};
 use crate::{Context, batch_usage, check_batch};
@@ -61,12 +61,13 @@ impl Ranking {
             texts,
             truncate: truncate.unwrap_or(false),
         };
+        fields.finish(context)?;
         Ok((request, this))
     }
 
-    /// The body of its reply.
-    pub fn reply(&self, batch: &Batch) -> Result<Value> {
-        let Results::Ranking(ranking) = &batch.results else {
+    /// The body of its reply, for texts of so many tokens in all.
+    pub fn reply(&self, results: &Results, tokens: usize) -> Result<Value> {
+        let Results::Ranking(ranking) = results else {
             return Err(Code::Internal.error("the texts were not ranked"));
         };
         let entry = |&Ranked { index, score }: &Ranked| {
@@ -83,7 +84,7 @@ impl Ranking {
             }
             entry
         };
-        let (results, usage) = (ranking.iter().map(entry).collect(), batch_usage(batch));
+        let (results, usage) = (ranking.iter().map(entry).collect(), batch_usage(tokens));
         Ok(match self.is_bare {
             true => results,
             false => {

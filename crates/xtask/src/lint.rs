@@ -100,7 +100,7 @@ fn script_checks() -> Result<Checks> {
         tool.args(&scripts);
         tool
     };
-    let web_files = "web www tests/browser tests/bench tests/clients tests/reference eslint.config.js package.json tsconfig.json";
+    let web_files = "web www examples tests/apps tests/browser tests/bench tests/clients tests/reference eslint.config.js package.json tsconfig.json";
     Ok(vec![
         (
             "Prettier",

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use tokenrail_api::{anthropic, openai, own, status_of};
+use tokenrail_api::{error_body, status_of};
 use tokenrail_engine::{Code, Error};
 
 #[derive(Clone, Debug)]
@@ -21,12 +21,7 @@ impl Failure {
 
     /// The response to a request for this path.
     pub(super) fn response(&self, path: &str) -> Response {
-        let (status, error) = (self.status.as_u16(), &self.error);
-        let body = match path {
-            _ if path.starts_with("/v1/messages") => anthropic::error_body(status, error),
-            _ if path.starts_with("/tokenrail/") => own::error_body(error),
-            _ => openai::error_body(status, error),
-        };
+        let body = error_body(path, self.status.as_u16(), &self.error);
         let mut response = (self.status, Json(body)).into_response();
         let (name, value) = match self.status {
             StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, "1"),

@@ -10,15 +10,13 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokenrail_api::openai::Embeddings;
-use tokenrail_api::{Context, Exchange, Ranking, anthropic, openai, own};
+use tokenrail_api::{Context, Ranking, Read, Route, anthropic, openai, own};
 use tokenrail_engine::{Code, OnLimit, RenderedPrompt, Results};
 
 use super::body::Body;
 use super::respond::{Admitted, respond};
 use super::{Failure, Server, Shared, images, metrics};
 use crate::commands::random_seed;
-
-type Read = fn(&str, &Context) -> tokenrail_engine::Result<Exchange>;
 
 pub(super) fn all() -> Router<Arc<Server>> {
     let models =
@@ -28,32 +26,25 @@ pub(super) fn all() -> Router<Arc<Server>> {
         let adapter = it.adapters.iter().find(|&own| Some(own) == asked);
         Json(openai::model(adapter.unwrap_or(&it.model), it.context))
     };
-    let openai = Router::new()
-        .route("/chat/completions", generating(openai::chat))
-        .route("/completions", generating(openai::completion))
-        .route("/responses", generating(openai::responses))
-        .route("/embeddings", post(embeddings))
-        .route("/rerank", post(rerank))
-        .route("/reranking", post(rerank))
-        .route("/models", get(models))
-        .route("/models/{*name}", get(model))
-        .route("/health", get(health));
+    let vendors = Route::all().fold(Router::new(), |router, (path, route)| match route {
+        Route::Generate(read) => router.route(&path, generating(read)),
+        Route::Count => {
+            let count = rendering(anthropic::messages, |it| anthropic::count_body(it.tokens));
+            router.route(&path, count)
+        }
+        Route::Embeddings => router.route(&path, post(embeddings)),
+        Route::Rerank => router.route(&path, post(rerank)),
+        Route::Models => router.route(&path, get(models)),
+        Route::Model => router.route(&format!("{path}{{*name}}"), get(model)),
+        Route::Health => router.route(&path, get(health)),
+    });
     let prompt = rendering(openai::chat, |it| json!({ "prompt": it.text }));
-    let count = rendering(
-        anthropic::messages,
-        |it| json!({ "input_tokens": it.tokens }),
-    );
     let own_count = rendering(own::generate, |it| json!({ "tokens": it.tokens }));
-    Router::new()
-        .nest("/v1", openai.clone())
-        .merge(openai)
+    vendors
         .route("/apply-template", prompt)
-        .route("/v1/messages", generating(anthropic::messages))
-        .route("/v1/messages/count_tokens", count)
         .route("/tokenrail/v1/generate", generating(own::generate))
         .route("/tokenrail/v1/count", own_count)
         .route("/tokenrail/v1/batch", post(own_batch))
-        .route("/v2/rerank", post(rerank))
         .route("/metrics", get(metrics::report))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
@@ -115,13 +106,15 @@ fn rendering(read: Read, write: fn(RenderedPrompt) -> Value) -> MethodRouter<Arc
 async fn embeddings(State(server): Shared, body: Body) -> Result<Json<Value>, Failure> {
     let read = |text: &str, it: &Server| Ok((Embeddings::read(text, &context(it))?, 0));
     let ((request, form), _) = body.parse(&server, read).await?;
-    Ok(Json(form.reply(&server.queue.batch(request).await?)?))
+    let batch = server.queue.batch(request).await?;
+    Ok(Json(form.reply(&batch.results, batch.tokens)?))
 }
 
 async fn rerank(State(server): Shared, body: Body) -> Result<Json<Value>, Failure> {
     let read = |text: &str, it: &Server| Ok((Ranking::read(text, &context(it))?, 0));
     let ((request, form), _) = body.parse(&server, read).await?;
-    Ok(Json(form.reply(&server.queue.batch(request).await?)?))
+    let batch = server.queue.batch(request).await?;
+    Ok(Json(form.reply(&batch.results, batch.tokens)?))
 }
 
 async fn own_batch(State(server): Shared, body: Body) -> Result<Json<Results>, Failure> {

@@ -34,6 +34,7 @@ async function startHelper(assignment: Assignment): Promise<Worker | undefined> 
   const started = await new Promise<boolean>((resolve, reject) => {
     timer = setTimeout(reject, HELPER_TIMEOUT_MS);
     worker = startWorker(
+      "cpu/helper.js",
       () => new Worker(new URL("./helper.js", import.meta.url), { type: "module" }),
     );
     worker.onmessage = ({ data }: MessageEvent<boolean>) => resolve(data);

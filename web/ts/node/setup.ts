@@ -1,12 +1,27 @@
 /** Makes Node the host, for the thread that imports this. */
 
+import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
+import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { Worker as Thread } from "node:worker_threads";
 
 import { type Host, host } from "../host.js";
 import { localPath, openPath, openStore } from "./disk.js";
+
+/**
+ * One of the package's files. A bundler for servers, such as Next's, makes of `new URL(…)` what only a
+ * browser could follow. But it leaves `import.meta.url` as this file's own place, and it takes along the
+ * files that it sees `fs` asked about, which here are all the package's.
+ */
+function url(path: string): URL {
+  const file = join(dirname(fileURLToPath(import.meta.url)), "..", path);
+  if (!existsSync(file))
+    throw new Error(`there is no ${file}: have the bundler leave tokenrail in node_modules`);
+  return pathToFileURL(file);
+}
 
 /** As much of a Web Worker as the package uses. */
 class NodeWorker {
@@ -14,10 +29,11 @@ class NodeWorker {
   onerror: ((event: { message: string; preventDefault(): void }) => void) | undefined;
   readonly #thread: Thread;
 
-  constructor(script: URL) {
+  constructor(path: string) {
     // The program's own flags, such as `--input-type`, may not suit a worker.
-    const options = { workerData: script.href, execArgv: [] };
-    this.#thread = new Thread(new URL("./thread.js", import.meta.url), options);
+    const options = { workerData: url(path).href, execArgv: [] };
+    // A bundler that saw `new` would bundle the script, which could then import no other.
+    this.#thread = Reflect.construct(Thread, [url("node/thread.js"), options]) as Thread;
     const fail = (message: string): void =>
       this.onerror?.({ message, preventDefault: () => undefined });
     this.#thread.on("message", (data: unknown) => this.onmessage?.({ data }));
@@ -43,7 +59,8 @@ const { HF_ENDPOINT, HF_TOKEN } = process.env;
 
 Object.assign(host, {
   isBrowser: false,
-  workerClass: () => NodeWorker as unknown as typeof Worker,
+  workerClass: () => undefined,
+  installed: { url, start: (path) => new NodeWorker(path) as unknown as Worker },
   compile: async (url) => WebAssembly.compile(await readFile(url)),
   cores: availableParallelism,
   sharesMemory: () => true,

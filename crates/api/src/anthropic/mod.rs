@@ -20,6 +20,11 @@ pub fn messages(body: &str, context: &Context) -> Result<Exchange> {
     Ok(Exchange::new(request, writer))
 }
 
+/// The reply of `/v1/messages/count_tokens`.
+pub fn count_body(tokens: usize) -> Value {
+    json!({ "input_tokens": tokens })
+}
+
 /// The body of a refusal with this HTTP status.
 pub fn error_body(status: u16, error: &Error) -> Value {
     let kind = match status {

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokenrail_engine::{Batch, BatchRequest, Code, Result, Results, Task};
+use tokenrail_engine::{BatchRequest, Code, Result, Results, Task};
 
 use crate::fields::Fields;
 use crate::{Context, batch_usage, check_batch};
@@ -52,12 +52,13 @@ impl Embeddings {
             encoding: fields.take("encoding_format")?.unwrap_or(Encoding::Float),
             model: fields.take_model(context)?,
         };
+        fields.finish(context)?;
         Ok((request, this))
     }
 
-    /// The body of its reply.
-    pub fn reply(&self, batch: &Batch) -> Result<Value> {
-        let Results::Vectors(vectors) = &batch.results else {
+    /// The body of its reply, for texts of so many tokens in all.
+    pub fn reply(&self, results: &Results, tokens: usize) -> Result<Value> {
+        let Results::Vectors(vectors) = results else {
             return Err(Code::Internal.error("the texts were not embedded"));
         };
         let entry = |(index, vector): (usize, &Vec<f32>)| {
@@ -69,7 +70,7 @@ impl Embeddings {
             json!({ "object": "embedding", "index": index, "embedding": vector })
         };
         let data: Vec<_> = vectors.iter().enumerate().map(entry).collect();
-        let usage = batch_usage(batch);
+        let usage = batch_usage(tokens);
         Ok(json!({ "object": "list", "data": data, "model": self.model, "usage": usage }))
     }
 }

@@ -1,5 +1,5 @@
-//! Builds the wasm modules: the engine and its parts, the CPU back end, and the masks and dialects
-//! on their own.
+//! Builds the wasm modules: the engine and its parts, the CPU back end, and the masks, dialects
+//! and routes on their own.
 
 mod links;
 mod memory;
@@ -36,14 +36,15 @@ pub(crate) const RELAXED: &str = "--features tokenrail-web-cpu/relaxed-simd";
 
 /// Each module that has JavaScript bindings: its crate, the name of its script, and whether it is
 /// split. Those that are not have callers that can't wait for a part.
-const BOUND: [(&str, &str, bool); 3] = [
+const BOUND: [(&str, &str, bool); 4] = [
     ("tokenrail_web", "bindings", true),
     ("tokenrail_web_dialects", "dialects-bindings", false),
     ("tokenrail_web_masks", "masks-bindings", false),
+    ("tokenrail_web_routes", "routes-bindings", false),
 ];
 
-pub(crate) const BOUND_PACKAGES: &str =
-    "--package tokenrail-web --package tokenrail-web-dialects --package tokenrail-web-masks";
+pub(crate) const BOUND_PACKAGES: &str = "--package tokenrail-web --package tokenrail-web-dialects \
+                                         --package tokenrail-web-masks --package tokenrail-web-routes";
 pub(crate) const CPU_PACKAGE: &str = "--package tokenrail-web-cpu";
 
 fn built(name: &str) -> PathBuf {

@@ -1,0 +1,5 @@
+/** `tokenrail/fetch` in Node. */
+
+import "./setup.js";
+
+export * from "../fetch.js";
