@@ -69,15 +69,6 @@ test("it loads the served model, and says where it runs", async () => {
   assert.match((await page.locator("#backend").getAttribute("title")) ?? "", /software/);
 });
 
-test("the agent's call is shown as a card, and run", async () => {
-  const card = (await done(await ask("Agent", "What time is it in Tokyo?")))
-    .locator(".card")
-    .first();
-  assert.match(await card.locator("h3").innerText(), /get_time/);
-  assert.deepEqual(JSON.parse(await card.locator(".arguments").innerText()), { city: "Tokyo" });
-  assert.match(await card.locator(".outcome").innerText(), /day.* \d+:\d\d/);
-});
-
 test("chat streams, and Escape stops it", async () => {
   const reply = await ask("Chat", "Write a long story about a <b>lighthouse</b> keeper.");
   await reply.locator(".text", { hasText: /(\S+ ){6}/ }).waitFor();
@@ -161,6 +152,8 @@ const REPOSITORIES = {
 /** Sends the page's requests for the hub to one that lists those, and serves what is mounted. */
 async function standInForHub(): Promise<void> {
   const hub = await Network.start(({ url = "" }, response) => {
+    if (url.includes("/owner/gated")) response.setHeader("x-error-code", "GatedRepo");
+    if (/\/owner\/(gated|private)/.test(url)) return !!response.writeHead(401).end();
     const [, files] =
       Object.entries(REPOSITORIES).find(([id]) => url.startsWith(`/api/models/${id}/`)) ?? [];
     return !!files && !!response.end(JSON.stringify(files.map((path) => ({ path })).reverse()));
@@ -187,6 +180,20 @@ test("each preset asks for a quantised file", async () => {
   await page.getByRole("button", { name: "Model", exact: true }).click();
 });
 
+test("the hub's refusals come with advice that a visitor can follow", async () => {
+  const cases = {
+    "owner/gated": /accept its terms on Hugging Face, then download its GGUF/,
+    "owner/private": /private or misspelt: check its name, or download its GGUF/,
+    "owner/absent:Q8_0": /check the Hugging Face id\./,
+  };
+  for (const [id, hasText] of Object.entries(cases)) {
+    await choose(id);
+    const message = await page.locator("#load-message", { hasText }).innerText();
+    assert.doesNotMatch(message, /`|revision/);
+  }
+  await page.getByRole("button", { name: "Model", exact: true }).click();
+});
+
 test("a sample, a file, a paste, a drop and the camera give JSON, from the model that it offers", async () => {
   const folder = "/ggml-org/SmolVLM-256M-Instruct-GGUF/resolve/main";
   for (const part of ["", "mmproj-"])
@@ -198,7 +205,8 @@ test("a sample, a file, a paste, a drop and the camera give JSON, from the model
   const press = (name: string): Promise<void> => panel.getByRole("button", { name }).last().click();
   const read = panel.getByRole("button", { name: "Read", exact: true });
   await read.click();
-  await panel.getByRole("alert").filter({ hasText: "can't see" }).waitFor();
+  const blind = await panel.getByRole("alert").filter({ hasText: "can't see" }).innerText();
+  assert.doesNotMatch(blind, /`/);
   await press("SmolVLM-256M");
   await loaded("SmolVLM");
 

@@ -31,7 +31,9 @@ export function chromiumTab(page: Page): Tab {
   return {
     evaluate: (run, input) => page.evaluate(run as never, input as unknown),
     click: (selector, hasText = "") => page.locator(selector, { hasText }).first().click(),
-    reload: async () => void (await page.reload()),
+    async reload() {
+      await page.reload();
+    },
     resize: (width) => page.setViewportSize({ width, height: 720 }),
     async duplicate() {
       const other = await page.context().newPage();

@@ -1,10 +1,23 @@
-/** The demo's models and its offline use, in Firefox. */
+/** The demo offline and with full storage in Chromium, and all of its visits in Firefox. */
 
 import { test } from "node:test";
 
 import { NO_FIREFOX } from "./firefox.js";
-import { firefoxTabs } from "./tab.js";
+import { launch } from "./harness.js";
+import { limitQuota } from "./network.js";
+import { chromiumTab, firefoxTabs } from "./tab.js";
 import { testFullStorage, testModels, testOffline } from "./visits.js";
+
+const openPage = await launch("none");
+
+test("Chromium", async (t) => {
+  await testOffline(t, async (url) => chromiumTab(await openPage(url)));
+  await testFullStorage(t, async (url) => {
+    const page = await openPage(url);
+    await limitQuota(page, 1);
+    return chromiumTab(page);
+  });
+});
 
 async function fillStorage(): Promise<void> {
   const root = await navigator.storage.getDirectory();

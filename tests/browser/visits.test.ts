@@ -1,20 +1,11 @@
-/** The demo's models and its offline use, in Chromium. */
+/** Choosing, keeping and deleting the demo's models, in Chromium. The slow file has the rest. */
 
 import { test } from "node:test";
 
 import { launch } from "./harness.js";
-import { limitQuota } from "./network.js";
-import { chromiumTab, type OpenTab } from "./tab.js";
-import { testFullStorage, testModels, testOffline } from "./visits.js";
+import { chromiumTab } from "./tab.js";
+import { testModels } from "./visits.js";
 
-const openPage = await launch("none");
-const open: OpenTab = async (url) => chromiumTab(await openPage(url));
+const open = await launch("none");
 
-test("models", (t) => testModels(t, open));
-test("offline", (t) => testOffline(t, open));
-test("full storage", (t) =>
-  testFullStorage(t, async (url) => {
-    const page = await openPage(url);
-    await limitQuota(page, 1);
-    return chromiumTab(page);
-  }));
+test("the demo's models", (t) => testModels(t, async (url) => chromiumTab(await open(url))));

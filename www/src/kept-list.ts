@@ -11,7 +11,12 @@ const list = byId("cached", HTMLElement);
 /** A download holds its entry, so every tab is told of a source that is to go. */
 const deletions = new BroadcastChannel("tokenrail-page-deletions");
 
-let pick: (source: string) => void;
+interface Listener {
+  onPick(source: string): void;
+  onDelete(source: string): void;
+}
+
+let listener: Listener;
 
 export function link(text: string, action: () => unknown): HTMLButtonElement {
   const button = element("button", "link", text);
@@ -24,6 +29,7 @@ async function remove(entry: CachedModel, size: HTMLElement): Promise<void> {
   clearMessage();
   size.textContent = "deleting…";
   const source = sourceOf(entry);
+  listener.onDelete(source);
   stopDownload(source);
   deletions.postMessage(source);
   try {
@@ -40,7 +46,7 @@ async function remove(entry: CachedModel, size: HTMLElement): Promise<void> {
 }
 
 function rowOf(entry: CachedModel): HTMLElement {
-  const name = link(entry.source, () => pick(sourceOf(entry)));
+  const name = link(entry.source, () => listener.onPick(sourceOf(entry)));
   const state = entry.complete ? "kept" : "so far";
   const size = element("span", "hint", `${megabytes(entry.bytes)} ${state}`);
   const button = link("Delete", () => remove(entry, size));
@@ -59,8 +65,8 @@ export async function showKept(): Promise<void> {
   list.replaceChildren(...rows);
 }
 
-export function startKeptList(onPick: (source: string) => void): void {
-  pick = onPick;
+export function startKeptList(given: Listener): void {
+  listener = given;
   deletions.onmessage = ({ data }: MessageEvent<string>) => stopDownload(data);
   void showKept();
 }

@@ -1,6 +1,6 @@
 /** What the header says of the model: its name, a load's progress, and what went wrong. */
 
-import { byId, megabytes } from "./dom.js";
+import { byId, megabytes, reveal } from "./dom.js";
 import { current } from "./state.js";
 
 const status = byId("status", HTMLElement);
@@ -57,6 +57,7 @@ export function say(kind: "error" | "notice", ...parts: (string | Node)[]): void
   message.className = kind;
   message.replaceChildren(...parts);
   message.hidden = false;
+  reveal(message);
 }
 
 export function clearMessage(): void {

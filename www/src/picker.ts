@@ -123,7 +123,12 @@ export function startPicker(): void {
   };
   byId("presets", HTMLElement).append(...PRESETS.map(presetButton));
   acceptDrops();
-  startKeptList((source) => void open(source));
+  startKeptList({
+    onPick: (source) => void open(source),
+    onDelete(source) {
+      if (source === offer) remember("offered", offer);
+    },
+  });
 }
 
 /** The model that `cargo xtask demo` serves. */
