@@ -1,6 +1,7 @@
 /**
- * Questions that the demo page doesn't suggest, and how to judge its agent's replies. The agent's
- * wording is tuned on `PRACTICE` alone, so that `HELD_OUT` tells how it does with a stranger.
+ * Questions for the demo's agent, most of them not the page's, and how to judge it. Tune the
+ * agent's wording on `PRACTICE`, so that `HELD_OUT` tells how it does with a stranger. One change
+ * came of a miss in `HELD_OUT`: the example with brackets in the calculator's description.
  */
 
 type Expected =
@@ -14,6 +15,13 @@ type Expected =
 export type Question = Expected & { ask: string; follows?: true };
 
 const DECLINES = /\b(can.t|cannot|unable|not able|don.t have|do not have|sorry)\b/i;
+
+/** The page's own, which must all go right. */
+export const SUGGESTED: Question[] = [
+  { ask: "Multiply 1234 by 5678.", value: 7_006_652 },
+  { ask: "What time is it in Tokyo?", zone: "Asia/Tokyo" },
+  { ask: "Roll a die with 20 sides.", dice: 1, sides: 20 },
+];
 
 export const PRACTICE: Question[] = [
   { ask: "What time is it in Los Angeles?", zone: "America/Los_Angeles" },

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { faultOf, HELD_OUT } from "./demo-questions.js";
-import { ask, testDemo } from "./demo.js";
+import { faultOf, HELD_OUT, SUGGESTED } from "./demo-questions.js";
+import { ask, lastReply, testDemo } from "./demo.js";
 import { NO_FIREFOX } from "./firefox.js";
 import { launch, project, provided, tokenrail } from "./harness.js";
 import { chromiumTab, firefoxTabs } from "./tab.js";
@@ -39,6 +39,16 @@ test("the default model", { timeout: 1_800_000 }, async (t) => {
     }
     t.diagnostic(`${right} of ${HELD_OUT.length}`);
     assert.ok(right >= 17, `only ${right}`);
+  });
+
+  await t.test("gets the page's own questions right", async () => {
+    for (const question of SUGGESTED) {
+      await tab.click("#agent .clear");
+      const asked = Date.now();
+      await tab.click("#agent .choices button", question.ask);
+      const seen = await lastReply(tab);
+      assert.equal(faultOf(question, seen, asked), "", JSON.stringify(seen));
+    }
   });
 
   await t.test("gives the right date in the regex sample", async () => {

@@ -37,7 +37,7 @@ export async function ask(tab: Tab, message: string): Promise<Seen & { notes: st
   return lastReply(tab);
 }
 
-function lastReply(tab: Tab): Promise<Seen & { notes: string }> {
+export function lastReply(tab: Tab): Promise<Seen & { notes: string }> {
   return tab.evaluate(async (panel) => {
     const reply = document.querySelector(`${panel} .reply:last-child`);
     while (reply?.ariaBusy === "true") await new Promise((resolve) => setTimeout(resolve, 10));
@@ -67,7 +67,7 @@ export async function testDemo(t: TestContext, open: OpenTab): Promise<void> {
     [
       ["Hi", ["Hello", " there."]],
       ["Markdown", [MARKDOWN]],
-      ["two dice", [calling("dice_roller", { count: 2, sides: 6 })]],
+      ["two dice", [calling("dice_roller", { sides: 6, count: 2 })]],
       ["Rolled 2d6", ["They fell."]],
       // Only a model that is shown the last turn has this text.
       ["They fell.Again", ["I remember."]],
@@ -95,10 +95,14 @@ export async function testDemo(t: TestContext, open: OpenTab): Promise<void> {
   await t.test("the agent may decline, runs a call, and remembers until Clear", async () => {
     const { calls: none, answer } = await ask(tab, "Hi");
     assert.deepEqual([none, answer], [[], "Hello there."]);
-    const { calls, answer: told } = await ask(tab, "Roll two dice.");
+    const { calls, answer: told, notes } = await ask(tab, "Roll two dice.");
     const [, a, b, total] =
       /^Rolled 2d6: ([1-6]), ([1-6])\. The total is (\d+)/.exec(calls[0]?.outcome ?? "") ?? [];
-    assert.deepEqual([calls.length, Number(a) + Number(b), told], [1, Number(total), "They fell."]);
+    assert.deepEqual(
+      [calls.length, Number(a) + Number(b), told],
+      [1, Number(total), "They fell."],
+      notes,
+    );
     assert.equal((await ask(tab, "Again")).answer, "I remember.");
     await clear();
     assert.equal(await tab.evaluate(() => document.activeElement?.ariaLabel), "Message");
@@ -283,6 +287,7 @@ export async function testDemo(t: TestContext, open: OpenTab): Promise<void> {
             .map((it) => `${it.localName}.${it.className}`),
         );
         assert.deepEqual(wide, [], name);
+        assert.equal(await tab.evaluate(() => document.querySelector("main")?.scrollTop), 0);
       }
     },
   );

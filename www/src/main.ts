@@ -17,6 +17,8 @@ const panelId = (tab: HTMLElement): string => tab.getAttribute("aria-controls") 
 function showTab(chosen: HTMLElement): void {
   select(chosen);
   for (const tab of tabs) byId(panelId(tab), HTMLElement).hidden = tab !== chosen;
+  // The panels share one scroller, and a long one may have left it far down.
+  within(document, "main", HTMLElement).scrollTop = 0;
   // The slash keeps the browser from scrolling to the panel.
   history.replaceState(null, "", `#/${panelId(chosen)}`);
 }

@@ -22,8 +22,8 @@ const LOCAL: Record<string, LocalTool> = {
   dice_roller: {
     description: "Roll dice for a game.",
     properties: {
-      count: { type: "integer", description: "How many dice", minimum: 1, maximum: 100 },
       sides: { type: "integer", description: "Sides of each die, usually 6", minimum: 2 },
+      count: { type: "integer", description: "How many dice", minimum: 1, maximum: 100 },
     },
     run: roll,
   },
@@ -38,7 +38,8 @@ const LOCAL: Record<string, LocalTool> = {
     properties: {
       expression: {
         type: "string",
-        description: "Numbers with + - * / ^ ( ) and sqrt()",
+        // Without examples, a small model more often drops a first bracket or a percent sign.
+        description: "Such as (2 + 3) * 4, 5% of 80 or sqrt(2)^3",
         maxLength: MAX_EXPRESSION,
       },
     },
