@@ -11,6 +11,7 @@ import type { ChatRequest, Model, TextProgress, TokenrailError, tool } from "tok
 import { z } from "zod";
 
 import { HELLO, launch, load, mounts } from "./harness.js";
+import { WIDE_URL } from "./pictures.js";
 import { RETRIEVAL } from "./retrieval.js";
 import { calling, scripted } from "./scripted.js";
 
@@ -64,6 +65,64 @@ test("an MCP client's tools go in as they are, and a result is shown once", asyn
   }, JSON.stringify(tools));
   assert.deepEqual(found, ['{"metres":5.8}', undefined, "It is high."]);
   assert.deepEqual(failed, ["Error: no such port", "no such port", "I could not look."]);
+});
+
+test("an image that can't be read is named, and `callTool`'s results may have extras", async () => {
+  const shown = await model.evaluate(async (model) => {
+    const data = document.createElement("canvas").toDataURL().split(",")[1];
+    const text = { type: "text", text: "5.8" };
+    const image = { type: "image", mimeType: "image/png", data };
+    const svg = { type: "image", mimeType: "image/svg+xml", data: btoa("<svg/>") };
+    const inputSchema = { type: "object", properties: { port: { type: "string" } } };
+    const shown = [];
+    for (const [result, isOwn] of [
+      [{ content: [text, image, svg] }],
+      [{ content: [text, image], isError: true }],
+      [{ content: [text, { type: "video", data }], isError: true, took: 1 }],
+      [{ content: [text], took: 1 }, true],
+      [{ content: [] }, true],
+    ] as const) {
+      const { messages } = await model.agent({
+        messages: [{ role: "user", content: "The tide at Brest?" }],
+        tools: [{ name: "get_tide", inputSchema, ...(isOwn && { execute: () => result }) }],
+        callTool: () => result,
+        maxSteps: 2,
+      });
+      shown.push(messages[2]?.content);
+    }
+    return shown;
+  });
+  const png = '{"type":"image","mimeType":"image/png"}';
+  assert.deepEqual(shown, [
+    `5.8\n${png}\n{"type":"image","mimeType":"image/svg+xml"}`,
+    `Error: 5.8\n${png}`,
+    'Error: 5.8\n{"type":"video"}',
+    '{"content":[{"type":"text","text":"5.8"}],"took":1}',
+    '{"content":[]}',
+  ]);
+});
+
+test("a model that can see is shown a result's image, but no SVG", async () => {
+  const seeing = await load(page, "/vision/qwen35", { backend: "cpu" });
+  const types = await seeing.evaluate(async (model, url) => {
+    const bytes = new Uint8Array(await (await fetch(url)).arrayBuffer());
+    const svg = '<svg xmlns="http://www.w3.org/2000/svg" width="64" height="64"/>';
+    const content = [
+      { type: "image", mimeType: "image/png", data: btoa(String.fromCharCode(...bytes)) },
+      { type: "image", mimeType: "image/svg+xml", data: btoa(svg) },
+    ];
+    const { messages } = await model.agent({
+      messages: [{ role: "user", content: "Look." }],
+      tools: [{ name: "f", inputSchema: { type: "object", additionalProperties: false } }],
+      callTool: () => ({ content }),
+      toolChoice: "required",
+      parallelToolCalls: false,
+      maxSteps: 1,
+    });
+    await model.chat({ messages, maxTokens: 1 });
+    return (messages[2]?.content as readonly { type: string }[]).map(({ type }) => type);
+  }, WIDE_URL);
+  assert.deepEqual(types, ["image", "text"]);
 });
 
 test("hooks change a step's tools, decline a call, and heed an abort", async () => {

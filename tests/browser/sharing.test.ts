@@ -1,6 +1,7 @@
 /** One model for a page's loads and a site's tabs, and what becomes of it when they go. */
 
 import assert from "node:assert/strict";
+import { resolve } from "node:path";
 import { test } from "node:test";
 
 import type { JSHandle, Page } from "playwright-core";
@@ -8,7 +9,7 @@ import type { Model } from "tokenrail";
 
 import { NO_FIREFOX } from "./firefox.js";
 import { assertFailure, chat, failureOf, HELLO, launch, load } from "./harness.js";
-import { NEVER_END, serve } from "./harness.js";
+import { mounts, NEVER_END, serve, TINY } from "./harness.js";
 import { assertClose, teach, WIDE, WIDE_URL } from "./pictures.js";
 import { firefoxTabs } from "./tab.js";
 
@@ -85,6 +86,9 @@ async function strand(holder: Page, guest: JSHandle<Model>): Promise<() => Promi
 
 const GONE = "TokenrailError: the tab that ran the model closed or froze: send the request again";
 
+mounts["/a/model"] = mounts["/b/model"] = TINY;
+mounts["/llama3"] = resolve("tests/fixtures/families/llama3");
+mounts["/adapters"] = resolve("tests/fixtures/adapters");
 const open = await launch("none");
 
 test("tabs share a model, and go on when its tab closes", async () => {
@@ -181,9 +185,78 @@ test("a page's loads share a worker, which ends with the last of them", async ()
   await page.close();
 });
 
+test("other tokens and adapters stay apart, and no token is told to the origin", async () => {
+  const page = await watched(await open());
+  const told = await page.evaluateHandle(() => {
+    const told: unknown[] = [];
+    globalThis.BroadcastChannel = class extends BroadcastChannel {
+      override postMessage(message: unknown): void {
+        told.push(this.name, message);
+        super.postMessage(message);
+      }
+    };
+    return told;
+  });
+  const first = { ...CPU, token: "hf_secret", adapters: { a: "/adapters/llama3" } };
+  const others = [{ token: "hf_secret2" }, { adapters: { a: "/adapters/llama3-patterns" } }];
+  const workers = [];
+  for (const change of [{}, {}, ...others]) {
+    await load(page, "/llama3", { ...first, ...change });
+    workers.push(...(await workersOf(page)));
+  }
+  assert.deepEqual(workers, [1, 1, 2, 3]);
+  const all = await told.evaluate(async (it) =>
+    JSON.stringify([it, await navigator.locks.query()]),
+  );
+  assert.match(all, /"type":"load"/);
+  assert.doesNotMatch(all, /secret/);
+  await page.close();
+});
+
+test("holders are found by resolved URLs, and are all pinged at once", async () => {
+  const page = await watched(await open());
+  const kinds = await page.evaluate(async (options) => {
+    const { load } = await import("tokenrail");
+    for (const path of ["/a/", "/b/"]) {
+      history.pushState(null, "", path);
+      await load("./model/", options);
+      await load("owner/repo", { ...options, hub: "/hub" });
+    }
+    const { held = [] } = await navigator.locks.query();
+    return [...new Set(held.flatMap(({ name }) => name?.match(/^tokenrail model \S+ \S+/) ?? []))];
+  }, CPU);
+  assert.deepEqual([kinds.length, ...(await workersOf(page))], [3, 3]);
+
+  const order = await page.evaluate(
+    async ([kinds, options]) => {
+      // Two mute holders of each model, which go once both have been pinged.
+      const order: string[] = [];
+      const heard = new EventTarget();
+      const gone = new Promise((resolve) => heard.addEventListener("both", resolve));
+      for (const mute of ["x", "y"]) {
+        for (const name of kinds.map((kind) => `${kind} ${mute}`)) {
+          await new Promise((held) => void navigator.locks.request(name, () => (held(0), gone)));
+          new BroadcastChannel(name).onmessage = () => {
+            order.push(mute);
+            if (new Set(order).size === 2) heard.dispatchEvent(new Event("both"));
+          };
+        }
+      }
+      await (await import("tokenrail")).load("/a/model/", options);
+      return order;
+    },
+    [kinds, CPU] as const,
+  );
+  // One that is given up on has had some twenty pings.
+  assert.ok(new Set(order.slice(0, 5)).size === 2, order.join());
+  assert.deepEqual(await workersOf(page), [3]);
+  await page.close();
+});
+
 test("a model that has changed since is not shared, and not swapped in", async () => {
-  let version = 1;
-  const origin = await serve((_, response) => {
+  let [version, requests] = [1, 0];
+  const origin = await serve(({ url }, response) => {
+    if (url?.startsWith("/tiny")) requests++;
     const writeHead = response.writeHead.bind(response);
     response.writeHead = (status: number, headers?: unknown) =>
       writeHead(status, { ...(headers as object), etag: `"${version}"` });
@@ -191,9 +264,14 @@ test("a model that has changed since is not shared, and not swapped in", async (
   });
   const first = await watched(await open(origin));
   const second = await tabBeside(first);
-  await load(first, "/tiny", CPU);
+  const third = await tabBeside(first);
+  const hello = (await chat(await load(third, "/tiny", CPU), HELLO)).text;
+  const heir = await load(first, "/tiny", CPU);
   const old = await load(second, "/tiny", CPU);
-  version++;
+  [version, requests] = [2, 0];
+  await third.close();
+  assert.deepEqual([(await chat(heir, HELLO)).text, requests], [hello, 0]);
+
   const fresh = await load(second, "/tiny", CPU);
   assert.equal(await fresh.evaluate(({ cache }) => cache), "stored");
   assert.deepEqual(await workersOf(first, second), [1, 1]);

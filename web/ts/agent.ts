@@ -1,17 +1,20 @@
 /** A small agent: the model calls tools, they run, and it reads what they gave. */
 
 import { errorOf, messageOf, TokenrailError } from "./error.js";
+import { host } from "./host.js";
 import { partsOf } from "./images/parts.js";
-import { isMcpResult, shownOf } from "./mcp.js";
+import { hasContent, isMcpResult, shownOf } from "./mcp.js";
 import { events, type Generate, isForced, resultOf } from "./replies.js";
 import { describing, refuseOthers, requireObject, unlessAborted } from "./request.js";
 import { validate } from "./schema.js";
 import type { ChatResult, GenerationOptions, Json, JsonSchema, Message } from "./types.js";
 import type { Options, Schema, StreamEvent, Tool, ToolCall, ToolContext } from "./types.js";
-import type { AnyTool, CallOf, MixedContent, StandardSchema, ValueOf } from "./types.js";
+import type { AnyTool, CallOf, ChatModel, MixedContent, StandardSchema, ValueOf } from "./types.js";
 
 const DEFAULT_STEPS = 5;
 const DESCRIBING = ["name", "description", "parameters"];
+/** How an image is refused: it is bad, or the model can't see. */
+const REFUSALS = ["invalid_request", "model_unsupported"];
 
 /** A call that has been answered. If it threw or was declined, the model is told the `error`. */
 export interface ToolResult<Call = ToolCall> {
@@ -28,6 +31,11 @@ export type StepChanges<T extends AnyTool = Tool> = Pick<
   GenerationOptions<JsonSchema, T>,
   "tools" | "toolChoice"
 >;
+
+/** What an agent needs of its model. */
+interface Replier extends Pick<ChatModel, "countTokens"> {
+  generate: Generate;
+}
 
 type Awaitable<T> = T | PromiseLike<T>;
 
@@ -100,8 +108,27 @@ function failed(call: ToolCall, error: string): [ToolResult, MixedContent] {
   return [{ call, error }, `Error: ${error}`];
 }
 
+/** Whether a request may have an image, which a count tells without running the model. */
+async function canRead(
+  model: Replier,
+  image: Blob,
+  signal: AbortSignal | undefined,
+): Promise<boolean> {
+  const messages: Message[] = [{ role: "user", content: [{ type: "image", image }] }];
+  try {
+    await model.countTokens({ messages, signal });
+    // A count reads only the size, which an SVG has too.
+    if (host.isBrowser) (await createImageBitmap(image)).close();
+    return true;
+  } catch (thrown) {
+    // Any other failure, such as the network's, is for the next step to report.
+    return thrown instanceof TokenrailError && !REFUSALS.includes(thrown.code);
+  }
+}
+
 /** Gives the result, and what the model is shown of it. */
 async function execute(
+  model: Replier,
   tool: AnyTool | undefined,
   call: ToolCall,
   { signal, callTool, beforeCall }: Request,
@@ -125,11 +152,12 @@ async function execute(
       : callTool?.({ name, arguments: input }, context);
     // A tool need not heed the signal.
     const output = await unlessAborted(running, signal);
-    if (!isMcpResult(output))
+    const isMcp = tool?.execute ? isMcpResult : hasContent;
+    if (!isMcp(output))
       return [{ call, output }, (partsOf(output) as MixedContent | undefined) ?? textOf(output)];
-    const shown = shownOf(output);
+    const shown = await shownOf(output, (image) => canRead(model, image, signal));
     if (!output.isError) return [{ call, output }, shown];
-    return failed(call, typeof shown === "string" ? shown : "the tool failed");
+    return failed(call, shown && typeof shown === "string" ? shown : "the tool failed");
   } catch (thrown) {
     return failed(call, signal?.aborted ? "it was stopped" : messageOf(thrown));
   }
@@ -160,7 +188,7 @@ function addReply(messages: Message[], reply: ChatResult, isConstrained: boolean
 
 /** `disposed` rejects it, even while a tool runs. */
 export async function runAgent(
-  generate: Generate,
+  model: Replier,
   request: Request,
   disposed: AbortSignal,
 ): Promise<AgentResult> {
@@ -169,7 +197,7 @@ export async function runAgent(
     throw new TokenrailError("invalid_request", "an agent needs `messages`");
   const done: Done = { messages: [...(request.messages as readonly Message[])], steps: [] };
   try {
-    return await takeSteps(generate, request, disposed, done);
+    return await takeSteps(model, request, disposed, done);
   } catch (thrown) {
     const cause: unknown = disposed.aborted ? disposed.reason : thrown;
     if (!(cause instanceof TokenrailError)) throw cause;
@@ -198,7 +226,7 @@ async function changesBy(
 }
 
 async function takeSteps(
-  generate: Generate,
+  model: Replier,
   request: Request,
   disposed: AbortSignal,
   { messages, steps }: Done,
@@ -227,7 +255,7 @@ async function takeSteps(
     const toolOf = ({ name }: ToolCall): AnyTool | undefined =>
       tools?.find((tool) => describing(tool).name === name);
     const step = { ...options, tools, toolChoice, messages };
-    const reply = await resultOf(events(generate, step), onEvent);
+    const reply = await resultOf(events(model.generate, step), onEvent);
     const toolResults: ToolResult[] = [];
     const stop = (stopReason: AgentResult["stopReason"]): AgentResult => ({
       ...reply,
@@ -245,7 +273,7 @@ async function takeSteps(
     if (!callTool && calls.some((call) => !toolOf(call)?.execute)) return stop("noExecute");
     for (const call of calls) {
       disposed.throwIfAborted();
-      const running = execute(toolOf(call), call, request, disposed);
+      const running = execute(model, toolOf(call), call, request, disposed);
       const [result, content] = await unlessAborted(running, disposed);
       toolResults.push(result);
       messages.push({ role: "tool", tool_call_id: call.id, content });

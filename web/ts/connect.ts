@@ -148,7 +148,7 @@ function modelOn(server: Server, context: number): ChatModel & Retriever {
 
   return {
     context,
-    ...repliesOf(generate, disposed.signal),
+    ...repliesOf(generate, countTokens, disposed.signal),
     ...retrieverOf(batch),
     countTokens,
     dispose,

@@ -17,13 +17,14 @@ import type { AnyTool, Schema, StreamEvent } from "./types.js";
 
 export function repliesOf(
   generate: Generate,
+  countTokens: Model["countTokens"],
   disposed: AbortSignal,
 ): Pick<Model, "chat" | "stream" | "agent" | "choose"> {
   // The schema's own validation is what gives values their types.
   return {
     chat: (request) => resultOf(stream(generate, capture(request))),
     stream: (request) => stream(generate, capture(request)),
-    agent: (request) => runAgent(generate, capture(request) as never, disposed),
+    agent: (request) => runAgent({ generate, countTokens }, capture(request) as never, disposed),
     choose: (request) => choose(generate, capture(request)),
   } as Pick<Model, "chat" | "stream" | "agent" | "choose">;
 }
@@ -78,11 +79,12 @@ function handle(
     throw new TokenrailError("internal", `the ${kind} ended without a result`);
   }
 
+  const countTokens: Model["countTokens"] = (request) => ask("count", request) as Promise<number>;
   return {
     ...runner.info,
-    ...repliesOf(generate, disposed),
+    ...repliesOf(generate, countTokens, disposed),
     ...retrieverOf((json, signal) => runner.run("batch", json, signal)),
-    countTokens: (request) => ask("count", request) as Promise<number>,
+    countTokens,
     trace: async (request) => JSON.parse((await ask("trace", request)) as string) as Trace,
     dispose() {
       dispose();

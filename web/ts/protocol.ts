@@ -58,9 +58,13 @@ export interface Jobs {
       mmproj?: Source | undefined;
       /** Each with its name. */
       adapters?: [string, Source][];
+      /** To take a model over: it reads just those cached copies, whatever the server has now. */
+      identity?: string | undefined;
     };
     output: Progress | Loaded;
   };
+  /** Gives a text that is the same wherever some sources resolve to the same URLs. */
+  locate: { input: Source[]; output: string };
   /** Gives the identity that a load would have, if it would download nothing. */
   identify: { input: Jobs["load"]["input"]; output: string | undefined };
   /** Loads the image encoder. So does a request that needs it, and tells of that first. */

@@ -3,7 +3,7 @@
 import init, { AdapterList, inspect, onPanic, profile, selftest, Session } from "./bindings.js";
 import type { Texts } from "./bindings.js";
 import { type Home, shelfOf } from "./cache/prefixes.js";
-import { currentCopy, withFiles } from "./cache/session.js";
+import { currentCopy, withCopy, withFiles } from "./cache/session.js";
 import { failureOf, isFailure, messageOf, TokenrailError } from "./error.js";
 import { haltDownloads } from "./files/download.js";
 import type { Files } from "./files/files.js";
@@ -89,9 +89,19 @@ async function describe(id: number, input: Jobs["inspect"]["input"]): Promise<vo
   send({ type: "output", id, output });
 }
 
+async function resolve(id: number, sources: Source[]): Promise<void> {
+  await (started ??= start());
+  const locations = await Promise.all(sources.map((at) => locate(at)));
+  send({ type: "output", id, output: JSON.stringify(locations) });
+}
+
+function nameOf({ folder, savedAt }: Home): string {
+  return `${folder} ${savedAt}`;
+}
+
 /** `homes` are those of the adapters, and then the model's. */
 function identityOf(build: string | undefined, homes: (Home | undefined)[]): string | undefined {
-  const copies = homes.map((home) => home && `${home.folder} ${home.savedAt}`);
+  const copies = homes.map((home) => home && nameOf(home));
   return copies.every(Boolean) ? [build, ...copies].join() : undefined;
 }
 
@@ -107,9 +117,22 @@ async function identify(id: number, input: Jobs["identify"]["input"]): Promise<v
   send({ type: "output", id, output: identityOf(build, homes) });
 }
 
+/** A model that is taken over must not change under its user, nor be downloaded unasked. */
+function withFilesOf(identity: string, build = ""): typeof withFiles {
+  const isWanted = (home: Home): boolean =>
+    identity.startsWith(`${build},`) && identity.includes(nameOf(home));
+  return async (location, use) => {
+    const ran = await withCopy(location, use, isWanted);
+    if (ran) return ran;
+    const cause = "the tab that ran the model has gone, and the cache no longer has that version";
+    throw new TokenrailError("worker_failed", `${cause}: \`load\` it again`);
+  };
+}
+
 async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   const { source, settings, cache } = input;
   const build = await (started ??= start());
+  const read = input.identity ? withFilesOf(input.identity, build) : withFiles;
   const homes: (Home | undefined)[] = [];
   const onProgress = (output: Progress): void => send({ type: "output", id, output });
   const [use, adapters] = [
@@ -120,10 +143,10 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
     const run = (files: Files): Promise<void> =>
       adapters.read(index, name, files, settings.checkWeights !== false);
     const location = { ...(await locate(at)), isAdapter: true };
-    homes.push((await withFiles(location, { ...use, run }))[2]);
+    homes.push((await read(location, { ...use, run }))[2]);
   }
   const onRead = (loaded: number, total: number): void => onProgress({ loaded, total });
-  const [[loaded, files], cacheUse, home] = await withFiles(await locate(source), {
+  const [[loaded, files], cacheUse, home] = await read(await locate(source), {
     ...use,
     run: async (files): Promise<[Session, Files]> => [
       await Session.load(files, settings, adapters, onRead),
@@ -265,6 +288,9 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
       break;
     case "load":
       void report(id, load(id, data.input));
+      break;
+    case "locate":
+      void report(id, resolve(id, data.input));
       break;
     case "identify":
       void report(id, identify(id, data.input));

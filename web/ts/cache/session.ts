@@ -61,7 +61,7 @@ async function findCopy(
   store: Store,
   entry: string,
   at: RemoteLocation,
-  besides?: number,
+  { besides, asksServer = true }: { besides?: number | undefined; asksServer?: boolean } = {},
 ): Promise<Copy | undefined> {
   const newest = await newestOf(store, entry, "complete");
   if (!newest || newest.manifest.savedAt === besides) return undefined;
@@ -74,7 +74,7 @@ async function findCopy(
     const blob = found.blobs.get(name);
     if (blob && !(await remote.fits(name, blob, signature).catch(() => false))) return copy;
   }
-  const changes = files.map(({ name, size, signature }) =>
+  const changes = (asksServer ? files : []).map(({ name, size, signature }) =>
     Download.differs(remote.url(name), at.token, size, signature, remote.startOf(name)),
   );
   return {
@@ -181,7 +181,7 @@ async function download<T>(
     return uncached(at, use);
   }
   try {
-    const theirs = await findCopy(store, entry, at, old?.savedAt);
+    const theirs = await findCopy(store, entry, at, { besides: old?.savedAt });
     if (!theirs?.files || theirs.isStale)
       return await replace(store, entry, at, use, theirs ?? old);
     release();
@@ -215,6 +215,17 @@ export async function currentCopy(location: Location): Promise<Home | undefined>
   const copy = await findCopy(await host.store(), await entryOf(location), location);
   copy?.files?.close();
   return copy?.files && !copy.isStale ? copy : undefined;
+}
+
+/** Runs something on the cached copy, if that is the one wanted. The server is not asked. */
+export async function withCopy<T>(
+  at: Location,
+  use: Use<T>,
+  isWanted: (home: Home) => boolean,
+): Promise<Ran<T> | undefined> {
+  if ("blobs" in at) return undefined;
+  const copy = await findCopy(await host.store(), await entryOf(at), at, { asksServer: false });
+  return copy?.files && isWanted(copy) ? [await runOn(copy.files, use), "hit", copy] : undefined;
 }
 
 /** Runs something on a model's files, again if the cache let it down, and says how that was used. */

@@ -30,7 +30,7 @@ function posted(image: Posted): Posted {
   return { ...rest, pixels: context.getImageData(0, 0, width, height) };
 }
 
-/** A connection to a holder's worker. It closes with `Gone` if the holder goes. */
+/** A connection to a holder's worker. It closes with `Gone` if the holder goes or freezes. */
 async function visit(holder: string, until: AbortSignal): Promise<Connection> {
   const [guest, left] = [`tokenrail guest ${crypto.randomUUID()}`, new AbortController()];
   await holdLock(guest, left.signal);
@@ -81,6 +81,8 @@ async function visit(holder: string, until: AbortSignal): Promise<Connection> {
   };
   const watch = { mode: "shared", signal: left.signal } as const;
   navigator.locks.request(holder, watch, () => left.signal.aborted || lose()).catch(() => false);
+  send({ type: "hello" });
+  port.keepAlive?.(true);
   until.addEventListener("abort", leave);
   if (until.aborted) leave();
   return connection;
@@ -130,6 +132,27 @@ async function identify(own: Connection, { input }: Wish): Promise<string | unde
   return undefined;
 }
 
+/** Waits for a holder's model. The last progress is kept back, in case it is not the one wanted. */
+async function loadedBy(
+  connection: Connection,
+  onProgress: (progress: Progress) => void,
+): Promise<[Loaded | undefined, Progress | undefined]> {
+  let loaded: Loaded | undefined;
+  let last: Progress | undefined;
+  try {
+    // The holder needs no input, which has the token and would go where the whole origin can read.
+    for await (const output of connection.run("load", undefined as never)) {
+      if ("info" in output) loaded = output;
+      else if (output.loaded === output.total) last = output;
+      else onProgress(output);
+    }
+  } catch (thrown) {
+    if (!(thrown instanceof Gone)) throw thrown;
+    loaded = undefined;
+  }
+  return [loaded, last];
+}
+
 /** Joins the first holder that has just what `own` would load, and waits for any that is loading. */
 export async function join(
   wish: Wish,
@@ -137,34 +160,28 @@ export async function join(
   own: Connection,
   onProgress: (progress: Progress) => void,
 ): Promise<Runner | undefined> {
-  const { input, until, after } = wish;
-  // A model must not change under its user, nor be downloaded unasked.
-  if (after && (await identify(own, wish)) !== after.identity) {
-    const cause = "the tab that ran the model has gone, and the cache no longer has that version";
-    throw new TokenrailError("worker_failed", `${cause}: \`load\` it again`);
-  }
-  for (const name of holders.filter((name) => name !== after?.name)) {
-    const connection = await visit(name, until);
-    try {
-      let loaded: Loaded | undefined;
-      // It is kept back, in case this turns out not to be the model.
-      let last: Progress | undefined;
-      for await (const output of connection.run("load", input)) {
-        if ("info" in output) loaded = output;
-        else if (output.loaded === output.total) last = output;
-        else onProgress(output);
-      }
+  const { until, after } = wish;
+  // All are pinged from now on, so that the frozen ones cost one wait between them.
+  const visits = await Promise.all(
+    holders
+      .filter((name) => name !== after?.name)
+      .map(async (name) => [name, await visit(name, until)] as const),
+  );
+  let joined: Connection | undefined;
+  try {
+    for (const [name, connection] of visits) {
+      const [loaded, last] = await loadedBy(connection, onProgress);
       const identity = loaded && (after?.identity ?? (await identify(own, wish)));
-      if (identity && identity === loaded?.identity) {
+      if (identity && identity === loaded.identity) {
         if (last) onProgress(last);
+        joined = connection;
         const next = { ...wish, onProgress: undefined, after: { name, identity } };
         return outliving(connection, loaded, next);
       }
       connection.close(new Gone());
-    } catch (thrown) {
-      connection.close(new Gone());
-      if (!(thrown instanceof Gone)) throw thrown;
     }
+    return undefined;
+  } finally {
+    for (const [, connection] of visits) if (connection !== joined) connection.close(new Gone());
   }
-  return undefined;
 }

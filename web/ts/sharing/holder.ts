@@ -57,14 +57,17 @@ export function holdLock(name: string, until: AbortSignal): Promise<void> {
 }
 
 /** Takes a name as a holder of a model. Gives it, and those of earlier holders, newest first. */
-async function claim({ input }: Wish, until: AbortSignal): Promise<string[]> {
+async function claim({ input }: Wish, own: Connection, until: AbortSignal): Promise<string[]> {
   const { source, mmproj, adapters = [], cache } = input;
   const sources = [source, mmproj ?? source, ...adapters.map(([, at]) => at)];
   if (!host.isBrowser || !cache || !sources.every((it) => "name" in it)) return [];
-  // Pages at two paths may mean the same model. The cache tells, for all but an `mmproj`.
-  const key = JSON.stringify([crossOriginIsolated, input], (field, value: unknown) =>
-    field === "base" && !mmproj ? undefined : value,
+  // Only the worker can tell a relative URL from a Hugging Face id.
+  let located: string | undefined;
+  for await (located of own.run("locate", sources));
+  const key = JSON.stringify([crossOriginIsolated, located, input], (field, value: unknown) =>
+    field === "base" || field === "name" ? undefined : value,
   );
+  // The whole origin can read names, and the key has the token.
   const kind = `tokenrail model v1 ${await digest("SHA-256", new Blob([key]))}`;
   // One claim at a time, so that no two loads wait for each other.
   return navigator.locks.request(kind, { signal: AbortSignal.timeout(CLAIM_MS) }, async () => {
@@ -106,7 +109,7 @@ export async function acquire(wish: Wish): Promise<Runner> {
   until.addEventListener("abort", close);
   try {
     // A page without HTTPS has no locks, and keeps its model to itself.
-    const claiming = wish.share ? claim(wish, resigned.signal).catch(() => []) : [];
+    const claiming = wish.share ? claim(wish, connection, resigned.signal).catch(() => []) : [];
     const [name, ...others] = await unlessAborted(claiming, until);
     if (name) {
       let serving: Promise<(sent: FromGuest) => void> | undefined;
@@ -118,7 +121,7 @@ export async function acquire(wish: Wish): Promise<Runner> {
         );
       };
     }
-    if (others.length > 0 || after) {
+    if (others.length > 0) {
       const script = import("./guest.js").catch(() => undefined);
       const guest = await unlessAborted(script, until);
       const joined = await guest?.join(wish, others, connection, onProgress);
@@ -127,7 +130,7 @@ export async function acquire(wish: Wish): Promise<Runner> {
         return joined;
       }
     }
-    for await (const output of connection.run("load", input)) {
+    for await (const output of connection.run("load", { ...input, identity: after?.identity })) {
       if ("info" in output) {
         until.throwIfAborted();
         if (!output.identity) resigned.abort();

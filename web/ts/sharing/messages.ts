@@ -7,7 +7,7 @@ import type { FromWorker, SentImage, SentRequest, ToWorker } from "../protocol.j
 
 export interface FromGuest {
   guest: string;
-  message: ToWorker | { type: "ping" };
+  message: ToWorker | { type: "hello" } | { type: "ping" };
 }
 
 export type ToGuest = FromWorker | { type: "pong" };

@@ -16,7 +16,7 @@ function admit(
   holder: Holder,
   name: string,
   onGone: () => void,
-): (message: FromGuest["message"]) => void {
+): (message: Exclude<FromGuest["message"], { type: "hello" }>) => void {
   let channel: BroadcastChannel | undefined = new BroadcastChannel(name);
   const jobs = new Map<number, AbortController>();
   let onPing: (() => void) | undefined;
@@ -74,11 +74,12 @@ function admit(
 export function serve(holder: Holder): (sent: FromGuest) => void {
   const guests = new Map<string, ReturnType<typeof admit>>();
   return ({ guest, message }) => {
-    // A guest starts with a `load`. Any other message may come after it has left.
-    if (message.type === "load") {
+    // Any other message may come after its guest has left.
+    if (message.type === "hello") {
       const forget = (): void => void guests.delete(guest);
       guests.set(guest, admit(holder, guest, forget));
+    } else {
+      guests.get(guest)?.(message);
     }
-    guests.get(guest)?.(message);
   };
 }
