@@ -5,6 +5,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
 
+import type { Release } from "../../www/src/page-cache.js";
 import { project, tinyGguf } from "./harness.js";
 import { Network, until } from "./network.js";
 import { VISION } from "./pictures.js";
@@ -171,6 +172,7 @@ export async function testOffline(t: TestContext, open: OpenTab): Promise<void> 
     arrive();
     await visitor.reads("#report", /offline: +ready/);
     [host.fault, network.down] = ["refuses", true];
+    assert.equal(await visitor.write("no"), "no");
     await visitor.tab.reload();
     await visitor.sees("served");
     assert.equal(await visitor.write("yes"), "yes");
@@ -185,6 +187,46 @@ export async function testOffline(t: TestContext, open: OpenTab): Promise<void> 
   }
   host.recover();
   network.down = false;
+  await visitor.tab.close();
+}
+
+/** Two releases differ in a script and in a wasm module, each of which says which it is of. */
+export async function testReleases(t: TestContext, open: OpenTab): Promise<void> {
+  const { files } = JSON.parse(readFileSync("target/site/release.json", "utf8")) as Release;
+  let [name, isWasmLost] = ["first", false];
+  const host = await Host.start(false, ({ url = "", socket }, response) => {
+    if (url.endsWith("/release.json"))
+      return !!response.end(JSON.stringify({ name, files: [...files, "mark.js", "mark.wasm"] }));
+    if (url.endsWith("/mark.wasm") && isWasmLost) return !!socket.destroy();
+    return url.includes("/mark.") && !!response.end(name);
+  });
+  const visitor = new Visitor(await open(host.url));
+  const marks = (): Promise<string[]> =>
+    visitor.tab.evaluate(() => {
+      const read = async (file: string): Promise<string> => (await fetch(file)).text();
+      return Promise.all(["mark.js", "mark.wasm"].map((file) => read(file).catch(() => "lost")));
+    });
+  async function visit(fault?: Host["fault"]): Promise<string[]> {
+    host.fault = fault;
+    await visitor.tab.reload();
+    await visitor.reads("#report", /offline: +ready/);
+    return marks();
+  }
+
+  await t.test(
+    "no visit mixes two releases, and the old stays until the new is whole",
+    async () => {
+      await visitor.reads("#report", /offline: +ready/);
+      [name, isWasmLost] = ["second", true];
+      assert.deepEqual(await visit(), ["second", "lost"]);
+      assert.deepEqual(await visit("refuses"), ["first", "first"]);
+      isWasmLost = false;
+      assert.deepEqual(await visit(), ["second", "second"]);
+      assert.deepEqual(await visit("refuses"), ["second", "second"]);
+      const names = await visitor.tab.evaluate(() => caches.keys());
+      assert.doesNotMatch(names.join(), /first/);
+    },
+  );
   await visitor.tab.close();
 }
 

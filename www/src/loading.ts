@@ -5,7 +5,7 @@ import { checkFit, type Fit, load, type Progress } from "tokenrail";
 import { claimEntry, isKept, remember } from "./memory.js";
 import { showDownload, showLoadEnd, showLoadStart } from "./model-status.js";
 import { showModel, showOpening } from "./model-status.js";
-import { keepRuntime } from "./offline.js";
+import { keepPage } from "./offline.js";
 import { current, type Loaded, setLoaded, stop } from "./state.js";
 
 export interface Wanted {
@@ -61,7 +61,6 @@ async function follower(mine: Attempt): Promise<(progress: Progress) => void> {
     }
     if (!first) {
       first = { loaded, at: performance.now() };
-      void keepRuntime();
       // A kept model is fetched again if the server has a newer one.
       if (typeof source === "string")
         void claimEntry(source, mine.started).then((isNew) => (isLocal &&= !isNew));
@@ -98,7 +97,7 @@ async function run(mine: Attempt): Promise<Outcome> {
   [heldBytes, displaced] = [fit.neededBytes, undefined];
   setLoaded({ model, name: nameOf(source), source, options });
   void old?.model.dispose();
-  void keepRuntime();
+  void keepPage();
   remember("model", typeof source === "string" ? source : undefined);
   remember("file", typeof source === "string" ? undefined : nameOf(source));
   return { kind: typeof source === "string" && model.cache === "none" ? "unkept" : "loaded" };

@@ -3,11 +3,9 @@
  * visit it fetches them before the service worker is there to see them go by.
  */
 
-import { keepCopy } from "./page-cache.js";
+import { fetchList, keepRelease, type Release, releaseThatIs } from "./page-cache.js";
 
 const PATIENCE_MS = 3000;
-/** The wasm modules of the package's other entry points, and of its decoders for Node. */
-const UNUSED = /-bindings_bg\.wasm$|\/decoders\.wasm$/;
 
 let isReady = false;
 let keeping: Promise<void> | undefined;
@@ -15,12 +13,6 @@ const listeners: (() => void)[] = [];
 
 function register(): Promise<unknown> {
   return navigator.serviceWorker.register("service-worker.js", { type: "module" });
-}
-
-async function keepFiles(wanted: (file: string) => boolean): Promise<void> {
-  const files = (await (await fetch("files.json")).json()) as string[];
-  const keep = async (file: string): Promise<void> => keepCopy(file, await fetch(file));
-  await Promise.all(["./", "files.json", ...files].filter(wanted).map(keep));
 }
 
 function warn(error: unknown): void {
@@ -44,28 +36,35 @@ export async function goOffline(): Promise<void> {
         await new Promise((resolve) => setTimeout(resolve, PATIENCE_MS));
       }
     }
-    keepFiles((file) => !file.endsWith(".wasm")).catch(warn);
+    void keepPage();
   } catch (error) {
     warn(error);
   }
 }
 
 /**
- * Keeps every wasm module that a later visit may need, since that may have threads, another back end
- * or its first grammar. Beside a model they cost little. After a failure, a later call tries again.
+ * Keeps the page with every wasm module that a later visit may need, since that may have threads,
+ * another back end or its first grammar. After a failure, a later call tries again.
  */
-export function keepRuntime(): Promise<void> {
+export function keepPage(): Promise<void> {
   async function keep(): Promise<void> {
-    if (!navigator.serviceWorker.controller) await register();
-    await Promise.all([keepFiles((file) => !UNUSED.test(file)), navigator.serviceWorker.ready]);
-    isReady = true;
-    for (const listener of listeners) listener();
+    try {
+      await keepRelease((await (await fetchList()).json()) as Release);
+      if (!navigator.serviceWorker.controller) await register();
+    } finally {
+      if (await releaseThatIs("kept")) void navigator.serviceWorker.ready.then(becomeReady);
+    }
   }
   return (keeping ??= keep().catch((error: unknown) => {
     warn(error);
     keeping = undefined;
-    addEventListener("online", () => void keepRuntime(), { once: true });
+    addEventListener("online", () => void keepPage(), { once: true });
   }));
+}
+
+function becomeReady(): void {
+  isReady = true;
+  for (const listener of listeners) listener();
 }
 
 /** Whether the page and the runtime would start with no network. */

@@ -1,9 +1,9 @@
-/** Serves the page's own files when the host doesn't. Models are in tokenrail's own cache. */
+/** Serves the page's own files from their copies. Models are in tokenrail's own cache. */
 
-import { keepCopy, keptCopy } from "./page-cache.js";
+import { appoint, fetchList, HOME, keptCopy, type Release, releaseThatIs } from "./page-cache.js";
 
-/** How long the host has to send the page, and to start on any other file that there is a copy of. */
-const PATIENCE_MS = { page: 3000, file: 10_000 };
+/** How long the host has to say which release it serves. */
+const PATIENCE_MS = 3000;
 
 /** The page's types lack a service worker's. */
 interface Scope {
@@ -19,42 +19,33 @@ interface WorkerEvent {
 }
 
 const scope = self as unknown as Scope;
-const home = new URL("./", location.href).href;
 
-/** Once the host has failed, the rest of a visit comes from the copies: at once, and of one release. */
-let isHostDown = false;
-
-async function fromHost(event: WorkerEvent, signal: AbortSignal | null = null): Promise<Response> {
-  const response = await fetch(event.request, signal ? { signal } : undefined);
-  if (response.status === 200)
-    event.waitUntil(keepCopy(event.request.url, response.clone()).catch(() => undefined));
-  return response;
-}
-
-/** The host's answer, unless it is late or says that the host is in trouble. */
-async function ifHealthy(event: WorkerEvent, isPage: boolean): Promise<Response | undefined> {
-  const controller = new AbortController();
-  const timer = setTimeout(() => controller.abort(), PATIENCE_MS[isPage ? "page" : "file"]);
+/** The host's release, or the kept one if the host is in trouble. None, if it serves something else. */
+async function releaseToRun(): Promise<string> {
   try {
-    const response = await fromHost(event, controller.signal);
-    if (response.status >= 500 || [408, 429].includes(response.status)) return undefined;
-    if (isPage) await response.clone().blob();
-    return response;
-  } catch {
-    return undefined;
-  } finally {
-    clearTimeout(timer);
+    const response = await fetchList(AbortSignal.timeout(PATIENCE_MS));
+    if (response.status < 500 && ![408, 429].includes(response.status))
+      return response.ok ? ((await response.json()) as Release).name : "";
+  } catch (error) {
+    if (error instanceof SyntaxError) return "";
   }
+  return (await releaseThatIs("kept")) ?? "";
 }
 
-async function find(event: WorkerEvent): Promise<Response> {
-  const isPage = event.request.mode === "navigate";
-  if (isPage) isHostDown = false;
-  const copy = await keptCopy(event.request.url);
-  if (!copy) return fromHost(event);
-  const fresh = isHostDown ? undefined : await ifHealthy(event, isPage);
-  isHostDown ||= !fresh;
-  return fresh ?? copy;
+/** A visit settles on a release as it starts, and is never given a copy from another. */
+async function copyFor({ mode, url }: Request): Promise<Response | undefined> {
+  // The first visit started before there was a worker to see it.
+  const running = (await releaseThatIs("running")) ?? (await releaseThatIs("kept"));
+  const name = mode === "navigate" ? await releaseToRun() : running;
+  if (name === undefined) return undefined;
+  // With storage full, a visit to the same release needs no write.
+  if (mode === "navigate" && name !== (await releaseThatIs("running")))
+    await appoint("running", name);
+  return keptCopy(name, url);
+}
+
+async function find(request: Request): Promise<Response> {
+  return (await copyFor(request).catch(() => undefined)) ?? fetch(request);
 }
 
 /** Adds the headers that threads need. */
@@ -70,7 +61,7 @@ scope.addEventListener("install", (event) => event.waitUntil(scope.skipWaiting()
 scope.addEventListener("activate", (event) => event.waitUntil(scope.clients.claim()));
 scope.addEventListener("fetch", (event) => {
   const { url, method, cache } = event.request;
-  // tokenrail fetches models with `no-store`.
-  if (method === "GET" && url.startsWith(home) && cache !== "no-store")
-    event.respondWith(find(event).then(isolated));
+  // tokenrail fetches models with `no-store`, as the page does the files that it stores.
+  if (method === "GET" && url.startsWith(HOME) && cache !== "no-store")
+    event.respondWith(find(event.request).then(isolated));
 });

@@ -46,16 +46,8 @@ pub(crate) fn build() -> Result<()> {
         copy_all(&dist, suffix, &site.join("tokenrail"))?;
     }
     remove(&site.join("tokenrail/node"))?;
-    // What the page's service worker keeps for visits without a network.
-    let paths = files(&site, "")?.into_iter().map(|file| {
-        Ok(file
-            .strip_prefix(&site)?
-            .to_string_lossy()
-            .replace('\\', "/"))
-    });
-    let paths = paths.collect::<Result<Vec<_>>>()?;
-    fs::write(site.join("files.json"), serde_json::to_string(&paths)?)?;
-    Ok(())
+    let mut release = command("node", "target/js/www/build/release.js");
+    release.arg(&site).run()
 }
 
 /// The checkout's package.json, without what only building needs.
