@@ -120,6 +120,10 @@ export async function testDemo(t: TestContext, open: OpenTab): Promise<void> {
       "17 % 5 + sqrt(81)": "11",
       "1,000 * 3": "3000",
       "2^53 - 1": "9007199254740991",
+      "20 - 19.99": "0.01",
+      "80 - 15%": "68",
+      "1e-7 * 2e+7": "2",
+      "123456789 * 987654321": "123456789 * 987654321 is about 1.21932631112635e+17",
       "1 / 0": "nothing can be divided by zero",
       "sqrt(-1)": "sqrt(-1) is not a real number",
       "9^9^9": "9^9^9 is too large",
@@ -129,10 +133,10 @@ export async function testDemo(t: TestContext, open: OpenTab): Promise<void> {
     };
     const found = await tab.evaluate(
       async ({ url, all }) => {
-        const { evaluate } = (await import(url)) as { evaluate: (text: string) => number };
+        const { statement } = (await import(url)) as { statement: (text: string) => string };
         return all.map((text) => {
           try {
-            return String(evaluate(text));
+            return statement(text).replace(`${text} = `, "");
           } catch (error) {
             return (error as Error).message;
           }

@@ -2,7 +2,7 @@
 
 import type { Json, Tool } from "tokenrail";
 
-import { evaluate, MAX_EXPRESSION } from "./arithmetic.js";
+import { MAX_EXPRESSION, statement } from "./arithmetic.js";
 import { timeIn } from "./clock.js";
 
 interface LocalTool {
@@ -43,7 +43,7 @@ const LOCAL: Record<string, LocalTool> = {
         maxLength: MAX_EXPRESSION,
       },
     },
-    run: ({ expression }: { expression: string }) => `${expression} = ${evaluate(expression)}`,
+    run: ({ expression }: { expression: string }) => statement(expression),
   },
 };
 
