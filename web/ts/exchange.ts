@@ -2,12 +2,8 @@
 
 import type { Exchange } from "./dialects-bindings.js";
 import { stringify } from "./exact.js";
-import type { Retriever } from "./retrieval-types.js";
 import { call } from "./side-module.js";
 import type { ChatModel, ChatRequest, Schema, StreamEvent } from "./types.js";
-
-/** A model, or the promise of one. Embeddings and rankings need one that has their methods. */
-export type Given = (ChatModel & Partial<Retriever>) | PromiseLike<ChatModel & Partial<Retriever>>;
 
 type Writer = Pick<Exchange, "start" | "event" | "end">;
 

@@ -2,7 +2,8 @@
 
 import type { Exchange } from "./dialects-bindings.js";
 import { messageOf, TokenrailError } from "./error.js";
-import { chunksOf, type Given } from "./exchange.js";
+import { chunksOf } from "./exchange.js";
+import type { Given } from "./given.js";
 import { parseExactly } from "./partial.js";
 import { linked, randomSeed } from "./request.js";
 import { replyTo, startRoutes } from "./routes.js";

@@ -1,7 +1,8 @@
 /** A model behind the shape of OpenAI's client. The server's own code reads and writes it. */
 
 import init, { Exchange } from "./dialects-bindings.js";
-import { chunksOf, type Given } from "./exchange.js";
+import { chunksOf } from "./exchange.js";
+import type { Given } from "./given.js";
 import { capturePart, changeImages } from "./images/parts.js";
 import type * as OpenAI from "./openai-types.js";
 import { parseExactly } from "./partial.js";

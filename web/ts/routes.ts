@@ -1,7 +1,7 @@
 /** The module of `web/routes`, and the requests for embeddings and rankings that only it reads. */
 
 import { TokenrailError } from "./error.js";
-import type { Given } from "./exchange.js";
+import type { Given } from "./given.js";
 import type { RerankOptions } from "./retrieval-types.js";
 import init, { type Batch } from "./routes-bindings.js";
 import { call, starter } from "./side-module.js";
