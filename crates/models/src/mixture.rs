@@ -3,7 +3,7 @@
 use tokenrail_error::{Code, Result};
 use tokenrail_quant::Format;
 
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, Norms};
 use crate::roles::{Part, Role};
 
 /// Each type's name, and the format of most of its matrices.
@@ -43,6 +43,10 @@ pub(crate) fn format_for(
         }
         // Models are trained in it, so no other blocks could be better.
         Format::Q8_0 | Format::Q4_0 | Format::Q4_K if stored == Format::MXFP4 => &[],
+        // An encoder's norms leave outliers, and half of its error would come from rounding these.
+        Format::Q8_0 if role.part == Part::Value && matches!(model.norms, Norms::After { .. }) => {
+            &[]
+        }
         // Four bits cost the output matrix much more quality than they save in size.
         Format::Q4_0 if makes_logits && stored != Format::Q4_0 => &[Format::Q8_0],
         Format::Q4_K if makes_logits || is_delicate(role, model.layers.len()) => {
