@@ -42,7 +42,7 @@ test("on WebGPU the encoder runs there too", async () => {
   page.context().on("request", (request) => asked.push(request.url()));
   await assertRecorded(model, recordOf("smolvlm").cases[0] ?? assert.fail());
   const modules = asked.flatMap((url) => /[\w-]+(?=\.wasm$)/.exec(url) ?? []);
-  assert.deepEqual(modules, ["vision"]);
+  assert.deepEqual(modules, ["vision", "kernels"]);
   await model.evaluate((model) => model.dispose());
 });
 

@@ -64,6 +64,8 @@ function recorded(detail?: "low"): Recorded & { file: Buffer; text: string } {
 }
 
 const CASE = recorded();
+/** As long as the recorded reply, soon after which the model ends. */
+const TOKENS = CASE.reply.length;
 const PNG = {
   type: "base64",
   media_type: "image/png",
@@ -94,7 +96,7 @@ interface Reply {
 }
 
 async function chat(on: Serving, ...messages: OpenAI.ChatCompletionMessageParam[]): Promise<Reply> {
-  const params = { model, messages, max_tokens: 6, logprobs: true };
+  const params = { model, messages, max_tokens: TOKENS, logprobs: true };
   const { choices, usage } = await openai(on).chat.completions.create(params);
   return {
     text: choices[0]?.message.content ?? "",
@@ -107,7 +109,7 @@ function assertRecorded(
   { promptTokens, logprobs }: Reply,
   { tokens, reply }: Recorded = CASE,
 ): void {
-  assert.deepEqual([promptTokens, logprobs.length], [tokens.length, 6]);
+  assert.deepEqual([promptTokens, logprobs.length], [tokens.length, TOKENS]);
   for (const [at, logprob] of logprobs.entries())
     assert.ok(Math.abs(logprob - Number(reply[at]?.[1])) < 0.02, `token ${at} has ${logprob}`);
 }
@@ -131,15 +133,15 @@ test("every route reads an image as transformers does", async () => {
   const expected = await chat(server, asking(url));
   assertRecorded(expected);
 
-  const stream = anthropic(server).messages.stream({ model, messages, max_tokens: 6 });
+  const stream = anthropic(server).messages.stream({ model, messages, max_tokens: TOKENS });
   assert.equal(await stream.finalText(), expected.text);
-  const params = { model, messages: [asking(url)], max_tokens: 6, n: 2 };
+  const params = { model, messages: [asking(url)], max_tokens: TOKENS, n: 2 };
   const { choices } = await openai(server).chat.completions.create(params);
   assert.deepEqual(
     choices.map(({ message }) => message.content),
     [expected.text, expected.text],
   );
-  const own = { messages: [asking(url)], maxTokens: 6 };
+  const own = { messages: [asking(url)], maxTokens: TOKENS };
   const events = await (await post(server, "/tokenrail/v1/generate", own)).text();
   assert.ok(events.includes(`"text":${JSON.stringify(expected.text)}`), events);
   const count = await post(server, "/tokenrail/v1/count", own);
@@ -160,7 +162,7 @@ test("every route reads an image as transformers does", async () => {
     const { output_text, usage } = await openai(server).responses.create({
       model,
       input,
-      max_output_tokens: 6,
+      max_output_tokens: TOKENS,
     });
     assert.deepEqual([output_text, usage?.input_tokens], [reply.text, reply.promptTokens]);
   }
@@ -185,7 +187,7 @@ test("a tool's result may hold an image, in each dialect", async () => {
   assert.notDeepEqual((await viaChat(stripes(1))).logprobs, (await viaChat(stripes(7))).logprobs);
 
   const { output_text, usage } = await openai(server).responses.create({
-    ...{ model, max_output_tokens: 6 },
+    ...{ model, max_output_tokens: TOKENS },
     input: [
       user,
       { type: "function_call", call_id: "c", ...call },
@@ -208,7 +210,7 @@ test("a tool's result may hold an image, in each dialect", async () => {
   ];
   const { input_tokens } = await anthropic(server).messages.countTokens({ model, messages });
   const text = await anthropic(server)
-    .messages.stream({ model, messages, max_tokens: 6 })
+    .messages.stream({ model, messages, max_tokens: TOKENS })
     .finalText();
   assert.deepEqual([text, input_tokens], [expected.text, expected.promptTokens]);
 });
@@ -297,7 +299,7 @@ test("a model that can't see says so, and goes on", async () => {
   const blind = await start([], TINY);
   const refusal = { status: 400, code: "model_unsupported", message: /image/ };
   await assert.rejects(chat(blind, asking(dataUrl(CASE.file))), refusal);
-  assert.equal((await chat(blind, { role: "user", content: "Hi" })).logprobs.length, 6);
+  assert.equal((await chat(blind, { role: "user", content: "Hi" })).logprobs.length, TOKENS);
 });
 
 test("others are answered while the encoder downloads, and a failed load is tried again", async () => {
