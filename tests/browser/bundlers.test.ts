@@ -14,6 +14,7 @@ import webpack from "webpack";
 
 import { isolate } from "../../www/server/static.js";
 import { chat, DIST, HELLO, launch, load, mounts, project, serve, tinyGguf } from "./harness.js";
+import { SLOW } from "./harness.js";
 import { limitQuota, loseDevice, Network, until } from "./network.js";
 import { assertClose, teach, WIDE, WIDE_URL } from "./pictures.js";
 
@@ -171,7 +172,7 @@ for (const [name, setUp] of Object.entries(SETUPS)) {
       assert.deepEqual(await use(page, url), ["none", 2, hello]);
       assert.equal(await page.evaluate(async () => (await app.listCache()).length), 0);
     });
-    await t.test("a lost GPU is a typed error", async () => {
+    await t.test("a lost GPU is a typed error", name === "Vite's build" ? {} : SLOW, async () => {
       const model = await page.evaluateHandle(
         (url) => app.load(url, { backend: "webgpu", context: 8 }),
         url,

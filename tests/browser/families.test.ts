@@ -9,7 +9,7 @@ import { pathToFileURL } from "node:url";
 import type * as Tokenrail from "tokenrail";
 
 import { assertFailure, DIST, failureOf, launch, load, mounts } from "./harness.js";
-import { project, provided } from "./harness.js";
+import { project, provided, SLOW } from "./harness.js";
 
 const FAMILIES = resolve("tests/fixtures/families");
 mounts["/families"] = FAMILIES;
@@ -20,7 +20,7 @@ type Note = Extract<Tokenrail.StreamEvent, { type: "token" }>;
 
 const BACKENDS = ["cpu", "webgpu"] as const;
 /** Between them they have most ops of a decoder, and a software adapter is slow to compile each. */
-const ON_WEBGPU = ["qwen35_moe", "gemma4", "mistral4"];
+const ON_WEBGPU = ["qwen35_moe", "gemma4", "mistral4", "lfm2_moe", "granite4_hybrid", "gpt_oss"];
 
 interface Recorded {
   prompt?: string;
@@ -38,29 +38,34 @@ for (const file of readdirSync(FAMILIES).filter((name) => name.endsWith(".json")
   const record = JSON.parse(readFileSync(join(FAMILIES, file), "utf8")) as Recorded;
   const { prompt, reply, ggufRuns } = record;
   if (!prompt || !reply) continue;
-  test(`${name} gives transformers' tokens and log-probabilities`, async () => {
-    // The reply is that of the folder, from which a few GGUFs differ.
-    const sources = { cpu: ggufRuns ? name : `${name}.gguf`, webgpu: name };
-    for (const backend of ON_WEBGPU.includes(name) ? BACKENDS : ([BACKENDS[0]] as const)) {
-      const model = await load(page, `/families/${sources[backend]}`, { backend });
-      const notes: Note[] = await model.evaluate(
-        async (model, request) => {
-          const notes = [];
-          for await (const event of model.stream({ ...request, topTokens: 1, loopLimit: 0 })) {
-            if (event.type === "token") notes.push(event);
-          }
-          await model.dispose();
-          return notes;
-        },
-        { prompt, maxTokens: reply.length },
-      );
-      assert.equal(notes.length, reply.length);
-      for (const [index, [id, logprob]] of reply.entries()) {
-        assert.equal(notes[index]?.id, id, backend);
-        assert.ok(Math.abs((notes[index].logprob ?? NaN) - logprob) < 5e-3, backend);
-      }
-    }
-  });
+  // The reply is that of the folder, from which a few GGUFs differ.
+  const sources = { cpu: ggufRuns ? name : `${name}.gguf`, webgpu: name };
+  for (const backend of ON_WEBGPU.includes(name) ? BACKENDS : ([BACKENDS[0]] as const)) {
+    const options = backend === "cpu" || name === ON_WEBGPU[0] ? {} : SLOW;
+    test(
+      `${name} gives transformers' tokens and log-probabilities on ${backend}`,
+      options,
+      async () => {
+        const model = await load(page, `/families/${sources[backend]}`, { backend });
+        const notes: Note[] = await model.evaluate(
+          async (model, request) => {
+            const notes = [];
+            for await (const event of model.stream({ ...request, topTokens: 1, loopLimit: 0 })) {
+              if (event.type === "token") notes.push(event);
+            }
+            await model.dispose();
+            return notes;
+          },
+          { prompt, maxTokens: reply.length },
+        );
+        assert.equal(notes.length, reply.length);
+        for (const [index, [id, logprob]] of reply.entries()) {
+          assert.equal(notes[index]?.id, id, backend);
+          assert.ok(Math.abs((notes[index].logprob ?? NaN) - logprob) < 5e-3, backend);
+        }
+      },
+    );
+  }
 }
 
 test("all-MiniLM-L6-v2 gives the embeddings of sentence-transformers", async () => {

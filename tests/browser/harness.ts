@@ -17,6 +17,11 @@ import type { SelftestOptions, TokenrailError } from "tokenrail";
 
 import { isolate, listen, type Mounts, serveFile } from "../../www/server/static.js";
 
+/** The options of a test whose kernels take a software adapter long to compile. */
+export const SLOW = {
+  skip: !process.env.TOKENRAIL_TEST_SLOW && "`cargo xtask test --only webgpu`",
+};
+
 /** Something that `cargo xtask test` has set up. */
 export function provided(
   name:

@@ -47,6 +47,8 @@ enum Part {
     Retrieval,
     /// Slow: all variants of the GPU's kernels
     Variants,
+    /// Slow: more families and bundlers on WebGPU
+    Webgpu,
 }
 
 pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
@@ -95,6 +97,15 @@ pub(crate) fn run(&Options { only, ref data }: &Options) -> Result<()> {
                 ("TOKENRAIL_TEST_BINARY", build_binary()?),
             ]);
             return browser(variables, packed()?, ".apps.slow.js");
+        }
+        Some(Part::Webgpu) => {
+            variables.push(("TOKENRAIL_TEST_BINARY", build_binary()?));
+            variables.push(("TOKENRAIL_TEST_SLOW", "1".into()));
+            let packed = packed()?;
+            let run = |file| browser(variables.clone(), packed.clone(), file);
+            return ["/families.test.js", "/bundlers.test.js"]
+                .into_iter()
+                .try_for_each(run);
         }
         Some(Part::Git) => return browser(variables, packed()?, "git.slow.js"),
         Some(Part::Agents) => return browser(variables, for_agents()?, "agents.slow.js"),
