@@ -80,6 +80,10 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
     #[inline(always)]
     fn narrow(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
         match inputs.len() {
+            // Four sums would each wait for their last dot product, and read half of each cache line.
+            2 if const { P::EVERY_TILE && P::INTEGER && cfg!(target_arch = "wasm32") } => {
+                self.tiles::<4, 2>(simd, inputs, ahead);
+            }
             2 if const { P::EVERY_TILE } => self.tiles::<2, 2>(simd, inputs, ahead),
             3 if const { P::EVERY_TILE } => self.tiles::<2, 3>(simd, inputs, ahead),
             3 | 4 if const { Self::HEIGHT >= 4 } => self.tiles::<2, 4>(simd, inputs, ahead),
