@@ -17,7 +17,7 @@ use crate::device::{Created, Device, DeviceArgs};
 use crate::files::{ModelFiles, Purpose};
 use crate::shelf::Prefixes;
 use crate::vision::{EncoderFiles, EncoderLoader, VisionArgs};
-use crate::{memory, output, progress};
+use crate::{drafter, memory, output, progress};
 
 /// The help for every `MODEL` argument.
 pub(crate) const MODEL_HELP: &str = "A GGUF file, a folder with config.json and safetensors, the \
@@ -58,7 +58,7 @@ impl LoadArgs {
         context: Option<usize>,
         vision: &VisionArgs,
     ) -> Result<(Engine, EncoderLoader)> {
-        self.engine_for(context, vision, &[], 1, 0).await
+        self.engine_for(context, vision, (&[], None), 1, 0).await
     }
 
     /// An engine whose cache holds so many conversations, and that stores so many bytes of prefixes.
@@ -66,11 +66,13 @@ impl LoadArgs {
         &self,
         context: Option<usize>,
         vision: &VisionArgs,
-        adapters: &[AdapterArg],
+        (adapters, draft_model): (&[AdapterArg], Option<&str>),
         sequences: usize,
         stored_bytes: u64,
     ) -> Result<(Engine, EncoderLoader)> {
         let named = EncoderFiles::named(vision.mmproj.as_deref(), Purpose::Load)?;
+        // First, so that a mistyped path doesn't cost a load.
+        let draft_files = draft_model.map(ModelFiles::locate).transpose()?;
         let options = LoadOptions {
             grows: true,
             sequences,
@@ -80,6 +82,11 @@ impl LoadArgs {
         let hasher = (stored_bytes > 0).then(XxHash64::default);
         let (mut model, mut created, mut files) =
             self.load_with_files(&options, adapters, hasher).await?;
+        let place = (&self.device, created.name);
+        let drafter = match draft_files {
+            Some(files) => Some(drafter::load(files, (&model, &options), place).await?),
+            None => None,
+        };
         memory::fit(&mut model, &mut created).await?;
         if context.is_none()
             && model.pooling().is_none()
@@ -92,6 +99,9 @@ impl LoadArgs {
         }
         let mut engine = Engine::new(model, created.backend)?;
         engine.give_back_room().await?;
+        if let Some(drafter) = drafter {
+            drafter.give_to(&mut engine)?;
+        }
         if let Some(read) = files.hasher.take() {
             let device = format!("{} on {}", created.name, created.hardware);
             match self.shelf(&files, read.finish(), &device) {
@@ -184,7 +194,7 @@ pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) ->
     Ok(model)
 }
 
-async fn read_headers(
+pub(crate) async fn read_headers(
     files: &mut ModelFiles,
     options: &LoadOptions,
     adapters: Vec<Adapter>,

@@ -6,6 +6,7 @@
 mod adapter;
 mod commands;
 mod device;
+mod drafter;
 mod files;
 mod input;
 mod interrupt;

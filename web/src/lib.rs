@@ -7,9 +7,11 @@
 #![cfg(target_arch = "wasm32")]
 
 mod adapters;
+mod beside;
 mod checks;
 mod cpu;
 mod device;
+mod drafter;
 mod files;
 mod fill;
 mod hub;

@@ -8,7 +8,7 @@ use tokenrail_engine::{
     Batch, BatchRequest, Code, Engine, Error, Event, Generation, LoadOptions, Model, Picture,
     Request, Results,
 };
-use tokenrail_parts::{PREFIXES, RETRIEVAL, VISION, WEBGPU, fetching};
+use tokenrail_parts::{DRAFTER, PREFIXES, RETRIEVAL, VISION, WEBGPU, fetching};
 use wasm_bindgen::prelude::*;
 
 use crate::adapters::AdapterList;
@@ -17,7 +17,7 @@ use crate::files::JsFiles;
 use crate::fill::Load;
 use crate::settings::Settings;
 use crate::shelf::JsShelf;
-use crate::{Failure, picture, to_js, vision};
+use crate::{Failure, drafter, picture, to_js, vision};
 
 /// So many keep their caches.
 const CONVERSATIONS: usize = 4;
@@ -155,6 +155,18 @@ impl Session {
         let (engine, device, settings) = (&mut self.engine, &self.device, &self.settings);
         let load = || vision::load(engine, device, settings, files, &progress);
         Ok(VISION.run(load).await?)
+    }
+
+    /// Loads a draft model.
+    #[wasm_bindgen(js_name = loadDrafter)]
+    pub async fn load_drafter(
+        &mut self,
+        files: JsFiles,
+        progress: Function,
+    ) -> Result<(), Failure> {
+        let (engine, device, settings) = (&mut self.engine, &self.device, &self.settings);
+        let load = || drafter::load(engine, device, settings, files, &progress);
+        Ok(DRAFTER.run(load).await?)
     }
 
     /// Checks the images that requests name from now on.

@@ -53,6 +53,7 @@ export class Session {
   storeMore(): Promise<boolean>;
   /** Loads the image encoder from these files. After a failure it can be tried again. */
   loadEncoder(files: Files, progress: (loaded: number, total: number) => void): Promise<void>;
+  loadDrafter(files: Files, progress: (loaded: number, total: number) => void): Promise<void>;
   /** Checks the images that requests name from now on. It fetches the part for images. */
   setImages(images: SentImage[]): Promise<void>;
   dropImages(): void;

@@ -47,7 +47,10 @@ export async function checkFit(source: ModelSource, options: LoadOptions = {}): 
   requireObject(options, "the options", "{ context: 2048 }");
   const device = (globalThis as { navigator?: Device }).navigator ?? {};
   const backend = await backendOf(device, options.backend);
-  const ignored = ["backend", "threads", "checkWeights", "imageTokens", "mmproj", "preloadVision"];
+  const ignored = [
+    ...["backend", "threads", "checkWeights", "share"],
+    ...["imageTokens", "mmproj", "preloadVision", "adapters", "draftModel"],
+  ];
   const rest = Object.fromEntries(
     Object.entries(options).filter(([key]) => !ignored.includes(key)),
   );

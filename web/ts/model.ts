@@ -104,11 +104,12 @@ function handle(
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
   const { backend, quantize, kvCache, context, threads, checkWeights, ...more } = options;
-  const { imageTokens, mmproj, preloadVision = false, adapters = {}, ...others } = more;
+  const { imageTokens, mmproj, preloadVision = false, adapters = {}, draftModel, ...others } = more;
   const { hub, revision, token, cache = true, share = true, onProgress, signal, ...rest } = others;
   const known =
     "backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mmproj, preloadVision";
-  const sourcing = "adapters, hub, revision, token, cache, share, onProgress and signal";
+  const sourcing =
+    "adapters, draftModel, hub, revision, token, cache, share, onProgress and signal";
   refuseOthers(rest, "load", `${known}, ${sourcing}`);
   requireObject(adapters, "`adapters`", '{ name: "owner/repo" }');
   requireFlag(cache, "cache");
@@ -119,6 +120,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
   const input = {
     source: describeSource(source, { hub, revision, token }),
     mmproj: mmproj === undefined ? mmproj : describeSource(mmproj, { hub, token }),
+    draftModel: draftModel === undefined ? draftModel : describeSource(draftModel, { hub, token }),
     adapters: Object.entries(adapters).map(([name, at]): [string, Source] => [
       name,
       describeSource(at, { hub, token }),

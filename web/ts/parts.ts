@@ -26,6 +26,7 @@ const URLS = {
   packed: () => new URL("./parts/packed.wasm", import.meta.url),
   adapters: () => new URL("./parts/adapters.wasm", import.meta.url),
   kernels: () => new URL("./parts/kernels.wasm", import.meta.url),
+  drafter: () => new URL("./parts/drafter.wasm", import.meta.url),
 };
 
 let fetching: AbortController | undefined;

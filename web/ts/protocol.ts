@@ -56,6 +56,7 @@ export interface Jobs {
       settings: Settings;
       cache: boolean;
       mmproj?: Source | undefined;
+      draftModel?: Source | undefined;
       /** Each with its name. */
       adapters?: [string, Source][];
       /** To take a model over: it reads just those cached copies, whatever the server has now. */

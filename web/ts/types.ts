@@ -66,6 +66,8 @@ export interface Progress {
   total: number;
   /** Whether they are the image encoder's, which are counted on their own. */
   vision?: boolean;
+  /** The same for the draft model's. */
+  draft?: boolean;
 }
 
 /** How to load a model. */
@@ -103,6 +105,8 @@ export type LoadOptions = Options<{
   preloadVision: boolean;
   /** LoRA adapters by name, each given as a model is. A request picks one with `adapter`. */
   adapters: Readonly<Record<string, ModelSource>>;
+  /** A small model of the same family, whose guesses make the same replies come faster. */
+  draftModel: ModelSource;
   /** Called as the weights arrive, and later for those of the image encoder. */
   onProgress: (progress: Progress) => void;
   /** Stops loading: the promise rejects with the signal's reason. */

@@ -99,7 +99,7 @@ function nameOf({ folder, savedAt }: Home): string {
   return `${folder} ${savedAt}`;
 }
 
-/** `homes` are those of the adapters, and then the model's. */
+/** `homes` are those of the adapters, the model and its draft model. */
 function identityOf(build: string | undefined, homes: (Home | undefined)[]): string | undefined {
   const copies = homes.map((home) => home && nameOf(home));
   return copies.every(Boolean) ? [build, ...copies].join() : undefined;
@@ -110,10 +110,9 @@ async function identify(id: number, input: Jobs["identify"]["input"]): Promise<v
   const copyOf = async (at: Source, isAdapter: boolean): Promise<Home | undefined> =>
     currentCopy({ ...(await locate(at)), isAdapter });
   const adapters = (input.adapters ?? []).map(([, at]) => copyOf(at, true));
+  const models = [input.source, input.draftModel].flatMap((at) => (at ? copyOf(at, false) : []));
   // The load that follows will tell of any failure.
-  const homes = await Promise.all([...adapters, copyOf(input.source, false)]).catch(() => [
-    undefined,
-  ]);
+  const homes = await Promise.all([...adapters, ...models]).catch(() => [undefined]);
   send({ type: "output", id, output: identityOf(build, homes) });
 }
 
@@ -154,6 +153,13 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
     ],
   });
   adapters.free();
+  homes.push(home);
+  if (input.draftModel) {
+    const tell = (progress: Progress): void => onProgress({ ...progress, draft: true });
+    const run = (files: Files): Promise<void> =>
+      loaded.loadDrafter(files, (loaded, total) => tell({ loaded, total }));
+    homes.push((await read(await locate(input.draftModel), { ...use, onProgress: tell, run }))[2]);
+  }
   [session, origin] = [loaded, { ...input, files, home }];
   const info = { ...session.info(), context: session.context(), cache: cacheUse };
   if (home && build) {
@@ -163,7 +169,7 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
     session.setShelf(shelfOf(home), identity.join());
   }
   stride = new Stride(info.backend === "cpu");
-  send({ type: "output", id, output: { info, identity: identityOf(build, [...homes, home]) } });
+  send({ type: "output", id, output: { info, identity: identityOf(build, homes) } });
 }
 
 async function check(id: number, input: Jobs["selftest"]["input"]): Promise<void> {

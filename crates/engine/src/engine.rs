@@ -11,6 +11,7 @@ use crate::cache::shelf::Store;
 use crate::decode::generation::Generation;
 use crate::decode::run_ahead::Ahead;
 use crate::diagnose::trace::KeptFiles;
+use crate::drafter::Drafter;
 use crate::images::encode::Eyes;
 use crate::reply::outcome::Event;
 use crate::request::Request;
@@ -21,6 +22,7 @@ pub struct Engine {
     pub(crate) model: Model,
     pub(crate) backend: Box<dyn Backend>,
     pub(crate) eyes: Option<Box<Eyes>>,
+    pub(crate) drafter: Option<Box<Drafter>>,
     pub(crate) starter: Arc<Starter>,
     pub(crate) lanes: Lanes,
     pub(crate) ahead: Option<Ahead>,
@@ -41,6 +43,7 @@ impl Engine {
             model,
             backend,
             eyes: None,
+            drafter: None,
             files: None,
             store: None,
             passes: 0,

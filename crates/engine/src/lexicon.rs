@@ -72,6 +72,11 @@ impl Lexicon {
         lexicon
     }
 
+    /// How many logits the model has.
+    pub(crate) fn size(&self) -> usize {
+        self.starts.len() - 1
+    }
+
     /// One token for each byte, and then the end.
     pub(crate) fn of_bytes() -> Self {
         Self {

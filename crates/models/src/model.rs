@@ -105,6 +105,21 @@ impl Default for LoadOptions {
     }
 }
 
+impl LoadOptions {
+    /// Those of a draft model beside a model that has these. Its context never grows, so the
+    /// memory that it leaves can be promised to the model.
+    pub fn of_drafter(&self, source: &Source) -> Self {
+        Self {
+            // Rounding changes few guesses and no reply, and halves the cost of each.
+            quantize: (*source == Source::Folder).then_some(Format::Q8_0),
+            cache: self.cache,
+            default_context: self.context.unwrap_or(self.default_context),
+            check_weights: self.check_weights,
+            ..Self::default()
+        }
+    }
+}
+
 /// How much a cache may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {

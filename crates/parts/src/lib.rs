@@ -60,6 +60,8 @@ pub const ADAPTERS: Part<18> = Part;
 pub const KERNELS: Part<19> = Part;
 /// Reading and lowering the layers that a Llama lacks: recurrent ones, experts, and rare attention.
 pub const HYBRIDS: Part<20> = Part;
+/// Drafting by a small model.
+pub const DRAFTER: Part<21> = Part;
 
 /// Proof that [`ANSWERS`] is here.
 pub type Answers = Here<9>;
@@ -67,9 +69,11 @@ pub type Answers = Here<9>;
 pub type Seeing = Here<12>;
 /// Proof that [`CALLS`] is here.
 pub type Calling = Here<15>;
+/// Proof that [`DRAFTER`] is here.
+pub type Drafting = Here<21>;
 
 /// Each part's file, by its index. `web/ts/parts.ts` spells out their URLs, for bundlers.
-pub const NAMES: [&str; 21] = [
+pub const NAMES: [&str; 22] = [
     "webgpu",
     "gguf",
     "folder",
@@ -91,6 +95,7 @@ pub const NAMES: [&str; 21] = [
     "adapters",
     "kernels",
     "hybrids",
+    "drafter",
 ];
 
 /// The constant by which the build knows a function that is the way into a part.

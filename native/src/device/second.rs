@@ -1,4 +1,4 @@
-//! A second back end beside the model's, for its image encoder.
+//! A second back end beside the model's, for its image encoder or its draft model.
 
 use std::sync::Arc;
 

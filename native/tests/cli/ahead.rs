@@ -168,7 +168,7 @@ fn requests() -> Vec<Value> {
 }
 
 /// The replies to all requests on one engine. Each is also aborted once, with steps in flight.
-fn replies(engine: &mut Engine) -> Vec<Value> {
+pub fn replies(engine: &mut Engine) -> Vec<Value> {
     let mut replies = Vec::new();
     for (index, request) in requests().iter().enumerate() {
         let mut aborted = start(engine, request).unwrap();

@@ -25,6 +25,7 @@ mod declared;
 mod devices;
 mod diagnosis;
 mod download;
+mod drafter;
 mod embeddings;
 mod engines;
 mod errors;

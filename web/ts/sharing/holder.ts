@@ -58,8 +58,8 @@ export function holdLock(name: string, until: AbortSignal): Promise<void> {
 
 /** Takes a name as a holder of a model. Gives it, and those of earlier holders, newest first. */
 async function claim({ input }: Wish, own: Connection, until: AbortSignal): Promise<string[]> {
-  const { source, mmproj, adapters = [], cache } = input;
-  const sources = [source, mmproj ?? source, ...adapters.map(([, at]) => at)];
+  const { source, mmproj, draftModel, adapters = [], cache } = input;
+  const sources = [source, mmproj ?? source, draftModel ?? source, ...adapters.map(([, at]) => at)];
   if (!host.isBrowser || !cache || !sources.every((it) => "name" in it)) return [];
   // Only the worker can tell a relative URL from a Hugging Face id.
   let located: string | undefined;

@@ -7,7 +7,10 @@
 //! Guesses are made in bytes. The constraint gives what must come, the text so far shows how it is
 //! likely to be laid out, and a value that has begun is continued from where the prompt has it.
 
+use std::sync::Arc;
+
 use tokenrail_grammar::Matcher;
+use tokenrail_models::Text;
 
 use crate::decode::earlier_text::Recall;
 use crate::lexicon::Lexicon;
@@ -23,13 +26,16 @@ pub(crate) struct Guess {
     pub(crate) is_forced: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) guesses: Vec<Guess>,
     /// Whether nothing can follow the last guess.
     pub(crate) is_final: bool,
     /// The guesses that need logits, where one past the last is the token after them all.
     pub(crate) wanted: Vec<usize>,
+    /// A draft model's ends where a guess can be made with this tokenizer. So the same tokens are
+    /// forced with it as without it.
+    pub(crate) yields_to: Option<Arc<Text>>,
 }
 
 /// Where a reply stands.
@@ -226,7 +232,7 @@ impl Sketch<'_> {
         Draft {
             guesses: tokens.iter().enumerate().map(guess).collect(),
             is_final,
-            wanted: Vec::new(),
+            ..Draft::default()
         }
     }
 }

@@ -23,6 +23,7 @@ use crate::decode::pick::{Pick, Scores};
 use crate::decode::probation::Probation;
 use crate::decode::run_ahead::Trust;
 use crate::decode::warrant::Warrant;
+use crate::drafter::Account;
 use crate::images::album::Unseen;
 use crate::lexicon::{Lexicon, set};
 use crate::prompt::omitted::Omitted;
@@ -66,6 +67,7 @@ pub struct Generation {
     /// What drafts are copied from. `None` if drafting is off.
     pub(crate) recall: Option<Recall>,
     pub(crate) trust: Trust,
+    pub(crate) account: Account,
     pub(crate) notes: Option<Notes>,
     pub(crate) choice: Option<Choice>,
     pub(crate) warrant: Option<Warrant>,

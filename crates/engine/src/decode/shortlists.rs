@@ -67,7 +67,8 @@ impl Engine {
             let draft = generations[part.generation].draft.as_ref();
             draft.is_some_and(|draft| draft.guesses.is_empty())
         });
-        if let Some(part) = lone {
+        let is_wanted = self.drafter.as_ref().is_some_and(|it| it.is_wanted);
+        if let Some(part) = lone.filter(|_| !is_wanted) {
             let (chooser, before) = (chooser_of(self.backend.as_mut())?, steps.len());
             let lane = (&mut self.lanes.all[part.lane], self.lanes.long_after);
             run_ahead(chooser, &mut steps, generations[part.generation], lane)?;

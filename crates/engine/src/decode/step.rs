@@ -92,6 +92,8 @@ impl Engine {
             ..Pass::default()
         };
         let mut steps = VecDeque::new();
+        let drafter = self.drafter.as_ref().filter(|_| !pass.is_crowded);
+        let drafter = drafter.map(|drafter| drafter.part);
         turns.order();
         for (_, index, lane) in turns {
             let generation = &mut *generations[index];
@@ -102,6 +104,10 @@ impl Engine {
             }
             if generation.tokens.len() > len {
                 generation.trust.learn(false);
+            }
+            if let Some(part) = drafter {
+                let is_busy = ahead.as_ref().is_some_and(|it| !it.steps.is_empty());
+                part.run(|| self.consult_drafter(generation, is_busy)).await;
             }
             let serves = |ahead: &Ahead| !pass.is_crowded && self.can_use(ahead, generation);
             match ahead.take().filter(serves) {
@@ -124,6 +130,9 @@ impl Engine {
             }
             // The fault may be that of earlier work, such as a copy to another lane.
             (self.lanes.all.iter_mut()).for_each(|lane| lane.cached.clear());
+        }
+        if let (Some(drafter), Some(_), [only]) = (&mut self.drafter, drafter, &pass.parts[..]) {
+            (drafter.part).enter(|| drafter.learn(generations[only.generation]));
         }
         for part in &pass.parts {
             let failure = &mut generations[part.generation].failure;
@@ -185,7 +194,13 @@ impl Engine {
     }
 
     /// Adds what there is room for of a generation.
-    fn join(&mut self, pass: &mut Pass, index: usize, lane: usize, generation: &mut Generation) {
+    pub(crate) fn join(
+        &mut self,
+        pass: &mut Pass,
+        index: usize,
+        lane: usize,
+        generation: &mut Generation,
+    ) {
         let limits = self.model.plan().limits;
         let (start, known) = (self.lanes.held(generation), generation.tokens.len());
         let room = self.most_rows(generation, start);
@@ -222,7 +237,7 @@ impl Engine {
     }
 
     /// Adds rows that follow what the lane holds of a generation, and some of them as outputs.
-    fn add_part(
+    pub(crate) fn add_part(
         &mut self,
         pass: &mut Pass,
         (index, lane): (usize, usize),

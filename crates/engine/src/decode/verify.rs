@@ -82,17 +82,19 @@ impl Generation {
         let Some(matcher) = self.constraint().filter(|_| applies) else {
             return Vec::new();
         };
-        let (before, mut rows) = (matcher.snapshot(), Vec::new());
-        for guess in draft.guesses.iter().map(Some).chain([None]) {
-            if rows.len() < draft.wanted.len() && !guess.is_some_and(|guess| guess.is_forced) {
-                let is_enough = learns_of_others || !matcher.is_complete();
-                rows.push(is_enough.then(|| matcher.mask().to_vec()));
+        let mut rows = Vec::new();
+        let explored = matcher.explore(|matcher| {
+            for guess in draft.guesses.iter().map(Some).chain([None]) {
+                if rows.len() < draft.wanted.len() && !guess.is_some_and(|guess| guess.is_forced) {
+                    let is_enough = learns_of_others || !matcher.is_complete();
+                    rows.push(is_enough.then(|| matcher.mask().to_vec()));
+                }
+                if !guess.is_some_and(|guess| matcher.advance_bytes(lexicon.bytes(guess.token))) {
+                    break;
+                }
             }
-            if !guess.is_some_and(|guess| matcher.advance_bytes(lexicon.bytes(guess.token))) {
-                break;
-            }
-        }
-        matcher.rollback(&before).map_or(Vec::new(), |()| rows)
+        });
+        explored.map_or(Vec::new(), |()| rows)
     }
 
     /// Adds the token that the model picks. If the draft guessed it, that goes on as far as it is
@@ -118,6 +120,11 @@ impl Generation {
         let mut draft = self.draft.take().unwrap_or_default();
         if !(self.advance_draft(&mut draft, len) && self.follow_forced(&mut draft, events)?)
             || draft.wanted.is_empty()
+        {
+            return Ok(Progress::Over);
+        }
+        if let Some(text) = &draft.yields_to
+            && !self.guess(&text.tokenizer)?.guesses.is_empty()
         {
             return Ok(Progress::Over);
         }

@@ -22,6 +22,7 @@ use crate::decode::escape::Escape;
 use crate::decode::generation::{Generation, Guards, MAX_OWED_BYTES};
 use crate::decode::loops::{self, LoopDetector};
 use crate::decode::run_ahead::Trust;
+use crate::drafter::Account;
 use crate::hash::Hash;
 use crate::images::album::Album;
 use crate::images::spelling::Shown;
@@ -210,6 +211,7 @@ impl Starter {
             unseen,
             seen: Vec::new(),
             trust: Trust::new(reply.is_constrained() || sampler.adjusts()),
+            account: Account::default(),
             standing: None,
             lasting,
             draft: None,

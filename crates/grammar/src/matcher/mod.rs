@@ -297,6 +297,16 @@ impl Matcher {
         Ok(())
     }
 
+    /// Does work that may move it along a guess, and comes back. If the guess proves too ambiguous
+    /// there is no result, and no harm to the real text.
+    pub fn explore<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let (before, was_overworked) = (self.snapshot(), self.is_overworked);
+        let result = work(self);
+        let is_overworked = std::mem::replace(&mut self.is_overworked, was_overworked);
+        self.rollback(&before).ok()?;
+        (!is_overworked).then_some(result)
+    }
+
     fn settle(&mut self, position: PositionId, past: Past) {
         (self.position, self.past) = (position, past);
         self.masked.take_if(|_| self.grammar.ir.distinct.is_some());

@@ -277,6 +277,19 @@ fn the_usual_kinds_of_ambiguity_leave_nothing_behind() {
 }
 
 #[test]
+fn a_guess_that_is_too_ambiguous_leaves_the_matcher_as_it_was() {
+    let grammar = "root ::= \"<\" triple \">\"\ntriple ::= triple triple triple | \"a\"";
+    let mut matcher = matcher(Grammar::gbnf(grammar).unwrap());
+    assert_eq!(matcher.explore(|it| it.advance_bytes(b"<aa")), Some(true));
+    assert_eq!(
+        matcher.explore(|it| it.advance_bytes(&[b"<", &[b'a'; 5000][..]].concat())),
+        None
+    );
+    assert!(matcher.check_ambiguity().is_ok() && matcher.advance_bytes(b"<aaa>"));
+    assert!(matcher.is_complete());
+}
+
+#[test]
 fn other_ambiguity_meets_a_limit_that_names_its_rule() {
     for grammar in [
         Grammar::lark("start: \"<\" triple end\ntriple: triple triple triple | \"a\"\nend: \">\""),

@@ -3,6 +3,7 @@
 //! Machines are noisy, so the figure that counts is the median of each round's ratio.
 
 mod browser;
+mod drafts;
 mod embeddings;
 mod formats;
 mod growth;
@@ -75,7 +76,7 @@ pub(crate) struct Options {
     /// For accuracy, the cases that defaults are chosen on, or the others
     #[arg(long, default_value = "report", value_parser = ["tuning", "report"])]
     half: String,
-    /// For images, only one of the two comparisons
+    /// For images and drafts, only one of the two comparisons
     #[arg(long)]
     place: Option<images::Place>,
     /// For waits, another build of the package, unpacked
@@ -116,6 +117,7 @@ enum Part {
     Prefixes,
     Images,
     Embeddings,
+    Drafts,
     Calls,
     Guards,
     Growth,
@@ -173,6 +175,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Prefixes => prefixes::measure(&usual()?, slow_rounds),
             Part::Images => images::compare(options, count(options.rounds, 1)),
             Part::Embeddings => embeddings::compare(options, &text()?, slow_rounds),
+            Part::Drafts => drafts::compare(&usual()?, options.place),
             Part::Calls => replies::calls(&usual()?, Path::new(data)),
             Part::Guards => replies::guards(threads),
             Part::Growth => growth::measure(),

@@ -16,6 +16,7 @@ use tokenrail_engine::{
 };
 
 use crate::adapter::{ADAPTER_HELP, AdapterArg};
+use crate::drafter::DRAFT_HELP;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult, Failure};
 use crate::vision::VisionArgs;
@@ -35,6 +36,8 @@ pub(crate) struct Args {
     image: Vec<PathBuf>,
     #[arg(long, value_name = "SOURCE", help = ADAPTER_HELP, help_heading = None)]
     adapter: Option<AdapterArg>,
+    #[arg(long, value_name = "MODEL", help = DRAFT_HELP, help_heading = None)]
+    draft_model: Option<String>,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -89,8 +92,8 @@ impl Args {
     /// The request, and an engine that is ready for it.
     async fn prepare(&self) -> Result<(Engine, Request)> {
         let request = self.request()?;
-        let adapters = self.adapter.as_slice();
-        let loading = (self.load).engine_for(self.context, &self.vision, adapters, 1, 0);
+        let extras = (self.adapter.as_slice(), self.draft_model.as_deref());
+        let loading = (self.load).engine_for(self.context, &self.vision, extras, 1, 0);
         let (mut engine, encoder) = loading.await?;
         if request.has_images() {
             encoder.load_into(&mut engine).await?;

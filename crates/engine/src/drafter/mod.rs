@@ -1,0 +1,244 @@
+//! A small model that guesses where the engine's own drafts have nothing to say.
+//!
+//! Its guesses are checked as any are, so it changes only how long a reply takes. For that reason
+//! nothing that goes wrong with it fails a request.
+
+mod guessing;
+mod pace;
+
+use std::sync::Arc;
+
+use tokenrail_error::{Code, Result};
+use tokenrail_models::Model;
+use tokenrail_parts::{DRAFTER, Drafting};
+use tokenrail_plan::Backend;
+
+use crate::decode::draft::{Draft, Guess};
+use crate::decode::generation::Generation;
+use crate::engine::Engine;
+use crate::reply::reasoning::Stage;
+use crate::request::Request;
+use pace::{MOST_GUESSES, Pace};
+
+/// Reading what the draft model lacks, and trying it out, may add this share to a request's time.
+const MOST_STAKED: f64 = 0.04;
+/// How many rounds of each reply it gets to show that it pays again.
+const TRIALS: u32 = 12;
+/// So many tokens behind, it is still following the reply.
+const CLOSE_BEHIND: usize = 16;
+/// A clock may be too coarse for a small model's pass.
+const LEAST_SECONDS: f64 = 1e-6;
+
+/// Gives the seconds since some fixed time. Wasm has no clock of its own.
+pub type Clock = Box<dyn Fn() -> f64>;
+
+/// A draft model on a back end.
+pub struct Drafter {
+    pub(crate) part: Drafting,
+    /// Whether it wants the device, so that no step may start to run ahead.
+    pub(crate) is_wanted: bool,
+    engine: Engine,
+    /// Has the tokens of the generation that is being drafted for, in the draft model's cache.
+    shadow: Generation,
+    clock: Clock,
+    pace: Pace,
+    round: Round,
+}
+
+/// One step of the engine.
+#[derive(Default)]
+struct Round {
+    /// Whether the model only has a token to add, and no guess but the draft model's.
+    is_plain: bool,
+    known: usize,
+    /// With their probabilities. The last may not have been worth checking.
+    guesses: Vec<(u32, f32)>,
+    checked: usize,
+    /// Whether the model's steps would have run ahead but for the draft model.
+    is_held_back: bool,
+    guessing: f64,
+    pass_started: f64,
+}
+
+/// What a generation has spent, in seconds.
+#[derive(Default)]
+pub(crate) struct Account {
+    passes: f64,
+    /// On the draft model, with no gain in sight.
+    staked: f64,
+    trials: u32,
+    has_failed: bool,
+}
+
+impl Drafter {
+    /// Refuses a `small` model that can't draft for `model`. That needs no weights.
+    pub fn check(model: &Model, small: &Model) -> Result<()> {
+        if model.pooling().or(small.pooling()).is_some() {
+            let message = "both the model and its draft model have to write text";
+            return Err(Code::InvalidRequest.error(message));
+        }
+        let (own, other) = (&model.text().tokenizer, &small.text().tokenizer);
+        // A family's sizes may differ in their control tokens, which costs at most a wrong guess.
+        let differs = |&id: &u32| {
+            let pair = own.token_bytes(id).zip(other.token_bytes(id));
+            pair.is_some_and(|(own, other)| own != other)
+        };
+        match (0..own.len() as u32).find(differs) {
+            None => Ok(()),
+            Some(id) => Err(Code::InvalidRequest.error(format!(
+                "the draft model has another tokenizer: its token {id} is not the model's. Take a \
+                 smaller model of the same family"
+            ))),
+        }
+    }
+}
+
+impl Engine {
+    /// Has a `small` model draft. Its weights have been written into the back end.
+    pub fn set_drafter(
+        &mut self,
+        small: Model,
+        backend: Box<dyn Backend>,
+        clock: Clock,
+    ) -> Result<()> {
+        Drafter::check(&self.model, &small)?;
+        let engine = Self::new(small, backend)?;
+        let request = Request {
+            prompt: Some("a".into()),
+            ..Request::default()
+        };
+        self.drafter = Some(Box::new(Drafter {
+            part: DRAFTER.here()?,
+            is_wanted: false,
+            shadow: engine.start(request)?,
+            engine,
+            clock,
+            pace: Pace::default(),
+            round: Round::default(),
+        }));
+        Ok(())
+    }
+
+    /// Starts a round for the only generation of a step, and gives it a draft if that pays. While
+    /// the device `is_busy` with steps that ran ahead, the draft model would only wait behind them.
+    pub(crate) async fn consult_drafter(&mut self, generation: &mut Generation, is_busy: bool) {
+        let known = generation.tokens.len();
+        let unread = known - self.lanes.held(generation);
+        // In a longer step a GPU would check the guesses with other kernels, which round differently.
+        let rows = self.model.limits_of_one_sequence().outputs;
+        let room = [
+            MOST_GUESSES,
+            rows.saturating_sub(unread),
+            generation.tokens_left().saturating_sub(1),
+            (self.lanes.long_after.checked_sub(known)).unwrap_or(usize::MAX),
+        ];
+        let room = room.into_iter().fold(usize::MAX, usize::min);
+        let Some(drafter) = &mut self.drafter else {
+            return;
+        };
+        drafter.is_wanted = false;
+        drafter.round = Round {
+            is_plain: room > 0 && generation.takes_guesses(),
+            known,
+            ..Round::default()
+        };
+        if drafter.round.is_plain && drafter.pace.is_timed() {
+            if drafter.try_round(generation, room, is_busy).await.is_err() {
+                // Whatever spoilt the step may be in the cache.
+                drafter.engine.lanes.all[0].cached.clear();
+                generation.account.has_failed = true;
+            }
+            drafter.round.is_held_back = drafter.is_wanted && self.backend.chooser().is_some();
+            let Round {
+                guesses, checked, ..
+            } = &drafter.round;
+            let guess = |&(token, _): &(u32, f32)| Guess {
+                token,
+                is_forced: false,
+            };
+            let mut draft = Draft {
+                guesses: guesses[..*checked].iter().map(guess).collect(),
+                yields_to: Some(Arc::clone(self.model.text())),
+                ..Draft::default()
+            };
+            draft.fit(room, rows);
+            generation.draft = Some(draft);
+        }
+        drafter.round.pass_started = (drafter.clock)();
+    }
+}
+
+impl Generation {
+    fn takes_guesses(&self) -> bool {
+        let is_empty = |draft: &Draft| draft.guesses.is_empty();
+        self.is_running()
+            && self.recall.is_some()
+            && self.choice.is_none()
+            && self.tokens.len() > self.usage.prompt_tokens
+            && matches!(self.reasoning.stage, Stage::Inside | Stage::Over)
+            && self.draft.as_ref().is_some_and(is_empty)
+    }
+}
+
+impl Drafter {
+    async fn try_round(
+        &mut self,
+        generation: &mut Generation,
+        room: usize,
+        is_busy: bool,
+    ) -> Result<()> {
+        let pays = self.pace.is_worth_guessing(0, 1.0);
+        let fits = generation.tokens.len() + room <= self.engine.context();
+        if !fits || generation.account.has_failed || !pays && generation.account.trials >= TRIALS {
+            return Ok(());
+        }
+        let behind = self.follow(generation).await?;
+        let is_staked = !pays || behind > CLOSE_BEHIND;
+        let stake = self.pace.guess.seconds() + behind as f64 * self.pace.reading.seconds();
+        let Account { passes, staked, .. } = generation.account;
+        self.is_wanted = !is_staked || staked + stake <= MOST_STAKED * passes;
+        if is_busy || !self.is_wanted {
+            return Ok(());
+        }
+        let started = (self.clock)();
+        let outcome = match behind > CLOSE_BEHIND {
+            true => self.read(behind).await,
+            false => self.guess(generation, room).await,
+        };
+        let (seconds, account) = (self.since(started), &mut generation.account);
+        account.trials += u32::from(!pays && behind <= CLOSE_BEHIND);
+        match is_staked {
+            true => account.staked += seconds,
+            false => self.round.guessing = seconds,
+        }
+        outcome
+    }
+
+    fn since(&self, started: f64) -> f64 {
+        ((self.clock)() - started).max(LEAST_SECONDS)
+    }
+
+    /// Ends the round, once the model's pass has run.
+    pub(crate) fn learn(&mut self, generation: &mut Generation) {
+        let round = std::mem::take(&mut self.round);
+        let pass = self.since(round.pass_started);
+        generation.account.passes += pass;
+        let added = generation.tokens.get(round.known..).unwrap_or_default();
+        if !round.is_plain || !generation.is_running() {
+            return;
+        }
+        for (index, &(guess, probability)) in round.guesses.iter().enumerate() {
+            // A right guess after which the draft gave way has saved nothing.
+            let has_saved = index == round.checked || index + 1 < added.len();
+            let was_right = has_saved && added.get(index) == Some(&guess);
+            self.pace.learn_guess(probability, was_right);
+            if !was_right {
+                break;
+            }
+        }
+        // What drafts have to beat is a pass with steps in flight.
+        if round.checked > 0 || !round.is_held_back {
+            (self.pace).learn_round(round.checked, [round.guessing, pass], added.len().max(1));
+        }
+    }
+}
