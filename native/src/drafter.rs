@@ -1,14 +1,13 @@
 //! A small model that drafts for the one that was asked for.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use tokenrail_engine::{Backend, Drafter, Engine, LoadOptions, Model, Result};
 
-use crate::device::{Device, DeviceArgs};
+use crate::device::DeviceArgs;
 use crate::files::ModelFiles;
 use crate::load::read_headers;
-use crate::{output, progress};
+use crate::progress;
 
 /// The help for every `--draft-model`.
 pub(crate) const DRAFT_HELP: &str = "A small model of the same family, given as MODEL is, whose \
@@ -27,17 +26,16 @@ pub(crate) async fn load(
     let small = read_headers(&mut files, &options, Vec::new()).await?;
     Drafter::check(model, &small).map_err(|error| error.at("--draft-model"))?;
     files.download_weights()?;
-    let attempt = async |device: &Device| {
-        let mut backend = device.create_whole(Arc::clone(small.plan())).await?;
+    let write = async |backend: &mut dyn Backend| {
         let bar = progress::bar("Loading the draft model");
-        match small.write_weights(&mut files, backend.as_mut(), bar).await {
-            Ok(()) => Ok(backend),
+        match small.write_weights(&mut files, backend, bar).await {
+            Ok(()) => Ok(()),
             Err(error) => Err(files.explain(error).await),
         }
     };
-    let warn = |warning| output::note(format_args!("{warning} (for the draft model)"));
-    let opened = device.open_again(backend).await?;
-    let backend = device.settle_on(opened, attempt, warn).await?;
+    let backend = device
+        .fill_beside(backend, "the draft model", small.plan(), write)
+        .await?;
     Ok(Loaded(small, backend))
 }
 

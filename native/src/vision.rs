@@ -1,13 +1,11 @@
 //! A model's image encoder, which is loaded when the first image comes.
 
-use std::sync::Arc;
-
 use clap::{Args, value_parser};
 use tokenrail_engine::{Backend, Engine, LoadOptions, Model, Result, Vision};
 
-use crate::device::{Device, DeviceArgs};
+use crate::device::DeviceArgs;
 use crate::files::{Background, ModelFiles, Origin, Purpose};
-use crate::{output, progress};
+use crate::progress;
 
 /// The help for every `--mmproj`.
 pub(crate) const MMPROJ_HELP: &str = "A GGUF's image encoder: a path, a URL or owner/repo/file.gguf \
@@ -75,17 +73,16 @@ impl EncoderLoader {
     /// The future never blocks on a file or a server, so a caller may poll it between other work.
     pub(crate) async fn load(self, model: &Model) -> Result<Encoder> {
         let (vision, mut files) = self.files.open(model, &self.options).await?;
-        let attempt = async |device: &Device| {
-            let mut backend = device.create_whole(Arc::clone(vision.plan())).await?;
+        let write = async |backend: &mut dyn Backend| {
             let bar = progress::bar("Loading the image encoder");
-            let written = vision
-                .write_weights(&mut files, backend.as_mut(), bar)
-                .await;
-            files.explain(written).await.map(|()| backend)
+            let written = vision.write_weights(&mut files, backend, bar).await;
+            files.explain(written).await
         };
-        let device = self.device.open_again(self.backend).await?;
-        let warn = |warning| output::note(format_args!("{warning} (for the image encoder)"));
-        let backend = self.device.settle_on(device, attempt, warn).await?;
+        let what = "the image encoder";
+        let backend = self
+            .device
+            .fill_beside(self.backend, what, vision.plan(), write)
+            .await?;
         Ok(Encoder(vision, backend, files))
     }
 
