@@ -1,23 +1,14 @@
 /** Keeps what a visitor has typed over a reload, where the browser allows it. */
 
-const PREFIX = "tokenrail-draft-";
+import { recall, remember } from "./memory.js";
 
 export function draft(name: string): string | undefined {
-  try {
-    return localStorage.getItem(PREFIX + name) ?? undefined;
-  } catch {
-    return undefined;
-  }
+  return recall(`draft-${name}`);
 }
 
 /** `undefined` forgets it. */
 export function keepDraft(name: string, text: string | undefined): void {
-  try {
-    if (text === undefined) localStorage.removeItem(PREFIX + name);
-    else localStorage.setItem(PREFIX + name, text);
-  } catch {
-    // The field still has it, until the page is closed.
-  }
+  remember(`draft-${name}`, text);
 }
 
 /** Fills a field with its draft, or else its sample, and keeps each edit. */

@@ -1,4 +1,4 @@
-/** What the page remembers of models between visits, beside what tokenrail's cache holds. */
+/** What the page remembers between visits, beside what tokenrail's cache holds. */
 
 import { type CachedModel, listCache } from "tokenrail";
 
@@ -6,9 +6,9 @@ const PREFIX = "tokenrail-";
 
 /**
  * The source of the last model that loaded, or else the name of its file; the served model, once it
- * has been offered; and the source of each entry of the cache.
+ * has been offered; the source of each entry of the cache; and what was typed in each field.
  */
-type Key = "model" | "file" | "offered" | `source-${number}`;
+type Key = "model" | "file" | "offered" | `source-${number}` | `draft-${string}`;
 
 /** With storage turned off, every visit is a first one. */
 export function recall(key: Key): string | undefined {
