@@ -8,22 +8,23 @@ use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
 use objc2_foundation::NSString;
 use objc2_metal::{
-    MTLBuffer, MTLCommandBuffer, MTLCommandBufferError, MTLCommandBufferStatus, MTLCommandEncoder,
-    MTLCommandQueue, MTLCompileOptions, MTLComputeCommandEncoder, MTLComputePipelineState,
-    MTLCreateSystemDefaultDevice, MTLDevice, MTLGPUFamily, MTLLanguageVersion, MTLLibrary,
-    MTLMathFloatingPointFunctions, MTLMathMode, MTLResourceOptions, MTLSize,
+    MTLBlitCommandEncoder, MTLBuffer, MTLCommandBuffer, MTLCommandBufferError,
+    MTLCommandBufferStatus, MTLCommandEncoder, MTLCommandQueue, MTLCompileOptions,
+    MTLComputeCommandEncoder, MTLComputePipelineState, MTLCreateSystemDefaultDevice, MTLDevice,
+    MTLGPUFamily, MTLLanguageVersion, MTLLibrary, MTLMathFloatingPointFunctions, MTLMathMode,
+    MTLResourceOptions, MTLSize,
 };
-use tokenrail_dispatch::Allocation;
 use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
 use tokenrail_shaders::Kernel;
 
 use crate::Metal;
-use crate::backend::{Abilities, Call, Device, Queue};
 use crate::call::Argument;
+use crate::device::{Abilities, Call, Commands, Device, Transfer};
 use crate::translate::{LANGUAGE, Translation};
 
 type Object<P> = Retained<ProtocolObject<P>>;
 type Pipeline = Object<dyn MTLComputePipelineState>;
+type CommandBuffer = Object<dyn MTLCommandBuffer>;
 
 // SAFETY: it declares nothing. Without this framework a command-line program finds no default GPU.
 #[link(name = "CoreGraphics", kind = "framework")]
@@ -76,14 +77,16 @@ fn strict_options() -> Retained<MTLCompileOptions> {
 
 impl Device for Gpu {
     type Pipeline = Pipeline;
-    type Queue = Shared;
+    type Buffer = Buffer;
+    type Running = CommandBuffer;
 
     fn abilities(&self) -> Abilities {
         let (device, families) = (&self.device, [MTLGPUFamily::Apple7, MTLGPUFamily::Mac2]);
+        let used = device.currentAllocatedSize() as u64;
         Abilities {
             has_simd_sums: families.iter().any(|&family| device.supportsFamily(family)),
             max_buffer: device.maxBufferLength() as u64,
-            free_bytes: free_bytes(device),
+            free_bytes: device.recommendedMaxWorkingSetSize().saturating_sub(used),
         }
     }
 
@@ -108,76 +111,107 @@ impl Device for Gpu {
         })
     }
 
-    fn queue(&self, allocations: &[Allocation]) -> Result<Shared> {
-        let buffer = |allocation| Buffer::new(&self.device, allocation);
-        Ok(Shared {
-            queue: self.queue.clone(),
-            buffers: allocations.iter().map(buffer).collect::<Result<_>>()?,
-            running: None,
+    fn buffer(&self, bytes: u64) -> Result<Buffer> {
+        // Metal orders the commands that use a tracked buffer, across encoders and command buffers.
+        let options =
+            MTLResourceOptions::StorageModeShared | MTLResourceOptions::HazardTrackingModeTracked;
+        let buffer = (self.device).newBufferWithLength_options(bytes as usize, options);
+        let buffer = buffer.ok_or_else(out_of_memory)?;
+        // SAFETY: a shared buffer's contents are so many bytes, and nothing else knows of it yet.
+        unsafe { (buffer.contents().cast::<u8>()).write_bytes(0, bytes as usize) };
+        Ok(Buffer(buffer))
+    }
+
+    fn start(&self, commands: &Commands<'_, Self>) -> Result<CommandBuffer> {
+        let (buffers, staging) = (commands.buffers, commands.staging);
+        let ends = |it: &Transfer| [(staging, it.staged_at), (&buffers[it.memory.0], it.offset)];
+        autoreleasepool(|_| {
+            let into = self.queue.commandBuffer();
+            let into = into.ok_or_else(|| failed("it gave no command buffer"))?;
+            copy(&into, commands.writes, ends)?;
+            // This kind of encoder is serial: each dispatch sees the results of the one before.
+            let encoder = into.computeCommandEncoder().ok_or_else(no_encoder)?;
+            for &(call, groups) in commands.launches {
+                set_up(&encoder, call, buffers);
+                let threads = size(call.kernel.translation.threads);
+                encoder.dispatchThreadgroups_threadsPerThreadgroup(size(groups), threads);
+            }
+            encoder.endEncoding();
+            copy(&into, commands.reads, |it| {
+                let [staged, own] = ends(it);
+                [own, staged]
+            })?;
+            into.commit();
+            Ok(into)
         })
     }
-}
 
-fn free_bytes(device: &ProtocolObject<dyn MTLDevice>) -> u64 {
-    let used = device.currentAllocatedSize() as u64;
-    device.recommendedMaxWorkingSetSize().saturating_sub(used)
+    fn wait(&self, running: CommandBuffer) -> Result<()> {
+        autoreleasepool(|_| wait(&running))
+    }
 }
 
 struct Buffer(Object<dyn MTLBuffer>);
 
-impl Buffer {
-    fn new(device: &ProtocolObject<dyn MTLDevice>, allocation: &Allocation) -> Result<Self> {
-        let (bytes, shared) = (
-            allocation.bytes as usize,
-            MTLResourceOptions::StorageModeShared,
-        );
-        let buffer = device.newBufferWithLength_options(bytes, shared);
-        let buffer = buffer.ok_or_else(out_of_memory)?;
-        // SAFETY: a shared buffer's contents are so many bytes, and nothing else knows of it yet.
-        unsafe { buffer.contents().cast::<u8>().write_bytes(0, bytes) };
-        Ok(Self(buffer))
-    }
-}
-
 impl AsMut<[u8]> for Buffer {
     fn as_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the bytes are initialised and live as long as the buffer. A buffer is either new
-        // or lent by `Shared::settled`, so no command buffer that uses it runs, or can start meanwhile.
+        // SAFETY: the bytes are initialised and live as long as the buffer. `Queue` owns every buffer,
+        // and asks for these only once it has waited for each command buffer that uses them. None can
+        // start meanwhile, since that borrows the buffer.
         unsafe {
             std::slice::from_raw_parts_mut(self.0.contents().cast().as_ptr(), self.0.length())
         }
     }
 }
 
-struct Shared {
-    queue: Object<dyn MTLCommandQueue>,
-    buffers: Vec<Buffer>,
-    /// It keeps alive all that it uses, so it may outlive the rest.
-    running: Option<Object<dyn MTLCommandBuffer>>,
+fn no_encoder() -> Error {
+    failed("it gave no encoder")
 }
 
-impl Shared {
-    fn encode(&self, encoder: &Object<dyn MTLComputeCommandEncoder>, call: &Call<Pipeline>) {
-        encoder.setComputePipelineState(&call.kernel.pipeline);
-        for (index, argument) in call.arguments.iter().enumerate() {
-            match argument {
-                Argument::Buffer(memory, offset) => {
-                    let buffer = Some(&*self.buffers[memory.0].0);
-                    // SAFETY: the offset is inside the buffer, and the kernel clamps its indices to
-                    // the sizes in the last argument.
-                    unsafe { encoder.setBuffer_offset_atIndex(buffer, *offset as usize, index) };
-                }
-                Argument::Words(words) => {
-                    let start = NonNull::from(&words[..]).cast();
-                    // SAFETY: Metal copies these bytes before it returns.
-                    unsafe { encoder.setBytes_length_atIndex(start, 4 * words.len(), index) };
-                }
+/// `ends` gives the buffer and the offset of a transfer's source, and then of its destination.
+fn copy<'a>(
+    into: &CommandBuffer,
+    transfers: &[Transfer],
+    ends: impl Fn(&Transfer) -> [(&'a Buffer, u64); 2],
+) -> Result<()> {
+    if transfers.is_empty() {
+        return Ok(());
+    }
+    let encoder = into.blitCommandEncoder().ok_or_else(no_encoder)?;
+    for transfer in transfers {
+        let [from, to] = ends(transfer).map(|(buffer, offset)| (&*buffer.0, offset as usize));
+        let bytes = transfer.bytes as usize;
+        // SAFETY: a transfer is of whole words inside both buffers, which the command buffer retains.
+        unsafe {
+            encoder.copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size(
+                from.0, from.1, to.0, to.1, bytes,
+            );
+        }
+    }
+    encoder.endEncoding();
+    Ok(())
+}
+
+fn set_up(encoder: &Object<dyn MTLComputeCommandEncoder>, call: &Call<Gpu>, buffers: &[Buffer]) {
+    encoder.setComputePipelineState(&call.kernel.pipeline);
+    for (index, argument) in call.arguments.iter().enumerate() {
+        match argument {
+            Argument::Buffer(memory, offset) => {
+                let buffer = Some(&*buffers[memory.0].0);
+                // SAFETY: the offset is inside the buffer, and the kernel clamps its indices to
+                // the sizes in the last argument.
+                unsafe { encoder.setBuffer_offset_atIndex(buffer, *offset as usize, index) };
+            }
+            Argument::Words(words) => {
+                let start = NonNull::from(&words[..]).cast();
+                // SAFETY: Metal copies these bytes before it returns.
+                unsafe { encoder.setBytes_length_atIndex(start, 4 * words.len(), index) };
             }
         }
-        for (index, &bytes) in call.kernel.translation.threadgroup.iter().enumerate() {
-            // SAFETY: it is the size of the kernel's argument, and `compile` has checked their sum.
-            unsafe { encoder.setThreadgroupMemoryLength_atIndex(bytes as usize, index) };
-        }
+    }
+    for (index, &bytes) in call.kernel.translation.threadgroup.iter().enumerate() {
+        // SAFETY: it is the size of the kernel's argument, and `compile` has checked their sum.
+        unsafe { encoder.setThreadgroupMemoryLength_atIndex(bytes as usize, index) };
     }
 }
 
@@ -187,45 +221,6 @@ fn size(sides: [u32; 3]) -> MTLSize {
         width,
         height,
         depth,
-    }
-}
-
-impl Queue<Pipeline> for Shared {
-    type Buffer = Buffer;
-
-    fn start(&mut self, launches: &[(&Call<Pipeline>, [u32; 3])]) -> Result<()> {
-        self.settled()?;
-        autoreleasepool(|_| {
-            let commands = self.queue.commandBuffer();
-            let commands = commands.ok_or_else(|| failed("it gave no command buffer"))?;
-            // This kind of encoder is serial: each dispatch sees the results of the one before.
-            let encoder = commands.computeCommandEncoder();
-            let encoder = encoder.ok_or_else(|| failed("it gave no encoder"))?;
-            for &(call, groups) in launches {
-                self.encode(&encoder, call);
-                let threads = size(call.kernel.translation.threads);
-                encoder.dispatchThreadgroups_threadsPerThreadgroup(size(groups), threads);
-            }
-            encoder.endEncoding();
-            commands.commit();
-            self.running = Some(commands);
-            Ok(())
-        })
-    }
-
-    fn buffer(&self, allocation: &Allocation) -> Result<Buffer> {
-        Buffer::new(&self.queue.device(), allocation)
-    }
-
-    fn free_bytes(&self) -> u64 {
-        free_bytes(&self.queue.device())
-    }
-
-    fn settled(&mut self) -> Result<&mut [Buffer]> {
-        if let Some(commands) = self.running.take() {
-            autoreleasepool(|_| wait(&commands))?;
-        }
-        Ok(&mut self.buffers)
     }
 }
 

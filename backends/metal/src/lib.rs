@@ -1,8 +1,9 @@
 //! The Metal back end. **It has been compiled for macOS, and has never run there.**
 //!
 //! It executes the same program as the wgpu back end, with MSL that naga translates from the same
-//! WGSL. `translate` makes the MSL, `call` works out each dispatch's arguments, and `backend` runs
-//! steps; those are tested on any system. Only `apple` speaks to Metal, and it decides nothing.
+//! WGSL. `translate` makes the MSL, `call` works out each dispatch's arguments, `backend` runs
+//! steps, and `queue` keeps them in flight; those are tested on any system. Only `apple` speaks to
+//! Metal, and it decides nothing.
 //!
 //! The public API is the same everywhere, so callers need no code of their own for macOS.
 
@@ -12,6 +13,10 @@ mod apple;
 mod backend;
 #[cfg(any(target_os = "macos", test))]
 mod call;
+#[cfg(any(target_os = "macos", test))]
+mod device;
+#[cfg(any(target_os = "macos", test))]
+mod queue;
 #[cfg(test)]
 mod tests;
 #[cfg(any(target_os = "macos", test))]

@@ -1,51 +1,133 @@
-//! The back end on a device that isn't Apple's. It gets the same buffers and arguments, but runs the
-//! WGSL through wgpu, so all is executed except the MSL and `apple.rs`.
+//! A device that isn't Apple's. It gets the same buffers, copies and arguments, but runs the WGSL
+//! through wgpu, so all is executed except the MSL and `apple.rs`.
+//!
+//! It counts a command buffer as running until it has been waited for, and panics if the host looks at
+//! a buffer that one of those uses. On a Mac that would be a race.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::rc::Rc;
 
 use pollster::block_on;
-use tokenrail_conformance::check_replay;
-use tokenrail_dispatch::Allocation;
 use tokenrail_error::{Code, Result};
-use tokenrail_models::Shape;
 use tokenrail_shaders::Kernel;
 use tokenrail_test_support::skip;
 use wgpu::BufferUsages;
 use wgpu::util::DeviceExt;
 
 use crate::Metal;
-use crate::backend::{Abilities, Call, Device, Queue};
 use crate::call::Argument;
+use crate::device::{Abilities, Call, Commands, Device, Transfer};
 use crate::translate::Translation;
 
-const FREE_BYTES: u64 = 64 << 20;
+pub(super) const FREE_BYTES: u64 = 64 << 20;
+
+/// What a device has been asked to do.
+#[derive(Default)]
+pub(super) struct Log {
+    /// Command buffers.
+    pub(super) started: Cell<usize>,
+    pub(super) waited: Cell<usize>,
+    /// The count of those started before one that is to fail, and do nothing.
+    pub(super) failing: Cell<Option<usize>>,
+    pub(super) buffers: Cell<usize>,
+    pub(super) bytes_read: Cell<u64>,
+}
 
 #[derive(Clone)]
-struct StandIn {
+pub(super) struct StandIn {
     device: wgpu::Device,
     queue: wgpu::Queue,
     /// A text to replace in the kernels.
-    edit: [&'static str; 2],
+    pub(super) edit: [&'static str; 2],
+    pub(super) log: Rc<Log>,
+}
+
+/// One copy for the host and one for the device, each brought up to date when its turn comes.
+pub(super) struct Buffer {
+    gpu: StandIn,
+    on_host: Vec<u8>,
+    on_device: wgpu::Buffer,
+    is_hosts_turn: Cell<bool>,
+    /// Each command buffer that uses it holds a clone.
+    users: Rc<()>,
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        assert_eq!(Rc::strong_count(&self.users), 1, "the host races the GPU");
+        if !self.is_hosts_turn.replace(true) {
+            self.on_host = self.gpu.read(&self.on_device);
+        }
+        &mut self.on_host
+    }
+}
+
+pub(super) struct Running {
+    uses: Vec<Rc<()>>,
+    fails: bool,
+}
+
+impl Running {
+    fn using<'a>(&mut self, buffer: &'a Buffer) -> &'a wgpu::Buffer {
+        if buffer.is_hosts_turn.take() {
+            (buffer.gpu.queue).write_buffer(&buffer.on_device, 0, &buffer.on_host);
+        }
+        self.uses.push(Rc::clone(&buffer.users));
+        &buffer.on_device
+    }
 }
 
 impl StandIn {
-    fn buffer(&self, contents: &[u8]) -> wgpu::Buffer {
+    pub(super) fn open() -> Option<Self> {
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+            flags: wgpu::InstanceFlags::empty(),
+            ..wgpu::InstanceDescriptor::new_without_display_handle()
+        });
+        let adapter = block_on(instance.request_adapter(&Default::default()));
+        let adapter = adapter.map_err(skip).ok()?;
+        let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
+        Some(Self {
+            device,
+            queue,
+            edit: ["fn main"; 2],
+            log: Rc::default(),
+        })
+    }
+
+    pub(super) fn metal(&self) -> Metal {
+        Metal::on(String::new(), self.clone())
+    }
+
+    fn holding(&self, contents: &[u8]) -> wgpu::Buffer {
+        let copied = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         self.device
             .create_buffer_init(&wgpu::util::BufferInitDescriptor {
                 label: None,
                 contents,
-                usage: BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_SRC,
+                usage: BufferUsages::STORAGE | BufferUsages::UNIFORM | copied,
             })
     }
 
-    fn bind(
-        &self,
-        call: &Call<wgpu::ComputePipeline>,
-        buffers: &[wgpu::Buffer],
-    ) -> wgpu::BindGroup {
+    fn read(&self, buffer: &wgpu::Buffer) -> Vec<u8> {
+        let copy = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: buffer.size(),
+            usage: BufferUsages::COPY_DST | BufferUsages::MAP_READ,
+            mapped_at_creation: false,
+        });
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        encoder.copy_buffer_to_buffer(buffer, 0, &copy, 0, buffer.size());
+        self.queue.submit([encoder.finish()]);
+        copy.map_async(wgpu::MapMode::Read, .., |mapped| mapped.unwrap());
+        let wait = wgpu::PollType::wait_indefinitely();
+        self.device.poll(wait).unwrap();
+        copy.get_mapped_range(..).unwrap().to_vec()
+    }
+
+    fn bind(&self, call: &Call<Self>, buffers: &[Buffer], by: &mut Running) -> wgpu::BindGroup {
         let place = |argument: &Argument| match argument {
-            Argument::Buffer(memory, offset) => (buffers[memory.0].clone(), *offset),
-            Argument::Words(words) => (self.buffer(bytemuck::cast_slice(words)), 0),
+            Argument::Buffer(memory, offset) => (by.using(&buffers[memory.0]).clone(), *offset),
+            Argument::Words(words) => (self.holding(bytemuck::cast_slice(words)), 0),
         };
         let places: Vec<_> = call.arguments.iter().map(place).collect();
         let numbered = call.kernel.translation.bindings.iter().zip(&places);
@@ -67,7 +149,8 @@ impl StandIn {
 
 impl Device for StandIn {
     type Pipeline = wgpu::ComputePipeline;
-    type Queue = Copies;
+    type Buffer = Buffer;
+    type Running = Running;
 
     fn abilities(&self) -> Abilities {
         Abilities {
@@ -100,106 +183,53 @@ impl Device for StandIn {
             }))
     }
 
-    fn queue(&self, allocations: &[Allocation]) -> Result<Copies> {
-        let zeros = |allocation: &Allocation| vec![0; allocation.bytes as usize];
-        Ok(Copies(
-            self.clone(),
-            allocations.iter().map(zeros).collect(),
-        ))
+    fn buffer(&self, bytes: u64) -> Result<Buffer> {
+        self.log.buffers.update(|count| count + 1);
+        let on_host = vec![0; bytes as usize];
+        Ok(Buffer {
+            gpu: self.clone(),
+            on_device: self.holding(&on_host),
+            on_host,
+            is_hosts_turn: Cell::new(true),
+            users: Rc::default(),
+        })
     }
-}
 
-/// The host's buffers, which go to the device and back for each command buffer.
-struct Copies(StandIn, Vec<Vec<u8>>);
-
-impl Queue<wgpu::ComputePipeline> for Copies {
-    type Buffer = Vec<u8>;
-
-    fn start(&mut self, launches: &[(&Call<wgpu::ComputePipeline>, [u32; 3])]) -> Result<()> {
-        let Self(gpu, held) = self;
-        let buffers: Vec<_> = held.iter().map(|bytes| gpu.buffer(bytes)).collect();
-        let results = gpu.device.create_buffer(&wgpu::BufferDescriptor {
-            label: None,
-            size: buffers.iter().map(wgpu::Buffer::size).sum(),
-            usage: BufferUsages::COPY_DST | BufferUsages::MAP_READ,
-            mapped_at_creation: false,
-        });
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
+    fn start(&self, commands: &Commands<'_, Self>) -> Result<Running> {
+        let (log, buffers) = (&self.log, commands.buffers);
+        let mut running = Running {
+            uses: Vec::new(),
+            fails: log.failing.get() == Some(log.started.get()),
+        };
+        log.started.update(|count| count + 1);
+        let staging = running.using(commands.staging);
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        for it @ &Transfer { memory, bytes, .. } in commands.writes {
+            let own = running.using(&buffers[memory.0]);
+            encoder.copy_buffer_to_buffer(staging, it.staged_at, own, it.offset, bytes);
+        }
         let mut pass = encoder.begin_compute_pass(&Default::default());
-        for &(call, [x, y, z]) in launches {
+        for &(call, [x, y, z]) in commands.launches {
             pass.set_pipeline(&call.kernel.pipeline);
-            pass.set_bind_group(0, &gpu.bind(call, &buffers), &[]);
+            pass.set_bind_group(0, &self.bind(call, buffers, &mut running), &[]);
             pass.dispatch_workgroups(x, y, z);
         }
         drop(pass);
-        let mut offset = 0;
-        for buffer in &buffers {
-            encoder.copy_buffer_to_buffer(buffer, 0, &results, offset, buffer.size());
-            offset += buffer.size();
+        for it @ &Transfer { memory, bytes, .. } in commands.reads {
+            let own = running.using(&buffers[memory.0]);
+            encoder.copy_buffer_to_buffer(own, it.offset, staging, it.staged_at, bytes);
+            log.bytes_read.update(|count| count + bytes);
         }
-        gpu.queue.submit([encoder.finish()]);
-        results.map_async(wgpu::MapMode::Read, .., |mapped| mapped.unwrap());
-        gpu.device
-            .poll(wgpu::PollType::wait_indefinitely())
-            .unwrap();
-        let mut results = &results.get_mapped_range(..).unwrap()[..];
-        for bytes in held {
-            std::io::Read::read_exact(&mut results, bytes).unwrap();
+        self.queue
+            .submit((!running.fails).then(|| encoder.finish()));
+        Ok(running)
+    }
+
+    fn wait(&self, running: Running) -> Result<()> {
+        self.log.waited.update(|count| count + 1);
+        match running.fails {
+            true => Err(Code::BackendFailed.error("it was told to fail")),
+            false => Ok(()),
         }
-        Ok(())
     }
-
-    fn buffer(&self, allocation: &Allocation) -> Result<Vec<u8>> {
-        Ok(vec![0; allocation.bytes as usize])
-    }
-
-    fn free_bytes(&self) -> u64 {
-        FREE_BYTES.saturating_sub(self.1.iter().map(|bytes| bytes.len() as u64).sum())
-    }
-
-    fn settled(&mut self) -> Result<&mut [Vec<u8>]> {
-        Ok(&mut self.1)
-    }
-}
-
-fn open(edit: [&'static str; 2]) -> Option<Metal> {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let adapter = block_on(instance.request_adapter(&Default::default()));
-    let adapter = adapter.map_err(skip).ok()?;
-    let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
-    Some(Metal::on(
-        String::new(),
-        StandIn {
-            device,
-            queue,
-            edit,
-        },
-    ))
-}
-
-#[test]
-fn a_transformer_gives_the_references_results_whole_and_op_by_op() {
-    let Some(metal) = open(["fn main"; 2]) else {
-        return;
-    };
-    let verdict = block_on(check_replay("", async |plan, _| metal.backend(plan)));
-    assert_eq!(verdict.failure, None);
-}
-
-#[test]
-fn a_wrong_kernel_fails_the_self_check_and_a_large_model_is_refused() {
-    let Some(metal) = open(["* shape.scale;", "* 0.5;"]) else {
-        return;
-    };
-    let plan = tokenrail_conformance::plans().next().unwrap().unwrap();
-    metal.backend(Arc::clone(&plan)).unwrap();
-    let error = block_on(metal.checked(plan)).err().unwrap();
-    assert!(error.to_string().contains("self-check (embed"), "{error}");
-
-    let plan = Shape::ALL[0].plan(None, Default::default(), 16).unwrap();
-    assert!(plan.weight_bytes() > FREE_BYTES);
-    assert_eq!(metal.backend(plan).err().unwrap().code(), Code::OutOfMemory);
 }

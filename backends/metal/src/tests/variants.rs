@@ -13,8 +13,8 @@ use tokenrail_shaders::{Kernel, binding};
 use tokenrail_test_support::{Folder, fixture};
 
 use super::msl::Signature;
-use crate::backend::Abilities;
 use crate::call::{Argument, arguments};
+use crate::device::Abilities;
 use crate::translate::{Translation, translate};
 
 // The least that a Mac offers, from Apple's Metal feature set tables.
