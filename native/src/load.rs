@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use clap::Args;
 use tokenrail_engine::{
-    Adapter, CacheFormat, Code, Engine, Files, Format, LoadOptions, Model, Plan, Result, Shelf,
-    Source, Text, conversion_type,
+    Adapter, Assistant, CacheFormat, Code, Engine, Files, Format, LoadOptions, Model, Plan, Result,
+    Shelf, Source, Text, conversion_type,
 };
 use tokenrail_hub::is_mmproj;
 use tokenrail_models::{Shape, write_random_weights};
@@ -14,10 +14,11 @@ use twox_hash::XxHash64;
 
 use crate::adapter::AdapterArg;
 use crate::device::{Created, Device, DeviceArgs};
+use crate::drafter::{DraftArgs, Loaded};
 use crate::files::{ModelFiles, Purpose};
 use crate::shelf::Prefixes;
 use crate::vision::{EncoderFiles, EncoderLoader, VisionArgs};
-use crate::{drafter, memory, output, progress};
+use crate::{memory, output, progress};
 
 /// The help for every `MODEL` argument.
 pub(crate) const MODEL_HELP: &str = "A GGUF file, a folder with config.json and safetensors, the \
@@ -46,7 +47,7 @@ impl LoadArgs {
     /// Loads the model with room for `context` tokens, or else the default.
     pub(crate) async fn load(&self, context: Option<usize>) -> Result<(Model, Created)> {
         let (model, created, _) = self
-            .load_with_files(&self.options(context), &[], None)
+            .load_with_files(&self.options(context), (&[], None), None)
             .await?;
         Ok((model, created))
     }
@@ -58,7 +59,8 @@ impl LoadArgs {
         context: Option<usize>,
         vision: &VisionArgs,
     ) -> Result<(Engine, EncoderLoader)> {
-        self.engine_for(context, vision, (&[], None), 1, 0).await
+        self.engine_for(context, vision, (&[], &DraftArgs::default()), 1, 0)
+            .await
     }
 
     /// An engine whose cache holds so many conversations, and that stores so many bytes of prefixes.
@@ -66,28 +68,37 @@ impl LoadArgs {
         &self,
         context: Option<usize>,
         vision: &VisionArgs,
-        (adapters, draft_model): (&[AdapterArg], Option<&str>),
+        (adapters, drafting): (&[AdapterArg], &DraftArgs),
         sequences: usize,
         stored_bytes: u64,
     ) -> Result<(Engine, EncoderLoader)> {
         let named = EncoderFiles::named(vision.mmproj.as_deref(), Purpose::Load)?;
-        // First, so that a mistyped path doesn't cost a load.
-        let draft_files = draft_model.map(ModelFiles::locate).transpose()?;
         let options = LoadOptions {
             grows: true,
             sequences,
+            mtp: drafting.mtp,
             image_tokens: vision.image_tokens.map(|tokens| tokens as usize),
             ..self.options(context)
         };
+        let found = drafting.find(&options).await?;
+        let added = (
+            adapters,
+            found.as_ref().and_then(|it| it.assistant.as_ref()),
+        );
         let hasher = (stored_bytes > 0).then(XxHash64::default);
         let (mut model, mut created, mut files) =
-            self.load_with_files(&options, adapters, hasher).await?;
+            self.load_with_files(&options, added, hasher).await?;
         let place = (&self.device, created.name);
-        let drafter = match draft_files {
-            Some(files) => Some(drafter::load(files, (&model, &options), place).await?),
+        let drafter = match found {
+            Some(found) => Some(found.load((&model, &options), place).await?),
             None => None,
         };
-        memory::fit(&mut model, &mut created).await?;
+        memory::fit(
+            &mut model,
+            &mut created,
+            drafter.as_ref().map_or(0, Loaded::bytes),
+        )
+        .await?;
         if context.is_none()
             && model.pooling().is_none()
             && model.context() < model.trained_context()
@@ -99,11 +110,11 @@ impl LoadArgs {
         }
         let mut engine = Engine::new(model, created.backend)?;
         engine.give_back_room().await?;
-        if let Some(drafter) = drafter {
-            drafter.give_to(&mut engine)?;
-        }
+        drafting.give(drafter, &mut engine).await?;
         if let Some(read) = files.hasher.take() {
-            let device = format!("{} on {}", created.name, created.hardware);
+            // An MTP layer has a cache of its own.
+            let mtp = if drafting.mtp { " with MTP" } else { "" };
+            let device = format!("{} on {}{mtp}", created.name, created.hardware);
             match self.shelf(&files, read.finish(), &device) {
                 Ok((shelf, identity)) => engine.set_shelf(shelf, identity, stored_bytes),
                 Err(error) => output::note(format_args!("warning: no prefix is stored: {error}")),
@@ -147,7 +158,7 @@ impl LoadArgs {
     async fn load_with_files(
         &self,
         options: &LoadOptions,
-        adapters: &[AdapterArg],
+        (adapters, assistant): (&[AdapterArg], Option<&Assistant>),
         hasher: Option<XxHash64>,
     ) -> Result<(Model, Created, ModelFiles)> {
         // First, so that a missing device doesn't cost a download.
@@ -158,7 +169,7 @@ impl LoadArgs {
         for adapter in adapters {
             read.push(adapter.read().await?);
         }
-        let mut model = read_headers(&mut files, options, read).await?;
+        let mut model = read_headers(&mut files, options, read, assistant).await?;
         device.prepare_during(model.plan(), || files.download_weights())?;
         let attempt = async |device: &Device| upload(&model, &mut files, device).await;
         let created = self.device.settle_on(device, attempt, output::note).await?;
@@ -189,7 +200,7 @@ pub(crate) async fn synthesise(plan: &Arc<Plan>, device: &Device) -> Result<Crea
 
 /// Checks a model, and only then downloads its weights.
 pub(crate) async fn open_model(files: &mut ModelFiles, options: &LoadOptions) -> Result<Model> {
-    let model = read_headers(files, options, Vec::new()).await?;
+    let model = read_headers(files, options, Vec::new(), None).await?;
     files.download_weights()?;
     Ok(model)
 }
@@ -198,10 +209,11 @@ pub(crate) async fn read_headers(
     files: &mut ModelFiles,
     options: &LoadOptions,
     adapters: Vec<Adapter>,
+    assistant: Option<&Assistant>,
 ) -> Result<Model> {
     let source = files.source();
     match (
-        Model::open_with(files, &source, options, &adapters).await,
+        Model::open_with(files, &source, options, &adapters, assistant).await,
         &source,
     ) {
         (Ok(model), _) => Ok(model),

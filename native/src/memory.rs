@@ -6,8 +6,8 @@ use tokenrail_plan::{Keeper, Plan, Rooms};
 
 use crate::device::Created;
 
-/// Half of what the weights leave. The rest is for the system and other programs.
-fn spare_bytes(plan: &Plan) -> u64 {
+/// Half of what is not `taken`. The rest is for the system and other programs.
+fn spare_bytes(taken: u64) -> u64 {
     let Ok(mut system) = System::new() else {
         return 0;
     };
@@ -16,13 +16,15 @@ fn spare_bytes(plan: &Plan) -> u64 {
         .cgroup_limits()
         .map_or(u64::MAX, |it| it.total_memory);
     let total = system.total_memory().min(container);
-    total.saturating_sub(plan.weight_bytes()) / 2
+    total.saturating_sub(taken) / 2
 }
 
-/// Bounds a model's context by the memory that its back end can have.
-pub(crate) async fn fit(model: &mut Model, created: &mut Created) -> Result<()> {
+/// Bounds a model's context by the memory that its back end can have, when so many bytes go to
+/// what runs `beside` it.
+pub(crate) async fn fit(model: &mut Model, created: &mut Created, beside: u64) -> Result<()> {
     let plan = model.plan();
-    let mut capacity = model.capacity_of(created.backend.as_mut(), spare_bytes(plan));
+    let spare = spare_bytes(plan.weight_bytes() + beside);
+    let mut capacity = model.capacity_of(created.backend.as_mut(), spare);
     // Only wgpu doesn't say what is free.
     if let (Some(keeper), "wgpu") = (created.backend.keeper(), created.name) {
         capacity = try_out(keeper, plan, capacity).await?;

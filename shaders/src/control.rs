@@ -1,6 +1,6 @@
 //! The kernels that run round a step's ops.
 
-use tokenrail_plan::Ask;
+use tokenrail_plan::{Ask, Questioner};
 
 use crate::COPY_LANES;
 use crate::assemble::wgsl;
@@ -10,11 +10,6 @@ use crate::source::Source;
 pub const SURVEY_STRIPES: u32 = 8 * BLOCKS;
 /// Twice the longest list, so that few of its tokens share a block.
 const BLOCKS: u32 = 2 * Ask::MAX_COUNT as u32;
-
-/// The tokens that a shortlist has room for, when so many are asked for. It gets somewhat more.
-pub const fn shortlist_capacity(count: usize) -> usize {
-    count + count / 2 + 16
-}
 
 /// Their WGSL is in `control`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +38,7 @@ impl Control {
                 .file(wgsl!("control/survey")),
             Self::Shortlist => logits(source)
                 .constant("BLOCKS", BLOCKS)
-                .constant("CAPACITY", shortlist_capacity(Ask::MAX_COUNT) as u32)
+                .constant("CAPACITY", Questioner::capacity(Ask::MAX_COUNT) as u32)
                 .file(wgsl!("control/shortlist"))
                 .file(wgsl!("control/foresee")),
         }

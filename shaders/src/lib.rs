@@ -21,7 +21,7 @@ mod source;
 mod variants;
 
 pub use bands::{BAND_ROWS, repack};
-pub use control::{Control, SURVEY_STRIPES, shortlist_capacity};
+pub use control::{Control, SURVEY_STRIPES};
 pub use gauges::Gauge;
 pub use kernel::{
     COPY_LANES, Kernel, NO_VECTOR, PAGE_SLOTS, TILE_PICKS, TILE_ROWS, TILE_SLOTS, UNSPLIT_SLOTS,

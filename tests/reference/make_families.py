@@ -140,7 +140,13 @@ def record_reply(model: Any, tokenizer: Any, tokens: list[int]) -> dict[str, Any
     return {"prompt": prompt, "reply": reply}
 
 
-def convert(source: Path, folder: Path, tiny: Tiny, encoder: bool = False) -> None:
+def convert(
+    source: Path,
+    folder: Path,
+    tiny: Tiny,
+    encoder: bool = False,
+    keeps_mtp: bool = False,
+) -> None:
     """Runs the converter, which knows pre-tokenizers only by real vocabularies and so is told."""
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     from conversion.base import TextModel
@@ -151,7 +157,7 @@ def convert(source: Path, folder: Path, tiny: Tiny, encoder: bool = False) -> No
     sys.argv = ["", str(folder), "--outtype", "bf16", "--outfile", str(target)]
     if encoder:
         sys.argv.append("--mmproj")
-    elif tiny.tokenizer == "qwen35":
+    elif tiny.tokenizer == "qwen35" and not keeps_mtp:
         # These models have no layers for drafting.
         sys.argv.append("--no-mtp")
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")

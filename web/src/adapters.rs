@@ -1,16 +1,17 @@
-//! The adapters that a model is about to be loaded with.
+//! The adapters, and any assistant, that a model is about to be loaded with.
 
-use tokenrail_engine::{Adapter, AdapterHeader};
-use tokenrail_parts::ADAPTERS;
+use tokenrail_engine::{Adapter, AdapterHeader, Assistant};
+use tokenrail_parts::{ADAPTERS, DRAFTER};
 use wasm_bindgen::prelude::*;
 
 use crate::Failure;
 use crate::files::JsFiles;
+use crate::settings::Settings;
 
 /// Adapters in memory. They outlive a load that fails, which may be tried again.
 #[wasm_bindgen]
 #[derive(Default)]
-pub struct AdapterList(pub(crate) Vec<Adapter>);
+pub struct AdapterList(pub(crate) Vec<Adapter>, pub(crate) Option<Assistant>);
 
 #[wasm_bindgen]
 impl AdapterList {
@@ -36,5 +37,16 @@ impl AdapterList {
             Ok(())
         };
         Ok(ADAPTERS.run(read).await?)
+    }
+
+    /// Reads a draft model's headers, and keeps them if it is an assistant.
+    pub async fn meet(&mut self, mut files: JsFiles, settings: JsValue) -> Result<(), Failure> {
+        let open = async || {
+            let source = files.source();
+            let options = Settings::parse(settings)?.options()?.of_drafter(&source);
+            self.1 = Assistant::open(&mut files, &source, &options).await?;
+            Ok(())
+        };
+        Ok(DRAFTER.run(open).await?)
     }
 }

@@ -1,7 +1,7 @@
 //! Loads a draft model.
 
 use js_sys::Function;
-use tokenrail_engine::{Backend, Drafter, Engine, Model, Result, Starter};
+use tokenrail_engine::{Backend, Clock, Drafter, Engine, Model, Result, Starter};
 use wasm_bindgen::prelude::*;
 
 use crate::beside;
@@ -16,6 +16,10 @@ extern "C" {
     fn now() -> f64;
 }
 
+pub(crate) fn clock() -> Clock {
+    Box::new(|| now() / 1000.0)
+}
+
 pub(crate) async fn load(
     engine: &mut Engine,
     device: &Device,
@@ -23,6 +27,12 @@ pub(crate) async fn load(
     mut files: JsFiles,
     progress: &Function,
 ) -> Result<()> {
+    if !engine.model().plan().draft.is_empty() {
+        engine
+            .write_assistant(&mut files, reporter(progress))
+            .await?;
+        return engine.use_mtp(clock());
+    }
     let source = files.source();
     let options = settings.options()?.of_drafter(&source);
     let small = Model::open(&mut files, &source, &options).await?;
@@ -32,5 +42,5 @@ pub(crate) async fn load(
     };
     let backend = beside::filled(device, settings, small.plan(), write).await?;
     Starter::fetch_parts(small.text()).await?;
-    engine.set_drafter(small, backend, Box::new(|| now() / 1000.0))
+    engine.set_drafter(small, backend, clock())
 }

@@ -81,7 +81,10 @@ impl Session {
         let (gpu, mut fallback) = settings.gpu().await?;
         options.rounds_encoders = gpu.is_none();
         let source = files.source();
-        let mut model = Model::open_with(&mut files, &source, &options, &adapters.0).await?;
+        let AdapterList(adapters, assistant) = adapters;
+        let assistant = assistant.as_ref();
+        let mut model =
+            Model::open_with(&mut files, &source, &options, adapters, assistant).await?;
         let mut load = Load {
             settings: &settings,
             model: &mut model,
@@ -111,6 +114,9 @@ impl Session {
         tokenrail_engine::Starter::fetch_parts(model.text()).await?;
         let mut engine = Engine::new(model, backend)?.with_files(files);
         engine.give_back_room().await?;
+        if options.mtp {
+            DRAFTER.call(|| engine.use_mtp(drafter::clock()))?;
+        }
         Ok(Self {
             engine,
             generation: None,

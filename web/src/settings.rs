@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     threads: Option<f64>,
     check_weights: Option<bool>,
     image_tokens: Option<f64>,
+    mtp: Option<bool>,
     #[serde(skip)]
     cpu: OnceCell<Cpu>,
 }
@@ -62,6 +63,7 @@ impl Settings {
             default_context: DEFAULT_CONTEXT,
             default_patches: DEFAULT_PATCHES,
             check_weights: self.check_weights.unwrap_or(true),
+            mtp: self.mtp == Some(true),
             ..LoadOptions::default()
         })
     }

@@ -19,10 +19,12 @@ export default function init(options?: {
 /** Has a panic's message reported, just before the module traps. */
 export function onPanic(report: (message: string) => void): void;
 
-/** The adapters that a model is about to be loaded with. */
+/** The adapters, and any assistant, that a model is about to be loaded with. */
 export class AdapterList {
   /** Reads the adapter for this place in the list, instead of any that is there or after it. */
   read(index: number, name: string, files: Files, checks: boolean): Promise<void>;
+  /** Reads a draft model's headers, and keeps them if it is an assistant. */
+  meet(files: Files, settings: Settings): Promise<void>;
   free(): void;
 }
 

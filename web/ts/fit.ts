@@ -49,7 +49,7 @@ export async function checkFit(source: ModelSource, options: LoadOptions = {}): 
   const backend = await backendOf(device, options.backend);
   const ignored = [
     ...["backend", "threads", "checkWeights", "share"],
-    ...["imageTokens", "mmproj", "preloadVision", "adapters", "draftModel"],
+    ...["imageTokens", "mmproj", "preloadVision", "adapters", "draftModel", "mtp"],
   ];
   const rest = Object.fromEntries(
     Object.entries(options).filter(([key]) => !ignored.includes(key)),

@@ -103,18 +103,22 @@ function handle(
  */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   requireObject(options, "the options", '{ backend: "cpu" }');
-  const { backend, quantize, kvCache, context, threads, checkWeights, ...more } = options;
+  const { backend, quantize, kvCache, context, threads, checkWeights, mtp, ...more } = options;
   const { imageTokens, mmproj, preloadVision = false, adapters = {}, draftModel, ...others } = more;
   const { hub, revision, token, cache = true, share = true, onProgress, signal, ...rest } = others;
   const known =
     "backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mmproj, preloadVision";
   const sourcing =
-    "adapters, draftModel, hub, revision, token, cache, share, onProgress and signal";
+    "adapters, draftModel, mtp, hub, revision, token, cache, share, onProgress and signal";
   refuseOthers(rest, "load", `${known}, ${sourcing}`);
   requireObject(adapters, "`adapters`", '{ name: "owner/repo" }');
   requireFlag(cache, "cache");
   requireFlag(share, "share");
   requireFlag(preloadVision, "preloadVision");
+  requireFlag(mtp ?? false, "mtp");
+  if (mtp && draftModel) {
+    throw new TokenrailError("invalid_request", "give `mtp` or `draftModel`, not both");
+  }
   requireSignal(signal);
   signal?.throwIfAborted();
   const input = {
@@ -125,7 +129,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
       name,
       describeSource(at, { hub, token }),
     ]),
-    settings: { backend, quantize, kvCache, context, threads, checkWeights, imageTokens },
+    settings: { backend, quantize, kvCache, context, threads, checkWeights, imageTokens, mtp },
     cache,
   };
 

@@ -16,6 +16,7 @@ export type Settings = Options<{
   threads: number;
   checkWeights: boolean;
   imageTokens: number;
+  mtp: boolean;
 }>;
 
 /** An image of a request: in Node a file's `bytes`, and in a browser all the rest. */

@@ -105,8 +105,10 @@ export type LoadOptions = Options<{
   preloadVision: boolean;
   /** LoRA adapters by name, each given as a model is. A request picks one with `adapter`. */
   adapters: Readonly<Record<string, ModelSource>>;
-  /** A small model of the same family, whose guesses make the same replies come faster. */
+  /** A small model of the same family, or Gemma 4's assistant, whose guesses make the same replies come faster. */
   draftModel: ModelSource;
+  /** Has Qwen3.5's own multi-token prediction layer make those guesses. */
+  mtp: boolean;
   /** Called as the weights arrive, and later for those of the image encoder. */
   onProgress: (progress: Progress) => void;
   /** Stops loading: the promise rejects with the signal's reason. */

@@ -144,6 +144,11 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
     const location = { ...(await locate(at)), isAdapter: true };
     homes.push((await read(location, { ...use, run }))[2]);
   }
+  const small = input.draftModel && (await locate(input.draftModel));
+  if (small) {
+    const run = (files: Files): Promise<void> => adapters.meet(files, settings);
+    await read(small, { ...use, cache: cache ? "read" : "off", run });
+  }
   const onRead = (loaded: number, total: number): void => onProgress({ loaded, total });
   const [[loaded, files], cacheUse, home] = await read(await locate(source), {
     ...use,
@@ -154,18 +159,18 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   });
   adapters.free();
   homes.push(home);
-  if (input.draftModel) {
+  if (small) {
     const tell = (progress: Progress): void => onProgress({ ...progress, draft: true });
     const run = (files: Files): Promise<void> =>
       loaded.loadDrafter(files, (loaded, total) => tell({ loaded, total }));
-    homes.push((await read(await locate(input.draftModel), { ...use, onProgress: tell, run }))[2]);
+    homes.push((await read(small, { ...use, onProgress: tell, run }))[2]);
   }
   [session, origin] = [loaded, { ...input, files, home }];
   const info = { ...session.info(), context: session.context(), cache: cacheUse };
   if (home && build) {
     const { backend, device, kernels } = info;
-    const { quantize, kvCache } = settings;
-    const identity = [build, home.savedAt, quantize, kvCache, backend, device, kernels];
+    const { quantize, kvCache, mtp } = settings;
+    const identity = [build, home.savedAt, quantize, kvCache, mtp, backend, device, kernels];
     session.setShelf(shelfOf(home), identity.join());
   }
   stride = new Stride(info.backend === "cpu");

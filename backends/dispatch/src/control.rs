@@ -1,21 +1,12 @@
 //! The buffers and dispatches that a program has beside its ops. The WGSL in `control` has the layouts.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Ask, Plan};
-use tokenrail_shaders::{Control as Task, Kernel, SURVEY_STRIPES, binding, shortlist_capacity};
+use tokenrail_plan::{Plan, Questioner};
+use tokenrail_shaders::{Control as Task, Kernel, SURVEY_STRIPES, binding};
 
 use crate::memory::{Allocator, Binding, Memory};
 use crate::schedule::Dispatch;
 use crate::step::StepBuffer;
-
-/// The most steps in flight, each of which keeps its logits.
-pub(crate) const MAX_DEPTH: usize = 4;
-/// Words of the ledger, before the answers.
-pub(crate) const HEADER_WORDS: usize = 4;
-/// Words of each question, and of the orders before them.
-pub(crate) const QUESTION_WORDS: usize = 12;
-/// Words of an answer, before its tokens.
-pub(crate) const ANSWER_WORDS: usize = 6;
 
 pub(crate) struct Control {
     /// What the host asks of a submission.
@@ -50,10 +41,9 @@ impl Control {
     ) -> Result<Self> {
         let mut buffer = |what, words: usize| memory.buffer(what, 4 * words as u64);
         let width = plan[plan.output].width;
-        let questions = plan.limits.outputs * usize::from(width == plan.tokens);
-        let orders = buffer("the orders", (1 + questions) * QUESTION_WORDS)?;
-        let answer = ANSWER_WORDS + 2 * shortlist_capacity(Ask::MAX_COUNT);
-        let ledger = buffer("the shortlists", HEADER_WORDS + questions * answer)?;
+        let questions = Questioner::most_questions(plan);
+        let orders = buffer("the orders", (1 + questions) * Questioner::QUESTION_WORDS)?;
+        let ledger = buffer("the shortlists", Questioner::ledger_words(plan))?;
         let mut push = |task, shape: &[u32], bindings: &[Binding]| {
             dispatches.push(Dispatch::aside(Kernel::Control(task), shape, bindings));
             dispatches.len() - 1
@@ -64,7 +54,7 @@ impl Control {
         let mut choosing = None;
         if questions > 0 {
             let masks = buffer("the masks", questions * width.div_ceil(32))?;
-            let kept = buffer("the logits of steps in flight", MAX_DEPTH * width)?;
+            let kept = buffer("the logits of steps in flight", Questioner::DEPTH * width)?;
             let stripes = buffer(
                 "a survey of logits",
                 questions * 4 * SURVEY_STRIPES as usize,

@@ -94,6 +94,9 @@ impl Split {
     fn begin<'a>(&mut self, step: Step<'a>) -> Result<Step<'a>> {
         self.has_output = false;
         self.plan.check_step(step)?;
+        if step.is_draft {
+            return Ok(step);
+        }
         self.cpu.submit(self.share(step, true))?;
         for (op, &on_cpu) in self.plan.ops().zip(&self.cut.on_cpu) {
             op.writes().for_each(|id| self.held_by_cpu[id.0] = on_cpu);

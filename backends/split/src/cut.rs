@@ -16,7 +16,7 @@ pub(crate) struct Cut {
 }
 
 /// The numbers of layers that the GPU can have, ascending. The last is all of them. It always has the
-/// whole head, and so any layers that are in it.
+/// whole head, and so any layers that are in it, and the draft.
 pub(crate) fn choices(plan: &Plan) -> Vec<usize> {
     let can_start = |layers: &usize| {
         let start = first_on_gpu(plan, *layers);

@@ -30,7 +30,7 @@ impl Part {
     /// The ops at the indices that it `keeps`.
     pub(crate) fn new(whole: &Plan, keeps: impl Fn(usize) -> bool) -> Self {
         let (mut plan, mut indices) = (whole.clone(), 0..);
-        for ops in [&mut plan.body, &mut plan.head] {
+        for ops in [&mut plan.body, &mut plan.head, &mut plan.draft] {
             ops.retain(|_| indices.next().is_some_and(&keeps));
         }
         // Only the whole plan is reported on.
@@ -40,7 +40,8 @@ impl Part {
         let mut uses = vec![false; plan.weights.len()];
         let (mut caches, mut states, mut takes) = (Vec::new(), Vec::new(), Vec::new());
         let mut is_set = vec![false; plan.buffers.len()];
-        for op in plan.body.iter_mut().chain(&mut plan.head) {
+        let ops = [&mut plan.body, &mut plan.head, &mut plan.draft];
+        for op in ops.into_iter().flatten() {
             for id in op.matrices().into_iter().chain(op.vectors()) {
                 uses[id.0] = true;
             }

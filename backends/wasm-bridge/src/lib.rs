@@ -49,6 +49,7 @@ struct SentStep<'a> {
     rows: Cow<'a, [Row]>,
     outputs: Cow<'a, [u32]>,
     ready: Cow<'a, [Ready]>,
+    is_draft: bool,
 }
 
 impl<'a> SentStep<'a> {
@@ -57,12 +58,14 @@ impl<'a> SentStep<'a> {
             rows: step.rows.into(),
             outputs: step.outputs.into(),
             ready: step.ready.into(),
+            is_draft: step.is_draft,
         }
     }
 
     fn step(&self) -> Step<'_> {
         Step {
             ready: &self.ready,
+            is_draft: self.is_draft,
             ..Step::new(&self.rows, &self.outputs)
         }
     }

@@ -45,8 +45,8 @@ pub use tokenrail_error::{Code, Error, Result};
 pub use tokenrail_image::{ImageFile, Picture, Size, digest_of_pixels, on_white};
 pub use tokenrail_models::inspect::Inspector;
 pub use tokenrail_models::{
-    Adapter, AdapterHeader, Capacity, LoadOptions, Model, Source, Text, Vision, conversion_type,
-    gpu_batch,
+    Adapter, AdapterHeader, Assistant, Capacity, LoadOptions, Model, Source, Text, Vision,
+    conversion_type, gpu_batch,
 };
 pub use tokenrail_plan::{Backend, CacheFormat, LocalFuture, Plan, Row, Step};
 pub use tokenrail_quant::Format;

@@ -15,6 +15,8 @@ use crate::roles::{Naming, Part, Role, bare_name, is_bystander};
 /// Declares a plan's weights, and notes where each comes from.
 pub(crate) struct Binder<'a> {
     pub(crate) plan: PlanBuilder,
+    /// What the file calls the layers at hand, and the one that it numbers 0.
+    pub(crate) naming: (Naming, usize),
     checkpoint: &'a Checkpoint,
     /// The type that matrices are converted to.
     format: Option<Format>,
@@ -38,6 +40,7 @@ impl<'a> Binder<'a> {
         }
         Ok(Self {
             plan,
+            naming: (checkpoint.naming(), 0),
             checkpoint,
             format,
             unused,
@@ -45,8 +48,18 @@ impl<'a> Binder<'a> {
         })
     }
 
+    fn name(&self, role: Role) -> String {
+        let (naming, first) = self.naming;
+        let layer = role.layer.map(|index| index.saturating_sub(first));
+        Role { layer, ..role }.name(naming)
+    }
+
     fn key(&self, role: Role) -> String {
-        bare_name(&role.name(self.checkpoint.naming()))
+        bare_name(&self.name(role))
+    }
+
+    pub(crate) fn columns(&self, role: Role) -> Option<usize> {
+        self.unused.get(&self.key(role)).map(|it| it.columns())
     }
 
     pub(crate) fn has(&self, role: Role) -> bool {
@@ -79,7 +92,12 @@ impl<'a> Binder<'a> {
 
     /// Gains that change nothing.
     pub(crate) fn ones(&mut self, columns: usize) -> WeightId {
-        self.bindings.add_ones(&mut self.plan, columns)
+        self.bindings.add_constant(&mut self.plan, columns, columns)
+    }
+
+    /// The weights of a convolution that gives each row the one before it.
+    pub(crate) fn delay(&mut self, width: usize) -> WeightId {
+        self.bindings.add_constant(&mut self.plan, width, 2 * width)
     }
 
     /// A convolution's weights, for so many channels and tokens.
@@ -349,7 +367,7 @@ impl<'a> Binder<'a> {
             }
             None => "is missing".to_owned(),
         };
-        let name = role.name(self.checkpoint.naming());
+        let name = self.name(role);
         Err(code.error(format!("the tensor `{name}` {fault}")))
     }
 

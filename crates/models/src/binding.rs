@@ -17,8 +17,8 @@ pub(crate) struct Bindings {
     pub(crate) tensors: Vec<Binding>,
     /// The matrices that GGUF has in one tensor, however the file has them.
     pub(crate) banks: Vec<(Role, Vec<WeightId>)>,
-    /// Gains for norms that have none.
-    pub(crate) ones: Vec<WeightId>,
+    /// Vectors that no file has, such as a norm's gains, and how many ones each starts with.
+    pub(crate) constants: Vec<(WeightId, usize)>,
     /// For each weight, its tensor and its place among that tensor's weights.
     places: Vec<Option<[usize; 2]>>,
 }
@@ -120,15 +120,20 @@ impl Bindings {
         ids
     }
 
-    /// Declares gains that change nothing.
-    pub(crate) fn add_ones(&mut self, plan: &mut PlanBuilder, columns: usize) -> WeightId {
+    /// Declares a vector of so many ones, and then zeros.
+    pub(crate) fn add_constant(
+        &mut self,
+        plan: &mut PlanBuilder,
+        ones: usize,
+        columns: usize,
+    ) -> WeightId {
         let id = plan.weight(Weight {
             name: "ones".to_owned(),
             format: Format::F32,
             rows: 1,
             columns,
         });
-        self.ones.push(id);
+        self.constants.push((id, ones));
         id
     }
 
@@ -154,9 +159,11 @@ impl Bindings {
     }
 }
 
-/// The bytes of gains that are all one.
-pub(crate) fn ones(weight: &Weight) -> Vec<u8> {
-    1f32.to_le_bytes().repeat(weight.columns)
+/// The bytes of a vector of so many ones, and then zeros.
+pub(crate) fn constant(weight: &Weight, ones: usize) -> Vec<u8> {
+    let mut bytes = 1f32.to_le_bytes().repeat(ones);
+    bytes.resize(weight.row_bytes(), 0);
+    bytes
 }
 
 impl Binding {

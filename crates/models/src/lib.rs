@@ -9,6 +9,7 @@
 
 mod adapter;
 mod architecture;
+mod assistant;
 mod batch;
 mod binder;
 mod binding;
@@ -33,6 +34,7 @@ mod vision;
 mod weights;
 
 pub use adapter::{Adapter, AdapterHeader, Adapters};
+pub use assistant::Assistant;
 pub use batch::gpu_batch;
 pub use checkpoint::Source;
 pub use convert::convert;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
-use tokenrail_parts::{ADAPTERS, RETRIEVAL, fetching};
+use tokenrail_parts::{ADAPTERS, DRAFTER, RETRIEVAL, fetching};
 use tokenrail_plan::{Backend, CacheFormat, Limits, Plan, Rooms};
 use tokenrail_quant::Format;
 use tokenrail_weights::Files;
 
 use crate::adapter::{Adapter, Adapters};
 use crate::architecture::Norms;
+use crate::assistant::Assistant;
 use crate::batch::{BATCH, IMAGE_BATCH};
 use crate::binding::Bindings;
 use crate::checkpoint::{Checkpoint, Source};
-use crate::lower::{Choices, lower};
+use crate::lower::{Choices, lower, with_assistant, with_own_layer};
 use crate::pooling::{Pooling, USUAL_LENGTH};
 use crate::roles::Part;
 use crate::text::Text;
@@ -85,6 +86,8 @@ pub struct LoadOptions {
     /// Without that, the most patches of an image whose size the model leaves open. Memory is taken
     /// for so many.
     pub default_patches: usize,
+    /// Whether its own MTP layer is loaded, to draft. A model with none is then an error.
+    pub mtp: bool,
 }
 
 impl Default for LoadOptions {
@@ -101,6 +104,7 @@ impl Default for LoadOptions {
             take_turns: false,
             image_tokens: None,
             default_patches: MAX_PATCHES,
+            mtp: false,
         }
     }
 }
@@ -134,6 +138,8 @@ pub struct Capacity {
 pub struct Model {
     plan: Arc<Plan>,
     bindings: Bindings,
+    /// Those of any assistant.
+    assistant: Bindings,
     adapters: Arc<Adapters>,
     text: Arc<Text>,
     context: usize,
@@ -150,15 +156,16 @@ impl Model {
         source: &Source,
         options: &LoadOptions,
     ) -> Result<Self> {
-        Self::open_with(files, source, options, &[]).await
+        Self::open_with(files, source, options, &[], None).await
     }
 
-    /// The same, with adapters for requests to pick from. It keeps a copy of its own.
+    /// The same, with adapters for requests to pick from, of which it keeps a copy, and any assistant.
     pub async fn open_with(
         files: &mut impl Files,
         source: &Source,
         options: &LoadOptions,
         adapters: &[Adapter],
+        assistant: Option<&Assistant>,
     ) -> Result<Self> {
         let checkpoint = Checkpoint::open(files, source).await?;
         let trained_context = checkpoint.architecture.context;
@@ -196,7 +203,15 @@ impl Model {
             format: options.quantize.or(is_rounded.then_some(Format::Q8_0)),
             cache: options.cache,
         };
-        let (mut plan, bindings) = fetching(|| lower(&checkpoint, choices)).await?;
+        let alone = |(plan, bindings)| (plan, [bindings, Bindings::default()]);
+        let lowered = || match assistant {
+            Some(it) => DRAFTER.call(|| with_assistant(&checkpoint, choices, it)),
+            None if options.mtp => DRAFTER
+                .call(|| with_own_layer(&checkpoint, choices))
+                .map(alone),
+            None => lower(&checkpoint, choices).map(alone),
+        };
+        let (mut plan, [bindings, assistant]) = fetching(lowered).await?;
         let adapters = match adapters {
             [] => Adapters::default(),
             _ => ADAPTERS.call(|| Adapters::attach(adapters, &checkpoint, &bindings, &mut plan))?,
@@ -216,6 +231,7 @@ impl Model {
             },
             plan: Arc::new(plan),
             bindings,
+            assistant,
             adapters: Arc::new(adapters),
             text: Arc::new(text),
             context,
@@ -325,6 +341,20 @@ impl Model {
         }
         let written = self.weights().write(files, backend, &mut progress).await;
         written.map(drop)
+    }
+
+    /// The same for the assistant that it was opened with, from that one's files.
+    pub async fn write_assistant(
+        &self,
+        files: &mut impl Files,
+        backend: &mut dyn Backend,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<()> {
+        let weights = Weights {
+            bindings: &self.assistant,
+            ..self.weights()
+        };
+        weights.write(files, backend, &mut progress).await.map(drop)
     }
 
     pub(crate) fn is_norm(&self, tensor: &str) -> bool {

@@ -138,6 +138,16 @@ pub(crate) enum Part {
     /// The former, transposed.
     KeyUps,
     ValueUps,
+
+    /// What stands round Qwen3.5's MTP layer.
+    DraftEmbeddingNorm,
+    DraftResultNorm,
+    DraftInput,
+    DraftOutputNorm,
+    /// And round the layers of Gemma 4's assistant.
+    AssistantInput,
+    AssistantOutput,
+    Centroids,
 }
 
 impl Part {
@@ -238,6 +248,13 @@ impl Part {
             Self::KeyValueUps => ["self_attn.kv_b_proj", "attn_kv_b"],
             Self::KeyUps => ["", "attn_k_b"],
             Self::ValueUps => ["", "attn_v_b"],
+            Self::DraftEmbeddingNorm => ["mtp.pre_fc_norm_embedding", "nextn.enorm"],
+            Self::DraftResultNorm => ["mtp.pre_fc_norm_hidden", "nextn.hnorm"],
+            Self::DraftInput => ["mtp.fc", "nextn.eh_proj"],
+            Self::DraftOutputNorm => ["mtp.norm", "nextn.shared_head_norm"],
+            Self::AssistantInput => ["pre_projection", "nextn.pre_projection"],
+            Self::AssistantOutput => ["post_projection", "nextn.post_projection"],
+            Self::Centroids => ["masked_embedding.centroids", "masked_embd_centroids"],
         }
     }
 }

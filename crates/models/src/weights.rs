@@ -7,7 +7,7 @@ use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, Plan, WeightId};
 use tokenrail_weights::{Files, RowReader, Verifying};
 
-use crate::binding::{Binding, Bindings, ones, overlap};
+use crate::binding::{Binding, Bindings, constant, overlap};
 use crate::blank::HoleFinder;
 use crate::on_demand;
 
@@ -35,8 +35,8 @@ impl Weights<'_> {
         let total = tensors.iter().map(|b| b.tensor.bytes).sum();
         let (mut done, mut queued) = (0, 0);
         let mut holes = HoleFinder::default();
-        for &weight in &self.bindings.ones {
-            backend.write_weight(weight, 0, &ones(&self.plan[weight]))?;
+        for &(weight, ones) in &self.bindings.constants {
+            backend.write_weight(weight, 0, &constant(&self.plan[weight], ones))?;
         }
         let offer = |binding| on_demand::offer(binding, files, backend, self.checks);
         let left_in_file: Vec<bool> = tensors.iter().map(offer).collect();
@@ -90,8 +90,8 @@ impl Weights<'_> {
         take: &mut dyn FnMut(&[u8]),
     ) -> Result<()> {
         let shape = &self.plan[weight];
-        if self.bindings.ones.contains(&weight) {
-            take(&ones(shape));
+        if let Some(&(_, ones)) = self.bindings.constants.iter().find(|it| it.0 == weight) {
+            take(&constant(shape, ones));
             return Ok(());
         }
         let found = self

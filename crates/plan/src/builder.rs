@@ -15,6 +15,8 @@ pub struct PlanBuilder {
     pub(crate) plan: Plan,
     /// The first buffer of the head, once it has begun.
     pub(crate) head_start: Option<usize>,
+    /// Whether the head has ended, and the draft begun.
+    pub(crate) is_drafting: bool,
     /// For the states, if there come to be any.
     pub(crate) cells: usize,
     fault: Option<String>,
@@ -35,6 +37,7 @@ impl PlanBuilder {
             ropes: Vec::new(),
             body: Vec::new(),
             head: Vec::new(),
+            draft: Vec::new(),
             layer_starts: Vec::new(),
             layers_end: 0,
             output: BufferId(0),
@@ -43,6 +46,7 @@ impl PlanBuilder {
         let mut builder = Self {
             plan,
             head_start: None,
+            is_drafting: false,
             cells: 1,
             fault: None,
         };
@@ -152,6 +156,7 @@ impl PlanBuilder {
     pub(crate) fn push(&mut self, op: Op) {
         match self.head_start {
             None => self.plan.body.push(op),
+            Some(_) if self.is_drafting => self.plan.draft.push(op),
             Some(_) => self.plan.head.push(op),
         }
     }

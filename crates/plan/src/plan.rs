@@ -36,7 +36,7 @@ impl Weight {
     }
 }
 
-/// Room for activations. Nothing in it outlives a step.
+/// Room for activations. Nothing in it outlives a step, but for what [`Plan::draft`] starts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Buffer {
     /// [`Limits::batch`] in the body and [`Limits::outputs`] in the head.
@@ -84,6 +84,9 @@ pub struct Plan {
     /// Run on the rows whose output is asked for, and skipped when there are none. It may attend,
     /// but writes no cache and has no state.
     pub head: Vec<Op>,
+    /// Run as the head is, but only by a [`DraftStep`](crate::DraftStep), which runs nothing else. Most
+    /// plans have none. They may look tokens up, and write a cache.
+    pub draft: Vec<Op>,
     /// The [index](Self::ops) at which each layer starts. The last layers may be in the head.
     pub layer_starts: Vec<usize>,
     /// The index at which the last layer has ended.
@@ -95,9 +98,9 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The body's ops and then the head's. An op's *index* is its place in this list.
+    /// The body's ops, the head's and the draft's. An op's *index* is its place in this list.
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
-        self.body.iter().chain(&self.head)
+        self.body.iter().chain(&self.head).chain(&self.draft)
     }
 
     /// The layer of the op at this index, counted from 0, if it is in one.

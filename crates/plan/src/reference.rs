@@ -115,11 +115,12 @@ impl Backend for Reference {
         self.output.clear();
         plan.check_step(step)?;
         self.rooms.check_step(step)?;
-        plan.body.iter().try_for_each(|op| self.run(op, step))?;
+        let [body, head] = plan.stages(step);
+        body.iter().try_for_each(|op| self.run(op, step))?;
         if !step.outputs.is_empty() {
             let rows = &Vec::from_iter(step.output_rows());
             let step = Step { rows, ..step };
-            plan.head.iter().try_for_each(|op| self.run(op, step))?;
+            head.iter().try_for_each(|op| self.run(op, step))?;
             self.output = self.interpreter.buffers[plan.output.0].concat();
         }
         Ok(())

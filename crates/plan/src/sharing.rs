@@ -8,7 +8,9 @@ use crate::{Buffer, BufferId, Plan};
 pub(crate) fn share_buffers(plan: &mut Plan) {
     let results = std::mem::take(&mut plan.buffers);
     let mut last_use = vec![0; results.len()];
-    for (time, op) in plan.body.iter_mut().chain(&mut plan.head).enumerate() {
+    let ops = [&mut plan.body, &mut plan.head, &mut plan.draft];
+    let mut ops = Vec::from_iter(ops.into_iter().flatten());
+    for (time, op) in ops.iter_mut().enumerate() {
         for id in op.ids_mut().buffers {
             last_use[id.0] = time;
         }
@@ -17,7 +19,7 @@ pub(crate) fn share_buffers(plan: &mut Plan) {
 
     let mut storage: Vec<Option<BufferId>> = vec![None; results.len()];
     let mut free: HashMap<Buffer, Vec<BufferId>> = HashMap::new();
-    for (time, op) in plan.body.iter_mut().chain(&mut plan.head).enumerate() {
+    for (time, op) in ops.iter_mut().enumerate() {
         let mut dying = Vec::new();
         for id in op.ids_mut().buffers {
             let (shape, dies) = (results[id.0], last_use[id.0] == time);

@@ -96,6 +96,8 @@ pub struct Step<'a> {
     /// Gives the values that will be read of each output, for as many outputs as it has entries. The
     /// rest may be any finite number. It costs time, so a back end with no use for it doesn't call it.
     pub wanted: &'a dyn Fn() -> Vec<Wanted>,
+    /// Whether it runs [`Plan::draft`], in place of the body and the head.
+    pub is_draft: bool,
 }
 
 impl<'a> Step<'a> {
@@ -106,6 +108,7 @@ impl<'a> Step<'a> {
             outputs,
             ready: &[],
             wanted: &Vec::new,
+            is_draft: false,
         }
     }
 
@@ -170,6 +173,8 @@ impl Plan {
             "holds a sequence outside its context"
         } else if (rows.iter()).any(|row| row.before.max(row.after) as usize >= self.cells.max(1)) {
             "names a cell that the states lack"
+        } else if step.is_draft && self.draft.is_empty() {
+            "is for a draft that the plan lacks"
         } else if !step.ready.iter().all(fits) {
             "has a ready row that the plan can't take"
         } else {

@@ -6,7 +6,7 @@ use tokenrail_engine::Code;
 use tracing::level_filters::LevelFilter;
 
 use crate::adapter::AdapterArg;
-use crate::drafter::DRAFT_HELP;
+use crate::drafter::DraftArgs;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
 use crate::server::{self, Settings};
@@ -19,8 +19,8 @@ pub(crate) struct Args {
     /// A LoRA adapter, which a request picks by giving NAME as its model; may be repeated
     #[arg(long, value_name = "NAME=SOURCE", help_heading = None)]
     adapter: Vec<AdapterArg>,
-    #[arg(long, value_name = "MODEL", help = DRAFT_HELP, help_heading = None)]
-    draft_model: Option<String>,
+    #[command(flatten)]
+    drafting: DraftArgs,
     /// The address to listen on; 0.0.0.0 lets other machines in
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", help_heading = None)]
     host: String,
@@ -66,7 +66,7 @@ pub(crate) async fn execute(args: Args) -> CommandResult {
         settings.parallel.into(),
         u64::from(args.prefix_cache) * 1_000_000,
     );
-    let extras = (&args.adapter[..], args.draft_model.as_deref());
+    let extras = (&args.adapter[..], &args.drafting);
     let (engine, encoder) = args
         .load
         .engine_for(args.context, &args.vision, extras, sequences, stored)

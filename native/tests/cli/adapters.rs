@@ -87,7 +87,10 @@ fn open(
         quantize,
         ..LoadOptions::default()
     };
-    let model = block_on(Model::open_with(&mut files, &source, &options, adapters)).unwrap();
+    let model = block_on(Model::open_with(
+        &mut files, &source, &options, adapters, None,
+    ))
+    .unwrap();
     let mut backend = create(Arc::clone(model.plan()));
     block_on(model.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();
     (model, backend)

@@ -2,7 +2,7 @@
 //!
 //! Time is make-believe here: each back end moves a clock on by what its steps are said to cost.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use pollster::block_on;
 use serde_json::{Value, json};
 use tokenrail_engine::{Code, Engine, LoadOptions, Model, Plan, Result, Source};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, Keeper, LocalFuture, Probe, RowSource, Step, Traits, WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Probe, Row, RowSource, Step, Traits, WeightId,
 };
 use tokenrail_test_support::Folder;
 
@@ -20,18 +20,42 @@ use crate::engines::{digits, lengthened, load, reply, uncached};
 use crate::logits::{on_cpu, on_gpu};
 use crate::support::{TINY, fixture, gpu, run};
 
-type Create<'a> = &'a dyn Fn(Arc<Plan>) -> Box<dyn Backend>;
+pub type Create<'a> = &'a dyn Fn(Arc<Plan>) -> Box<dyn Backend>;
 
 /// Of a step, and of each of its rows.
 type Cost = [f64; 2];
-const LARGE: Cost = [1.0, 0.05];
+pub const LARGE: Cost = [1.0, 0.05];
 const SMALL: Cost = [0.02, 0.001];
 
-struct Costly {
+/// A step. Of one that goes through a chooser nothing is known.
+#[derive(Default)]
+pub struct Seen {
+    pub rows: Vec<Row>,
+    pub is_draft: bool,
+    /// Only a draft's are kept.
+    pub logits: Vec<f32>,
+}
+
+pub type Log = Rc<RefCell<Vec<Seen>>>;
+
+pub struct Costly {
     inner: Box<dyn Backend>,
     cost: Cost,
     clock: Rc<Cell<f64>>,
+    pub log: Log,
     is_broken: Rc<Cell<bool>>,
+}
+
+impl Costly {
+    pub fn new(inner: Box<dyn Backend>, cost: Cost) -> Self {
+        Self {
+            inner,
+            cost,
+            clock: Rc::default(),
+            log: Log::default(),
+            is_broken: Rc::default(),
+        }
+    }
 }
 
 impl Backend for Costly {
@@ -54,6 +78,11 @@ impl Backend for Costly {
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
         let cost = self.cost[0] + self.cost[1] * step.rows.len() as f64;
         self.clock.update(|now| now + cost);
+        self.log.borrow_mut().push(Seen {
+            rows: step.rows.to_vec(),
+            is_draft: step.is_draft,
+            logits: Vec::new(),
+        });
         match self.is_broken.get() {
             true => Err(Code::BackendFailed.error("lost")),
             false => self.inner.submit(step),
@@ -61,7 +90,13 @@ impl Backend for Costly {
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        self.inner.finish()
+        Box::pin(async {
+            let logits = self.inner.finish().await?;
+            if let Some(seen) = self.log.borrow_mut().last_mut().filter(|it| it.is_draft) {
+                seen.logits = logits.to_vec();
+            }
+            Ok(logits)
+        })
     }
 
     fn keeper(&mut self) -> Option<&mut dyn Keeper> {
@@ -72,6 +107,7 @@ impl Backend for Costly {
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
         let chooser = self.inner.chooser()?;
         self.clock.update(|now| now + self.cost[0]);
+        self.log.borrow_mut().push(Seen::default());
         Some(chooser)
     }
 
@@ -91,10 +127,8 @@ impl Rig {
         let clock = Rc::<Cell<f64>>::default();
         let engine = load(model, |plan| {
             Box::new(Costly {
-                inner: create(plan),
-                cost: LARGE,
                 clock: Rc::clone(&clock),
-                is_broken: Rc::default(),
+                ..Costly::new(create(plan), LARGE)
             })
         });
         Self {
@@ -109,10 +143,9 @@ impl Rig {
         let options = LoadOptions::default().of_drafter(&Source::Folder);
         let small = block_on(Model::open(&mut files, &Source::Folder, &options)).unwrap();
         let mut backend = Box::new(Costly {
-            inner: create(Arc::clone(small.plan())),
-            cost,
             clock: Rc::clone(&self.clock),
             is_broken: Rc::clone(&self.drafter_is_broken),
+            ..Costly::new(create(Arc::clone(small.plan())), cost)
         });
         block_on(small.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();
         let clock = Rc::clone(&self.clock);

@@ -19,18 +19,22 @@ const EXACT: f32 = 2e-4;
 /// The fast back ends also round keys and values to 16 bits.
 const FAST: f32 = 8e-3;
 
+pub fn files_of(path: &Path) -> (Folder, Source) {
+    if path.is_dir() {
+        (Folder(path.to_owned()), Source::Folder)
+    } else {
+        let name = path.file_name().unwrap().to_str().unwrap().to_owned();
+        (Folder(path.with_file_name("")), Source::Gguf(name))
+    }
+}
+
 /// A folder or a GGUF, and a back end that holds its weights.
 pub fn open(
     path: &Path,
     options: &LoadOptions,
     create: impl FnOnce(Arc<Plan>) -> Box<dyn Backend>,
 ) -> (Model, Box<dyn Backend>) {
-    let (mut files, source) = if path.is_dir() {
-        (Folder(path.to_owned()), Source::Folder)
-    } else {
-        let name = path.file_name().unwrap().to_str().unwrap().to_owned();
-        (Folder(path.with_file_name("")), Source::Gguf(name))
-    };
+    let (mut files, source) = files_of(path);
     let model = block_on(Model::open(&mut files, &source, options)).unwrap();
     let mut backend = create(Arc::clone(model.plan()));
     block_on(model.write_weights(&mut files, backend.as_mut(), |_, _| {})).unwrap();

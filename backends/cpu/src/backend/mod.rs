@@ -171,10 +171,11 @@ impl Backend for CpuBackend {
         self.outputs = 0;
         plan.check_step(step)?;
         self.rooms.check_step(step)?;
-        self.run_stage(&plan.body, step, false)?;
+        let [body, head] = plan.stages(step);
+        self.run_stage(body, step, false)?;
         if !step.outputs.is_empty() {
             self.wanted = (step.wanted)();
-            let ran = self.run_stage(&plan.head, step, true);
+            let ran = self.run_stage(head, step, true);
             self.wanted.clear();
             ran?;
         }

@@ -69,7 +69,8 @@ pub(crate) fn lower(
         op: 0,
         dispatches: Vec::new(),
     };
-    for (stage, ops) in [(Stage::Body, &plan.body), (Stage::Head, &plan.head)] {
+    let stages = [Stage::Body, Stage::Head, Stage::Head].into_iter();
+    for (stage, ops) in stages.zip([&plan.body, &plan.head, &plan.draft]) {
         lowering.stage = stage;
         for op in ops {
             lowering.op(op).map_err(|error| error.at(op.name()))?;

@@ -11,19 +11,18 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, Chooser, Keeper, LocalFuture, Plan, Probe, Ready, RowSource, Step, Traits,
-    WeightId,
+    Backend, BufferId, Chooser, Keeper, LocalFuture, Plan, Probe, Questioner, Ready, RowSource,
+    Step, Traits, WeightId,
 };
 
 use crate::{Executor, Fetch, Launch, Program, Region, Tuning};
-use choose::Steps;
 use stamped::Stamped;
 
 /// Runs a program on an executor that was made for it.
 pub struct Runner<E> {
     program: Program,
     device: Stamped<E>,
-    steps: Steps,
+    steps: Questioner,
     /// The last step's output, until it has come. It is kept here so that a wait can be abandoned.
     awaited: Option<Fetch>,
     output: Vec<f32>,
@@ -40,7 +39,7 @@ impl<E: Executor> Runner<E> {
         Self {
             device: Stamped::new(executor, &program.control),
             program,
-            steps: Steps::default(),
+            steps: Questioner::default(),
             awaited: None,
             output: Vec::new(),
         }
@@ -135,7 +134,7 @@ impl<E: Executor> Runner<E> {
         self.begin()?;
         self.program.plan.check_step(step)?;
         self.program.rooms.check_step(step)?;
-        self.all_but_last(step, 0..self.program.plan.ops().count(), first)
+        self.all_but_last(step, self.program.plan.ops_of(step), first)
     }
 }
 

@@ -34,7 +34,7 @@ pub enum Scrutiny {
 pub struct Tracer {
     plan: Arc<Plan>,
     traits: Traits,
-    /// One for each op.
+    /// One for each op but those of a draft, which no reply depends on.
     watches: Vec<Watch>,
     steps: usize,
     rows: usize,
@@ -43,8 +43,9 @@ pub struct Tracer {
 impl Tracer {
     /// A tracer for back ends of this plan, with these traits.
     pub fn new(plan: Arc<Plan>, traits: Traits) -> Self {
+        let ops = plan.body.iter().chain(&plan.head);
         Self {
-            watches: plan.ops().map(|_| Watch::default()).collect(),
+            watches: ops.map(|_| Watch::default()).collect(),
             plan,
             traits,
             steps: 0,

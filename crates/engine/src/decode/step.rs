@@ -131,8 +131,8 @@ impl Engine {
             // The fault may be that of earlier work, such as a copy to another lane.
             (self.lanes.all.iter_mut()).for_each(|lane| lane.cached.clear());
         }
-        if let (Some(drafter), Some(_), [only]) = (&mut self.drafter, drafter, &pass.parts[..]) {
-            (drafter.part).enter(|| drafter.learn(generations[only.generation]));
+        if let (Some(part), [only]) = (drafter, &pass.parts[..]) {
+            part.enter(|| self.end_round(generations[only.generation], &pass));
         }
         for part in &pass.parts {
             let failure = &mut generations[part.generation].failure;
@@ -181,7 +181,7 @@ impl Engine {
         let start = self.lanes.held(generation);
         let is_in_reach = generation.tokens.len() <= start + self.most_rows(generation, start);
         if is_in_reach && generation.draft.is_none() {
-            let mut draft = generation.guess(&self.model.text().tokenizer)?;
+            let mut draft = generation.guess(&self.model.text().tokenizer);
             generation.take_forced(&mut draft, events)?;
             let limits = self.model.limits_of_one_sequence();
             // A guess past that length would be checked under the rotation for short sequences.

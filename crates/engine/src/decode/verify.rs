@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokenrail_error::Result;
+use tokenrail_grammar::Matcher;
 use tokenrail_plan::Wanted;
 use tokenrail_text::Tokenizer;
 
@@ -25,34 +26,29 @@ pub(crate) enum Progress {
 
 impl Generation {
     /// Guesses the next tokens, as far as the budget goes.
-    pub(crate) fn guess(&mut self, tokenizer: &Tokenizer) -> Result<Draft> {
+    pub(crate) fn guess(&mut self, tokenizer: &Tokenizer) -> Draft {
         let situation = match self.reasoning.stage {
-            Stage::MayOpen(_) | Stage::Header => return Ok(Draft::default()),
+            Stage::MayOpen(_) | Stage::Header => return Draft::default(),
             Stage::Inside => Situation::Free,
             Stage::Over => self.reply.situation(),
         };
         let (Some(recall), Some(&last)) = (&mut self.recall, self.tokens.last()) else {
-            return Ok(Draft::default());
+            return Draft::default();
         };
         recall.catch_up(&self.tokens, &self.lexicon);
         let tokenize = |text: &str| self.lexicon.tokenize_after(last, text, tokenizer);
-        let mut matcher = self.compiled.as_mut().map(|compiled| &mut compiled.matcher);
-        let before = matcher.as_ref().map(|matcher| matcher.snapshot());
-        let mut draft = Draft::new(
-            situation,
-            matcher.as_deref_mut(),
-            recall,
-            tokenize,
-            &self.lexicon,
-        );
-        if let Some((matcher, before)) = matcher.zip(before) {
-            matcher.rollback(&before)?;
-        }
+        let sketch = |matcher: Option<&mut Matcher>| {
+            Draft::new(situation, matcher, recall, tokenize, &self.lexicon)
+        };
+        let mut draft = match &mut self.compiled {
+            Some(it) => (it.matcher.explore(|it| sketch(Some(it)))).unwrap_or_default(),
+            None => sketch(None),
+        };
         if draft.guesses.len() >= self.tokens_left() {
             draft.guesses.truncate(self.tokens_left().saturating_sub(1));
             draft.is_final = false;
         }
-        Ok(draft)
+        draft
     }
 
     /// Takes the forced tokens at the front of a draft, which need no forward pass.
@@ -124,7 +120,7 @@ impl Generation {
             return Ok(Progress::Over);
         }
         if let Some(text) = &draft.yields_to
-            && !self.guess(&text.tokenizer)?.guesses.is_empty()
+            && !self.guess(&text.tokenizer).guesses.is_empty()
         {
             return Ok(Progress::Over);
         }

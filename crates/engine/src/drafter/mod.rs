@@ -1,10 +1,12 @@
-//! A small model that guesses where the engine's own drafts have nothing to say.
+//! A small model, or the model's MTP layers, to guess where the engine's own drafts have nothing to say.
 //!
 //! Its guesses are checked as any are, so it changes only how long a reply takes. For that reason
 //! nothing that goes wrong with it fails a request.
 
 mod guessing;
+mod own;
 mod pace;
+mod small;
 
 use std::sync::Arc;
 
@@ -12,13 +14,17 @@ use tokenrail_error::{Code, Result};
 use tokenrail_models::Model;
 use tokenrail_parts::{DRAFTER, Drafting};
 use tokenrail_plan::Backend;
+use tokenrail_weights::Files;
 
 use crate::decode::draft::{Draft, Guess};
 use crate::decode::generation::Generation;
+use crate::decode::step::Pass;
 use crate::engine::Engine;
 use crate::reply::reasoning::Stage;
 use crate::request::Request;
+use own::{Carry, Drafted};
 use pace::{MOST_GUESSES, Pace};
+use small::Small;
 
 /// Reading what the draft model lacks, and trying it out, may add this share to a request's time.
 const MOST_STAKED: f64 = 0.04;
@@ -32,17 +38,20 @@ const LEAST_SECONDS: f64 = 1e-6;
 /// Gives the seconds since some fixed time. Wasm has no clock of its own.
 pub type Clock = Box<dyn Fn() -> f64>;
 
-/// A draft model on a back end.
+/// What guesses, and the record of how that has gone.
 pub struct Drafter {
     pub(crate) part: Drafting,
     /// Whether it wants the device, so that no step may start to run ahead.
     pub(crate) is_wanted: bool,
-    engine: Engine,
-    /// Has the tokens of the generation that is being drafted for, in the draft model's cache.
-    shadow: Generation,
+    guesser: Guesser,
     clock: Clock,
     pace: Pace,
     round: Round,
+}
+
+enum Guesser {
+    Small(Box<Small>),
+    Own(Carry),
 }
 
 /// One step of the engine.
@@ -107,11 +116,35 @@ impl Engine {
             prompt: Some("a".into()),
             ..Request::default()
         };
+        let shadow = engine.start(request)?;
+        self.draft_with(Guesser::Small(Box::new(Small { engine, shadow })), clock)
+    }
+
+    /// Has the MTP layers draft that the model was opened with: its own, or its assistant's.
+    pub fn use_mtp(&mut self, clock: Clock) -> Result<()> {
+        if self.model.plan().draft.is_empty() {
+            return Err(Code::InvalidRequest.error("the model was opened without MTP layers"));
+        }
+        self.draft_with(Guesser::Own(Carry::default()), clock)
+    }
+
+    /// Streams in the weights of the assistant that the model was opened with.
+    pub async fn write_assistant(
+        &mut self,
+        files: &mut impl Files,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<()> {
+        (self
+            .model
+            .write_assistant(files, self.backend.as_mut(), progress))
+        .await
+    }
+
+    fn draft_with(&mut self, guesser: Guesser, clock: Clock) -> Result<()> {
         self.drafter = Some(Box::new(Drafter {
             part: DRAFTER.here()?,
             is_wanted: false,
-            shadow: engine.start(request)?,
-            engine,
+            guesser,
             clock,
             pace: Pace::default(),
             round: Round::default(),
@@ -143,9 +176,17 @@ impl Engine {
             ..Round::default()
         };
         if drafter.round.is_plain && drafter.pace.is_timed() {
-            if drafter.try_round(generation, room, is_busy).await.is_err() {
-                // Whatever spoilt the step may be in the cache.
-                drafter.engine.lanes.all[0].cached.clear();
+            let drafted = &mut Drafted {
+                model: &self.model,
+                backend: self.backend.as_mut(),
+                lanes: &mut self.lanes,
+                passes: self.passes,
+            };
+            if (drafter.try_round(generation, drafted, room, is_busy).await).is_err() {
+                if let Guesser::Small(small) = &mut drafter.guesser {
+                    // Whatever spoilt the step may be in the cache.
+                    small.engine.lanes.all[0].cached.clear();
+                }
                 generation.account.has_failed = true;
             }
             drafter.round.is_held_back = drafter.is_wanted && self.backend.chooser().is_some();
@@ -166,6 +207,19 @@ impl Engine {
         }
         drafter.round.pass_started = (drafter.clock)();
     }
+
+    /// Ends the round, once the model's pass has run.
+    pub(crate) fn end_round(&mut self, generation: &mut Generation, pass: &Pass) {
+        let Some(drafter) = &mut self.drafter else {
+            return;
+        };
+        if let Guesser::Own(carry) = &mut drafter.guesser {
+            let is_overtaken = self.ahead.as_ref().is_some_and(|it| !it.steps.is_empty());
+            carry.passes = self.passes;
+            carry.rows = Vec::from_iter(pass.step().output_rows().filter(|_| !is_overtaken));
+        }
+        drafter.learn(generation);
+    }
 }
 
 impl Generation {
@@ -184,15 +238,21 @@ impl Drafter {
     async fn try_round(
         &mut self,
         generation: &mut Generation,
+        drafted: &mut Drafted<'_>,
         room: usize,
         is_busy: bool,
     ) -> Result<()> {
         let pays = self.pace.is_worth_guessing(0, 1.0);
-        let fits = generation.tokens.len() + room <= self.engine.context();
-        if !fits || generation.account.has_failed || !pays && generation.account.trials >= TRIALS {
+        if generation.account.has_failed || !pays && generation.account.trials >= TRIALS {
             return Ok(());
         }
-        let behind = self.follow(generation).await?;
+        let behind = match &mut self.guesser {
+            Guesser::Small(it) if generation.tokens.len() + room > it.engine.context() => {
+                return Ok(());
+            }
+            Guesser::Small(small) => small.follow(generation).await?,
+            Guesser::Own(_) => 0,
+        };
         let is_staked = !pays || behind > CLOSE_BEHIND;
         let stake = self.pace.guess.seconds() + behind as f64 * self.pace.reading.seconds();
         let Account { passes, staked, .. } = generation.account;
@@ -201,9 +261,12 @@ impl Drafter {
             return Ok(());
         }
         let started = (self.clock)();
-        let outcome = match behind > CLOSE_BEHIND {
-            true => self.read(behind).await,
-            false => self.guess(generation, room).await,
+        let outcome = match &mut self.guesser {
+            Guesser::Small(small) if behind > CLOSE_BEHIND => {
+                let (read, seconds) = (small.read(behind).await, self.since(started));
+                read.map(|rows| self.pace.reading.add(seconds / rows as f64))
+            }
+            _ => self.guess(generation, drafted, room).await,
         };
         let (seconds, account) = (self.since(started), &mut generation.account);
         account.trials += u32::from(!pays && behind <= CLOSE_BEHIND);
@@ -218,8 +281,7 @@ impl Drafter {
         ((self.clock)() - started).max(LEAST_SECONDS)
     }
 
-    /// Ends the round, once the model's pass has run.
-    pub(crate) fn learn(&mut self, generation: &mut Generation) {
+    fn learn(&mut self, generation: &mut Generation) {
         let round = std::mem::take(&mut self.round);
         let pass = self.since(round.pass_started);
         generation.account.passes += pass;

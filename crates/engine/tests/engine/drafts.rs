@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use tokenrail_engine::Code;
 
 use crate::script::{Rig, calls, saying, tools};
 use crate::syntaxes::{FAMILIES, family_rig};
@@ -62,6 +63,22 @@ fn a_wrong_guess_changes_nothing() {
             );
         }
     }
+}
+
+#[test]
+fn a_wrong_guess_that_is_too_ambiguous_fails_no_request() {
+    let splits = Vec::from_iter((2..30).map(|parts| "run ".repeat(parts))).join("| ");
+    let grammar = format!("root ::= [0-9]+ (run | \"b\")\nrun ::= {splits}| \"a\"");
+    let digits = String::from_iter((100..123).map(|number| number.to_string()));
+    let [guessed, reply] = ["a".repeat(60), "b".into()].map(|end| format!("{digits}{end}"));
+    let request = json!({ "prompt": guessed, "gbnf": grammar, "stopWhenDone": false });
+    let mut rig = Rig::new();
+    let refusal = rig.try_run(request.clone(), saying(&guessed, 1));
+    assert_eq!(refusal.unwrap_err().code(), Code::ConstraintTooLarge);
+    assert_eq!(
+        rig.try_run(request, saying(&reply, 1)).unwrap()["text"],
+        reply
+    );
 }
 
 #[test]

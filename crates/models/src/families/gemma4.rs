@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use tokenrail_error::Result;
-use tokenrail_parts::HYBRIDS;
+use tokenrail_parts::{DRAFTER, HYBRIDS};
 use tokenrail_plan::{Activation, Reach};
 
 use super::gemma::{GEMMA2, gemma};
 use super::gguf::{Header, key};
 use super::qwen::with_normed_heads;
-use super::{Family, config, is_within_run, unsupported};
-use crate::architecture::{Architecture, Beside, Values};
+use super::{Family, Mtp, config, is_within_run, unsupported};
+use crate::architecture::{Architecture, Beside, Ending, Values};
 use crate::json::Json;
 use crate::roles::{Names, Part};
 use crate::rotation::{Rotation, Stretch};
@@ -50,6 +50,7 @@ pub(super) const GEMMA4: Family = Family {
         ..Names::LLAMA
     },
     gains_lack_one: false,
+    mtp: Mtp::HasAssistant,
     defaults: defaults!(
         r#""max_position_embeddings": 131072, "sliding_window": 512,
         "hidden_size_per_layer_input": 256"#
@@ -65,6 +66,40 @@ pub(super) const GEMMA4_UNIFIED: Family = Family {
     defaults: defaults!(r#""max_position_embeddings": 262144, "sliding_window": 1024"#),
     ..GEMMA4
 };
+
+/// A few narrow layers that draft for one of those, from its caches.
+pub(super) const ASSISTANT: Family = Family {
+    model_type: "gemma4_assistant",
+    gguf_name: "gemma4-assistant",
+    mtp: Mtp::IsAssistant,
+    from_config: |config| DRAFTER.call(|| (GEMMA4.from_config)(config).map(assistant)),
+    from_gguf: |header| DRAFTER.call(|| assistant_from_gguf(header)),
+    ..GEMMA4
+};
+
+pub(super) const UNIFIED_ASSISTANT: Family = Family {
+    model_type: "gemma4_unified_assistant",
+    defaults: GEMMA4_UNIFIED.defaults,
+    ..ASSISTANT
+};
+
+fn assistant_from_gguf(header: &Header<'_>) -> Result<Architecture> {
+    // All its layers are for drafting, and a tensor's shape gives the width of its model.
+    header.pass_over(key::SPARE_LAYERS);
+    header.pass_over("embedding_length_out");
+    (GEMMA4.from_gguf)(header).map(assistant)
+}
+
+fn assistant(mut model: Architecture) -> Architecture {
+    for (_, attention) in model.attentions() {
+        (attention.values, attention.scoring.sees_ahead) = (Values::Shared, false);
+    }
+    model.layer_embedding = 0;
+    if let Ending::Logits { cap, .. } = &mut model.ending {
+        *cap = None;
+    }
+    model
+}
 
 /// What `per_layer_config` may say of a layer.
 const OWN_KEYS: [&str; 2] = ["head_dim", "num_key_value_heads"];

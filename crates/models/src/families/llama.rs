@@ -5,7 +5,7 @@ use tokenrail_error::Result;
 use tokenrail_plan::{Growth, Pairing};
 
 use super::gguf::key;
-use super::{Family, config, is_within_run};
+use super::{Family, Mtp, config, is_within_run};
 use crate::architecture::{Architecture, Beside};
 use crate::json::Json;
 use crate::roles::{Names, Part};
@@ -19,6 +19,7 @@ pub(crate) const LLAMA: Family = Family {
     output_norm: Part::OutputNorm,
     is_stacked: false,
     gains_lack_one: false,
+    mtp: Mtp::Nowhere,
     defaults: r#"{"max_position_embeddings": 2048}"#,
     from_config: config::decoder,
     from_gguf: |header| header.decoder(0),

@@ -48,6 +48,8 @@ const FAMILIES: &[Family] = &[
     embedders::EMBEDDING_GEMMA,
     gemma4::GEMMA4,
     gemma4::GEMMA4_UNIFIED,
+    gemma4::ASSISTANT,
+    gemma4::UNIFIED_ASSISTANT,
     phi::PHI3,
     granite::GRANITE,
     granite::GRANITE4,
@@ -98,6 +100,16 @@ const WRAPPERS: [&str; 7] = [
 pub(crate) const ARCHITECTURE_KEY: &str = "general.architecture";
 const TYPE_KEY: &str = "general.type";
 
+/// Where a family has layers that were trained to guess its next tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mtp {
+    Nowhere,
+    OwnLayer,
+    HasAssistant,
+    /// It is nothing but those of another.
+    IsAssistant,
+}
+
 /// How one family describes itself in each kind of file.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Family {
@@ -116,6 +128,7 @@ pub(crate) struct Family {
     pub(crate) is_stacked: bool,
     /// Whether its safetensors hold each gain less one.
     pub(crate) gains_lack_one: bool,
+    pub(crate) mtp: Mtp,
     /// What transformers takes for the keys that `config.json` leaves out, as a JSON object.
     defaults: &'static str,
     from_config: fn(&Json) -> Result<Architecture>,
@@ -135,7 +148,11 @@ impl Family {
             })?;
         }
         let inner = config.object("text_config")?;
-        let name = inner.get("model_type")?.unwrap_or(outer.clone());
+        // An assistant's text model goes by its Gemma's name.
+        let name = inner
+            .get("model_type")?
+            .filter(|_| !outer.ends_with("_assistant"));
+        let name = name.unwrap_or(outer.clone());
         let mut family = Self::find(&IN_FOLDERS, name.trim_end_matches("_text"), |f| {
             f.model_type
         })?;

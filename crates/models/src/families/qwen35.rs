@@ -6,7 +6,7 @@ use tokenrail_plan::DeltaHeads;
 
 use super::gguf::{Header, key};
 use super::qwen::{QWEN3, with_normed_heads};
-use super::{Family, config, is_within_run, unsupported};
+use super::{Family, Mtp, config, is_within_run, unsupported};
 use crate::architecture::{Architecture, Beside, Mixer};
 use crate::json::Json;
 use crate::roles::{Names, Part};
@@ -37,6 +37,7 @@ pub(super) const QWEN35: Family = Family {
     },
     feed_forward_norm: Part::AfterMixerNorm,
     gains_lack_one: true,
+    mtp: Mtp::OwnLayer,
     defaults: defaults!(r#""num_key_value_heads": 4"#),
     from_config: |config| HYBRIDS.call(|| from_config(config)),
     from_gguf: |header| HYBRIDS.call(|| from_gguf(header)),

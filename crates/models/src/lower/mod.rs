@@ -4,11 +4,12 @@ mod attention;
 mod clamped_experts;
 mod convolution;
 mod delta;
+mod draft;
 mod encoder;
 mod feed_forward;
 mod mamba;
 
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_parts::HYBRIDS;
 use tokenrail_parts::RETRIEVAL;
 use tokenrail_plan::{
@@ -21,7 +22,9 @@ use crate::architecture::{Architecture, Ending, Layer, Mixer, Norms, Values};
 use crate::binder::Binder;
 use crate::binding::Bindings;
 use crate::checkpoint::Checkpoint;
+use crate::families::Mtp;
 use crate::roles::{Part, Role};
+pub(crate) use draft::{with_assistant, with_own_layer};
 pub(crate) use encoder::DISTANCE_BUCKETS;
 
 /// What a plan depends on besides its model.
@@ -41,25 +44,7 @@ pub(crate) struct Choices {
 
 /// The plan, and where its weights come from.
 pub(crate) fn lower(checkpoint: &Checkpoint, choices: Choices) -> Result<(Plan, Bindings)> {
-    let run = || {
-        let mut plan = PlanBuilder::new(choices.limits);
-        plan.set_cells(choices.cells);
-        if let Some(context) = choices.context {
-            plan.set_context(context);
-        }
-        if let Some(room) = choices.first_room {
-            plan.set_first_room(room);
-        }
-        let lowering = Lowering {
-            checkpoint,
-            model: &checkpoint.architecture,
-            cache: choices.cache,
-            binder: Binder::new(plan, checkpoint, choices.format)?,
-            ropes: Vec::new(),
-            caches: Vec::new(),
-        };
-        lowering.run()
-    };
+    let run = || Lowering::new(checkpoint, choices)?.run();
     run().map_err(|error| error.at(&checkpoint.place))
 }
 
@@ -85,52 +70,107 @@ enum Unfinished {
     Added,
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(checkpoint: &'a Checkpoint, choices: Choices) -> Result<Self> {
+        if checkpoint.family.mtp == Mtp::IsAssistant {
+            let message =
+                "this is an assistant, which only drafts. Give it as its Gemma 4's draft model";
+            return Err(Code::ModelUnsupported.error(message));
+        }
+        let mut plan = PlanBuilder::new(choices.limits);
+        plan.set_cells(choices.cells);
+        if let Some(context) = choices.context {
+            plan.set_context(context);
+        }
+        if let Some(room) = choices.first_room {
+            plan.set_first_room(room);
+        }
+        Ok(Self {
+            checkpoint,
+            model: &checkpoint.architecture,
+            cache: choices.cache,
+            binder: Binder::new(plan, checkpoint, choices.format)?,
+            ropes: Vec::new(),
+            caches: Vec::new(),
+        })
+    }
+
     fn run(mut self) -> Result<(Plan, Bindings)> {
-        let model = self.model;
-        let table = (self.binder).matrix(Part::Embedding.role(), model.vocabulary, model.width)?;
+        let (model, table) = (self.model, self.table()?);
         let mut output = match model.norms {
             Norms::Before | Norms::Around => self.decoder(table)?,
             Norms::After { .. } => RETRIEVAL.call(|| self.encoder(table))?,
         };
-        if let Some(pooling) = model.pooling() {
-            output = RETRIEVAL.call(|| self.pooled(pooling, output))?;
-        }
-        if let Ending::Logits { tied, cap } = model.ending {
-            let input = self.normed(self.checkpoint.family.output_norm.role(), output)?;
-            if let Some(scales) = model.scales {
-                self.binder.scale_last_vector(scales.logit_divisor.recip());
+        output = match model.pooling() {
+            Some(pooling) => RETRIEVAL.call(|| self.pooled(pooling, output))?,
+            None => {
+                let input = self.output_norm(output)?;
+                self.logits(input, table)?.0
             }
-            let matrix = match tied {
-                true => table,
-                false => {
-                    (self.binder).matrix(Part::Output.role(), model.vocabulary, model.width)?
-                }
-            };
-            [output] = self.binder.plan.linear(input, [matrix]);
-            if let Some(limit) = cap {
-                self.binder.plan.map(Function::Cap(limit), output);
-            }
-        }
+        };
         let (plan, bindings) = self.binder.finish()?;
         Ok((plan.finish(output)?, bindings))
     }
 
+    fn table(&mut self) -> Result<WeightId> {
+        (self.binder).matrix(
+            Part::Embedding.role(),
+            self.model.vocabulary,
+            self.model.width,
+        )
+    }
+
+    fn output_norm(&mut self, last: BufferId) -> Result<Input> {
+        let input = self.normed(self.checkpoint.family.output_norm.role(), last)?;
+        if let Some(scales) = self.model.scales {
+            self.binder.scale_last_vector(scales.logit_divisor.recip());
+        }
+        Ok(input)
+    }
+
+    /// Gives the matrix that makes them too.
+    fn logits(&mut self, input: Input, table: WeightId) -> Result<(BufferId, WeightId)> {
+        let model = self.model;
+        let matrix = match model.is_tied() {
+            true => table,
+            false => (self.binder).matrix(Part::Output.role(), model.vocabulary, model.width)?,
+        };
+        let [output] = self.binder.plan.linear(input, [matrix]);
+        if let Ending::Logits { cap: Some(cap), .. } = model.ending {
+            self.binder.plan.map(Function::Cap(cap), output);
+        }
+        Ok((output, matrix))
+    }
+
     /// The last layer's result, in the head.
     fn decoder(&mut self, table: WeightId) -> Result<BufferId> {
-        let model = self.model;
-        let scale = model.embedding_scale * self.stream_scale();
-        let mut stream = self.binder.plan.embed_scaled(table, scale);
-        let mut embeddings = self.layer_embeddings(stream)?;
-        // Layers that leave nothing for later tokens matter only to the rows that are read.
+        let stream = self.embed(table);
+        let stream = self.layers(stream)?;
+        Ok(match self.layers_in_body() == self.model.layers.len() {
+            true => self.binder.plan.select(stream),
+            false => stream,
+        })
+    }
+
+    fn embed(&mut self, table: WeightId) -> BufferId {
+        let scale = self.model.embedding_scale * self.stream_scale();
+        self.binder.plan.embed_scaled(table, scale)
+    }
+
+    /// Layers that leave nothing for later tokens matter only to the rows that are read.
+    fn layers_in_body(&self) -> usize {
         let is_read_only = |layer: &&Layer| {
             layer
                 .attention()
                 .is_some_and(|a| a.values == Values::Shared)
         };
-        let in_body =
-            model.layers.len() - model.layers.iter().rev().take_while(is_read_only).count();
-        for (index, layer) in model.layers.iter().enumerate() {
+        let layers = &self.model.layers;
+        layers.len() - layers.iter().rev().take_while(is_read_only).count()
+    }
+
+    fn layers(&mut self, mut stream: BufferId) -> Result<BufferId> {
+        let (mut embeddings, in_body) = (self.layer_embeddings(stream)?, self.layers_in_body());
+        for (index, layer) in self.model.layers.iter().enumerate() {
             if index == in_body {
                 stream = self.binder.plan.select(stream);
                 embeddings = embeddings.map(|all| self.binder.plan.select(all));
@@ -139,10 +179,7 @@ impl Lowering<'_> {
             stream = self.layer(index, layer, stream, embeddings)?;
         }
         self.binder.plan.end_layers();
-        Ok(match in_body == model.layers.len() {
-            true => self.binder.plan.select(stream),
-            false => stream,
-        })
+        Ok(stream)
     }
 
     /// How much larger the plan's stream is than the model's. Only norms read the stream, so making

@@ -48,7 +48,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn ones(&mut self, columns: usize) -> WeightId {
-        self.bindings.add_ones(&mut self.plan, columns)
+        self.bindings.add_constant(&mut self.plan, columns, columns)
     }
 
     /// Vectors of these lengths, which follow one another in the tensor. `adjust` may change how

@@ -82,7 +82,8 @@ impl PlanBuilder {
 
     /// Adds an [`Op::Embed`].
     pub fn embed_scaled(&mut self, table: WeightId, scale: f32) -> BufferId {
-        self.require(self.head_start.is_none(), "the head can't embed");
+        let may_embed = self.head_start.is_none() || self.is_drafting;
+        self.require(may_embed, "the head can't embed");
         self.plan.tokens = self.plan.tokens.min(self.plan[table].rows);
         let output = self.buffer(self.plan[table].columns);
         self.push(Op::Embed(Embed {

@@ -11,7 +11,7 @@ use tokenrail_engine::{Code, Engine, Error, Generation, OnOverflow, Picture, Req
 
 use super::{add_message, add_question, display, guards, sampling};
 use crate::adapter::{ADAPTER_HELP, AdapterArg};
-use crate::drafter::DRAFT_HELP;
+use crate::drafter::DraftArgs;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult};
 use crate::vision::{EncoderLoader, VisionArgs};
@@ -43,8 +43,8 @@ pub(crate) struct Args {
     load: LoadArgs,
     #[arg(long, value_name = "SOURCE", help = ADAPTER_HELP, help_heading = None)]
     adapter: Option<AdapterArg>,
-    #[arg(long, value_name = "MODEL", help = DRAFT_HELP, help_heading = None)]
-    draft_model: Option<String>,
+    #[command(flatten)]
+    drafting: DraftArgs,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -81,7 +81,7 @@ struct Chat {
 }
 
 pub(crate) async fn execute(args: Args) -> CommandResult {
-    let extras = (args.adapter.as_slice(), args.draft_model.as_deref());
+    let extras = (args.adapter.as_slice(), &args.drafting);
     let loading = (args.load).engine_for(args.context, &args.vision, extras, 1, 0);
     let (engine, encoder) = loading.await?;
     let mut chat = Chat {

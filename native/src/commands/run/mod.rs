@@ -16,7 +16,7 @@ use tokenrail_engine::{
 };
 
 use crate::adapter::{ADAPTER_HELP, AdapterArg};
-use crate::drafter::DRAFT_HELP;
+use crate::drafter::DraftArgs;
 use crate::load::LoadArgs;
 use crate::output::{self, CommandResult, Failure};
 use crate::vision::VisionArgs;
@@ -36,8 +36,8 @@ pub(crate) struct Args {
     image: Vec<PathBuf>,
     #[arg(long, value_name = "SOURCE", help = ADAPTER_HELP, help_heading = None)]
     adapter: Option<AdapterArg>,
-    #[arg(long, value_name = "MODEL", help = DRAFT_HELP, help_heading = None)]
-    draft_model: Option<String>,
+    #[command(flatten)]
+    drafting: DraftArgs,
     /// A system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = None)]
     system: Option<String>,
@@ -92,7 +92,7 @@ impl Args {
     /// The request, and an engine that is ready for it.
     async fn prepare(&self) -> Result<(Engine, Request)> {
         let request = self.request()?;
-        let extras = (self.adapter.as_slice(), self.draft_model.as_deref());
+        let extras = (self.adapter.as_slice(), &self.drafting);
         let loading = (self.load).engine_for(self.context, &self.vision, extras, 1, 0);
         let (mut engine, encoder) = loading.await?;
         if request.has_images() {

@@ -200,9 +200,10 @@ impl<'a> Header<'a> {
             mixer: Mixer::Attention(first),
             feed_forward: FeedForward::dense(0, None),
         };
-        let count = self
-            .size(key::LAYERS)?
-            .saturating_sub(self.size_or(key::SPARE_LAYERS, 0)?);
+        // Likewise one that has no layers but those for drafting.
+        let keeps_spare = self.read.borrow().contains(&key::SPARE_LAYERS);
+        let spare = self.size_or(key::SPARE_LAYERS, 0)? * usize::from(!keeps_spare);
+        let count = self.size(key::LAYERS)?.saturating_sub(spare);
         let mut layers = any.repeat(count)?;
         let cached_heads = self.sizes(key::CACHED_HEADS, count, self.size(key::HEADS)?)?;
         let widths = self.sizes(key::FEED_FORWARD, count, 0)?;

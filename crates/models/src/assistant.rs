@@ -1,0 +1,29 @@
+//! Gemma 4's MTP layers, which are published as a model of their own.
+
+use tokenrail_error::Result;
+use tokenrail_quant::Format;
+use tokenrail_weights::Files;
+
+use crate::checkpoint::{Checkpoint, Source};
+use crate::families::Mtp;
+use crate::model::LoadOptions;
+
+/// The headers of a draft model that can't run by itself, since it reads its model's caches. So the
+/// model is [opened with it](crate::Model::open_with), and one back end takes the weights of both.
+pub struct Assistant {
+    pub(crate) checkpoint: Checkpoint,
+    /// The type that its matrices are converted to.
+    pub(crate) format: Option<Format>,
+}
+
+impl Assistant {
+    /// Reads a draft model's headers, and gives nothing if it is of the usual kind.
+    pub async fn open(
+        files: &mut impl Files,
+        source: &Source,
+        options: &LoadOptions,
+    ) -> Result<Option<Self>> {
+        let (checkpoint, format) = (Checkpoint::open(files, source).await?, options.quantize);
+        Ok((checkpoint.family.mtp == Mtp::IsAssistant).then_some(Self { checkpoint, format }))
+    }
+}
