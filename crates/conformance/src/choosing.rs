@@ -46,6 +46,8 @@ pub(crate) async fn judge(
 ) -> Result<Option<Finding>> {
     let situations = situations(tokens);
     let mut backend = create(passing_on(1, tokens, situations.len())?).await?;
+    // The table is read, although ready rows then replace what it gave.
+    backend.write_weight(WeightId(0), 0, &vec![0; 4 * tokens])?;
     let Some(chooser) = backend.chooser() else {
         return Ok(None);
     };
