@@ -7,14 +7,20 @@
 
 use std::fmt::{Display, Write};
 
-/// The first `N` bytes of a file's code, and the length of all of it. Comments would add to every
-/// page's download.
+/// Natively naga compiles the kernels, and in a page the browser does. Where their WGSL differs, a
+/// build holds only its own.
+pub(crate) const IS_FOR_NAGA: bool = cfg!(not(target_arch = "wasm32"));
+
+/// The first `N` bytes of a file's code, and the length of all of it. Comments and indentation would
+/// add to every page's download.
 pub(crate) const fn without_comments<const N: usize>(file: &[u8]) -> ([u8; N], usize) {
     let (mut code, mut len, mut at, mut is_comment) = ([0; N], 0, 0, false);
+    let mut is_indent = true;
     while at < file.len() {
         let starts = at + 1 < file.len() && file[at] == b'/' && file[at + 1] == b'/';
         is_comment = (is_comment || starts) && file[at] != b'\n';
-        if !is_comment {
+        is_indent = file[at] == b' ' && (is_indent || file[at - 1] == b'\n');
+        if !is_comment && !is_indent {
             if len < N {
                 code[len] = file[at];
             }
@@ -81,6 +87,12 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn comments_and_indentation_are_left_out() {
+        let (code, len) = without_comments::<13>(b" a / b\n    // c\n  d e// f\n");
+        assert_eq!(&code[..len], b"a / b\n\nd e\n");
+    }
 
     #[test]
     fn only_lines_with_a_counter_repeat() {

@@ -13,7 +13,7 @@ pub struct Features {
     pub packed_dots: bool,
     /// The type `f16`.
     pub f16: bool,
-    /// Dawn's subgroup matrices.
+    /// Subgroup matrices: Dawn's in a page, and natively naga's cooperative ones.
     pub matrices: Option<MatrixShape>,
 }
 
@@ -26,8 +26,16 @@ pub struct MatrixShape {
 }
 
 impl MatrixShape {
+    /// The SIMD-group matrices of Apple's GPUs, from the family Apple7 on. Natively there are no others.
+    pub const APPLE: Self = Self {
+        halves: true,
+        sizes: [8; 3],
+        lanes: 32,
+    };
+
     /// For one of an adapter's configurations whose results are `f32`: whether its factors are `f16`
     /// or `f32`, and its M, N and K. `lanes` is the adapter's largest subgroup size.
+    #[cfg(target_arch = "wasm32")]
     pub fn usable(halves: bool, sizes: [u32; 3], lanes: u32) -> Option<Self> {
         let fits = sizes.iter().all(|size| [8, 16].contains(size));
         (fits && [4, 8, 16, 32, 64].contains(&lanes)).then_some(Self {

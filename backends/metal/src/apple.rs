@@ -85,6 +85,8 @@ impl Device for Gpu {
         let used = device.currentAllocatedSize() as u64;
         Abilities {
             has_simd_sums: families.iter().any(|&family| device.supportsFamily(family)),
+            // Some Macs of the family Mac2 have none.
+            has_simd_matrices: device.supportsFamily(MTLGPUFamily::Apple7),
             max_buffer: device.maxBufferLength() as u64,
             free_bytes: device.recommendedMaxWorkingSetSize().saturating_sub(used),
         }

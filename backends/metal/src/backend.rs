@@ -1,6 +1,6 @@
 //! Makes back ends on a device, and executes their programs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,20 +13,29 @@ use tokenrail_shaders::Kernel;
 
 use crate::Metal;
 use crate::call::arguments;
-use crate::device::{Call, Compiled, Device};
+use crate::device::{Abilities, Call, Compiled, Device};
 use crate::queue::{Answer, Queue};
 use crate::translate::translate;
 
 impl Metal {
     /// Its back ends share their pipelines, so a self-check has next to nothing to compile.
     pub(crate) fn on<D: Device>(name: String, device: D) -> Self {
+        let uses_matrices = Cell::new(device.abilities().has_simd_matrices);
         let (device, compiled) = (Rc::new(device), RefCell::default());
-        let create = move |plan| {
-            let backend = MetalExecutor::runner(&device, &mut compiled.borrow_mut(), plan)?;
+        let create = move |plan, has_simd_matrices| {
+            let abilities = Abilities {
+                has_simd_matrices,
+                ..device.abilities()
+            };
+            let backend =
+                MetalExecutor::runner(&device, &abilities, &mut compiled.borrow_mut(), plan)?;
             Ok(Box::new(backend) as Box<dyn Backend>)
         };
-        let create = Box::new(create);
-        Self { name, create }
+        Self {
+            name,
+            create: Box::new(create),
+            uses_matrices,
+        }
     }
 }
 
@@ -40,10 +49,10 @@ struct MetalExecutor<D: Device> {
 impl<D: Device> MetalExecutor<D> {
     fn runner(
         device: &Rc<D>,
+        abilities: &Abilities,
         compiled: &mut HashMap<Kernel, Rc<Compiled<D>>>,
         plan: Arc<Plan>,
     ) -> Result<Runner<Self>> {
-        let abilities = device.abilities();
         let bytes = |program: &Program| program.allocations.iter().map(|a| a.bytes).sum::<u64>();
         let mut tuning = abilities.tuning();
         let mut program = Program::new(Arc::clone(&plan), tuning)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tokenrail_dispatch::{Memory, Tuning};
 use tokenrail_error::Result;
-use tokenrail_shaders::{Kernel, Matmul, Matvec, Variants};
+use tokenrail_shaders::{Kernel, Matmul, MatrixShape, Matvec, Variants};
 
 use crate::call::Argument;
 use crate::translate::Translation;
@@ -29,6 +29,7 @@ pub(crate) trait Device: Sized + 'static {
 
 pub(crate) struct Abilities {
     pub(crate) has_simd_sums: bool,
+    pub(crate) has_simd_matrices: bool,
     pub(crate) max_buffer: u64,
     /// What can still be allocated before the system starts to page.
     pub(crate) free_bytes: u64,
@@ -43,7 +44,10 @@ impl Abilities {
                     prepared: false,
                     subgroups: self.has_simd_sums,
                 },
-                matmul: Matmul::Floats,
+                matmul: match self.has_simd_matrices {
+                    true => Matmul::Matrices(MatrixShape::APPLE),
+                    false => Matmul::Floats,
+                },
             },
             max_binding: self.max_buffer,
             max_shard: u64::MAX,

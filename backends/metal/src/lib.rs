@@ -22,17 +22,20 @@ mod tests;
 #[cfg(any(target_os = "macos", test))]
 mod translate;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use tokenrail_error::Result;
+use tokenrail_error::{Code, Result};
 use tokenrail_plan::{Backend, Plan};
 
-type Create = dyn Fn(Arc<Plan>) -> Result<Box<dyn Backend>>;
+/// Makes a back end, with SIMD-group matrices or without.
+type Create = dyn Fn(Arc<Plan>, bool) -> Result<Box<dyn Backend>>;
 
 /// An open device, which any number of back ends may share.
 pub struct Metal {
     name: String,
     create: Box<Create>,
+    uses_matrices: Cell<bool>,
 }
 
 impl Metal {
@@ -41,7 +44,7 @@ impl Metal {
         #[cfg(target_os = "macos")]
         return apple::open();
         #[cfg(not(target_os = "macos"))]
-        Err(tokenrail_error::Code::BackendUnavailable
+        Err(Code::BackendUnavailable
             .error("the metal back end needs macOS; `--backend wgpu` runs on other GPUs"))
     }
 
@@ -50,19 +53,44 @@ impl Metal {
         &self.name
     }
 
+    /// Whether its next back end reads prompts with SIMD-group matrices.
+    pub fn uses_matrices(&self) -> bool {
+        self.uses_matrices.get()
+    }
+
     /// Allocates all the memory that the plan needs, and compiles its kernels.
     ///
     /// The error is `BackendUnavailable` if the plan is past the device's limits, `OutOfMemory` if
     /// it doesn't fit, and `BackendFailed` if Metal refuses a kernel.
     pub fn backend(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
-        (self.create)(plan)
+        (self.create)(plan, self.uses_matrices.get())
     }
 
     /// As [`Self::backend`], once the plan's kernels have given the reference's results on small
     /// inputs. If they don't, the error is `BackendFailed`.
-    pub async fn checked(&self, plan: Arc<Plan>) -> Result<Box<dyn Backend>> {
-        let backend = self.backend(Arc::clone(&plan))?;
-        tokenrail_conformance::check_quickly(&plan, async |plan| self.backend(plan)).await?;
+    ///
+    /// If they do only without SIMD-group matrices, the device stops using those, and `warn` gets a
+    /// sentence that says why.
+    pub async fn checked(
+        &self,
+        plan: Arc<Plan>,
+        warn: impl FnOnce(String),
+    ) -> Result<Box<dyn Backend>> {
+        let fault = match self.proven(&plan, self.uses_matrices()).await {
+            Err(fault) if fault.code() == Code::BackendFailed && self.uses_matrices() => fault,
+            outcome => return outcome,
+        };
+        let backend = self.proven(&plan, false).await?;
+        self.uses_matrices.set(false);
+        let fault = fault.without_advice();
+        warn(format!("SIMD-group matrices are not used: {fault}"));
+        Ok(backend)
+    }
+
+    async fn proven(&self, plan: &Arc<Plan>, matrices: bool) -> Result<Box<dyn Backend>> {
+        let backend = (self.create)(Arc::clone(plan), matrices)?;
+        let create = async |plan| (self.create)(plan, matrices);
+        tokenrail_conformance::check_quickly(plan, create).await?;
         Ok(backend)
     }
 }

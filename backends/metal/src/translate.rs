@@ -34,7 +34,9 @@ pub(crate) fn translate(kernel: &Kernel) -> Result<Translation> {
     // As wgpu does, which spares Metal the helpers that this kernel never calls.
     compact(&mut module, KeepUnused::No);
 
-    let mut validator = Validator::new(ValidationFlags::all(), Capabilities::SUBGROUP);
+    let allowed =
+        Capabilities::SUBGROUP | Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX;
+    let mut validator = Validator::new(ValidationFlags::all(), allowed);
     let info = validator.validate(&module).map_err(refused)?;
     let [main] = &module.entry_points[..] else {
         return Err(refused("it needs one entry point"));

@@ -80,6 +80,8 @@ impl Gpu {
     pub(super) fn with_kernels(&self) -> String {
         match self {
             Self::Wgpu(gpu) => format!("{}; {}", self.describe(), gpu.variants()),
+            #[cfg(feature = "metal")]
+            Self::Metal(gpu) if gpu.uses_matrices() => format!("{}; matmul matrices", gpu.name()),
             #[cfg(any(feature = "cuda", feature = "metal"))]
             _ => self.describe(),
         }
@@ -95,7 +97,10 @@ impl Gpu {
             #[cfg(feature = "cuda")]
             Self::Cuda(gpu) => Box::new(CudaBackend::new(gpu, plan)?),
             #[cfg(feature = "metal")]
-            Self::Metal(gpu) if checked => gpu.checked(plan).await?,
+            Self::Metal(gpu) if checked => {
+                let warn = |note| crate::output::note(format_args!("warning: {note}"));
+                gpu.checked(plan, warn).await?
+            }
             #[cfg(feature = "metal")]
             Self::Metal(gpu) => gpu.backend(plan)?,
         })

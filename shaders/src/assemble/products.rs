@@ -6,7 +6,7 @@ use tokenrail_quant::Format;
 use super::activate;
 use crate::bands::{UNIT, describe};
 use crate::product::{TILE_EDGE, span};
-use crate::source::Source;
+use crate::source::{IS_FOR_NAGA, Source};
 use crate::{COPY_LANES, Ending, Form, Linear, Matmul, MatrixShape, Matvec, Tiling};
 
 /// A binding and a decoder for each format.
@@ -41,8 +41,13 @@ pub(super) fn linear<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut Sou
 pub(super) fn product<'a>(source: &'a mut Source, kernel: &Linear) -> &'a mut Source {
     // These lines have to come first.
     match kernel.tiling {
-        Tiling::Matvec { variant, .. } if variant.subgroups && cfg!(target_arch = "wasm32") => {
+        Tiling::Matvec { variant, .. } if variant.subgroups && !IS_FOR_NAGA => {
             source.line("enable subgroups;");
+        }
+        Tiling::Matmul {
+            variant: Matmul::Matrices(_),
+        } if IS_FOR_NAGA => {
+            source.line("enable f16, wgpu_cooperative_matrix;");
         }
         Tiling::Matmul {
             variant: Matmul::Matrices(shape),
@@ -219,5 +224,11 @@ fn matrices(source: &mut Source, shape: MatrixShape) -> &mut Source {
         .constant("RUN", k / per_entry)
         .counter("ROW_MATRICES", "$row", TILE_EDGE / 2 / n)
         .counter("TOKEN_MATRICES", "$token", TILE_EDGE / 2 / m)
-        .file(wgsl!("linear/matmul/matrices"))
+        .file(wgsl!("linear/matmul/matrices"));
+    match IS_FOR_NAGA {
+        true => source
+            .counter("ENTRY_HALVES", "$half", per_entry)
+            .file(wgsl!("linear/matmul/naga")),
+        false => source.file(wgsl!("linear/matmul/dawn")),
+    }
 }

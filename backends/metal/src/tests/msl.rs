@@ -73,11 +73,16 @@ impl Types {
             return layout;
         }
         let kind = kind.trim_start_matches("metal::");
+        // Only a thread's own variables are such matrices, so their size is of no account.
+        if kind.starts_with("simdgroup_") {
+            return [1, 1];
+        }
         let unpacked = kind.trim_start_matches("packed_");
         let (scalar, sides) =
             unpacked.split_at(unpacked.find(char::is_numeric).unwrap_or(unpacked.len()));
         let scalar = match scalar {
             "char" | "bool" => 1,
+            "half" => 2,
             "float" | "int" | "uint" | "atomic_uint" => 4,
             other => panic!("the layout of `{other}` is unknown"),
         };
@@ -117,6 +122,33 @@ impl Signature {
             sized: members.lines().filter_map(array_of).collect(),
         }
     }
+}
+
+/// Each load and store of a SIMD-group matrix, sorted. MSL takes only a pointer to the matrix's own
+/// scalar, so each has to point into an array of those.
+pub(super) fn matrix_moves(source: &str) -> Vec<String> {
+    let describe = |line: &str| {
+        let (kind, call) = match line.split_once("NagaCooperativeLoad(&") {
+            Some((_, call)) => ("load", call),
+            None => (
+                "store",
+                line.split_once("simdgroup_store(")?.1.split_once('&')?.1,
+            ),
+        };
+        let array = call.split_once(".inner[")?.0;
+        let holder = source
+            .split_once(&format!("& {array}"))?
+            .0
+            .rsplit(' ')
+            .next()?;
+        let scalar = between(source, &format!("struct {holder} {{\n    "), " inner[")?;
+        let rest = between(call, "], ", ");")?;
+        let rest = rest.replace(", false", "").replace("true", "transposed");
+        Some(format!("{kind} {scalar}, stride {rest}"))
+    };
+    let mut moves: Vec<_> = source.lines().filter_map(describe).collect();
+    moves.sort();
+    moves
 }
 
 /// The array whose index the first use of `size` clamps.

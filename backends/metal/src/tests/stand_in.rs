@@ -20,6 +20,9 @@ use crate::device::{Abilities, Call, Commands, Device, Transfer};
 use crate::translate::Translation;
 
 pub(super) const FREE_BYTES: u64 = 64 << 20;
+const MATRICES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+    .union(wgpu::Features::SHADER_F16)
+    .union(wgpu::Features::SUBGROUP);
 
 /// What a device has been asked to do.
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub(super) struct StandIn {
     queue: wgpu::Queue,
     /// A text to replace in the kernels.
     pub(super) edit: [&'static str; 2],
+    /// Its kernels with matrices compile only if the adapter really has them.
+    pub(super) claims_matrices: bool,
     pub(super) log: Rc<Log>,
 }
 
@@ -85,13 +90,31 @@ impl StandIn {
         });
         let adapter = block_on(instance.request_adapter(&Default::default()));
         let adapter = adapter.map_err(skip).ok()?;
-        let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: adapter.features() & MATRICES,
+            required_limits: adapter.limits(),
+            // SAFETY: a fault of these features would harm only a test.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            ..Default::default()
+        };
+        let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
         Some(Self {
             device,
             queue,
             edit: ["fn main"; 2],
+            claims_matrices: false,
             log: Rc::default(),
         })
+    }
+
+    /// One that claims matrices, and has them.
+    pub(super) fn with_matrices() -> Option<Self> {
+        let mut gpu = Self::open()?;
+        gpu.claims_matrices = gpu.device.features().contains(MATRICES);
+        if !gpu.claims_matrices {
+            skip("the adapter has no cooperative matrices");
+        }
+        gpu.claims_matrices.then_some(gpu)
     }
 
     pub(super) fn metal(&self) -> Metal {
@@ -155,6 +178,7 @@ impl Device for StandIn {
     fn abilities(&self) -> Abilities {
         Abilities {
             has_simd_sums: false,
+            has_simd_matrices: self.claims_matrices,
             max_buffer: 1 << 27,
             free_bytes: FREE_BYTES,
         }
@@ -162,13 +186,14 @@ impl Device for StandIn {
 
     fn compile(&self, kernel: &Kernel, _: &Translation) -> Result<Self::Pipeline> {
         let source = kernel.source().replace(self.edit[0], self.edit[1]);
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::Validation);
         let module = self
             .device
             .create_shader_module(wgpu::ShaderModuleDescriptor {
                 label: None,
                 source: wgpu::ShaderSource::Wgsl(source.into()),
             });
-        Ok(self
+        let pipeline = self
             .device
             .create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
@@ -180,7 +205,11 @@ impl Device for StandIn {
                     zero_initialize_workgroup_memory: false,
                 },
                 cache: None,
-            }))
+            });
+        match block_on(scope.pop()) {
+            Some(error) => Err(Code::BackendFailed.error(error.to_string())),
+            None => Ok(pipeline),
+        }
     }
 
     fn buffer(&self, bytes: u64) -> Result<Buffer> {

@@ -9,10 +9,10 @@ use tokenrail_dispatch::{Allocation, Dispatch, Program};
 use tokenrail_error::Result;
 use tokenrail_models::{LoadOptions, Model, Shape, Source};
 use tokenrail_plan::{CacheFormat, Plan};
-use tokenrail_shaders::{Kernel, binding};
+use tokenrail_shaders::{Kernel, Matmul, Tiling, binding};
 use tokenrail_test_support::{Folder, fixture};
 
-use super::msl::Signature;
+use super::msl::{Signature, matrix_moves};
 use crate::call::{Argument, arguments};
 use crate::device::Abilities;
 use crate::translate::{Translation, translate};
@@ -55,6 +55,20 @@ fn declared(wgsl: &str) -> HashMap<u32, String> {
     wgsl.lines().filter_map(declaration).collect()
 }
 
+/// Inputs and results lie a token after another, and weights a row after another, which for the right
+/// side of a product is its transpose. The sums are floats.
+fn check_matrices(source: &str) {
+    let expected = [
+        "load float, stride N",
+        "load half, stride K",
+        "load half, stride K, transposed",
+        "store float, stride TOKENS",
+    ];
+    assert_eq!(matrix_moves(source), expected);
+    let product = "simdgroup_float8x8 d;\n    simdgroup_multiply_accumulate(d,a,b,c);";
+    assert!(source.contains(product));
+}
+
 struct Variant {
     translation: Translation,
     signature: Signature,
@@ -85,6 +99,12 @@ impl Variant {
             wanted.iter().sum::<u32>() <= MAX_THREADGROUP_BYTES,
             "{kernel:?}"
         );
+        let has_matrices = matches!(kernel, Kernel::Linear(it)
+            if matches!(it.tiling, Tiling::Matmul { variant: Matmul::Matrices(_), .. }));
+        assert_eq!(translation.source.contains("simdgroup_load"), has_matrices);
+        if has_matrices {
+            check_matrices(&translation.source);
+        }
         Self {
             translation,
             signature,
@@ -165,9 +185,10 @@ impl Variant {
 fn each_variant_is_translated_and_gets_what_its_msl_asks_for() {
     let mut variants = HashMap::new();
     for plan in plans() {
-        for has_simd_sums in [false, true] {
+        for is_apple7 in [false, true] {
             let abilities = Abilities {
-                has_simd_sums,
+                has_simd_sums: is_apple7,
+                has_simd_matrices: is_apple7,
                 max_buffer: 1 << 30,
                 free_bytes: u64::MAX,
             };

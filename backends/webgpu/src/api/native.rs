@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_channel::oneshot;
 use futures_util::FutureExt;
 use tokenrail_error::{Code, Error, Result, USE_THE_CPU};
-use tokenrail_shaders::Features;
+use tokenrail_shaders::{Features, MatrixShape};
 pub(crate) use wgpu::{BindGroup, Buffer, ComputePipeline as Pipeline, QuerySet};
 
 use super::{Adapter, Call, Entry, Usage};
@@ -16,6 +16,8 @@ use crate::faults::{self, Health};
 /// The percentage of the driver's budget past which an allocation fails. Otherwise a driver would
 /// page to the host's memory, and a model that should be split would crawl instead.
 const MEMORY_SHARE: u8 = 95;
+
+const MATRICES: wgpu::Features = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
 
 /// Seconds since some moment.
 pub(crate) fn now() -> f64 {
@@ -103,10 +105,14 @@ impl Encoder {
 
 impl Device {
     pub(crate) async fn open() -> Result<(Self, Adapter)> {
-        Self::open_within(MEMORY_SHARE).await
+        Self::open_with(MEMORY_SHARE, is_apple).await
     }
 
-    pub(crate) async fn open_within(memory_share: u8) -> Result<(Self, Adapter)> {
+    /// Only an adapter that `may_have_matrices` is asked for those.
+    pub(crate) async fn open_with(
+        memory_share: u8,
+        may_have_matrices: fn(&wgpu::AdapterInfo) -> bool,
+    ) -> Result<(Self, Adapter)> {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
             backends: wgpu::Backends::PRIMARY,
             // A debug build would otherwise look for the driver's validation layers.
@@ -128,7 +134,7 @@ impl Device {
                 .advising(USE_THE_CPU));
         };
 
-        // Larger bindings mean fewer shards and longer contexts. The kernels need no other limit
+        // Larger bindings mean fewer shards and longer contexts. Only matrices need another limit
         // beyond WebGPU's defaults, and asking for no more makes every device check that.
         let offered = adapter.limits();
         let optional = [
@@ -137,7 +143,8 @@ impl Device {
             wgpu::Features::TIMESTAMP_QUERY,
         ];
         let [subgroups, f16, has_timestamps] = optional.map(|it| adapter.features().contains(it));
-        let descriptor = wgpu::DeviceDescriptor {
+        let matrices = may_have_matrices(&adapter.get_info()) && has_matrices(&adapter);
+        let mut descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & (optional[0] | optional[1] | optional[2]),
             required_limits: wgpu::Limits {
                 max_buffer_size: offered.max_buffer_size,
@@ -147,6 +154,15 @@ impl Device {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
+        if matrices {
+            descriptor.required_features |= MATRICES;
+            descriptor
+                .required_limits
+                .max_compute_workgroup_storage_size = offered.max_compute_workgroup_storage_size;
+            // SAFETY: the only such feature is that of matrices. Their one kernel uses them a whole
+            // subgroup at a time, in a shape that the adapter lists, and within their arrays.
+            descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let opened = adapter.request_device(&descriptor).await;
         let (raw, queue) = opened.map_err(|error| faults::unopened(&error.to_string()))?;
 
@@ -166,7 +182,7 @@ impl Device {
                 // Where the device has no instruction for it, naga writes it out.
                 packed_dots: true,
                 f16,
-                matrices: None,
+                matrices: matrices.then_some(MatrixShape::APPLE),
             },
             has_timestamps,
             max_binding: (limits.max_storage_buffer_binding_size).min(limits.max_buffer_size),
@@ -323,6 +339,23 @@ impl Device {
             _ => {}
         }
     }
+}
+
+/// Matrices are used only on Apple's own GPUs. wgpu also offers them on Macs that have none, and on
+/// Vulkan. There they put a kernel under the Vulkan memory model, whose rules for workgroup memory
+/// naga doesn't follow (gfx-rs/wgpu 8805), so barriers would promise nothing.
+fn is_apple(info: &wgpu::AdapterInfo) -> bool {
+    info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple M")
+}
+
+/// Whether it multiplies matrices of [`MatrixShape::APPLE`].
+fn has_matrices(adapter: &wgpu::Adapter) -> bool {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let fits = |it: &wgpu::CooperativeMatrixProperties| {
+        [it.m_size, it.n_size, it.k_size] == [8; 3] && (it.ab_type, it.cr_type) == (F16, F32)
+    };
+    adapter.features().contains(MATRICES)
+        && adapter.cooperative_matrix_properties().iter().any(fits)
 }
 
 fn translate(error: &wgpu::Error) -> Error {

@@ -90,3 +90,22 @@ fn a_wrong_shortlist_fails_the_self_check() {
         );
     }
 }
+
+/// They are for Apple's GPUs, but a recent lavapipe has the same shape. Metal's tests try every format.
+#[test]
+#[ignore = "needs cooperative matrices; `cargo xtask test --only variants` runs it"]
+fn matrices_are_offered_and_conform_in_tiny_shards_and_submissions() {
+    let opened = block_on(crate::api::Device::open_with(95, |_| true));
+    let Some(gpu) = opened.map_err(skip).ok().map(Gpu::new) else {
+        return;
+    };
+    let Some(matmul @ Matmul::Matrices(_)) = Matmul::offered(gpu.features()).pop() else {
+        return skip("the adapter has no cooperative matrices");
+    };
+    let gpu = gpu.using(Variants {
+        matmul,
+        ..gpu.variants()
+    });
+    let wanted = |name: &str| name.contains("linear") && name.contains("Q8_0");
+    conforms(&gpu, wanted, |plan| tiny(&gpu, plan));
+}

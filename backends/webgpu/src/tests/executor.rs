@@ -71,7 +71,7 @@ fn launches_are_timed_with_timestamps_or_without() {
 fn memory_past_the_drivers_budget_is_refused() {
     let plan = llama(1, 8).plan;
     let load = async |share| {
-        let gpu = Gpu::new(Device::open_within(share).await?);
+        let gpu = Gpu::new(Device::open_with(share, |_| false).await?);
         gpu.backend(Arc::clone(&plan)).await.map(drop)
     };
     assert_eq!(block_on(load(95)), Ok(()));

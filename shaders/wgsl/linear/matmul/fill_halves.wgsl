@@ -19,11 +19,11 @@ fn strip_factors(job: Job) -> vec4f {
         for (var unit = job.index * stride; unit < units(); unit += JOBS * stride) {
             if job.part == $part { peaks = max(peaks, peak_bits(SCHEME_$part, scales_$part(spot_$part(job.strip, unit)))); }
         }
-        put_weights(job.line, job.index, peaks);
+        put_note(job.line / 4u, job.index, peaks);
     }
     workgroupBarrier();
     for (var index = 0u; index < JOBS; index++) {
-        peaks = max(peaks, weights_at(job.line, index));
+        peaks = max(peaks, note_at(job.line / 4u, index));
     }
     workgroupBarrier();
     return bitcast<vec4f>(peaks) * (1.0 / HALF_PEAK);

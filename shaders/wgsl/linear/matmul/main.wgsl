@@ -6,7 +6,8 @@
 // the second.
 //
 // A variant has a `fill_*.wgsl` for the form that weights take. It keeps the tiles and the sums as
-// `registers.wgsl` or `matrices.wgsl` does.
+// `registers.wgsl` or `matrices.wgsl` does. While the tiles are not in use, lanes can also leave
+// each other a note for each job of a strip.
 
 const JOBS = 8u;
 const HEIGHT = TOKENS / SIDES;
@@ -32,7 +33,7 @@ fn token_factor(token: u32) -> f32 {
 // The same for a line's, until the tiles are written again.
 fn line_factor(line: u32) -> f32 {
     if HALVES {
-        return bitcast<f32>(weights_at(line / 4u, 0u)[line % 4u]);
+        return bitcast<f32>(note_at(line / 4u, 0u)[line % 4u]);
     }
     return 1.0;
 }
@@ -47,7 +48,7 @@ fn main(@builtin(workgroup_id) group: vec3u, lane: Lane) {
     let index = lane.index / 8u % JOBS + lane.index / (16u * JOBS) * JOBS;
     let job = Job(part, strip_of(part, place.row + line % HEIGHT), line, index);
     let factors = strip_factors(job);
-    var sums = Sums();
+    var sums = no_sums(lane);
 
     for (var unit = 0u; unit < units(); unit += DEPTH) {
         let copied_$copy = prepared[entry_at(first_token, unit * LINE) + lane.index + $copy * LANES];
@@ -63,7 +64,7 @@ fn main(@builtin(workgroup_id) group: vec3u, lane: Lane) {
 
     if HALVES {
         if job.index == 0u {
-            put_weights(line / 4u, 0u, bitcast<vec4u>(factors));
+            put_note(line / 4u, 0u, bitcast<vec4u>(factors));
         }
         workgroupBarrier();
     }

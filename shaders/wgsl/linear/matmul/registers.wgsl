@@ -18,8 +18,16 @@ fn put_weights(line: u32, entry: u32, value: vec4u) {
     weight_tile[line / ACROSS][entry * ACROSS + line % ACROSS] = value;
 }
 
-fn weights_at(line: u32, entry: u32) -> vec4u {
-    return weight_tile[line / ACROSS][entry * ACROSS + line % ACROSS];
+fn put_note(strip: u32, entry: u32, value: vec4u) {
+    put_weights(strip, entry, value);
+}
+
+fn note_at(strip: u32, entry: u32) -> vec4u {
+    return weight_tile[strip / ACROSS][entry * ACROSS + strip % ACROSS];
+}
+
+fn no_sums(lane: Lane) -> Sums {
+    return Sums();
 }
 
 fn put_inputs(token: u32, entry: u32, value: vec4u) {
