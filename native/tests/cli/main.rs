@@ -57,5 +57,6 @@ mod tekken;
 mod trained;
 mod variants;
 mod vision;
+mod vision_encoders;
 mod vision_engine;
 mod vocabularies;
