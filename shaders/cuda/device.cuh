@@ -36,18 +36,29 @@ template <class T> __device__ inline T *global(T *pointer) {
     return pointer;
 }
 
+// Hides where a value came from. What follows from it is then worked out again, and not kept in
+// registers from an earlier use.
+__device__ inline unsigned afresh(unsigned value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // Adds to a value without waiting to read it. No other thread may touch that value.
 __device__ inline void add_to(float *value, float addend) {
     asm volatile("red.global.add.f32 [%0], %1;" ::"l"(value), "f"(addend));
 }
 
+// Whether a `Copy` may write at any time after `begin`. Turing's waits in registers until `end`.
+constexpr bool COPIES_GO_DIRECT = __CUDA_ARCH__ >= 800;
+
 // Copies 16 bytes from global to shared memory while the thread does other work. They are there
-// after `end` and then `await_copies`.
+// after `end` and then `await_copies`, and for other threads after a barrier as well.
 template <class T> struct Copy {
 #if __CUDA_ARCH__ >= 800
     __device__ void begin(T *to, const T *from) {
         unsigned address = __cvta_generic_to_shared(to);
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from)
+                     : "memory");
     }
     __device__ void end(T *to) {}
 #else
@@ -61,6 +72,16 @@ __device__ inline void await_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// A warp loads four squares of 8 rows by 16 bytes from shared memory. Lane 8s + r names row r of
+// square s, and lane 4g + t gets bytes 4t to 4t + 3 of each square's row g.
+__device__ inline void load_squares(unsigned (&words)[4], const void *row) {
+    unsigned address = __cvta_generic_to_shared(row);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 __device__ inline float half_to_float(unsigned short bits) {

@@ -42,7 +42,7 @@ struct Round {
     u32 units;
 };
 
-// Normalises and rounds the input of quantised matrices. Eight lanes take a unit.
+// Normalises and rounds the input of quantised matrices.
 EAGER_KERNEL(round_input, Round, 1, prefetch_gains(args.norm, 8 * args.units)) {
     u32 row = blockIdx.y, quads = 8 * args.units;
     const Quad *input = args.input + (u64)row * quads;
@@ -53,27 +53,7 @@ EAGER_KERNEL(round_input, Round, 1, prefetch_gains(args.norm, 8 * args.units)) {
         x = with_gains(x, inverse_rms(input, quads, 0, args.norm.epsilon), gains);
     }
     if (place() - lane() >= quads) return;
-
-    float peak = over_lanes<Peak, 8>(peak_of(x)), scale = peak / ROUNDED_LIMIT, sum = 0;
-    u32 high = 0, low = 0;
-    for (u32 i = 0; i < 4; i++) {
-        int code = to_code(x[i], peak, ROUNDED_LIMIT);
-        high |= (((u32)code + 128) >> 8 & 255) << 8 * i;
-        low |= (u32)(code & 255) << 8 * i;
-        sum += code;
-    }
-    sum = over_lanes<Sum, 4>(sum) * scale;
-    float second_sum = exchange(sum, 4);
-    if (place() >= quads) return;
-
-    u32 unit = quad / 8, half = quad % 8 / 4;
-    Strip &strip = args.output[strip_index(row, args.units, quad % 4, unit)];
-    strip[half] = high;
-    strip[2 + half] = low;
-    if (quad % 8 == 0) {
-        UnitTerms terms = {scale, sum + second_sum, {sum, second_sum}};
-        ((UnitTerms *)args.output)[strip_index(row, args.units, 4, unit)] = terms;
-    }
+    round_quad(args.output, row, args.units, quad, x, place() < quads);
 }
 
 struct Map {

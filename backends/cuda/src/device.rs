@@ -9,6 +9,7 @@ use tokenrail_error::Result;
 
 use crate::driver::{Context, Function, Module};
 use crate::kernels::{Compiler, Family, Store};
+use crate::lower::STEADY_ROWS;
 
 /// How a device is used.
 #[derive(Clone, Debug)]
@@ -24,6 +25,8 @@ pub struct Options {
 pub struct Cuda {
     pub(crate) context: Arc<Context>,
     pub(crate) graphs: bool,
+    /// The most rows whose products are matvecs.
+    pub(crate) most_matvec_rows: usize,
     kernels: Arc<Kernels>,
 }
 
@@ -47,6 +50,7 @@ impl Cuda {
         Ok(Self {
             context: Arc::new(context),
             graphs: options.graphs,
+            most_matvec_rows: STEADY_ROWS,
             kernels: Arc::new(Kernels {
                 compiler,
                 store: Store::new(options.cache.as_deref()),
@@ -59,6 +63,14 @@ impl Cuda {
     pub fn without_graphs(&self) -> Self {
         Self {
             graphs: false,
+            ..self.clone()
+        }
+    }
+
+    /// The self-check has only a few sizes of step. With tiles from fewer rows on, they reach them all.
+    pub(crate) fn for_the_self_check(&self) -> Self {
+        Self {
+            most_matvec_rows: STEADY_ROWS / 2,
             ..self.clone()
         }
     }

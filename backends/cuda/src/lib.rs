@@ -5,7 +5,8 @@
 //! `shaders/cuda` that it uses. A step copies one small buffer to the device, and then launches
 //! kernels or replays a graph of them. `docs/cuda.md` explains the kernels.
 //!
-//! [`finish`](tokenrail_plan::Backend::finish) blocks its thread until the device is done.
+//! [`finish`](tokenrail_plan::Backend::finish) blocks its thread until the device is done, and so does
+//! awaiting a [`Chooser`](tokenrail_plan::Chooser)'s answer.
 
 mod backend;
 mod cache;
@@ -19,4 +20,4 @@ mod weights;
 
 pub use backend::CudaBackend;
 pub use device::{Cuda, Options};
-pub use kernels::compile_all;
+pub use kernels::{Compiled, compile};

@@ -14,6 +14,8 @@ pub(crate) struct Planes {
     pub(crate) low_bits: usize,
     pub(crate) high_bits: usize,
     pub(crate) factor_bytes: usize,
+    /// Whether codes have their zero in mid-range. They are then stored in two's complement.
+    pub(crate) has_signed_codes: bool,
 }
 
 impl Planes {
@@ -24,6 +26,7 @@ impl Planes {
             low_bits: 1 << bits.ilog2(),
             high_bits: bits - (1 << bits.ilog2()),
             factor_bytes: (factors * scheme.factor_bits() as usize).div_ceil(8),
+            has_signed_codes: scheme.codes.table.is_none() && scheme.codes.zero == 1 << (bits - 1),
         }
     }
 
@@ -71,7 +74,10 @@ fn repack_row(weight: &Weight, scheme: Scheme, from: &[u8], to: &mut [u8]) {
             (plane, rest) = std::mem::take(&mut rest).split_at_mut(count * size);
             &mut plane[index * size..][..size]
         });
-        let codes = &parts.codes[..scheme.len];
+        let codes = &mut parts.codes[..scheme.len];
+        if planes.has_signed_codes {
+            codes.iter_mut().for_each(|code| *code ^= scheme.codes.zero);
+        }
         pack_codes(codes, 0, planes.low_bits, low);
         pack_codes(codes, planes.low_bits, planes.high_bits, high);
         for (to, scale) in scales.chunks_mut(scheme.scale.bytes()).zip(parts.scales) {

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+use tokenrail_cuda::{Compiled, compile};
 use tokenrail_cuda_shim::preload;
 use tokenrail_test_support::provided;
 
@@ -10,17 +11,17 @@ fn check(architecture: i32) {
         return;
     };
     preload(&library).unwrap();
-    for (module, log) in tokenrail_cuda::compile_all(architecture).unwrap() {
+    for Compiled { name, log, .. } in compile(architecture, |_| true).unwrap() {
         let assembled = format!("for 'sm_{architecture}'");
-        assert!(log.contains(&assembled), "{module}: {log}");
-        assert!(!log.contains("warning"), "{module}: {log}");
+        assert!(log.contains(&assembled), "{name}: {log}");
+        assert!(!log.contains("warning"), "{name}: {log}");
         // An array that is indexed at run time goes to memory. The assembler may spill a word or two.
         let frame = |line: &str| {
             let (before, _) = line.split_once(" bytes stack frame")?;
             before.rsplit(' ').next()?.parse::<u32>().ok()
         };
         let largest = log.lines().filter_map(frame).max();
-        assert!(largest.is_some_and(|bytes| bytes <= 16), "{module}: {log}");
+        assert!(largest.is_some_and(|bytes| bytes <= 16), "{name}: {log}");
     }
 }
 

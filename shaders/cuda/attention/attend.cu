@@ -180,10 +180,15 @@ KERNEL(merge, Attend) {
     for (u32 split = lane(); split < used; split += LANES) total += share(split);
     total = over_lanes<Sum>(total);
     __syncthreads();
-    if (stripe) return;
+    // The first stripe ends it, but rounding takes whole warps.
+    if (threadIdx.x - lane() >= quads) return;
+    sum = parts[quad];
     for (u32 other = 1; other < stripes; other++) {
         for (u32 i = 0; i < 4; i++) sum[i] += parts[other * quads + quad][i];
     }
     for (u32 i = 0; i < 4; i++) sum[i] /= total;
-    args.output[head * quads + quad] = sum;
+    if (stripe == 0) args.output[head * quads + quad] = sum;
+    if (!args.rounded) return;
+    u32 units = args.query_heads * quads / 8;
+    round_quad(args.rounded, blockIdx.y, units, blockIdx.x * quads + quad, sum, stripe == 0);
 }

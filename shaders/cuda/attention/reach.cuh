@@ -13,6 +13,8 @@ struct Attend {
     // Where each split's results wait for the merge.
     Quad *split_sums;
     Softmax *split_softmaxes;
+    // Where the merge also leaves its output for a quantised matrix, if it does.
+    Strip *rounded;
     // Any biases of each head for distances up to `radius`, and any sinks.
     const float *distances, *sinks;
     // `window` is the most positions that a row sees up to its own, and `ahead` the most after it,

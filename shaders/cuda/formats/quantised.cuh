@@ -7,12 +7,12 @@
 
 constexpr u32 EACH_BYTE = 0x01010101;
 constexpr u32 GROUPS = 32 / GROUP;
-static_assert(TERMS == 1 || CODE_ZERO == 0, "a unit has one offset");
+static_assert(HAS_TABLE || HAS_SIGNED_CODES || CODE_ZERO == 0, "a code has no other zero");
 
 // A unit: `step × code − offset`.
 struct Piece {
-    // Each a quad of signed bytes.
-    u32 codes[8];
+    // Each half of its signed bytes.
+    Strip codes[2];
     float steps[GROUPS], offsets[GROUPS];
 };
 
@@ -51,9 +51,12 @@ __device__ inline Packed load_packed(const u8 *row, u32 units, u32 unit) {
     return packed;
 }
 
-template <u32 BITS> __device__ inline u32 bits_of(const u32 (&words)[BITS], u32 quad) {
+// A quad's bits, from bit `place` of each byte up.
+template <u32 BITS> __device__ inline u32 bits_of(const u32 (&words)[BITS], u32 quad, u32 place) {
     constexpr u32 SHARERS = 8 / BITS;
-    return words[quad / SHARERS] >> quad % SHARERS * BITS & ((1u << BITS) - 1) * EACH_BYTE;
+    u32 word = words[quad / SHARERS], from = quad % SHARERS * BITS;
+    u32 moved = from < place ? word << (place - from) : word >> (from - place);
+    return moved & (((1u << BITS) - 1) << place) * EACH_BYTE;
 }
 
 // Replaces each byte, which is below 16, by that byte of the table.
@@ -70,82 +73,70 @@ __device__ inline float scale_of(u32 scales, u32 term) {
     return __uint_as_float(scales < 2 ? 1u << (21 + scales) : (scales - 1) << 23);
 }
 
-// Whether codes are signed bytes as they stand, so that their zero can go into the offset.
-constexpr bool HAS_SMALL_CODES = !HAS_TABLE && LOW_BITS < 8;
+// How far codes are moved up in their bytes. The step is that much smaller. Signed ones lie in two's
+// complement, and need only reach the top. The matmul rounds two groups' products to whole numbers or
+// so, and wants those large.
+constexpr u32 SPARE_BITS = 8 - LOW_BITS - HIGH_BITS;
+constexpr u32 LIFT = HAS_SIGNED_CODES ? SPARE_BITS : GROUPS == 2 && !HAS_TABLE ? SPARE_BITS - 1 : 0;
 
-// Unless CENTRED it does, which is less work for a few rows and more for many.
-template <bool CENTRED = false> __device__ inline Piece decode(const Packed &packed) {
-    constexpr bool KEEPS_ZERO = HAS_SMALL_CODES && !CENTRED;
+__device__ inline Piece decode(const Packed &packed) {
     Piece piece = {};
     for (u32 quad = 0; quad < 8; quad++) {
-        u32 codes = bits_of(packed.low_bits, quad);
-        if (HIGH_BITS) codes |= bits_of(packed.high_bits, quad) << LOW_BITS;
-        if (HAS_TABLE) {
-            codes = look_up(codes);
-        } else if (CODE_ZERO && !KEEPS_ZERO) {
-            // No byte carries, and the flip makes it signed.
-            codes = (codes + (128 - CODE_ZERO) * EACH_BYTE) ^ 128 * EACH_BYTE;
-        }
-        piece.codes[quad] = codes;
+        u32 codes = bits_of(packed.low_bits, quad, LIFT);
+        if (HIGH_BITS) codes |= bits_of(packed.high_bits, quad, LIFT + LOW_BITS);
+        piece.codes[quad / 4][quad % 4] = HAS_TABLE ? look_up(codes) : codes;
     }
     for (u32 group = 0; group < GROUPS; group++) {
         for (u32 term = 0; term < TERMS; term++) {
             u32 place = (group * TERMS + term) * FACTOR_BITS;
             int factor = packed.factors >> place & ((1u << FACTOR_BITS) - 1);
             factor = FACTOR_BITS ? factor - (int)FACTOR_ZERO : 1;
-            float scale = scale_of(packed.scales, term);
+            float scale = scale_of(packed.scales, term) * (term ? 1 : 1.0f / (1 << LIFT));
             (term ? piece.offsets : piece.steps)[group] =
                 EIGHTHS ? 0.125f * scale * (2 * factor + 1) : scale * factor;
         }
-        if (CODE_ZERO && KEEPS_ZERO) piece.offsets[group] = CODE_ZERO * piece.steps[group];
     }
     return piece;
 }
 
 __device__ inline Quad decode_quad(const u8 *row, u32 columns, u32 quad) {
-    Piece piece = decode<true>(load_packed(row, columns / 32, quad / 8));
+    Piece piece = decode(load_packed(row, columns / 32, quad / 8));
     Quad values = {};
     for (u32 own = 0; own < 8; own++) {
         if (own != quad % 8) continue;
         for (u32 i = 0, group = 4 * own / GROUP; i < 4; i++) {
-            values[i] = piece.steps[group] * (i8)(piece.codes[own] >> 8 * i) - piece.offsets[group];
+            i8 code = piece.codes[own / 4][own % 4] >> 8 * i;
+            values[i] = piece.steps[group] * code - piece.offsets[group];
         }
     }
     return values;
 }
 
 struct InputPiece {
-    Strip strips[4];
+    Strip codes[2];
     UnitTerms terms;
 };
 
 __device__ inline InputPiece load_piece(const void *input, u32 row, u32 units, u32 unit) {
-    InputPiece piece;
-    for (u32 t = 0; t < 4; t++) {
-        piece.strips[t] = ((const Strip *)input)[strip_index(row, units, t, unit)];
-    }
-    piece.terms = unit_terms((const Strip *)input, row, units, unit);
-    return piece;
+    const Strip *own = (const Strip *)input + strip_index(row, units, 0, unit);
+    return {{own[0], own[units]}, (const UnitTerms &)own[TERMS_PLANE * units]};
 }
 
 __device__ inline float group_sum(const UnitTerms &terms, u32 group) {
     return GROUPS == 2 ? terms.half_sums[group] : terms.sum;
 }
 
-// A group's product of integers is at most 32 × 2⁷ × 2¹⁵, so it can't overflow. From there on all
-// is f32.
+// A group's product of integers is at most 32 × 2⁷ × 2⁷, so it can't overflow. From there on all is
+// f32.
 __device__ inline float dot(const Piece &weights, const InputPiece &x, float sum) {
     for (u32 group = 0; group < GROUPS; group++) {
-        int high = 0, low = 0;
+        int product = 0;
         for (u32 i = 0; i < GROUP / 4; i++) {
-            u32 quad = group * GROUP / 4 + i;
-            high = dot_bytes(weights.codes[quad], x.strips[quad % 4][quad / 4], high);
-            low = dot_bytes(weights.codes[quad], x.strips[quad % 4][2 + quad / 4], low);
+            u32 half = group + i / 4;
+            product = dot_bytes(weights.codes[half][i % 4], x.codes[half][i % 4], product);
         }
-        sum = fmaf((256 * high + low) * weights.steps[group], x.terms.scale, sum);
-        if (TERMS == 2 || (CODE_ZERO && HAS_SMALL_CODES)) {
-            sum = fmaf(-weights.offsets[group], group_sum(x.terms, group), sum);
-        }
+        sum = fmaf(product * weights.steps[group], x.terms.scale, sum);
+        if (TERMS == 2) sum = fmaf(-weights.offsets[group], group_sum(x.terms, group), sum);
     }
     return sum;
 }

@@ -27,8 +27,11 @@ __device__ inline void add_pieces(float (&sums)[ROWS][2], const Product &args,
 template <u32 ROWS, bool HAS_PICKS> __device__ inline void matvec_rows(const Product &args) {
     admit_next_kernel();
     if (HAS_PICKS) await_earlier_kernels();
-    Job job = HAS_PICKS ? own_job(args, blockIdx.x) : plain_job(args, blockIdx.x);
-    u32 pair = (blockIdx.x - job.first_block) * WARPS + warp(), first_row = blockIdx.y * ROWS;
+    // The blocks that share weights are neighbours, so all but the first find them in the L2 cache.
+    u32 sharers = ROWS == 1 ? 1 : divide_up(args.rows, ROWS), block = blockIdx.x / sharers;
+    u32 first_row = blockIdx.x % sharers * ROWS + blockIdx.y;
+    Job job = HAS_PICKS ? own_job(args, block) : plain_job(args, block);
+    u32 pair = (block - job.first_block) * WARPS + warp();
     const u8 *weights[2] = {weight_row(args, job, pair, 0), weight_row(args, job, pair, 1)};
     u32 rows[ROWS];
     for (u32 i = 0; i < ROWS; i++) {
@@ -36,7 +39,7 @@ template <u32 ROWS, bool HAS_PICKS> __device__ inline void matvec_rows(const Pro
     }
     if (!HAS_PICKS) {
         // The weights set out while the kernels before this one run, so the memory is seldom idle.
-        if (lane() == 0 && blockIdx.y == 0) {
+        if (lane() == 0 && first_row == 0) {
             for (const u8 *row : weights) prefetch(row, args.row_bytes);
         }
         await_earlier_kernels();
@@ -64,6 +67,6 @@ template <u32 ROWS, bool HAS_PICKS> __device__ inline void matvec_rows(const Pro
 
 ENTRY(matvec, Product, 4) { matvec_rows<1, false>(args); }
 
-ENTRY(matvec_picks, Product, 8) { matvec_rows<1, true>(args); }
+ENTRY(matvec_picks, Product, 6) { matvec_rows<1, true>(args); }
 
 ENTRY(matvec_few, Product, 4) { matvec_rows<FEW_ROWS, false>(args); }

@@ -69,12 +69,17 @@ __device__ inline u32 input_row(const Product &args, const Job &job, u32 row) {
     return output_row(job, row) / args.sharers;
 }
 
+// A product has only these two, and the rest of `apply` would take long to compile.
+__device__ inline float activate(const Product &args, float gate) {
+    return args.activation == SILU ? apply(SILU, gate, 0) : apply(GELU_TANH, gate, 0);
+}
+
 __device__ inline void finish_pair(const Product &args, const Job &job, u32 pair, u32 row,
                                    float first, float second) {
     if (row >= job.rows) return;
     float *output = job.output + (u64)output_row(job, row) * job.height;
     if (job.up) {
-        if (pair < job.height) output[pair] = apply(args.activation, first, 0) * second;
+        if (pair < job.height) output[pair] = activate(args, first) * second;
         return;
     }
     for (u32 side = 0; side < 2; side++) {
@@ -82,7 +87,7 @@ __device__ inline void finish_pair(const Product &args, const Job &job, u32 pair
         if (at >= job.height) return;
         float result = (side ? second : first) + (job.bias ? job.bias[at] : 0);
         // An earlier launch left the product of a gate in another format.
-        if (args.ending == END_GATE) result *= apply(args.activation, output[at], 0);
+        if (args.ending == END_GATE) result *= activate(args, output[at]);
         if (args.ending == END_ADD) {
             add_to(output + at, result);
         } else {

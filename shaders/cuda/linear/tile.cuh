@@ -2,8 +2,9 @@
 // warp writes neighbouring pairs.
 
 template <u32 SIDE> struct TileResults {
-    // By row and pair. The spare ones spread the rows over the banks.
-    Vector<float, 2> at[SIDE][SIDE + 2];
+    Vector<float, 2> all[SIDE][SIDE];
+    // The order of the pairs spreads neighbouring rows over the banks.
+    __device__ Vector<float, 2> &at(u32 row, u32 pair) { return all[row][pair ^ (row & 6) * 2]; }
 };
 
 // Puts down a warp's tiles, which start at this pair and this row.
@@ -15,21 +16,21 @@ __device__ inline void put_tiles(TileResults<SIDE> &results, const float (&sums)
         u32 down = i / 2 / ACROSS, across = i / 2 % ACROSS;
         u32 row = first_row + 8 * across + lane() % 4 * 2 + i % 2;
         const float(&own)[4] = sums[down][across];
-        results.at[row][first_pair + 8 * down + lane() / 4] = {{own[i % 2], own[2 + i % 2]}};
+        results.at(row, first_pair + 8 * down + lane() / 4) = {{own[i % 2], own[2 + i % 2]}};
     }
 }
 
 // Adds up the parts, and writes them. The whole block calls it together.
 template <u32 SIDE, u32 PARTS>
 __device__ inline void finish_tile(const Product &args, const Job &job,
-                                   const TileResults<SIDE> (&parts)[PARTS], u32 first_pair,
+                                   TileResults<SIDE> (&parts)[PARTS], u32 first_pair,
                                    u32 first_row) {
     __syncthreads();
     u32 pair = threadIdx.x % SIDE;
 #pragma unroll 1
     for (u32 row = threadIdx.x / SIDE; row < SIDE; row += THREADS / SIDE) {
         float first = 0, second = 0;
-        for (auto &part : parts) first += part.at[row][pair][0], second += part.at[row][pair][1];
+        for (auto &part : parts) first += part.at(row, pair)[0], second += part.at(row, pair)[1];
         finish_pair(args, job, first_pair + pair, first_row + row, first, second);
     }
 }

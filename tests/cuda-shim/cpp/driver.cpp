@@ -1,7 +1,7 @@
 // The calls of the driver API that the back end makes, with the rules that its manual gives them.
 //
-// A stream does nothing until it is waited for. A kernel's fault sticks to its stream, where a real
-// one sticks to the process, so that tests can share one.
+// A stream does nothing until it is waited for, and no more than is waited for. A kernel's fault
+// sticks to its stream, where a real one sticks to the process, so that tests can share one.
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -10,6 +10,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -21,14 +22,23 @@
 
 namespace {
 
-typedef std::vector<std::function<Status()>> Work;
+typedef std::deque<std::function<Status()>> Work;
 
+// Events keep it after it is destroyed.
 struct Stream {
+    std::shared_ptr<Stream> own;
     Work queued;
+    size_t done = 0;
     std::unique_ptr<Work> capture;
     bool capture_is_spoilt = false;
     Status fault = SUCCESS;
     std::string fault_text;
+};
+
+struct Event {
+    std::shared_ptr<Stream> stream;
+    // How much work the stream has done by then.
+    size_t done = 0;
 };
 
 struct LaunchConfig {
@@ -41,13 +51,13 @@ struct LaunchConfig {
 
 // What a thread has done. `lib.rs` has the same fields.
 struct Tally {
-    long kernels, captures, replays, allocations;
+    long kernels, captures, replays, allocations, bytes_read, full_waits;
 };
 
 std::mutex lock;
 bool is_initialised;
 int retained;
-// Streams, graphs, modules, kernels and host memory.
+// Streams, events, graphs, modules, kernels and host memory.
 std::set<const void *> handles;
 thread_local void *current;
 thread_local Stream *capturing;
@@ -74,6 +84,13 @@ Status queue(Stream *stream, std::function<Status()> work) {
     if (stream->fault) return refuse(stream->fault, stream->fault_text);
     (stream->capture ? *stream->capture : stream->queued).push_back(work);
     return SUCCESS;
+}
+
+Status run_until(Stream &stream, size_t done) {
+    for (; stream.done < done; stream.done++, stream.queued.pop_front()) {
+        if (!stream.fault && (stream.fault = stream.queued[0]())) stream.fault_text = fault_text;
+    }
+    return refuse(stream.fault, stream.fault_text);
 }
 
 Status queue_copy(Stream *stream, uintptr_t a, uintptr_t b, size_t bytes,
@@ -198,6 +215,7 @@ Status cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t bytes, Stream
 Status cuMemcpyDtoHAsync_v2(void *to, uintptr_t from, size_t bytes, Stream *stream) {
     WITH(stream);
     REQUIRE(is_allocated(from, bytes), INVALID_VALUE);
+    tally.bytes_read += bytes;
     return queue_copy(stream, from, from, bytes, [=] { memcpy(to, (void *)from, bytes); });
 }
 
@@ -236,22 +254,46 @@ Status cuModuleUnload(void *module) {
 
 Status cuStreamCreate(Stream **stream, unsigned) {
     IN_CONTEXT;
-    return *stream = track(new Stream), SUCCESS;
+    *stream = track(new Stream);
+    return (*stream)->own.reset(*stream), SUCCESS;
 }
 
 Status cuStreamDestroy_v2(Stream *stream) {
     WITH(stream);
-    return destroy(stream);
+    std::shared_ptr<Stream> last = std::move(stream->own);
+    return handles.erase(stream), SUCCESS;
 }
 
 Status cuStreamSynchronize(Stream *stream) {
     WITH(stream);
     NOT_WHILE_CAPTURING;
-    for (auto &work : stream->queued) {
-        if (!stream->fault && (stream->fault = work())) stream->fault_text = fault_text;
-    }
-    stream->queued.clear();
-    return refuse(stream->fault, stream->fault_text);
+    tally.full_waits++;
+    return run_until(*stream, stream->done + stream->queued.size());
+}
+
+Status cuEventCreate(Event **event, unsigned flags) {
+    IN_CONTEXT;
+    const unsigned DISABLE_TIMING = 2;
+    REQUIRE(flags == DISABLE_TIMING, INVALID_VALUE);
+    return *event = track(new Event), SUCCESS;
+}
+
+Status cuEventRecord(Event *event, Stream *stream) {
+    WITH(event);
+    REQUIRE(handles.count(stream) && !stream->capture, INVALID_HANDLE);
+    return *event = {stream->own, stream->done + stream->queued.size()}, SUCCESS;
+}
+
+// One that was never recorded has nothing to wait for.
+Status cuEventSynchronize(Event *event) {
+    WITH(event);
+    NOT_WHILE_CAPTURING;
+    return event->stream ? run_until(*event->stream, event->done) : SUCCESS;
+}
+
+Status cuEventDestroy_v2(Event *event) {
+    WITH(event);
+    return destroy(event);
 }
 
 Status cuLaunchKernelEx(const LaunchConfig *config, const Kernel *kernel, void **parameters,

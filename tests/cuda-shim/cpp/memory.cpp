@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <vector>
 
 #include "shim.h"
 
@@ -15,9 +16,12 @@ namespace {
 
 constexpr size_t ARENA_BYTES = size_t(64) << 30, PAGE = 4096, MOST_SHARED_BYTES = 48 << 10;
 
-// When a word was touched, and by which thread: `time << 10 | thread`. Time passes at each barrier.
+// When a word was touched, and by which thread: `time * TICK | thread`. Time passes at each barrier.
 typedef uint64_t Stamp;
-constexpr Stamp UNALLOCATED = 0, UNWRITTEN = 1, FROM_HOST = 2;
+constexpr Stamp UNALLOCATED = 0, UNWRITTEN = 1, FROM_HOST = 2, TICK = 1 << 11;
+// These stand for a thread in what a whole warp reads, and in atomic additions. So either races with
+// the thread's own plain accesses too.
+constexpr Stamp A_WARP = 1024, ATOMICS = 1025;
 
 template <class T> T *reserve(size_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -32,13 +36,22 @@ size_t next_offset = PAGE, used;
 
 struct SharedWord {
     Stamp written, read;
-    bool has_many_readers;
+    bool has_many_readers, awaits_copy;
 };
+
+// One that a thread has begun and not waited for.
+struct Copy {
+    void *to;
+    const void *from;
+};
+
+std::vector<Copy> copies[1024];
+size_t copies_pending;
 
 SharedWord *const shared_words = reserve<SharedWord>(64 << 20);
 uintptr_t shared_start, shared_bytes, arguments_start, argument_bytes;
 size_t shared_in_use;
-Stamp grid_start, block_start, now = 1 << 10;
+Stamp grid_start, block_start, now = TICK;
 
 // Of the running thread. No thread gives way to another while it is.
 bool is_early;
@@ -56,6 +69,7 @@ void check_global(Stamp &last, Stamp own, bool writes) {
 }
 
 void check_shared(SharedWord &word, Stamp own, bool writes) {
+    if (word.awaits_copy) fault(LAUNCH_FAILED, "a race with a copy that was not waited for");
     if (word.written < block_start) {
         if (!writes) fault(LAUNCH_FAILED, "a read of shared memory that nothing wrote");
         if ((shared_in_use += 4) > MOST_SHARED_BYTES)
@@ -85,6 +99,29 @@ inline void check(const void *pointer, size_t bytes, bool writes) {
         } else if (pointer != &threadIdx.x && word - (uintptr_t)&blockIdx >= sizeof blockIdx) {
             fault(ILLEGAL_ADDRESS, "an access outside the device's memory");
         }
+    }
+}
+
+// The words of an operand that has to be in shared memory, and aligned to its size.
+SharedWord *shared_operand(const void *pointer, size_t bytes) {
+    uintptr_t offset = (uintptr_t)pointer - shared_start;
+    if (offset >= shared_bytes || offset + bytes > shared_bytes)
+        fault(ILLEGAL_ADDRESS, "an operand outside shared memory");
+    if ((uintptr_t)pointer % bytes) fault(MISALIGNED_ADDRESS, "a misaligned operand");
+    return shared_words + offset / 4;
+}
+
+void mark_awaited(const Copy &copy, bool awaits) {
+    SharedWord *words = shared_words + ((uintptr_t)copy.to - shared_start) / 4;
+    for (int i = 0; i < 4; i++) words[i].awaits_copy = awaits;
+    copies_pending += awaits ? 1 : -1;
+}
+
+// Those of a block that has ended, or faulted.
+void abandon_copies() {
+    for (size_t thread = 0; copies_pending; thread++) {
+        for (const Copy &copy : copies[thread]) mark_awaited(copy, false);
+        copies[thread].clear();
     }
 }
 
@@ -133,7 +170,13 @@ void copy_on_device(uintptr_t to, uintptr_t from, size_t bytes) {
     std::copy_n(stamp_of(from), (bytes + 3) / 4, stamp_of(to));
 }
 
+void check_square_row(const void *row) {
+    SharedWord *words = shared_operand(row, 16);
+    for (int i = 0; i < 4; i++) check_shared(words[i], now | A_WARP, false);
+}
+
 void begin_grid(const Kernel &kernel, const void *arguments) {
+    abandon_copies();
     shared_start = (uintptr_t)kernel.shared_start & ~uintptr_t(3);
     shared_bytes = (uintptr_t)kernel.shared_end - shared_start;
     arguments_start = (uintptr_t)arguments;
@@ -144,12 +187,13 @@ void begin_grid(const Kernel &kernel, const void *arguments) {
 }
 
 void begin_block() {
+    abandon_copies();
     pass_barrier();
     block_start = now;
     shared_in_use = 0;
 }
 
-void pass_barrier() { now += 1 << 10; }
+void pass_barrier() { now += TICK; }
 
 #define HOOKS(bytes)                                                                               \
     void __tsan_read##bytes(void *at) { check(at, bytes, false); }                                 \
@@ -164,6 +208,30 @@ void shim_prefetch(const void *start, unsigned bytes) {
     if (((uintptr_t)start | bytes) % 16) fault(MISALIGNED_ADDRESS, "a misaligned prefetch");
     if (!is_allocated((uintptr_t)start, bytes))
         fault(ILLEGAL_ADDRESS, "a prefetch outside any allocation");
+}
+// A device may write at any time up to the wait. So it counts as a write at both ends, and between
+// them nothing may touch those bytes.
+void shim_begin_copy(void *to, const void *from) {
+    shared_operand(to, 16);
+    if ((uintptr_t)from % 16) fault(MISALIGNED_ADDRESS, "a misaligned operand");
+    if ((uintptr_t)from - arena >= ARENA_BYTES) fault(ILLEGAL_ADDRESS, "a copy from outside global memory");
+    check(from, 16, false);
+    check(to, 16, true);
+    mark_awaited(copies[threadIdx.x].emplace_back(Copy{to, from}), true);
+}
+void shim_await_copies() {
+    for (std::vector<Copy> &own = copies[threadIdx.x]; !own.empty();) {
+        Copy copy = own.back();
+        own.pop_back();
+        mark_awaited(copy, false);
+        check(copy.to, 16, true);
+        memcpy(copy.to, copy.from, 16);
+    }
+}
+unsigned atomicAdd(unsigned *sum, unsigned addend) {
+    SharedWord &word = *shared_operand(sum, 4);
+    for (bool writes : {false, true}) check_shared(word, now | ATOMICS, writes);
+    return (*sum += addend) - addend;
 }
 void __tsan_init() {}
 void __ubsan_handle_type_mismatch_v1_abort() { fault(MISALIGNED_ADDRESS, "a misaligned access"); }

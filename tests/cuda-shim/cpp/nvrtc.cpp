@@ -86,7 +86,8 @@ Status nvrtcCompileProgram(Program *program, int count, const char *const *optio
     if (!file) return program->log = "no room to compile in", COMPILATION;
     fputs(program->source.c_str(), file);
     fclose(file);
-    std::string command = "cd " + quoted(folder) + " && (" + COMPILE + " && " + LINK + ") 2>log";
+    std::string compile = COMPILE + (" -DSHIM_ARCHITECTURE=" + std::to_string(device));
+    std::string command = "cd " + quoted(folder) + " && (" + compile + " && " + LINK + ") 2>log";
     int failed = system(command.c_str());
     program->log = take(folder + "/log");
     program->image = take(folder + "/kernels.so");

@@ -46,15 +46,27 @@ inline void await_earlier_kernels() { shim_run_early(false); }
 inline void prefetch(const void *start, unsigned bytes) { shim_prefetch(start, bytes); }
 inline void add_to(float *value, float addend) { *value += addend; }
 inline float quick_exp(float x) { return expf(x); }
+inline unsigned afresh(unsigned value) { return value; }
 
-// A device may write at any time between the two calls, so this writes rubbish at the first.
+constexpr bool COPIES_GO_DIRECT = SHIM_ARCHITECTURE >= 80;
+
 template <class T> struct Copy {
     T held;
-    void begin(T *to, const T *from) { held = *from, *to = {{~0u, ~0u, ~0u, ~0u}}; }
-    void end(T *to) { *to = held; }
+    void begin(T *to, const T *from) {
+        if (COPIES_GO_DIRECT) return shim_begin_copy(to, from);
+        held = *from;
+    }
+    void end(T *to) {
+        if (!COPIES_GO_DIRECT) *to = held;
+    }
 };
 
-inline void await_copies() {}
+inline void await_copies() { shim_await_copies(); }
+
+inline void load_squares(unsigned (&words)[4], const void *row) {
+    SquareWords loaded = shim_load_squares(row);
+    for (int i = 0; i < 4; i++) words[i] = loaded.at[i];
+}
 
 template <class T> T *global(T *pointer) { return pointer; }
 

@@ -55,6 +55,9 @@ void mark_written(uintptr_t address, size_t bytes);
 // Copies the bytes, and which of them were ever written.
 void copy_on_device(uintptr_t to, uintptr_t from, size_t bytes);
 
+// Checks 16 bytes of shared memory that a lane names, and that other lanes of its warp get.
+void check_square_row(const void *row);
+
 // Whatever came before one of these is visible after it: to the grid, and to the block.
 void begin_grid(const Kernel &kernel, const void *arguments);
 void begin_block();

@@ -25,7 +25,7 @@ namespace {
 
 constexpr unsigned LANES = 32;
 
-enum Wait { ENDED, BARRIER, SHUFFLE, MATRIX };
+enum Wait { ENDED, BARRIER, SHUFFLE, MATRIX, SQUARES };
 
 struct Thread {
     void *stack;
@@ -34,9 +34,11 @@ struct Thread {
     TileBytes bytes;
     unsigned bits;
     float value;
+    const void *row;
     // What it gets.
     float shuffled;
     TileSums sums;
+    SquareWords words;
 };
 
 Thread threads[1024];
@@ -94,6 +96,17 @@ void multiply(Thread *warp) {
     }
 }
 
+// As the PTX manual has it for ldmatrix.m8n8.x4.b16: each eight lanes give the rows of a matrix, and
+// each four get one row of every matrix.
+void load_squares(Thread *warp) {
+    for (unsigned lane = 0; lane < LANES; lane++) {
+        for (unsigned square = 0; square < 4; square++) {
+            const char *row = (const char *)warp[8 * square + lane / 4].row;
+            memcpy(&warp[lane].words.at[square], row + lane % 4 * 4, 4);
+        }
+    }
+}
+
 // Runs a warp until it ends or comes to a barrier.
 Wait run_warp(unsigned first) {
     Thread *warp = threads + first;
@@ -105,11 +118,9 @@ Wait run_warp(unsigned first) {
                 describe(LAUNCH_FAILED, "a warp's lanes parted ways");
         }
         if (status || warp->wait <= BARRIER) return warp->wait;
-        if (warp->wait == MATRIX) {
-            multiply(warp);
-            continue;
-        }
-        for (unsigned lane = 0; lane < LANES; lane++) {
+        if (warp->wait == MATRIX) multiply(warp);
+        if (warp->wait == SQUARES) load_squares(warp);
+        for (unsigned lane = 0; lane < LANES && warp->wait == SHUFFLE; lane++) {
             warp[lane].shuffled = warp[(lane ^ warp[lane].bits) % LANES].value;
         }
     }
@@ -170,4 +181,10 @@ float __shfl_xor_sync(unsigned mask, float value, unsigned bits) {
 TileSums shim_multiply_tiles(TileBytes bytes) {
     threads[threadIdx.x].bytes = bytes;
     return suspend(MATRIX).sums;
+}
+
+SquareWords shim_load_squares(const void *row) {
+    check_square_row(row);
+    threads[threadIdx.x].row = row;
+    return suspend(SQUARES).words;
 }

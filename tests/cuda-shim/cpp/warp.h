@@ -26,6 +26,11 @@ struct TileSums {
     int at[4];
 };
 
+// A lane's registers after `ldmatrix`.
+struct SquareWords {
+    unsigned at[4];
+};
+
 extern "C" {
 extern dim3 threadIdx, blockIdx;
 
@@ -33,6 +38,13 @@ extern dim3 threadIdx, blockIdx;
 void __syncthreads();
 float __shfl_xor_sync(unsigned mask, float value, unsigned bits);
 TileSums shim_multiply_tiles(TileBytes bytes);
+SquareWords shim_load_squares(const void *row);
+
+// `cp.async` of 16 bytes, and `cp.async.wait_all`.
+void shim_begin_copy(void *to, const void *from);
+void shim_await_copies();
+// Only in shared memory.
+unsigned atomicAdd(unsigned *sum, unsigned addend);
 
 // While a thread is early, the kernels before its own may still be running.
 void shim_run_early(bool is_early);

@@ -6,6 +6,7 @@
 //! - reaches outside an allocation or an array, or uses a misaligned pointer;
 //! - reads memory that nothing wrote;
 //! - races with another thread, in shared or in global memory, or with the kernel before it;
+//! - touches the target of an asynchronous copy before the thread that began it has waited;
 //! - splits a warp at a shuffle or a matrix instruction, or a block at a barrier;
 //! - is past CUDA's limits on grids, blocks or shared memory.
 //!
@@ -58,6 +59,10 @@ pub struct Tally {
     pub replays: i64,
     /// Allocations, less those that it has freed.
     pub allocations: i64,
+    /// Copied from the device.
+    pub bytes_read: i64,
+    /// Waits for all of a stream's work.
+    pub full_waits: i64,
 }
 
 impl Shim {

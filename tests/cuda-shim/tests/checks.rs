@@ -53,6 +53,11 @@ fn a_sound_kernel_runs_and_each_faulty_one_is_stopped() {
     };
     let expected = std::array::from_fn(|thread| 63 - (thread as u32 ^ 1));
     assert_eq!(run(module, "sound", 64), Ok(expected));
+    // In the PTX manual's figure, a matrix's 32 words go to the lanes in order.
+    let word =
+        |thread: usize, square: u8| thread as u8 / 32 * 128 + 32 * square + thread as u8 % 32;
+    let expected = std::array::from_fn(|at| u32::from_le_bytes([0, 1, 2, 3].map(|s| word(at, s))));
+    assert_eq!(run(module, "squares", 64), Ok(expected));
     for (name, threads, cause) in [
         ("sound", 128, "most_threads"),
         ("past_the_end", 64, "outside any allocation, in thread 63"),
@@ -66,6 +71,11 @@ fn a_sound_kernel_runs_and_each_faulty_one_is_stopped() {
         ("stale_shared", 64, "shared memory that nothing wrote"),
         ("reads_early", 64, "race in shared memory, in thread 1 "),
         ("writes_early", 64, "race in shared memory, in thread 63"),
+        ("never_waits", 64, "a copy that was not waited for"),
+        ("waits_alone", 64, "race in shared memory, in thread 0 "),
+        ("crooked_copy", 64, "misaligned operand"),
+        ("global_squares", 64, "operand outside shared memory"),
+        ("counts_early", 64, "race in shared memory, in thread 0 "),
         ("greedy", 64, "too much shared memory"),
         ("split_warp", 64, "lanes parted ways"),
         ("split_block", 64, "missed a barrier"),

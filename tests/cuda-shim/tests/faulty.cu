@@ -74,3 +74,43 @@ KERNEL(split_warp, Arguments) {
 KERNEL(split_block, Arguments) {
     if (threadIdx.x < 32) __syncthreads();
 }
+
+__shared__ Wide copied[THREADS];
+
+KERNEL(never_waits, Arguments) {
+    shim_begin_copy(copied + threadIdx.x, args.words);
+    __syncthreads();
+    unsigned words[4];
+    load_squares(words, copied + threadIdx.x);
+}
+
+KERNEL(waits_alone, Arguments) {
+    shim_begin_copy(copied + threadIdx.x, args.words);
+    __syncthreads();
+    await_copies();
+    unsigned words[4];
+    load_squares(words, copied + threadIdx.x);
+}
+
+KERNEL(crooked_copy, Arguments) { shim_begin_copy(copied + threadIdx.x, args.words + 1); }
+
+KERNEL(global_squares, Arguments) {
+    unsigned words[4];
+    load_squares(words, args.words);
+}
+
+KERNEL(counts_early, Arguments) {
+    __shared__ unsigned count;
+    if (threadIdx.x == 0) count = 0;
+    atomicAdd(&count, 1);
+}
+
+// Word w of row r is 4r + w. Each lane gives a byte of the word that it gets from each square.
+KERNEL(squares, Arguments) {
+    for (unsigned i = 0; i < 4; i++) copied[threadIdx.x].at[i] = 4 * threadIdx.x + i;
+    __syncthreads();
+    unsigned words[4];
+    load_squares(words, copied + threadIdx.x);
+    if (blockIdx.x > 0) return;
+    args.words[threadIdx.x] = words[0] | words[1] << 8 | words[2] << 16 | words[3] << 24;
+}

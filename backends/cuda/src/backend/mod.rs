@@ -1,5 +1,6 @@
 //! The [`Backend`] itself.
 
+mod chooser;
 mod keeper;
 
 use std::collections::HashMap;
@@ -10,12 +11,12 @@ use std::sync::Arc;
 
 use tokenrail_error::{Code, Result};
 use tokenrail_plan::{
-    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Plan, Probe, Ready, Rooms, Rounding,
-    RowSource, Slot, StateId, Step, Traits, WeightId,
+    Backend, BufferId, CacheId, Chooser, Keeper, LocalFuture, Plan, Probe, Questioner, Ready,
+    Rooms, Rounding, RowSource, Slot, StateId, Step, Traits, WeightId,
 };
 
 use crate::driver::{Graph, Launch, Pinned, Stream};
-use crate::lower::{Extent, Lowering};
+use crate::lower::{Choosing, Extent, Lowering};
 use crate::storage::Storage;
 use crate::{Cuda, cache, records, weights};
 
@@ -33,7 +34,11 @@ pub struct CudaBackend {
     stream: Stream,
     storage: Storage,
     rooms: Rooms,
-    graphs: HashMap<Extent, Rc<Graph>>,
+    /// By a step's size and its ops.
+    graphs: HashMap<(Extent, Range<usize>), Rc<Graph>>,
+    /// Only a plan that ends in logits has it.
+    choosing: Option<Choosing>,
+    steps: Questioner,
     /// The rows of output that the last step asked for, if they are not read yet.
     unread: Option<usize>,
     /// Room for the most output, and how much of it the last step gave.
@@ -48,10 +53,13 @@ impl CudaBackend {
     /// fit, and `BackendFailed` if the compiler or the driver refuses it.
     pub fn new(cuda: &Cuda, plan: Arc<Plan>) -> Result<Self> {
         let (output, rooms) = (plan[plan.output], Rooms::new(&plan));
+        let storage = Storage::new(&cuda.context, &plan, &rooms)?;
         let backend = Self {
             cuda: cuda.clone(),
             stream: Stream::new(&cuda.context)?,
-            storage: Storage::new(&cuda.context, &plan, &rooms)?,
+            choosing: Choosing::new(cuda, &plan, &storage)?,
+            steps: Questioner::default(),
+            storage,
             rooms,
             graphs: HashMap::new(),
             unread: None,
@@ -60,7 +68,8 @@ impl CudaBackend {
             plan,
         };
         // The largest step has every module and the largest grids, so no later one can be refused.
-        backend.launches([backend.plan.limits.batch, backend.plan.limits.outputs])?;
+        let limits = backend.plan.limits;
+        backend.launches([limits.batch, limits.outputs], 0..usize::MAX)?;
         Ok(backend)
     }
 
@@ -72,29 +81,30 @@ impl CudaBackend {
             let message = "the model fills the GPU; use a shorter context or a smaller model";
             return Err(Code::OutOfMemory.error(message));
         }
+        let cuda = &cuda.for_the_self_check();
         let create = async |plan| Ok(Box::new(Self::new(cuda, plan)?) as Box<dyn Backend>);
         tokenrail_conformance::check_quickly(&plan, create).await?;
         Ok(backend)
     }
 
-    fn launches(&self, extent: Extent) -> Result<Vec<Launch>> {
-        Lowering::of(&self.cuda, &self.plan, &self.storage, extent, 0..usize::MAX)
+    fn launches(&self, extent: Extent, ops: Range<usize>) -> Result<Vec<Launch>> {
+        Lowering::of(&self.cuda, &self.plan, &self.storage, extent, ops)
     }
 
     /// Forgets the last step, and checks and sends the data of the next.
     fn begin(&mut self, step: Step<'_>) -> Result<()> {
         self.unread = Some(0);
+        self.steps.advance();
         self.plan.check_step(step)?;
         self.rooms.check_step(step)?;
         let records = records::of(&self.plan, &self.rooms, step);
-        self.stream.send(&self.storage.records, records)
+        (self.stream).send(&self.storage.records, 0, bytemuck::cast_slice(&records))
     }
 
     /// Launches some ops of a step that has begun, with no graph.
     fn run_ops(&mut self, step: Step<'_>, ops: Range<usize>) -> Result<()> {
         let (extent, is_first) = ([step.rows.len(), step.outputs.len()], ops.start == 0);
-        let launches = Lowering::of(&self.cuda, &self.plan, &self.storage, extent, ops)?;
-        self.stream.launch(launches)?;
+        self.stream.launch(self.launches(extent, ops)?)?;
         if let Some(input) = self.plan.input().filter(|_| is_first) {
             for Ready { row, values } in step.ready {
                 let bytes: &[u8] = bytemuck::cast_slice(values);
@@ -105,16 +115,26 @@ impl CudaBackend {
         Ok(())
     }
 
-    fn run(&mut self, extent: Extent) -> Result<()> {
+    /// Launches all the ops of a step that has begun.
+    fn run(&mut self, step: Step<'_>) -> Result<()> {
+        let (extent, ops) = (
+            [step.rows.len(), step.outputs.len()],
+            self.plan.ops_of(step),
+        );
+        if !step.ready.is_empty() {
+            self.run_ops(step, ops.start..ops.start + 1)?;
+            return self.run_ops(step, ops.start + 1..ops.end);
+        }
         if !self.cuda.graphs || extent.iter().any(|&rows| rows > MOST_GRAPH_ROWS) {
-            return self.stream.launch(self.launches(extent)?);
+            return self.run_ops(step, ops);
         }
-        if !self.graphs.contains_key(&extent) {
-            let graph = self.stream.capture(self.launches(extent)?);
+        let key = (extent, ops.clone());
+        if !self.graphs.contains_key(&key) {
+            let graph = self.stream.capture(self.launches(extent, ops)?);
             let graph = graph.map_err(|error| error.followed_by("Or try `--no-graphs`"))?;
-            self.graphs.insert(extent, Rc::new(graph));
+            self.graphs.insert(key.clone(), Rc::new(graph));
         }
-        self.stream.replay(&self.graphs[&extent])
+        self.stream.replay(&self.graphs[&key])
     }
 
     fn read_rows(&mut self, buffer: BufferId, rows: usize) -> Result<Vec<f32>> {
@@ -139,7 +159,7 @@ impl CudaBackend {
 impl Backend for CudaBackend {
     fn traits(&self) -> Traits {
         Traits {
-            rounding: Rounding::None,
+            rounding: Rounding::Inputs,
             rewind: None,
         }
     }
@@ -165,12 +185,7 @@ impl Backend for CudaBackend {
 
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
         self.begin(step)?;
-        if step.ready.is_empty() {
-            self.run([step.rows.len(), step.outputs.len()])?;
-        } else {
-            self.run_ops(step, 0..1)?;
-            self.run_ops(step, 1..usize::MAX)?;
-        }
+        self.run(step)?;
         self.unread = Some(step.outputs.len());
         Ok(())
     }
@@ -190,7 +205,7 @@ impl Backend for CudaBackend {
     }
 
     fn chooser(&mut self) -> Option<&mut dyn Chooser> {
-        None
+        self.choosing.is_some().then_some(self)
     }
 
     fn probe(&mut self) -> Option<&mut dyn Probe> {

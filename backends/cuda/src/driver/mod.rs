@@ -6,6 +6,7 @@
 mod launch;
 mod memory;
 mod pinned;
+mod staging;
 mod stream;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};

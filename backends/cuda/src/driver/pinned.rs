@@ -1,5 +1,6 @@
 //! Host memory that the device writes directly. The driver copies to any other kind in two steps.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cudarc::driver::result;
@@ -32,6 +33,16 @@ impl Pinned {
     pub(crate) fn values(&mut self) -> &mut [f32] {
         // SAFETY: it owns so many values, and the device writes them only while a stream borrows them.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+
+    /// # Safety
+    ///
+    /// The range must be within the memory, and the device must not be copying to or from it.
+    pub(super) unsafe fn bytes(&mut self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: the caller vouches for the range.
+        unsafe {
+            std::slice::from_raw_parts_mut(self.start.cast::<u8>().add(range.start), range.len())
+        }
     }
 }
 

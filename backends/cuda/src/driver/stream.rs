@@ -1,11 +1,16 @@
 //! A queue of work, and the graphs that it replays.
 
+use std::cell::RefCell;
+use std::future::ready;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use cudarc::driver::{DriverError, result, sys};
 use tokenrail_error::{Code, Result};
+use tokenrail_plan::Pending;
 
+use super::staging::{Arrival, SLOT_BYTES, SLOTS, Staging};
 use super::{Context, Launch, Span};
 
 /// Launches recorded once.
@@ -26,26 +31,34 @@ impl Drop for Graph {
     }
 }
 
+/// What queued work uses.
+#[derive(Default)]
+struct Held {
+    launches: Vec<Launch>,
+    graphs: Vec<Rc<Graph>>,
+    spans: Vec<Span>,
+}
+
 /// Runs work in order, and keeps what that work uses until it has waited for it.
 pub(crate) struct Stream {
     context: Arc<Context>,
     handle: sys::CUstream,
-    launches: Vec<Launch>,
-    graphs: Vec<Rc<Graph>>,
-    spans: Vec<Span>,
-    sent: Option<Vec<u32>>,
+    /// Shared with the fetches that are yet to be awaited.
+    staging: Rc<RefCell<Staging>>,
+    /// For the work up to each slot's copy, and for that since the last.
+    held_before: [Held; SLOTS],
+    held: Held,
 }
 
 impl Stream {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
         let create = || result::stream::create(result::stream::StreamKind::NonBlocking);
         Ok(Self {
+            staging: Rc::new(RefCell::new(Staging::new(context)?)),
             handle: context.bind("making a stream", create)?,
             context: Arc::clone(context),
-            launches: Vec::new(),
-            graphs: Vec::new(),
-            spans: Vec::new(),
-            sent: None,
+            held_before: Default::default(),
+            held: Held::default(),
         })
     }
 
@@ -53,10 +66,7 @@ impl Stream {
         // SAFETY: the stream lives until this is dropped.
         let wait = || unsafe { result::stream::synchronize(self.handle) };
         self.context.bind("running a step", wait)?;
-        self.launches.clear();
-        self.graphs.clear();
-        self.spans.clear();
-        self.sent = None;
+        (self.held_before, self.held) = Default::default();
         Ok(())
     }
 
@@ -69,19 +79,60 @@ impl Stream {
         self.wait().and(queued)
     }
 
-    /// Fills the start of a span, and doesn't wait for that.
-    pub(crate) fn send(&mut self, to: &Span, words: Vec<u32>) -> Result<()> {
-        // Steps that nobody waited for would pile up in the stream.
-        if self.sent.is_some() {
-            self.wait()?;
+    /// Queues a copy through a slot. That waits for the slot's last, so work that nobody waits for
+    /// can't pile up.
+    fn stage(
+        &mut self,
+        span: Span,
+        awaited: Option<(usize, Arrival)>,
+        copy: impl FnOnce(&mut [u8]) -> std::result::Result<(), DriverError>,
+    ) -> Result<usize> {
+        self.held.spans.push(span);
+        let copy = |slot: &mut [u8]| self.context.bind("copying a step's data", || copy(slot));
+        // SAFETY: dropping the stream waits for it.
+        let slot = unsafe { self.staging.borrow_mut().pass(self.handle, awaited, copy) }?;
+        self.held_before[slot] = std::mem::take(&mut self.held);
+        Ok(slot)
+    }
+
+    /// Fills part of a span, and doesn't wait for that.
+    pub(crate) fn send(&mut self, to: &Span, offset: usize, bytes: &[u8]) -> Result<()> {
+        for (index, bytes) in bytes.chunks(SLOT_BYTES).enumerate() {
+            let to = to.part(offset + index * SLOT_BYTES, bytes.len())?;
+            let (address, stream) = (to.address(), self.handle);
+            self.stage(to, None, |slot| {
+                let slot = &mut slot[..bytes.len()];
+                slot.copy_from_slice(bytes);
+                // SAFETY: both are as long, and both are left alone until the copy has ended.
+                unsafe { result::memcpy_htod_async(address, slot, stream) }
+            })?;
         }
-        let to = to.part(0, 4 * words.len())?;
-        // SAFETY: both are as long, and both are kept until the next wait.
-        let copy = || unsafe { result::memcpy_htod_async(to.address(), &words, self.handle) };
-        let queued = self.context.bind("copying to the device", copy);
-        self.spans.push(to);
-        self.sent = Some(words);
-        queued
+        Ok(())
+    }
+
+    /// Some bytes of a span, as the work so far leaves them. Awaiting them blocks the thread, but
+    /// not for any later work. More than a slot holds are waited for at once.
+    pub(crate) fn fetch(&mut self, from: &Span, range: Range<usize>) -> Result<Pending<Vec<u8>>> {
+        let len = range.len();
+        if len > SLOT_BYTES {
+            let mut bytes = vec![0; len];
+            let read = self.read(from, range.start, &mut bytes);
+            return Ok(Box::pin(ready(read.map(|()| bytes))));
+        }
+        let (from, arrival) = (from.part(range.start, len)?, Arrival::default());
+        let (address, stream) = (from.address(), self.handle);
+        let slot = self.stage(from, Some((len, Rc::clone(&arrival))), |slot| {
+            // SAFETY: both are as long, and both are left alone until the copy has ended.
+            unsafe { result::memcpy_dtoh_async(&mut slot[..len], address, stream) }
+        })?;
+        let staging = Rc::clone(&self.staging);
+        Ok(Box::pin(async move {
+            // They have come already if the slot has been used again.
+            if let Some(bytes) = arrival.take() {
+                return Ok(bytes);
+            }
+            Ok(staging.borrow_mut().settle(slot)?[..len].to_vec())
+        }))
     }
 
     /// Waits, and fills `bytes` from a span.
@@ -102,7 +153,7 @@ impl Stream {
         if to.len() != len || source.abs_diff(target) < len as u64 {
             return Err(Code::Internal.error("a copy's ends overlap, or differ in size"));
         }
-        self.spans.extend([from, to]);
+        self.held.spans.extend([from, to]);
         // SAFETY: that was checked, and both are kept until the next wait.
         let copy = || unsafe { result::memcpy_dtod_async(target, source, len, self.handle) };
         self.context.bind("copying on the device", copy)
@@ -112,7 +163,7 @@ impl Stream {
         // SAFETY: they are kept until the next wait.
         let queue_all = || unsafe { self.queue(&launches) };
         let queued = self.context.bind("launching a kernel", queue_all);
-        self.launches.extend(launches);
+        self.held.launches.extend(launches);
         queued
     }
 
@@ -153,7 +204,7 @@ impl Stream {
     }
 
     pub(crate) fn replay(&mut self, graph: &Rc<Graph>) -> Result<()> {
-        self.graphs.push(Rc::clone(graph));
+        self.held.graphs.push(Rc::clone(graph));
         // SAFETY: the graph, with all that it points at, is kept until the next wait.
         let launch = || unsafe { result::graph::launch(graph.handle, self.handle) };
         self.context.bind("replaying a graph", launch)

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use tokenrail_plan::{Activation, Cache, CacheFormat, DeltaHeads, Function, Gating, Routing, TAPS};
+use tokenrail_plan::{
+    Activation, Ask, Cache, CacheFormat, DeltaHeads, Function, Gating, Questioner, Routing, TAPS,
+};
 use tokenrail_quant::{Format, Scheme};
 
 use crate::driver::{ARGUMENT_BYTES, THREADS};
@@ -21,6 +23,8 @@ pub(crate) const PADDED_HEADS: [usize; 3] = [64, 128, 256];
 pub(crate) const HEADS: usize = 4;
 /// A split of attention is a multiple of this many slots.
 pub(crate) const SPLIT_SLOTS: usize = 32;
+/// The most threads that survey a row of logits.
+pub(crate) const MOST_STRIPES: usize = 64 * THREADS;
 
 // A thread takes a quad of a head, and one of a row's picks.
 const _: () = assert!(Cache::MAX_HEAD_SIZE <= 4 * THREADS && Routing::MAX_PICKS <= THREADS);
@@ -37,6 +41,7 @@ pub(crate) enum Operation {
     Unchanged,
 }
 
+/// `activate` in `product.cuh` has the same list.
 impl From<Activation> for Operation {
     fn from(activation: Activation) -> Self {
         match activation {
@@ -84,6 +89,7 @@ pub(crate) enum Family {
     Rowwise,
     Experts,
     Recurrent,
+    Choosing,
     Matrix(Format),
     Attention(CacheFormat),
     /// With the size that heads are padded to, and the values of a head that a block makes.
@@ -114,7 +120,12 @@ impl Family {
                 let prefills = PADDED_HEADS.map(|size| Self::Prefill(format, size, columns(size)));
                 prefills.into_iter().chain([Self::Attention(format)])
             });
-        let others = [Self::Rowwise, Self::Experts, Self::Recurrent];
+        let others = [
+            Self::Rowwise,
+            Self::Experts,
+            Self::Recurrent,
+            Self::Choosing,
+        ];
         others.into_iter().chain(matrices).chain(attention)
     }
 
@@ -149,6 +160,12 @@ impl Family {
             Self::Rowwise => files.push(files!("rowwise.cu")),
             Self::Experts => files.push(files!("experts.cu")),
             Self::Recurrent => files.push(files!("recurrent.cu")),
+            Self::Choosing => {
+                let capacity = Questioner::capacity(Ask::MAX_COUNT);
+                constants.extend([("MAX_COUNT", Ask::MAX_COUNT), ("CAPACITY", capacity)]);
+                constants.push(("MOST_STRIPES", MOST_STRIPES));
+                files.push(files!("choose.cu"));
+            }
             Self::Matrix(format) => {
                 let shared = files!("gather.cu", "linear/product.cuh", "linear/matvec.cu");
                 if let Some(scheme) = format.scheme() {
@@ -189,7 +206,7 @@ impl Family {
     }
 }
 
-fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 16] {
+fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 17] {
     let (planes, codes) = (Planes::of(scheme), scheme.codes);
     let signed = (codes.table.unwrap_or_default()).map(|code| code.wrapping_sub(codes.zero));
     let table = |word: usize| u32::from_le_bytes(signed.as_chunks().0[word]) as usize;
@@ -201,6 +218,7 @@ fn scheme_constants(scheme: Scheme) -> [(&'static str, usize); 16] {
         ("LOW_BITS", planes.low_bits),
         ("HIGH_BITS", planes.high_bits),
         ("CODE_ZERO", codes.zero.into()),
+        ("HAS_SIGNED_CODES", planes.has_signed_codes.into()),
         ("FACTOR_BYTES", planes.factor_bytes),
         ("FACTOR_BITS", scheme.factor_bits() as usize),
         ("FACTOR_ZERO", scheme.factors.map_or(0, |f| f.zero.into())),

@@ -1,23 +1,32 @@
 //! Rotation, the cache write and attention.
 
 use tokenrail_error::Result;
-use tokenrail_plan::{Attention, CacheId, Plan, RotateAndCache};
+use tokenrail_plan::{Attention, CacheId, Op, Plan, RotateAndCache};
 
-use super::Lowering;
+use super::{Lowering, STEADY_ROWS};
 use crate::cache::entry_bytes;
 use crate::driver::Arguments;
 use crate::kernels::{Family, HEADS, PADDED_HEADS, SPLIT_SLOTS, TILE_ROWS};
 
-/// A step of few rows splits its attention, until rows × splits comes to this. That keeps a GPU busy
-/// when one token attends to a long context.
+/// A row's attention is split up to so many ways, which keeps a GPU busy when one token attends to a
+/// long context.
 const SPLITS: usize = 64;
 /// A step that is too long to be split has tiles, which read the cache once for all their rows.
-const FEWEST_TILED_ROWS: usize = SPLITS / 2 + 1;
+const FEWEST_TILED_ROWS: usize = 33;
 
-/// Each split's sums, and then each head's `Softmax`.
+/// Splits decide how a row's sums are rounded, so they are the same in all small steps.
+fn most_splits(rows: usize) -> usize {
+    match rows {
+        ..=STEADY_ROWS => SPLITS,
+        _ => (SPLITS / rows).max(1),
+    }
+}
+
+/// Room for the output's rounded form, each split's sums, and then each head's `Softmax`.
 pub(super) fn scratch_bytes(plan: &Plan, op: &Attention) -> usize {
-    let width = plan[op.query].width;
-    SPLITS * (4 * width + 8 * (width / plan[op.cache].head_size))
+    let (width, rows) = (plan[op.query].width, plan[op.query].rows);
+    let split = 4 * width + 8 * (width / plan[op.cache].head_size);
+    4 * rows * width + rows.min(STEADY_ROWS) * SPLITS * split
 }
 
 impl Lowering<'_> {
@@ -51,13 +60,18 @@ impl Lowering<'_> {
         };
         let [distances, sinks] = op.scoring.vectors();
         let radius = op.scoring.distances.map_or(0, |it| it.radius as usize);
-        let splits = (SPLITS / self.rows).clamp(1, seen.div_ceil(SPLIT_SLOTS));
-        let (scratch, sums) = (&self.storage.scratch, SPLITS * 4 * width);
+        let splits = most_splits(self.rows).min(seen.div_ceil(SPLIT_SLOTS));
+        let parts = if splits > 1 { self.rows * splits } else { 0 };
+        let (scratch, sums) = (&self.storage.scratch, parts * 4 * width);
+        let start = 4 * self.rows * width;
+        // That saves the product after it a launch.
+        self.is_input_rounded = splits > 1 && shape.head_size % 32 == 0 && self.is_rounded_next(op);
         let arguments = (self.with_cache(op.cache))
             .pointer(self.buffer(op.query))
             .pointer(self.buffer(op.output))
-            .pointer(scratch)
-            .pointer(&scratch.part(sums, SPLITS * 8 * heads)?)
+            .pointer(&scratch.part(start, sums)?)
+            .pointer(&scratch.part(start + sums, parts * 8 * heads)?)
+            .pointer(self.is_input_rounded.then_some(scratch))
             .pointer(self.weight(distances))
             .pointer(self.weight(sinks))
             .integers(&[self.rows, heads, splits, window, ahead, radius])
@@ -83,6 +97,12 @@ impl Lowering<'_> {
             self.launch((family, c"merge"), [heads, self.rows, 1], arguments)?;
         }
         Ok(())
+    }
+
+    /// Whether the next op multiplies this one's output by a quantised matrix.
+    fn is_rounded_next(&self, op: &Attention) -> bool {
+        matches!(self.next, Some(Op::LinearAdd(next))
+            if next.input == op.output && self.plan[next.affine.weight].format.is_quantised())
     }
 
     /// Arguments that start with `Records` and a `Cache`.

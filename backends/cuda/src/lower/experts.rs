@@ -4,7 +4,7 @@ use tokenrail_error::Result;
 use tokenrail_plan::{AddExpertBiases, Blend, BufferId, Experts, Op, Plan, Route, Weighing};
 
 use super::Lowering;
-use super::linear::{MOST_MATVEC_ROWS, Part, Picks};
+use super::linear::{Part, Picks};
 use crate::driver::Arguments;
 use crate::kernels::Family;
 
@@ -39,7 +39,7 @@ impl Lowering<'_> {
         let picks = Picks {
             routes: op.routes,
             count: op.picks(self.plan),
-            are_listed: self.rows > MOST_MATVEC_ROWS,
+            are_listed: self.rows > self.cuda.most_matvec_rows,
         };
         if picks.are_listed {
             let arguments = self.with_routes(Arguments::default(), picks.routes, picks.count);

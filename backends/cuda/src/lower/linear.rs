@@ -14,8 +14,6 @@ use crate::kernels::{Ending, FEW_ROWS, Family, Operation, TILE, WARPS};
 use crate::storage::room;
 use crate::weights::row_bytes;
 
-/// With more rows than this, a tile's padding costs less than reading the weights again.
-pub(super) const MOST_MATVEC_ROWS: usize = 2 * FEW_ROWS;
 /// So few take little time in any tile, so the rows alone choose one. The self-check's small matrices
 /// then try every kernel that a model's will.
 const FEW_PAIRS: usize = 96;
@@ -154,6 +152,9 @@ impl<'a> Lowering<'a> {
             &self.storage.scratch,
             self.plan[input.buffer].width / slices,
         );
+        if std::mem::take(&mut self.is_input_rounded) {
+            return Ok(scratch);
+        }
         if rounded {
             let arguments = Arguments::default().pointer(self.buffer(input.buffer));
             let arguments = self.with_norm(arguments, input.norm);
@@ -184,10 +185,11 @@ impl<'a> Lowering<'a> {
         let picked = 2 * self.rows * picks.count.max(1);
         let rows = self.rows.min(picked.div_ceil(experts));
         let suits = |&(_, side): &(&CStr, usize)| {
+            if pairs <= FEW_PAIRS {
+                return self.rows > self.cuda.most_matvec_rows + side / 4;
+            }
             let blocks = experts * pairs.div_ceil(side) * rows.div_ceil(side);
-            let fills = 10 * blocks >= 9 * self.cuda.context.multiprocessors;
-            let exists = side < 64 || self.cuda.context.architecture >= 80;
-            exists && 2 * rows > side && (fills || pairs <= FEW_PAIRS)
+            2 * rows > side && 10 * blocks >= 9 * self.cuda.context.multiprocessors
         };
         let larger = [(c"matmul_64", 64), (c"matmul_32", 32)];
         let (name, side) = larger.into_iter().find(suits).unwrap_or((c"matmul_16", 16));
@@ -216,7 +218,7 @@ impl<'a> Lowering<'a> {
         } = match rows {
             _ if picks.count > 0 && !picks.are_listed => Shape::matvec(c"matvec_picks", 1),
             1 => Shape::matvec(c"matvec", 1),
-            ..=MOST_MATVEC_ROWS => Shape::matvec(c"matvec_few", FEW_ROWS),
+            _ if rows <= self.cuda.most_matvec_rows => Shape::matvec(c"matvec_few", FEW_ROWS),
             _ if weight.format.is_quantised() => self.tile(all_pairs, picks, first.bank.len()),
             _ => Shape::matmul(c"matmul", TILE),
         };
@@ -244,7 +246,8 @@ impl<'a> Lowering<'a> {
             .integers(&[rows, sharers, weight.columns / piece, row_bytes(weight)])
             .integers(&[first.ending as usize, activation as usize]);
         let grid = match is_matvec {
-            true => [blocks, (rows * picks.count.max(1)).div_ceil(side), 1],
+            true if picks.count > 0 => [blocks, rows * picks.count, 1],
+            true => [blocks * rows.div_ceil(side), 1, 1],
             false => [rows.div_ceil(side), blocks, first.bank.len()],
         };
         self.launch((Family::Matrix(weight.format), name), grid, arguments)

@@ -3,6 +3,7 @@
 //! Each kernel's arguments are packed in the order of its struct in `shaders/cuda`.
 
 mod attention;
+mod choose;
 mod experts;
 mod linear;
 mod recurrent;
@@ -19,7 +20,12 @@ use crate::kernels::Family;
 use crate::storage::Storage;
 use crate::{Cuda, records};
 
+pub(crate) use choose::Choosing;
 pub(crate) use experts::list_bytes;
+
+/// A row gets the same bits in any step of up to so many, which the longest draft takes. So a draft
+/// can't change a reply.
+pub(crate) const STEADY_ROWS: usize = 16;
 
 /// The rows of a step's body, and of its head.
 pub(crate) type Extent = [usize; 2];
@@ -44,6 +50,10 @@ pub(crate) struct Lowering<'a> {
     /// Of the op at hand.
     rows: usize,
     records: Span,
+    /// The op after it, if that is launched with it.
+    next: Option<&'a Op>,
+    /// Whether the op before it has left its input rounded in `Storage::scratch`.
+    is_input_rounded: bool,
     launches: Vec<Launch>,
 }
 
@@ -62,10 +72,16 @@ impl<'a> Lowering<'a> {
             storage,
             rows,
             records: storage.records.clone(),
+            next: None,
+            is_input_rounded: false,
             launches: Vec::new(),
         };
         let stride = records::stride(plan);
-        for (index, op) in plan.ops().enumerate().take(ops.end) {
+        let mut all = plan.ops().enumerate().take(ops.end).peekable();
+        while let Some((index, op)) = all.next() {
+            // The head has other rows than the body.
+            let next = all.peek().filter(|next| next.0 != plan.body.len());
+            lowering.next = next.map(|next| next.1);
             if index == plan.body.len() {
                 lowering.rows = outputs;
                 lowering.records = storage.records.part(rows * stride, outputs * stride)?;

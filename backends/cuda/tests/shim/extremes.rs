@@ -12,6 +12,9 @@ use tokenrail_test_support::steps::{counting_rows, outputs_of};
 use crate::cuda;
 use crate::model::*;
 
+/// Rows of such a table are 8-bit integers under a scale already, so a product rounds nothing.
+const UNROUNDED: Format = Format::Q8_0;
+
 /// One step for each kernel of a product. The last row of each is token 17.
 const STEPS: [Range<u32>; 3] = [0..18, 13..18, 17..18];
 
@@ -52,7 +55,11 @@ fn huge_tiny_and_zero_values_stay_right() {
     // Weights of 1e-4 have scales that are subnormal as f16.
     let quantised = [(TABLE, 1e12), (TABLE, 0.0), (VALUE, 1e-4), (VALUE, 1e6)];
     let float = [(KEY, 0.0), (VALUE, 1e-15), (VALUE, 1e15)];
-    for (format, changes) in [(Format::Q8_0, &quantised[..]), (Format::BF16, &float)] {
+    // The first rounds its inputs.
+    for (format, changes, share) in [
+        (Format::Q8_0, &quantised[..], 2e-2),
+        (Format::BF16, &float, 1e-3),
+    ] {
         for &(id, factor) in changes {
             let mut layer = small_layer(format);
             layer.values[id].iter_mut().for_each(|x| *x *= factor);
@@ -60,7 +67,7 @@ fn huge_tiny_and_zero_values_stay_right() {
             for positions in STEPS {
                 let expected = run(&mut reference, 0, positions.clone());
                 let about = format!("{format}, weight {id} × {factor}, {positions:?}");
-                assert_close(&run(&mut backend, 0, positions), &expected, 1e-3, &about);
+                assert_close(&run(&mut backend, 0, positions), &expected, share, &about);
             }
         }
     }
@@ -91,7 +98,8 @@ fn a_graph_captured_at_the_first_token_holds_for_a_context_of_nine_thousand() {
 fn experts_that_are_declared_in_any_order_take_a_batch_of_two_hundred() {
     let Some(cuda) = cuda() else { return };
     let layer = model(200, 200, |plan| {
-        let tables = [WIDTH, 4].map(|width| weight(plan, Format::F32, 32, width));
+        let tables = [(UNROUNDED, WIDTH), (Format::F32, 4)];
+        let tables = tables.map(|(format, width)| weight(plan, format, 32, width));
         let experts = [(); 8].map(|()| weight(plan, Format::Q4_0, 20, WIDTH));
         let [x, scores] = tables.map(|table| plan.embed(table));
         let routing = Routing {
@@ -144,7 +152,7 @@ fn a_matrix_that_is_too_short_for_large_tiles_takes_several_small_ones() {
     let Some(cuda) = cuda() else { return };
     for (height, batch) in [(200, 20), (200, 70), (600, 70)] {
         let layer = model(batch, batch, |plan| {
-            let table = weight(plan, Format::F32, 32, WIDTH);
+            let table = weight(plan, UNROUNDED, 32, WIDTH);
             let matrix = weight(plan, Format::Q5_0, height, WIDTH);
             let x = plan.embed(table);
             plan.linear(x, [matrix])[0]
@@ -153,5 +161,28 @@ fn a_matrix_that_is_too_short_for_large_tiles_takes_several_small_ones() {
         let expected = outputs_of(&mut layer.reference(), rows);
         let actual = outputs_of(&mut load(&layer, cuda), rows);
         assert_close(&actual, &expected, 1e-4, &format!("{height}, {batch}"));
+    }
+}
+
+/// The conformance suite has to allow for rounded inputs, which could hide a small fault.
+#[test]
+fn each_product_kernel_of_each_format_is_close_when_its_input_needs_no_rounding() {
+    let Some(cuda) = cuda() else { return };
+    for &format in Format::ALL.iter().filter(|format| format.is_quantised()) {
+        // Where blocks allow it, the last stage is not full.
+        let width = 288usize.next_multiple_of(format.scheme().unwrap().len);
+        let layer = model(33, 33, |plan| {
+            let table = weight(plan, UNROUNDED, 32, width);
+            let matrix = weight(plan, format, 12, width);
+            let x = plan.embed(table);
+            plan.linear(x, [matrix])[0]
+        });
+        let expected = outputs_of(&mut layer.reference(), &counting_rows(31, 0, 0..33));
+        let mut backend = load(&layer, cuda);
+        for count in [1, 5, 17, 25, 33] {
+            let actual = outputs_of(&mut backend, &counting_rows(31, 0, 0..count));
+            let about = format!("{format}, {count} rows");
+            assert_close(&actual, &expected[..12 * count as usize], 3e-4, &about);
+        }
     }
 }

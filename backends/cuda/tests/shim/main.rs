@@ -5,6 +5,7 @@
 mod extremes;
 mod lifecycle;
 mod model;
+mod steps;
 
 use std::sync::OnceLock;
 
@@ -32,5 +33,6 @@ fn the_conformance_suite_passes() {
     let create = async |plan| Ok(Box::new(CudaBackend::new(cuda, plan)?) as Box<dyn Backend>);
     let verdicts = block_on(tokenrail_conformance::run(create, |_| {}));
     let failures: Vec<_> = verdicts.iter().filter(|v| v.failure.is_some()).collect();
+    assert!(verdicts.iter().any(|v| v.name.starts_with("shortlists")));
     assert!(verdicts.len() > 100 && failures.is_empty(), "{failures:#?}");
 }
