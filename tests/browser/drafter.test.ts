@@ -1,4 +1,4 @@
-/** A draft model in a page. */
+/** A draft model, and MTP layers, in a page. */
 
 import assert from "node:assert/strict";
 import { resolve } from "node:path";
@@ -9,6 +9,7 @@ import type { ChatRequest } from "tokenrail";
 import { assertFailure, chat, launch, load, loadFailure, mounts, serve } from "./harness.js";
 
 mounts["/families"] = resolve("tests/fixtures/families");
+mounts["/mtp"] = resolve("tests/fixtures/mtp");
 const fetched: string[] = [];
 const page = await (await launch("none"))(await serve(({ url = "" }) => !fetched.push(url)));
 
@@ -47,4 +48,26 @@ test("it is cached, and `checkFit` takes all of a load's options", async () => {
 test("one of another family fails the load, and says why", async () => {
   const failure = await loadFailure(page, MODEL, { draftModel: "/families/gemma3" });
   assertFailure(failure, "invalid_request", /another tokenizer/);
+});
+
+test("replies are the same with Qwen3.5's MTP layer and with Gemma 4's assistant", async () => {
+  for (const [source, options] of [
+    ["/mtp/qwen35.gguf", { mtp: true }],
+    ["/families/gemma4.gguf", { draftModel: "/mtp/gemma4" }],
+  ] as const) {
+    const [plain, drafted] = [await load(page, source), await load(page, source, options)];
+    for (const request of REQUESTS) {
+      assert.deepEqual(await chat(drafted, request), await chat(plain, request));
+    }
+  }
+});
+
+test("MTP layers that a model lacks fail the load", async () => {
+  for (const [options, cause] of [
+    [{ mtp: true }, /only Qwen3.5/],
+    [{ draftModel: "/mtp/gemma4.gguf" }, /assistant of another model/],
+    [{ mtp: true, draftModel: SMALL }, /not both/],
+  ] as const) {
+    assertFailure(await loadFailure(page, MODEL, options), "invalid_request", cause);
+  }
 });
