@@ -83,18 +83,20 @@ impl Tiling {
     /// A matvec for one to four `tokens`, and weights of these formats and so many `columns`.
     pub fn matvec(tokens: u32, formats: &[Format], columns: u32, variant: Matvec) -> Self {
         let is_quantised = formats.iter().any(|format| format.is_quantised());
-        // A float weight needs the input as it is.
-        let may_prepare = formats.iter().all(|format| format.is_quantised());
+        let has_no_floats = formats.iter().all(|format| format.is_quantised());
         // The fewest lanes, in whole waves of 32, that need no more passes than 128 would.
         let spans = columns.div_ceil(UNIT as u32 * span(formats)).max(1);
         let across = spans.div_ceil(spans.div_ceil(32));
+        // In the end each result needs a lane. A float weight's quads go round all the lanes, so one
+        // token needs as many as four do, or its sums would be taken in another order.
+        let least = if has_no_floats { 4 * tokens } else { 16 };
         Self::Matvec {
             tokens,
-            // In the end each result needs a lane.
-            across: across.max(4 * tokens).next_multiple_of(8),
+            across: across.max(least).next_multiple_of(8),
             variant: Matvec {
                 packed_dots: variant.packed_dots && is_quantised,
-                prepared: variant.prepared && variant.packed_dots && may_prepare,
+                // A float weight needs the input as it is.
+                prepared: variant.prepared && variant.packed_dots && has_no_floats,
                 ..variant
             },
         }

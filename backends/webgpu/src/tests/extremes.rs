@@ -167,7 +167,8 @@ fn bits_are_the_same(gpu: &Gpu, tunings: &[Tuning]) {
         wide(),
         gated(4128, Format::Q8_0),
         gated(32, Format::Q8_0),
-        gated(32, Format::F16),
+        // More quads than the fewest lanes take in one pass.
+        gated(96, Format::F16),
     ];
     for &tuning in tunings {
         for (index, model) in models.iter().enumerate() {

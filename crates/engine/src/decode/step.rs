@@ -153,12 +153,8 @@ impl Engine {
     /// Whether a step that ran ahead can serve as the first row of the generation's draft. The rest
     /// of the draft then waits for the next pass, so the tokens are those of a run with none ahead.
     fn can_use(&self, ahead: &Ahead, generation: &Generation) -> bool {
-        // A longer draft would be checked by other kernels, which round differently. With recurrent
-        // state so may any, since what holds of one that fails runs again with the next.
-        let most = match self.model.plan().cells {
-            0 => self.model.limits_of_one_sequence().outputs,
-            _ => 1,
-        };
+        // A longer draft would be checked by other kernels, which round differently.
+        let most = self.model.limits_of_one_sequence().outputs;
         let is_short = |draft: &Draft| draft.wanted.last().is_some_and(|&last| last < most);
         generation.is_running()
             && generation.draft.as_ref().is_some_and(is_short)
@@ -193,6 +189,38 @@ impl Engine {
         Ok(())
     }
 
+    /// The draft's rows of logits that the next step may give, and the length that it may not pass.
+    ///
+    /// A GPU rounds a long step differently from a short one. So guesses never make a step long, or
+    /// join a long one, where they are all that sets it apart from the steps of a run without them.
+    fn wanted_now<'a>(
+        &self,
+        lane: usize,
+        generation: &'a Generation,
+        start: usize,
+    ) -> (&'a [usize], usize) {
+        let (known, prompt) = (generation.tokens.len(), generation.usage.prompt_tokens);
+        let Some(Draft {
+            guesses, wanted, ..
+        }) = &generation.draft
+        else {
+            return (&[], usize::MAX);
+        };
+        let rows = known - start + wanted.last().unwrap_or(&0);
+        if rows > self.model.limits_of_one_sequence().outputs {
+            // What held of the last draft runs again for a recurrent state, and then goes by itself.
+            let ran = self.lanes.shared(lane, generation, start).min(known - 1);
+            if (prompt..ran).contains(&start) {
+                return (wanted, ran);
+            }
+            // The rest of the draft waits. One with forced tokens has no such run to match.
+            if known == prompt && guesses.iter().all(|guess| !guess.is_forced) {
+                return (&wanted[..wanted.len().min(1)], usize::MAX);
+            }
+        }
+        (wanted, usize::MAX)
+    }
+
     /// Adds what there is room for of a generation.
     pub(crate) fn join(
         &mut self,
@@ -205,12 +233,11 @@ impl Engine {
         let (start, known) = (self.lanes.held(generation), generation.tokens.len());
         let room = self.most_rows(generation, start);
         let last = start + room.min(limits.batch - pass.rows.len());
-        let end_of = |draft: &Draft| known + draft.wanted.last().unwrap_or(&0);
-        let fits = |draft: &&Draft| {
-            end_of(draft) <= last && pass.outputs.len() + draft.wanted.len() <= limits.outputs
-        };
-        let draft = generation.draft.as_ref().filter(fits);
-        let mut end = draft.map_or(last.min(known - 1), end_of);
+        let (wanted, most) = self.wanted_now(lane, generation, start);
+        let (last, end_of_draft) = (last.min(most), known + wanted.last().unwrap_or(&0));
+        let fits = end_of_draft <= last && pass.outputs.len() + wanted.len() <= limits.outputs;
+        let draft = generation.draft.as_ref().filter(|_| fits);
+        let mut end = draft.map_or(last.min(known - 1), |_| end_of_draft);
         while end > start && generation.placing(end - 1).ahead > 0 {
             end -= 1;
         }
@@ -231,7 +258,7 @@ impl Engine {
         };
         let mut rows: Vec<Row> = (start..end).zip(tokens).map(row).collect();
         held.snapshots.route(&mut rows, known);
-        let wanted = draft.iter().flat_map(|draft| &draft.wanted);
+        let wanted = draft.iter().flat_map(|_| wanted);
         let outputs: Vec<u32> = wanted.map(|i| (known - 1 - start + i) as u32).collect();
         self.add_part(pass, (index, lane), generation, rows, outputs);
     }
