@@ -435,7 +435,7 @@ fn a_hybrid_with_a_setting_that_is_lacking_or_senseless_is_refused() {
 
 #[test]
 fn gpt_oss_is_read_as_it_is_published_with_its_experts_in_mxfp4() {
-    /// The CPU rounds what it multiplies by blocks to 8 bits.
+    /// The CPU and CUDA round what they multiply by blocks to 8 bits.
     const COARSE: f32 = 0.06;
     let (name, scratch, gpu) = ("gpt_oss_mxfp4", Scratch::new(), gpu());
     let (record, converted) = (record(name), scratch.convert(&path(name), "F32"));
@@ -449,7 +449,7 @@ fn gpt_oss_is_read_as_it_is_published_with_its_experts_in_mxfp4() {
         for (place, create, tolerance) in &backends[..count] {
             let (model, mut backend) = load(&file, CacheFormat::Q16, create);
             let error = error(&model, backend.as_mut(), &record.tokens, &record.runs);
-            let tolerance = if *place == "the CPU" {
+            let tolerance = if matches!(*place, "the CPU" | "CUDA") {
                 COARSE
             } else {
                 *tolerance
