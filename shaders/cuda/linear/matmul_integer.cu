@@ -200,8 +200,11 @@ template <u32 SIDE> __device__ inline void matmul_tile(const Product &args) {
     finish_tile(args, job, shared.results, (block - job.first_block) * SIDE, first_row);
 }
 
-ENTRY(matmul_16, Product, 4) { matmul_tile<16>(args); }
+// The blocks of a small tile that a multiprocessor holds. Turing's copies take registers.
+constexpr u32 SMALL_BLOCKS = COPIES_GO_DIRECT ? 4 : 3;
 
-ENTRY(matmul_32, Product, 4) { matmul_tile<32>(args); }
+ENTRY(matmul_16, Product, SMALL_BLOCKS) { matmul_tile<16>(args); }
+
+ENTRY(matmul_32, Product, SMALL_BLOCKS) { matmul_tile<32>(args); }
 
 ENTRY(matmul_64, Product, 2) { matmul_tile<64>(args); }

@@ -1,4 +1,4 @@
-"""Finds the loops in RDNA2 machine code, and counts what one pass through them runs."""
+"""Finds the loops in machine code, and counts what one pass through them runs. It parses RDNA2's."""
 
 import re
 from collections import Counter
@@ -59,7 +59,6 @@ def products(counts: Counter[str] | dict[str, float]) -> float:
 
 
 def parse(assembly: str) -> Loop:
-    """The whole kernel, as a loop of one pass."""
     names: list[str] = []
     labels: dict[str, int] = {}
     ends: dict[int, int] = {}
@@ -70,6 +69,11 @@ def parse(assembly: str) -> Loop:
             names.append(instruction[1])
             if "branch" in instruction[1] and instruction[2] in labels:
                 ends[labels[instruction[2]]] = len(names)
+    return nest(names, ends)
+
+
+def nest(names: list[str], ends: dict[int, int]) -> Loop:
+    """A whole kernel as a loop of one pass, from its instructions and where each loop starts and ends."""
     open_loops = [Loop(0, len(names))]
     for index, name in enumerate(names):
         while index >= open_loops[-1].end:

@@ -14,6 +14,7 @@ mod peer;
 mod perplexity;
 mod prefixes;
 mod replies;
+mod sass;
 mod server;
 mod speed;
 mod subjects;
@@ -126,6 +127,7 @@ enum Part {
     Bfcl,
     Accuracy,
     Isa,
+    Sass,
     Waits,
 }
 
@@ -184,6 +186,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Part::Bfcl => server::bfcl(options, Path::new(data), usual),
             Part::Accuracy => server::accuracy(options, Path::new(data)),
             Part::Isa => isa::compare(),
+            Part::Sass => sass::compare(),
             Part::Waits => waits::compare(options.against.as_deref(), slow_rounds),
         }?;
     }
