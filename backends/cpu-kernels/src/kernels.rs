@@ -1,9 +1,8 @@
 //! The skeletons, compiled for each instruction set, and the choice between those.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
-use crate::formats::{Packed, Panel, with_panel};
-use crate::product::Product;
+use crate::formats::{Packed, with_panel};
 use crate::quantise::{Block, quantise};
 #[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
 use crate::simd::portable::Portable;
@@ -91,7 +90,9 @@ pub fn available() -> impl Iterator<Item = &'static dyn Kernels> {
         #[cfg(target_arch = "x86_64")]
         Avx2::<Maddubs>::detect().map(|simd| simd as _),
         #[cfg(target_arch = "aarch64")]
-        crate::simd::neon::NeonDot::detect().map(|simd| simd as _),
+        crate::simd::neon::Neon::<true>::detect().map(|simd| simd as _),
+        #[cfg(target_arch = "aarch64")]
+        crate::simd::neon::Neon::<false>::detect().map(|simd| simd as _),
         #[cfg(all(target_arch = "wasm32", feature = "relaxed-simd"))]
         Some(crate::simd::relaxed::Relaxed::detect()),
         #[cfg(not(all(target_arch = "wasm32", feature = "relaxed-simd")))]
@@ -158,10 +159,8 @@ impl<S: Simd> Kernels for S {
         inputs: &[u8],
         results: &mut [[f32; PANEL]],
     ) {
-        with_panel!(layout.format(), P => if const { P::INTEGER } {
-            multiply(*self, P::new(layout, matrix, panel), inputs, results);
-        } else {
-            multiply(self.plain(), P::new(layout, matrix, panel), inputs, results);
+        with_panel!(layout.format(), P => {
+            P::new(layout, matrix, panel).multiply(*self, inputs, results);
         });
     }
 
@@ -240,16 +239,4 @@ impl<S: Simd> Kernels for S {
             false => attention::attend::<_, i16>(self.plain(), span, queries, scores, partials),
         }
     }
-}
-
-fn multiply<S: Simd, P: Panel>(simd: S, panel: P, inputs: &[u8], results: &mut [[f32; PANEL]]) {
-    let product = Product::<S, P> {
-        panel,
-        count: results.len(),
-        inputs: cast_slice(inputs),
-        input_stride: panel.stripes(),
-        results: results.as_flattened_mut(),
-        result_stride: PANEL,
-    };
-    product.run(simd);
 }

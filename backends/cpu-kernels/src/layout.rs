@@ -23,7 +23,13 @@ const STAGGER: usize = 113 * LINE_BYTES;
 
 /// How many of the lines of 32 codes go side by side in one plane. There is a line for each bit.
 pub(crate) const fn lines_per_plane(scheme: Scheme) -> usize {
-    if scheme.codes.bits > 5 { 2 } else { 1 }
+    match scheme.codes.bits as usize {
+        // Wasm can't prefetch, and without that a core follows a stream or two better than five.
+        8 if cfg!(target_arch = "wasm32") => 4,
+        bits if cfg!(target_arch = "wasm32") => bits,
+        ..=5 => 1,
+        _ => 2,
+    }
 }
 
 /// The bytes of a block's scales.

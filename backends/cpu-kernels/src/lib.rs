@@ -8,7 +8,7 @@
 //!
 //! - `simd`: one file for each instruction set, behind a small trait.
 //! - `formats`: how float and quantised weights lie in a panel, and their decoders.
-//! - the skeletons (`product`, `quantise`, `attention`, `recurrent`, `rowwise`), generic over both.
+//! - the skeletons (`product`, `chunked`, `quantise`, `attention`, `recurrent`, `rowwise`), generic over both.
 //!
 //! [`Kernels`] is the skeletons compiled for one instruction set. Slices of the wrong size or
 //! alignment are a fault of the caller, and panic.
@@ -16,6 +16,7 @@
 #![no_std]
 
 mod attention;
+mod chunked;
 mod formats;
 mod kernels;
 mod layout;

@@ -1,9 +1,12 @@
-//! The one skeleton of every product: matrices in any format, attention's scores and its values.
+//! The skeleton of products with matrices, and of attention's scores and values. With four lanes,
+//! quantised matrices take [another](crate::chunked).
 //!
 //! Inputs are taken a few at a time. Their results stay in registers while the panel streams by, so
 //! each weight is loaded and decoded once for the whole tile.
 
 use core::ops::{Index, Range};
+
+use bytemuck::cast_slice;
 
 use crate::PANEL;
 use crate::formats::{Panel, Sums};
@@ -54,15 +57,21 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
         _ if S::LANES == PANEL => 8,
         (true, false) => 6,
         (true, true) => 5,
-        // Few x86 CPUs still lack AVX2, so the rarer formats get the least code there.
-        _ if !P::EVERY_TILE && S::LANES == 4 && cfg!(target_arch = "x86_64") => 1,
         (false, _) => 4,
     };
 
     /// Whether each tile has just as many inputs as it is made for.
     const IS_FULL: bool = P::EVERY_TILE && S::LANES < PANEL;
 
+    /// Whether a tile's two vectors hold [pairs](crate::simd::Vectors::pair) of sums, of the even
+    /// and the odd columns. With one vector for a whole panel, each product would need a load.
+    const IS_PAIRED: bool = S::LANES == PANEL && !P::INTEGER;
+
     pub(crate) fn run(mut self, simd: S) {
+        // A small model's panel takes so little time that dividing up its inputs would show.
+        if self.count == 1 {
+            return self.lone(simd, 0, &mut Prefetcher::new(&self.panel, 1));
+        }
         let passes = self.count.div_ceil(Self::HEIGHT);
         let (mut first, ahead) = (0, &mut Prefetcher::new(&self.panel, passes.max(1)));
         for left in (1..=passes).rev() {
@@ -80,10 +89,6 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
     #[inline(always)]
     fn narrow(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
         match inputs.len() {
-            // Four sums would each wait for their last dot product, and read half of each cache line.
-            2 if const { P::EVERY_TILE && P::INTEGER && cfg!(target_arch = "wasm32") } => {
-                self.tiles::<4, 2>(simd, inputs, ahead);
-            }
             2 if const { P::EVERY_TILE } => self.tiles::<2, 2>(simd, inputs, ahead),
             3 if const { P::EVERY_TILE } => self.tiles::<2, 3>(simd, inputs, ahead),
             3 | 4 if const { Self::HEIGHT >= 4 } => self.tiles::<2, 4>(simd, inputs, ahead),
@@ -101,11 +106,19 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
     #[inline(always)]
     fn wide(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
         match inputs.len() {
-            1 => self.tiles::<1, 1>(simd, inputs, ahead),
-            2 if const { P::EVERY_TILE } => self.tiles::<1, 2>(simd, inputs, ahead),
-            ..=4 => self.tiles::<1, 4>(simd, inputs, ahead),
-            5 | 6 if const { P::EVERY_TILE } => self.tiles::<1, 6>(simd, inputs, ahead),
-            _ => self.tiles::<1, 8>(simd, inputs, ahead),
+            2 if const { P::EVERY_TILE } => self.whole::<2>(simd, inputs, ahead),
+            ..=4 => self.whole::<4>(simd, inputs, ahead),
+            5 | 6 if const { P::EVERY_TILE } => self.whole::<6>(simd, inputs, ahead),
+            _ => self.whole::<8>(simd, inputs, ahead),
+        }
+    }
+
+    #[inline(always)]
+    fn whole<const T: usize>(&mut self, simd: S, inputs: Range<usize>, ahead: &mut Prefetcher) {
+        if const { Self::IS_PAIRED } {
+            self.tiles::<2, T>(simd, inputs, ahead);
+        } else {
+            self.tiles::<1, T>(simd, inputs, ahead);
         }
     }
 
@@ -114,8 +127,10 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
     fn lone(&mut self, simd: S, input: usize, ahead: &mut Prefetcher) {
         if const { S::LANES == 4 } {
             self.tiles::<4, 1>(simd, input..input + 1, ahead);
-        } else {
+        } else if const { S::LANES == 8 } {
             self.tiles::<2, 1>(simd, input..input + 1, ahead);
+        } else {
+            self.whole::<1>(simd, input..input + 1, ahead);
         }
     }
 
@@ -131,7 +146,7 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
         simd.enter(
             #[inline(always)]
             || {
-                for part in 0..PANEL / (V * S::LANES) {
+                for part in 0..PANEL.div_ceil(V * S::LANES) {
                     self.tile::<V, T>(simd, &inputs, part * V * S::LANES, ahead);
                 }
             },
@@ -162,6 +177,11 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
             *input = &input[..panel.stripes()];
         }
         for (t, sums) in sums.iter_mut().enumerate() {
+            if const { Self::IS_PAIRED } {
+                let result = simd.load(&self.results[place(t, 0)..]);
+                [sums[0], sums[V - 1]] = simd.pair(result, simd.splat(0.0));
+                continue;
+            }
             for (v, sum) in sums.iter_mut().enumerate() {
                 *sum = simd.load(&self.results[place(t, v)..]);
             }
@@ -181,11 +201,34 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
         *ahead = prefetcher;
 
         for (t, sums) in sums.iter().enumerate() {
+            if const { Self::IS_PAIRED } {
+                let result = simd.add_pairs([sums[0], sums[V - 1]]);
+                simd.store(result, &mut self.results[place(t, 0)..]);
+                continue;
+            }
             for (v, &sum) in sums.iter().enumerate() {
                 simd.store(sum, &mut self.results[place(t, v)..]);
             }
         }
     }
+}
+
+/// As [`Kernels::multiply`](crate::Kernels::multiply).
+pub(crate) fn multiply<S: Simd, P: Panel>(
+    simd: S,
+    panel: P,
+    inputs: &[u8],
+    results: &mut [[f32; PANEL]],
+) {
+    let product = Product::<S, P> {
+        panel,
+        count: results.len(),
+        inputs: cast_slice(inputs),
+        input_stride: panel.stripes(),
+        results: results.as_flattened_mut(),
+        result_stride: PANEL,
+    };
+    product.run(simd);
 }
 
 /// The same part of each of a tile's inputs.

@@ -3,9 +3,11 @@
 //! A code can't be NaN, so the scale carries it: a NaN or an infinity anywhere under a scale makes
 //! that scale NaN, and with it every result that the codes go into.
 
-use bytemuck::{Pod, Zeroable, cast};
+use core::slice::from_mut;
 
-use crate::simd::{BLOCK, QUAD, Simd, lanes};
+use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
+
+use crate::simd::{BLOCK, Quads, Simd, lanes};
 
 /// Adding this leaves a small number's nearest integer in the low bits of the sum.
 pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
@@ -14,10 +16,12 @@ pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Block<S: Simd> {
-    pub(crate) quads: [S::Quad; BLOCK / QUAD],
+    pub(crate) quads: Quads<S>,
     pub(crate) scale: f32,
     /// Of the first half of the codes, the second half, and all.
     negated_sums: [f32; 3],
+    /// For the same three.
+    starts: S::Starts,
 }
 
 impl<S: Simd> Block<S> {
@@ -25,13 +29,26 @@ impl<S: Simd> Block<S> {
     /// count on from block to block.
     #[inline(always)]
     pub(crate) fn negated_sum(&self, group_len: usize, group: usize) -> f32 {
-        self.negated_sums[if group_len == BLOCK { 2 } else { group % 2 }]
+        self.negated_sums[sum_index(group_len, group)]
     }
+
+    /// What a group's sum of [centred](Simd::centred) weights starts from, so that their zero drops
+    /// out of it at no cost.
+    #[inline(always)]
+    pub(crate) fn start(&self, simd: S, group_len: usize, group: usize) -> S::Int {
+        let start = lanes(&self.starts).get(sum_index(group_len, group));
+        simd.splat_int(start.copied().unwrap_or(0))
+    }
+}
+
+#[inline(always)]
+fn sum_index(group_len: usize, group: usize) -> usize {
+    if group_len == BLOCK { 2 } else { group % 2 }
 }
 
 // SAFETY: every field is plain data.
 unsafe impl<S: Simd> Zeroable for Block<S> {}
-// SAFETY: as above, and quads are made of `i32`, so there is no padding.
+// SAFETY: as above, and quads and starts are made of `i32`, so there is no padding.
 unsafe impl<S: Simd> Pod for Block<S> {}
 
 /// The scale that maps `limit` to the largest magnitude, given by its bits, and its inverse.
@@ -70,8 +87,13 @@ pub(crate) fn quantise<S: Simd>(simd: S, values: &[f32], blocks: &mut [Block<S>]
             simd.store_quads(codes, quads);
         }
         block.scale = scale;
-        let first = lanes(&sums[0]).iter().fold(0i32, |a, &b| a.wrapping_sub(b)) as f32;
-        let second = lanes(&sums[1]).iter().fold(0i32, |a, &b| a.wrapping_sub(b)) as f32;
-        block.negated_sums = [first, second, first + second];
+        let first = lanes(&sums[0]).iter().fold(0i32, |a, &b| a.wrapping_sub(b));
+        let second = lanes(&sums[1]).iter().fold(0i32, |a, &b| a.wrapping_sub(b));
+        let negated_sums = [first, second, first.wrapping_add(second)];
+        let starts: &mut [i32] = cast_slice_mut(from_mut(&mut block.starts));
+        for (start, sum) in starts.iter_mut().zip(negated_sums) {
+            *start = sum.wrapping_mul(simd.centre().into());
+        }
+        block.negated_sums = negated_sums.map(|sum| sum as f32);
     }
 }

@@ -6,7 +6,7 @@ use crate::setup::apt;
 use crate::shell::{Run, step, which};
 use crate::toolchain::{Cross, Toolchain};
 
-const ARM: Cross = Cross {
+pub(crate) const ARM: Cross = Cross {
     triple: "aarch64-unknown-linux-gnu",
     folder: "arm",
     conda_packages: "rust=1.96.0 rust-std-aarch64-unknown-linux-gnu=1.96.0",
@@ -22,8 +22,8 @@ pub(crate) fn test() -> Result<()> {
     }
     let toolchain = Toolchain::find(ARM)?;
     step("running the CPU back end's tests under qemu");
-    // This CPU has the dot product, so the tests meet both `neon-dot` and `portable`.
-    let runner = format!("{EMULATOR} -cpu neoverse-n1 -L /usr/aarch64-linux-gnu");
+    // This CPU has i8mm, so the tests meet `neon-i8mm`, `neon-dot` and `portable`.
+    let runner = format!("{EMULATOR} -cpu max,pauth=off,sve=off -L /usr/aarch64-linux-gnu");
     toolchain
         .cargo("test --release --tests -p tokenrail-cpu -p tokenrail-cpu-kernels")?
         .args(["--", "--show-output"])

@@ -6,7 +6,7 @@ use core::ops::Range;
 use bytemuck::{Pod, Zeroable, bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
 use super::{Packed, Panel, Sums};
-use crate::product::Prefetcher;
+use crate::product::{self, Prefetcher};
 use crate::simd::{QUAD, Simd};
 use crate::{Layout, PANEL};
 
@@ -76,6 +76,30 @@ impl<'a, F> Floats<'a, F> {
     }
 }
 
+impl<F: Value> Floats<'_, F> {
+    /// As [`Panel::accumulate`], where the two vectors of sums are pairs for all rows.
+    #[inline(always)]
+    fn accumulate_pairs<S: Simd, const V: usize, const T: usize>(
+        &self,
+        simd: S,
+        (stripe, ahead): (usize, usize),
+        inputs: [&[f32; QUAD]; T],
+        sums: &mut Sums<S, V, T>,
+    ) {
+        for (index, [even, odd]) in self.0.as_chunks().0.iter().enumerate() {
+            simd.prefetch(even.as_ptr().wrapping_byte_add(ahead).cast());
+            simd.prefetch(odd.as_ptr().wrapping_byte_add(ahead).cast());
+            let weights = simd.pair(F::load(simd, &even[stripe]), F::load(simd, &odd[stripe]));
+            for t in 0..T {
+                let inputs = simd.splat_pair(&inputs[t].as_chunks().0[index]);
+                for v in 0..V {
+                    sums[t][v] = simd.mul_add(weights[v], inputs[v], sums[t][v]);
+                }
+            }
+        }
+    }
+}
+
 impl<F: Value> Panel for Floats<'_, F> {
     type Input<S: Simd> = [f32; QUAD];
     const INTEGER: bool = false;
@@ -110,7 +134,14 @@ impl<F: Value> Panel for Floats<'_, F> {
         prefetcher: &mut Prefetcher,
     ) {
         let ahead = prefetcher.step();
-        let wanted = if T > 1 { simd.opaque(u8::MAX) } else { u8::MAX };
+        if const { V * S::LANES > PANEL } {
+            return self.accumulate_pairs(simd, (stripe, ahead), inputs, sums);
+        }
+        let wanted = if T > 1 {
+            simd.opaque(usize::MAX)
+        } else {
+            usize::MAX
+        };
         for (index, plane) in self.0.iter().enumerate() {
             if index > 0 && wanted & (1 << index) == 0 {
                 continue;
@@ -135,6 +166,10 @@ impl<'a, F: Value> Packed<'a> for Floats<'a, F> {
         Self(from_fn(|plane| {
             cast_slice(&matrix[layout.strand(panel, plane)])
         }))
+    }
+
+    fn multiply<S: Simd>(self, simd: S, inputs: &[u8], results: &mut [[f32; PANEL]]) {
+        product::multiply(simd.plain(), self, inputs, results);
     }
 
     fn pack(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]) {

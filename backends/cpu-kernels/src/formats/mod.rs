@@ -10,9 +10,9 @@ mod rows;
 
 use bytemuck::Pod;
 
-use crate::Layout;
 use crate::product::Prefetcher;
 use crate::simd::{Simd, Vectors};
+use crate::{Layout, PANEL};
 
 /// A tile's running results: `V` vectors of panel rows for each of `T` inputs.
 pub(crate) type Sums<S, const V: usize, const T: usize> = [[<S as Vectors>::Float; V]; T];
@@ -49,8 +49,10 @@ pub(crate) trait Panel: Copy {
 }
 
 /// A panel of a matrix from a file.
-pub(crate) trait Packed<'a>: Panel {
+pub(crate) trait Packed<'a> {
     fn new(layout: &Layout, matrix: &'a [u8], panel: usize) -> Self;
+    /// As [`Kernels::multiply`](crate::Kernels::multiply).
+    fn multiply<S: Simd>(self, simd: S, inputs: &[u8], results: &mut [[f32; PANEL]]);
     /// As [`pack_row`].
     fn pack(layout: &Layout, matrix: &mut [u8], row: usize, bytes: &[u8]);
     /// As [`decode_row`].

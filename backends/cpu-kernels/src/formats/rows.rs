@@ -43,11 +43,11 @@ pub(super) fn pack(
         }
         for codes in parts.codes[..scheme.len].chunks_exact(BLOCK) {
             let mut deal = |words: &[u32]| {
-                for (line, &word) in words.iter().enumerate() {
-                    // This is `line / width`, which would be slow for a width that is no constant.
-                    let next = &mut next[line >> (width - 1)];
-                    planes[*next][row] = word;
-                    *next += 1;
+                for (words, next) in words.chunks(width).zip(&mut next) {
+                    for &word in words {
+                        planes[*next][row] = word;
+                        *next += 1;
+                    }
                 }
             };
             // The usual widths are unrolled even where the scheme is no constant.

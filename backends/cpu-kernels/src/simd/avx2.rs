@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
-use super::{Simd, Vectors};
+use super::{Quads, Simd, Vectors};
 
 /// Proof that the CPU has AVX2, FMA, F16C and the instructions of `D`.
 #[derive(Clone, Copy)]
@@ -163,6 +163,7 @@ impl<D: Dot> Simd for Avx2<D> {
 
     type Weights = __m256i;
     type Quad = i32;
+    type Starts = [i32; 0];
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -176,7 +177,7 @@ impl<D: Dot> Simd for Avx2<D> {
     }
 
     #[inline(always)]
-    fn opaque(self, value: u8) -> u8 {
+    fn opaque(self, value: usize) -> usize {
         value
     }
 
@@ -207,8 +208,8 @@ impl<D: Dot> Simd for Avx2<D> {
             cast_slice_mut(&mut quads[..8]).copy_from_slice(bytes_of(&bytes));
         }
 
-        fn dot(narrow: bool, sum: __m256i, weights: __m256i, quad: &i32) -> __m256i {
-            pin(D::dot(narrow, sum, weights, _mm256_set1_epi32(*quad)))
+        fn dot(narrow: bool, sum: __m256i, weights: __m256i, quads: &Quads<Self>, index: usize) -> __m256i {
+            pin(D::dot(narrow, sum, weights, _mm256_set1_epi32(quads[index])))
         }
 
         fn settle(value: __m256) -> __m256 { cast(pin(cast(value))) }

@@ -7,7 +7,7 @@ use core::arch::x86_64::*;
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 
 use super::avx2::{Avx2, Maddubs, intrinsics};
-use super::{Simd, Vectors};
+use super::{Quads, Simd, Vectors};
 
 /// Proof that the CPU has AVX2, and AVX-512's F, DQ, BW, VL and VNNI.
 #[derive(Clone, Copy)]
@@ -65,6 +65,18 @@ impl Vectors for Avx512 {
         fn to_float(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
+        fn pair(a: __m512, b: __m512) -> [__m512; 2] {
+            [_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b)]
+        }
+
+        fn splat_pair(values: &[f32; 2]) -> [__m512; 2] { [cast(_mm512_set1_pd(cast(*values))); 2] }
+
+        fn add_pairs(pairs: [__m512; 2]) -> __m512 {
+            let [a, b] = pairs;
+            let evens = _mm512_shuffle_ps::<0b10_00_10_00>(a, b);
+            _mm512_add_ps(evens, _mm512_shuffle_ps::<0b11_01_11_01>(a, b))
+        }
+
         fn shift_left(a: __m512i, bits: u32) -> __m512i {
             _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32))
         }
@@ -97,6 +109,7 @@ impl Simd for Avx512 {
 
     type Weights = __m512i;
     type Quad = i32;
+    type Starts = [i32; 0];
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -109,7 +122,7 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn opaque(self, value: u8) -> u8 {
+    fn opaque(self, value: usize) -> usize {
         value
     }
 
@@ -125,8 +138,8 @@ impl Simd for Avx512 {
             cast_slice_mut(&mut quads[..8]).copy_from_slice(bytes_of(&bytes));
         }
 
-        fn dot(_narrow: bool, sum: __m512i, weights: __m512i, quad: &i32) -> __m512i {
-            pin(_mm512_dpbusd_epi32(sum, weights, _mm512_set1_epi32(*quad)))
+        fn dot(_narrow: bool, sum: __m512i, weights: __m512i, quads: &Quads<Self>, index: usize) -> __m512i {
+            pin(_mm512_dpbusd_epi32(sum, weights, _mm512_set1_epi32(quads[index])))
         }
 
         fn settle(value: __m512) -> __m512 { cast(pin(cast(value))) }

@@ -30,19 +30,28 @@ pub(crate) use vectors::{Vectors, lanes};
 pub(crate) const BLOCK: usize = 32;
 /// Columns that one lane of [`Simd::dot`] takes at a time.
 pub(crate) const QUAD: usize = 4;
+/// The code of zero in a byte.
+pub(crate) const CENTRE: u8 = 0x80;
+
+/// The codes of a block of inputs.
+pub(crate) type Quads<S> = [<S as Simd>::Quad; BLOCK / QUAD];
 
 /// An instruction set: its vectors, and its integer dot product.
 pub(crate) trait Simd: Vectors {
     const NAME: &'static str;
     /// The code that an input block's [`Self::extent`] is scaled to.
     const INPUT_LIMIT: f32;
-    /// Whether [`Self::weights`] subtracts the code of zero. If not, each sum is corrected for it.
+    /// Whether [`Self::centred`] subtracts the code of zero. If not, each sum is corrected for it.
     const SIGNED_WEIGHTS: bool = false;
+    /// Whether [`Self::dot_squares`] is quicker than the dot products that it stands for.
+    const SQUARES: bool = false;
 
     /// Four weight codes in each lane, as [`Self::dot`] wants them.
     type Weights: Copy;
     /// Four input codes, as [`Self::dot`] wants them.
     type Quad: Pod;
+    /// `[i32; 3]` if sums of [`Self::centred`] weights need a [start](crate::quantise::Block::start), or `[i32; 0]`.
+    type Starts: Pod;
 
     /// Runs `kernel` with the instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -58,7 +67,7 @@ pub(crate) trait Simd: Vectors {
     fn store_quads(self, codes: [Self::Int; 4], quads: &mut [Self::Quad]);
     /// Prepares four unsigned codes in each lane, of which `zero` stands for zero.
     fn weights(self, bytes: Self::Int, zero: u8) -> Self::Weights;
-    /// Adds each lane's four weights times the quad to a running sum that starts as zero. `narrow`
+    /// Adds each lane's four weights times one quad to a running sum that starts as zero. `narrow`
     /// promises that the largest weight times the number of quads is below 256, which allows a
     /// cheaper kind of sum.
     fn dot(
@@ -66,20 +75,56 @@ pub(crate) trait Simd: Vectors {
         narrow: bool,
         sum: Self::Int,
         weights: Self::Weights,
-        quad: &Self::Quad,
+        quads: &Quads<Self>,
+        index: usize,
     ) -> Self::Int;
 
-    /// The code of zero after [`Self::weights`], where that is only known at run time.
+    /// The weights of two quads, in the order that [`Self::dot_squares`] wants.
     #[inline(always)]
-    fn zero_left(self, zero: u8) -> u8 {
-        zero
+    fn squared(self, weights: [Self::Weights; 2]) -> [Self::Weights; 2] {
+        weights
+    }
+
+    /// As [`Self::dot`] for two inputs, and for the quad of an even `index` and the next.
+    #[inline(always)]
+    fn dot_squares(
+        self,
+        mut sums: [Self::Int; 2],
+        weights: [Self::Weights; 2],
+        inputs: [&Quads<Self>; 2],
+        index: usize,
+    ) -> [Self::Int; 2] {
+        for (sum, quads) in sums.iter_mut().zip(inputs) {
+            *sum = self.dot(false, *sum, weights[0], quads, index);
+            *sum = self.dot(false, *sum, weights[1], quads, index + 1);
+        }
+        sums
+    }
+
+    /// Turns the sums of [`Self::dot_squares`] into those of the first input and of the second.
+    #[inline(always)]
+    fn unsquared(self, sums: [Self::Int; 2]) -> [Self::Int; 2] {
+        sums
+    }
+
+    /// As [`Self::weights`], but a set may move the code of zero to [`Self::centre`], so that its
+    /// tiles need not know the format. The two are the same where that code is [`CENTRE`].
+    #[inline(always)]
+    fn centred(self, bytes: Self::Int, zero: u8) -> Self::Weights {
+        self.weights(bytes, zero)
+    }
+
+    /// What [`Self::Starts`] take as the code of zero.
+    #[inline(always)]
+    fn centre(self) -> u8 {
+        0
     }
 
     /// A value that the compiler can't see through, unless [`Self::dot`] keeps its own order.
     /// Compilers like to mix a block's steps together and then spill most of their values, which a
     /// branch on this between the steps prevents.
     #[inline(always)]
-    fn opaque(self, value: u8) -> u8 {
+    fn opaque(self, value: usize) -> usize {
         core::hint::black_box(value)
     }
 

@@ -6,8 +6,8 @@
 use bytemuck::{cast, cast_slice_mut};
 use wide::{i16x8, i32x4, u16x8};
 
-use super::Simd;
 use super::vectors128::Vectors128;
+use super::{Quads, Simd};
 
 /// Runs anywhere.
 #[derive(Clone, Copy)]
@@ -27,6 +27,7 @@ impl Simd for Portable {
     type Weights = [i16x8; 2];
     /// Paired in the same way.
     type Quad = [i32; 2];
+    type Starts = [i32; 0];
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -49,7 +50,15 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot(self, _narrow: bool, sum: i32x4, weights: [i16x8; 2], quad: &[i32; 2]) -> i32x4 {
+    fn dot(
+        self,
+        _narrow: bool,
+        sum: i32x4,
+        weights: [i16x8; 2],
+        quads: &Quads<Self>,
+        index: usize,
+    ) -> i32x4 {
+        let quad = &quads[index];
         sum + weights[0].dot(cast(i32x4::splat(quad[0])))
             + weights[1].dot(cast(i32x4::splat(quad[1])))
     }

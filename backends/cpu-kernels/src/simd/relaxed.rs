@@ -11,7 +11,7 @@ use bytemuck::{cast, cast_slice_mut};
 use wide::{f32x4, i32x4, u8x16};
 
 use super::vectors128::Vectors128;
-use super::{Simd, Vectors};
+use super::{CENTRE, Quads, Simd, Vectors};
 
 /// A module with these instructions only loads where they exist, so the token proves nothing more.
 #[derive(Clone, Copy)]
@@ -53,6 +53,7 @@ impl Simd for Relaxed {
 
     type Weights = v128;
     type Quad = i32;
+    type Starts = [i32; 3];
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -64,13 +65,21 @@ impl Simd for Relaxed {
     }
 
     #[inline(always)]
-    fn zero_left(self, zero: u8) -> u8 {
-        if self.signed && zero == 0x80 { 0 } else { zero }
+    fn centre(self) -> u8 {
+        if self.signed { 0 } else { CENTRE }
     }
 
     #[inline(always)]
     fn weights(self, bytes: i32x4, zero: u8) -> v128 {
-        v128_xor(cast(bytes), u8x16_splat(zero - self.zero_left(zero)))
+        match zero {
+            CENTRE => self.centred(bytes, zero),
+            _ => cast(bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn centred(self, bytes: i32x4, zero: u8) -> v128 {
+        u8x16_add(cast(bytes), u8x16_splat(self.centre().wrapping_sub(zero)))
     }
 
     /// On x86 two neighbouring products may saturate in 16 bits, as with AVX2.
@@ -93,7 +102,7 @@ impl Simd for Relaxed {
     }
 
     #[inline(always)]
-    fn dot(self, _narrow: bool, sum: i32x4, weights: v128, quad: &i32) -> i32x4 {
-        cast(dot(i32x4_splat(*quad), weights, cast(sum)))
+    fn dot(self, _: bool, sum: i32x4, weights: v128, quads: &Quads<Self>, index: usize) -> i32x4 {
+        cast(dot(i32x4_splat(quads[index]), weights, cast(sum)))
     }
 }

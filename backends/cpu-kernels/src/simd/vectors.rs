@@ -40,6 +40,24 @@ pub(crate) trait Vectors: Copy + Sync + 'static {
     /// Replaces each byte, which is below 16, by that entry of the table.
     fn look_up(self, table: [u8; 16], indices: Self::Int) -> Self::Int;
 
+    /// Puts each lane of `a` beside that of `b`. The pairs fill two vectors, in the set's own order.
+    #[inline(always)]
+    fn pair(self, a: Self::Float, b: Self::Float) -> [Self::Float; 2] {
+        [a, b]
+    }
+
+    /// The [`Self::pair`] of a vector of each value.
+    #[inline(always)]
+    fn splat_pair(self, [a, b]: &[f32; 2]) -> [Self::Float; 2] {
+        [self.splat(*a), self.splat(*b)]
+    }
+
+    /// The sum of each pair, in the order that they had before [`Self::pair`].
+    #[inline(always)]
+    fn add_pairs(self, [a, b]: [Self::Float; 2]) -> Self::Float {
+        self.add(a, b)
+    }
+
     /// Asks for a cache line. The address need not be valid.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
