@@ -3,6 +3,7 @@
 //! Machines are noisy, so the figure that counts is the median of each round's ratio.
 
 mod browser;
+mod ceiling;
 mod drafts;
 mod embeddings;
 mod formats;
@@ -10,6 +11,7 @@ mod growth;
 mod images;
 mod isa;
 mod masks;
+mod neon;
 mod peer;
 mod perplexity;
 mod prefixes;
@@ -114,7 +116,9 @@ enum Part {
     Perplexity,
     Formats,
     Shapes,
+    Neon,
     Browser,
+    Ceiling,
     Prefixes,
     Images,
     Embeddings,
@@ -173,7 +177,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                 formats::compare(&contest(Recipe::Pure)?, &text, chunks, slow_rounds)
             }
             Part::Shapes => speed::compare(&contest(Recipe::Random)?, 0, slow_rounds),
+            Part::Neon => neon::measure(),
             Part::Browser => browser::compare(&usual()?, slow_rounds),
+            Part::Ceiling => ceiling::compare(&usual()?, rounds),
             Part::Prefixes => prefixes::measure(&usual()?, slow_rounds),
             Part::Images => images::compare(options, count(options.rounds, 1)),
             Part::Embeddings => embeddings::compare(options, &text()?, slow_rounds),
