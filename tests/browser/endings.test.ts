@@ -77,7 +77,7 @@ for (const name of transcripts) {
           let events = "";
           try {
             await session.start(request);
-            while (session.isRunning()) events = await session.advance();
+            while (session.isRunning()) events = await session.advance(128, () => false);
           } catch (failure) {
             events = JSON.stringify(failure);
           }

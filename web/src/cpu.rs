@@ -1,9 +1,16 @@
 //! The way to the CPU back end, which is in a module of its own.
 
-use js_sys::Float32Array;
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use js_sys::{Float32Array, Function, Promise};
 use tokenrail_engine::{Code, Result};
+use tokenrail_plan::LocalFuture;
 use tokenrail_wasm_bridge::Transport;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
 
 use crate::from_js;
 
@@ -27,6 +34,14 @@ extern "C" {
         message: &[u8],
         payload: &[u8],
     ) -> std::result::Result<Float32Array, JsValue>;
+
+    #[wasm_bindgen(method, js_name = pause)]
+    fn next_turn(this: &Cpu) -> Option<Promise>;
+}
+
+thread_local! {
+    /// Whether a step is waiting between two of its ops.
+    static IS_PAUSED: Cell<bool> = const { Cell::new(false) };
 }
 
 const CODES: &[Code] = &[Code::BackendUnavailable, Code::OutOfMemory, Code::Internal];
@@ -48,4 +63,29 @@ impl Transport for Cpu {
         values.copy_to(reply);
         Ok(())
     }
+
+    fn pause(&self) -> LocalFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(turn) = self.next_turn() {
+                IS_PAUSED.set(true);
+                drop(JsFuture::from(turn).await);
+                IS_PAUSED.set(false);
+            }
+        })
+    }
+}
+
+/// The outcome of some work, or nothing if `is_aborted` holds during a pause in a step on the CPU.
+pub(crate) async fn unless<T>(is_aborted: &Function, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    let holds = || {
+        is_aborted
+            .call0(&JsValue::NULL)
+            .is_ok_and(|it| it.is_truthy())
+    };
+    poll_fn(|context| match IS_PAUSED.take() && holds() {
+        true => Poll::Ready(None),
+        false => work.as_mut().poll(context).map(Some),
+    })
+    .await
 }

@@ -17,10 +17,12 @@ use crate::files::JsFiles;
 use crate::fill::Load;
 use crate::settings::Settings;
 use crate::shelf::JsShelf;
-use crate::{Failure, drafter, picture, to_js, vision};
+use crate::{Failure, cpu, drafter, picture, to_js, vision};
 
 /// So many keep their caches.
 const CONVERSATIONS: usize = 4;
+/// With fewer in a step of a prompt, a CPU waits for the weights. Such a step pauses as it goes.
+const LEAST_ROWS: usize = 64;
 /// The most that one model's stored prefixes take.
 const STORED_BYTES: u64 = 1_000_000_000;
 
@@ -226,12 +228,21 @@ impl Session {
         self.engine.cached_tokens()
     }
 
-    /// Takes one step, of at most `stride` tokens of the prompt, and gives its events. An error
-    /// ends the request.
-    pub async fn advance(&mut self, stride: Option<usize>) -> Result<String, Failure> {
-        self.engine.set_stride(stride.unwrap_or(usize::MAX));
+    /// Takes one step, and gives its events. `stride` is as for [`Engine::set_stride`]. An error ends
+    /// the request, and so does an abort in the middle of the step.
+    pub async fn advance(
+        &mut self,
+        stride: usize,
+        is_aborted: Function,
+    ) -> Result<String, Failure> {
+        self.engine.set_stride(stride, LEAST_ROWS);
         let mut generation = self.take()?;
-        let events = self.engine.advance(&mut generation).await?;
+        let Some(events) = cpu::unless(&is_aborted, self.engine.advance(&mut generation)).await
+        else {
+            self.generation = Some(generation);
+            return self.abort();
+        };
+        let events = events?;
         let read = self.engine.prompt_read(&generation);
         self.progress = [read, generation.usage().prompt_tokens];
         if !matches!(events.last(), Some(Event::Result { .. })) {

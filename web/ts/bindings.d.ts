@@ -67,8 +67,11 @@ export class Session {
   promptRead(): number;
   promptTokens(): number;
   cachedTokens(): number;
-  /** Takes one step, of at most `stride` tokens of the prompt. Gives a JSON array of events. */
-  advance(stride?: number): Promise<string>;
+  /**
+   * Takes one step, of about the work of `stride` tokens of the prompt. Gives a JSON array of events.
+   * A longer step asks `isAborted` as it goes, and may end the request.
+   */
+  advance(stride: number, isAborted: () => boolean): Promise<string>;
   /** Ends the request. Gives a JSON array of events, the last being the result. */
   abort(): string;
   /** Traces a request, given as JSON text, in place of any other. Gives a JSON `Trace`. */

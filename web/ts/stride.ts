@@ -7,8 +7,11 @@ interface Pace {
   most: number;
 }
 
-/** The kernels take tokens four at a time, and fewer would cost nearly as much. */
-const CPU: Pace = { milliseconds: 70, least: 4, most: 128 };
+/** The longest that work on the CPU keeps a message waiting, where it can be cut so fine. */
+export const TURN_MS = 70;
+
+/** Fewer than four tokens would cost nearly as much. */
+const CPU: Pace = { milliseconds: TURN_MS, least: 4, most: 128 };
 /** Small steps leave a GPU idle, so it gets longer. */
 const GPU: Pace = { milliseconds: 300, least: 128, most: 512 };
 
@@ -23,7 +26,7 @@ export class Stride {
 
   /** Learns from a step that added so many tokens to the cache. */
   update(added: number, taken: number): void {
-    if (added !== this.tokens) return;
+    if (added < this.tokens) return;
     const { milliseconds, least, most } = this.#pace;
     const fitting = Math.floor((milliseconds * added) / taken / least) * least;
     this.tokens = Math.max(least, Math.min(fitting, 2 * added, most));

@@ -36,7 +36,7 @@ let session: Session | undefined;
 let origin: Origin | undefined;
 let encoderFiles: Files | undefined;
 /** A GPU takes whole batches. */
-let stride: Stride | undefined;
+let stride = new Stride(true);
 /** Requests that have not started, and batches that have given way to them, by id. */
 const waiting = new Map<number, Job>();
 let running: Job | undefined;
@@ -212,8 +212,10 @@ async function generate(job: Job, session: Session, request: string): Promise<vo
   while (session.isRunning()) {
     await host.nextTurn();
     const [before, since] = [session.cachedTokens(), performance.now()];
-    const events = job.aborted ? session.abort() : await session.advance(stride?.tokens);
-    stride?.update(session.cachedTokens() - before, performance.now() - since);
+    const events = job.aborted
+      ? session.abort()
+      : await session.advance(stride.tokens, () => job.aborted);
+    stride.update(session.cachedTokens() - before, performance.now() - since);
     const [read, total] = [session.promptRead(), session.promptTokens()];
     if (!job.aborted && read > reported && (reported > 0 || total - read >= LONG_PROMPT)) {
       emit(JSON.stringify([{ type: "progress", read, total }]));

@@ -13,10 +13,17 @@ use tokenrail_plan::{
 
 use crate::{Call, SentStep};
 
+/// A step of more rows runs an op at a time, so that the host can be heard in the middle of it.
+const SHORT_STEP: usize = 16;
+
 /// The way to a [`Server`](crate::Server).
 pub trait Transport {
     /// Has the server carry out a message, and puts what it gives in place of `reply`.
     fn call(&self, message: &[u8], payload: &[u8], reply: &mut Vec<f32>) -> Result<()>;
+
+    /// Between two ops of a long step, lets the host have a turn if it has waited long for one.
+    /// Dropping the future of [`Backend::finish`] here gives the step up.
+    fn pause(&self) -> LocalFuture<'_, ()>;
 }
 
 /// Stands for a CPU back end that a server holds.
@@ -25,6 +32,8 @@ pub struct Client<T: Transport> {
     id: u32,
     plan: Arc<Plan>,
     reply: Vec<f32>,
+    /// A long step that has been submitted, and runs when it is awaited or before any other call.
+    due: Option<SentStep<'static>>,
 }
 
 impl<T: Transport> Client<T> {
@@ -36,16 +45,30 @@ impl<T: Transport> Client<T> {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             plan: Arc::clone(&plan),
             reply: Vec::new(),
+            due: None,
         };
         client.send(Call::Create(plan), &[])?;
         Ok(client)
     }
 
     fn send(&mut self, call: Call<'_>, payload: &[u8]) -> Result<()> {
+        if let Some(step) = self.due.take() {
+            self.send(Call::Run(step, Vec::new()), &[])?;
+        }
         self.reply.clear();
         let message = postcard::to_allocvec(&(self.id, call));
         let message = message.map_err(|_| Code::Internal.error("a call could not be written"))?;
         self.transport.call(&message, payload, &mut self.reply)
+    }
+
+    async fn run_with_pauses(&mut self, step: Step<'_>) -> Result<()> {
+        let (body, outputs) = (self.plan.body.len(), step.outputs.len());
+        let head = if outputs > 0 { self.plan.head.len() } else { 0 };
+        for op in 0..body + head {
+            self.transport.pause().await;
+            self.submit_op(step, op)?;
+        }
+        self.send(Call::ReadBuffer(self.plan.output, outputs), &[])
     }
 }
 
@@ -70,11 +93,21 @@ impl<T: Transport> Backend for Client<T> {
     }
 
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.send(Call::Run(SentStep::new(step), (step.wanted)()), &[])
+        if step.rows.len() <= SHORT_STEP || step.is_draft || self.due.is_some() {
+            return self.send(Call::Run(SentStep::new(step), (step.wanted)()), &[]);
+        }
+        self.reply.clear();
+        self.due = Some(SentStep::new(step).into_owned());
+        Ok(())
     }
 
     fn finish(&mut self) -> LocalFuture<'_, Result<&[f32]>> {
-        Box::pin(ready(Ok(&self.reply[..])))
+        Box::pin(async {
+            if let Some(due) = self.due.take() {
+                self.run_with_pauses(due.step()).await?;
+            }
+            Ok(&self.reply[..])
+        })
     }
 
     fn keeper(&mut self) -> Option<&mut dyn Keeper> {
@@ -148,6 +181,7 @@ impl<T: Transport> Probe for Client<T> {
 
 impl<T: Transport> Drop for Client<T> {
     fn drop(&mut self) {
+        self.due = None;
         // A server that can't be reached has nothing left to free.
         drop(self.send(Call::Free, &[]));
     }

@@ -62,6 +62,15 @@ impl<'a> SentStep<'a> {
         }
     }
 
+    fn into_owned(self) -> SentStep<'static> {
+        SentStep {
+            rows: self.rows.into_owned().into(),
+            outputs: self.outputs.into_owned().into(),
+            ready: self.ready.into_owned().into(),
+            is_draft: self.is_draft,
+        }
+    }
+
     fn step(&self) -> Step<'_> {
         Step {
             ready: &self.ready,

@@ -31,6 +31,8 @@ pub struct Engine {
     pub(crate) passes: u64,
     /// The most tokens of a prompt in one step.
     pub(crate) stride: usize,
+    /// The tokens whose work a step of an image encoder may take.
+    pub(crate) image_stride: usize,
 }
 
 impl Engine {
@@ -48,6 +50,7 @@ impl Engine {
             store: None,
             passes: 0,
             stride: usize::MAX,
+            image_stride: usize::MAX,
         })
     }
 
@@ -79,10 +82,12 @@ impl Engine {
         self.starter.render(request)
     }
 
-    /// Has each step read at most so many tokens of a prompt, so that on a slow device the caller
-    /// gets its turn in good time.
-    pub fn set_stride(&mut self, tokens: usize) {
-        self.stride = tokens.max(1);
+    /// Has each step do about the work of so many tokens of a prompt, so that on a slow device the
+    /// caller gets its turn in good time. A step may still read `least` tokens, for a back end that
+    /// gives the caller turns in the middle of it.
+    pub fn set_stride(&mut self, tokens: usize, least: usize) {
+        self.image_stride = tokens.max(1);
+        self.stride = self.image_stride.max(least);
     }
 
     /// How many tokens the cache holds.

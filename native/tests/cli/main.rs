@@ -41,6 +41,7 @@ mod mtp;
 mod other_commands;
 mod outliers;
 mod packed;
+mod pauses;
 mod prefixes;
 mod real_model;
 mod records;

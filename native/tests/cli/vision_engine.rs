@@ -162,7 +162,7 @@ fn short_steps_and_company_change_no_reply() {
                 ..LoadOptions::default()
             };
             let mut engine = load_with(&path(name), &options, &on_cpu);
-            engine.set_stride(stride);
+            engine.set_stride(stride, 0);
             let mut running =
                 Vec::from_iter(requests().into_iter().map(|it| engine.start(it).unwrap()));
             let mut results = vec![Value::Null; running.len()];
@@ -351,7 +351,7 @@ fn images_that_take_turns_with_the_encoder_a_few_ops_at_a_time_all_end() {
     let expected = requests
         .clone()
         .map(|it| run(&mut load(&path("qwen35")), it).unwrap());
-    engine.set_stride(1);
+    engine.set_stride(1, 0);
     let mut dropped = engine.start(plain([200, 160], 9)).unwrap();
     block_on(engine.advance(&mut dropped)).unwrap();
     assert_eq!((engine.encodings(), engine.passes()), (1, 0));

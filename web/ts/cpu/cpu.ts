@@ -2,6 +2,7 @@
 
 import { messageOf, TokenrailError } from "../error.js";
 import { host, startWorker } from "../host.js";
+import { TURN_MS } from "../stride.js";
 import { Board } from "./board.js";
 import type { Assignment } from "./helper.js";
 import { instantiate, readText } from "./instance.js";
@@ -19,6 +20,8 @@ export interface Cpu {
   readonly threads: number;
   /** Carries out a message of `backends/wasm-bridge`. */
   call(message: Uint8Array, payload: Uint8Array): Float32Array;
+  /** Lets messages be heard in the middle of a step, if they have waited long. */
+  pause(): Promise<unknown> | undefined;
 }
 
 function defaultThreads(weightBytes: number): number {
@@ -113,5 +116,13 @@ export async function startCpu(wanted: number | undefined, weightBytes: number):
     if (reply instanceof TokenrailError) throw reply;
     return reply;
   }
-  return { instructionSet, threads, call };
+
+  let paused = 0;
+  function pause(): Promise<unknown> | undefined {
+    // The op that follows takes some time too.
+    if (performance.now() - paused < TURN_MS / 2) return undefined;
+    paused = performance.now();
+    return host.nextTurn();
+  }
+  return { instructionSet, threads, call, pause };
 }

@@ -66,6 +66,8 @@ pub struct CpuBackend {
     /// Each with the cells of the sequences in use, which cost no physical memory until they are used.
     states: Vec<Aligned<f32>>,
     turns: Vec<Turns>,
+    /// The rows that those are for.
+    turned: Vec<Row>,
     picks: Picks,
     staging: Staging,
     attention: Attention,
@@ -118,6 +120,7 @@ impl CpuBackend {
             states: plan.states.iter().map(state).collect::<Result<_>>()?,
             picks: Picks::new(&plan)?,
             turns: turns.collect::<Result<_>>()?,
+            turned: reserve(limits.batch.max(limits.outputs), "the activations")?,
             staging: Staging::new(&plan, kernels)?,
             attention: Attention::new(&plan, threads)?,
             executor: Executor {

@@ -18,7 +18,9 @@ impl CpuBackend {
         selected.extend(step.output_rows());
         let rows = if is_head { &selected } else { step.rows };
         let rotates = |op: &Op| matches!(op, Op::Rotate(_) | Op::RotateAndCache(_));
-        if ops.iter().any(rotates) {
+        // A step that comes an op at a time has the same angles in each layer.
+        if ops.iter().any(rotates) && self.turned != rows {
+            rows.clone_into(&mut self.turned);
             for (turns, rope) in self.turns.iter_mut().zip(&self.plan.ropes) {
                 turns.update(rope, rows);
             }

@@ -58,7 +58,7 @@ impl Engine {
         let Some(eyes) = &mut self.eyes else { return };
         let plan = self.model.plan();
         // About as much as a step of the prompt is.
-        let tokens = self.stride.min(plan.limits.batch);
+        let tokens = self.image_stride.min(plan.limits.batch);
         let mut work = Some(plan.body.iter().map(|op| cost(plan, op, tokens)).sum());
         for generation in generations
             .iter_mut()

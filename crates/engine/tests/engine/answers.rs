@@ -116,7 +116,7 @@ fn a_stride_only_makes_more_steps_of_the_prompt() {
     let request = json!({ "prompt": "0123456789".repeat(5), "maxTokens": 1 });
     let runs = [usize::MAX, 8].map(|stride| {
         let mut rig = Rig::new();
-        rig.engine.set_stride(stride);
+        rig.engine.set_stride(stride, 0);
         let result = rig
             .try_run(request.clone(), crate::script::saying("x", 1))
             .unwrap();
