@@ -97,3 +97,35 @@ for (const name of transcripts) {
     }
   });
 }
+
+test("an abort in the middle of a step ends the request, and spoils no later one", async () => {
+  const request = JSON.stringify({ prompt: "1234567890".repeat(5), maxTokens: 4 });
+  const [aborted, again, fresh] = await page.evaluate(
+    async ({ dist, request }) => {
+      const bindings = (await import(`${dist}/bindings.js`)) as typeof Bindings;
+      const { RemoteFiles } = (await import(`${dist}/files/remote.js`)) as typeof Remote;
+      await bindings.default();
+      const load = (): Promise<Bindings.Session> =>
+        bindings.Session.load(
+          new RemoteFiles({ url: `${location.origin}/tiny/`, gguf: undefined }),
+          { backend: "cpu", quantize: undefined, context: undefined },
+          new bindings.AdapterList(),
+          () => undefined,
+        );
+      async function run(session: Bindings.Session, isAborted: boolean): Promise<string[]> {
+        // A step pauses only if there has been no pause for a while.
+        await new Promise((resolve) => setTimeout(resolve, 100));
+        await session.start(request);
+        const steps = [];
+        while (session.isRunning()) steps.push(await session.advance(4, () => isAborted));
+        return steps;
+      }
+      const session = await load();
+      return [await run(session, true), await run(session, false), await run(await load(), false)];
+    },
+    { dist: DIST, request },
+  );
+  assert.match(aborted?.[0] ?? "", /"finishReason":"abort"/);
+  assert.match(fresh?.at(-1) ?? "", /"completionTokens":4/);
+  assert.deepEqual(again, fresh);
+});
