@@ -65,7 +65,7 @@ impl<S: Simd, P: Panel> Product<'_, S, P> {
 
     /// Whether a tile's two vectors hold [pairs](crate::simd::Vectors::pair) of sums, of the even
     /// and the odd columns. With one vector for a whole panel, each product would need a load.
-    const IS_PAIRED: bool = S::LANES == PANEL && !P::INTEGER;
+    const IS_PAIRED: bool = S::LANES == PANEL && P::MAY_PAIR;
 
     pub(crate) fn run(mut self, simd: S) {
         // A small model's panel takes so little time that dividing up its inputs would show.

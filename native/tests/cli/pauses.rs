@@ -6,12 +6,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use serde_json::json;
-use tokenrail_engine::{Backend, Plan, Result};
+use pollster::block_on;
+use serde_json::{Value, json};
+use tokenrail_engine::{Backend, Engine, Event, Plan, Result};
 use tokenrail_plan::LocalFuture;
 use tokenrail_wasm_bridge::{Client, Server, Transport};
 
-use crate::engines::{digits, load, reply, start, uncached};
+use crate::engines::{digits, load, start};
 use crate::logits::on_cpu;
 use crate::support::fixture;
 
@@ -42,24 +43,39 @@ fn bridged(plan: Arc<Plan>) -> Box<dyn Backend> {
     Box::new(Client::new(Restless::default(), plan).unwrap())
 }
 
+/// A reply's tokens, with their probabilities and those of their rivals.
+fn tokens(engine: &mut Engine, request: &Value) -> Vec<Value> {
+    let (mut generation, mut tokens) = (start(engine, request).unwrap(), Vec::new());
+    loop {
+        for event in block_on(engine.advance(&mut generation)).unwrap() {
+            match event {
+                Event::Token(_) => tokens.push(serde_json::to_value(event).unwrap()),
+                Event::Result { .. } => return tokens,
+                _ => {}
+            }
+        }
+    }
+}
+
 #[test]
 fn a_step_that_pauses_or_is_given_up_leaves_no_mark_on_a_reply() {
-    let request = |text: &str| json!({ "prompt": text, "maxTokens": 4, "logprobs": 3 });
+    let request = |text: &str| json!({ "prompt": text, "maxTokens": 4, "topTokens": 3 });
     let shared = digits(30, 1);
     let [first, second] = [2, 3].map(|seed| request(&(shared.clone() + &digits(30, seed))));
     for name in ["llama3", "qwen35", "granite4_hybrid"] {
         let model = fixture(&format!("families/{name}"));
-        let expected = [&first, &second].map(|it| reply(&mut load(&model, on_cpu), it).unwrap());
+        let expected = [&first, &second].map(|it| tokens(&mut load(&model, on_cpu), it));
+        assert!(!expected[1].is_empty());
         let mut engine = load(&model, bridged);
         let mut is_cut_short = |pauses: usize| {
-            assert_eq!(uncached(reply(&mut engine, &first).unwrap()), expected[0]);
+            assert_eq!(tokens(&mut engine, &first), expected[0]);
             let mut generation = start(&mut engine, &second).unwrap();
             let is_cut_short = {
                 let mut step = pin!(engine.advance(&mut generation));
                 let context = &mut Context::from_waker(Waker::noop());
                 (0..pauses).all(|_| step.as_mut().poll(context).is_pending())
             };
-            assert_eq!(uncached(reply(&mut engine, &second).unwrap()), expected[1]);
+            assert_eq!(tokens(&mut engine, &second), expected[1]);
             is_cut_short
         };
         let places = (1..).step_by(3).take_while(|&pauses| is_cut_short(pauses));

@@ -35,8 +35,8 @@ impl<S: Simd, C: Codes<S>, const T: usize> Tile<'_, S, C, T> {
         eight_times!(AT => {
             let (group, is_first) = (AT * QUAD / C::GROUP, (AT * QUAD).is_multiple_of(C::GROUP));
             if is_first {
-                for t in 0..T {
-                    sums[t] = match Self::STARTS {
+                for (t, sums) in sums.iter_mut().enumerate() {
+                    *sums = match Self::STARTS {
                         true => [self.inputs[t].start(simd, C::GROUP, group); V],
                         false => [simd.splat_int(0); V],
                     };
@@ -65,9 +65,9 @@ impl<S: Simd, C: Codes<S>, const T: usize> Tile<'_, S, C, T> {
         for (v, weights) in weights.iter_mut().enumerate() {
             *weights = self.codes.weights(simd, &self.block, quad, first + v);
         }
-        for t in 0..T {
+        for (t, sums) in sums.iter_mut().enumerate() {
             for v in 0..V {
-                sums[t][v] = simd.dot(false, sums[t][v], weights[v], &self.inputs[t].quads, quad);
+                sums[v] = simd.dot(false, sums[v], weights[v], &self.inputs[t].quads, quad);
             }
         }
     }

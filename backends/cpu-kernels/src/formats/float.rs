@@ -12,6 +12,9 @@ use crate::{Layout, PANEL};
 
 /// A number that converts to `f32`.
 pub(crate) trait Value: Pod {
+    /// As [`Panel::MAY_PAIR`]. A sum over a cache's slots must not depend on where a sequence starts.
+    const MAY_PAIR: bool = true;
+
     /// The first `LANES` values.
     fn load<S: Simd>(simd: S, values: &[Self]) -> S::Float;
 }
@@ -49,6 +52,8 @@ impl Value for Brain {
 
 /// The codes of the key-value cache.
 impl Value for i16 {
+    const MAY_PAIR: bool = false;
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self]) -> S::Float {
         simd.to_float(simd.load_i16(values))
@@ -57,6 +62,8 @@ impl Value for i16 {
 
 /// The codes of the key-value cache, at half the size.
 impl Value for i8 {
+    const MAY_PAIR: bool = false;
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self]) -> S::Float {
         simd.to_float(simd.load_i8(values))
@@ -103,6 +110,7 @@ impl<F: Value> Floats<'_, F> {
 impl<F: Value> Panel for Floats<'_, F> {
     type Input<S: Simd> = [f32; QUAD];
     const INTEGER: bool = false;
+    const MAY_PAIR: bool = F::MAY_PAIR;
     const STEP_BYTES: usize = PANEL * size_of::<F>();
 
     #[inline(always)]

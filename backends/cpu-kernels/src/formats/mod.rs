@@ -26,6 +26,8 @@ pub(crate) trait Panel: Copy {
     /// Whether it gets a tile for each number of inputs. Otherwise it has only those for one input
     /// and for the most, which takes a third of the code.
     const EVERY_TILE: bool = true;
+    /// Whether its even and its odd columns may be summed apart.
+    const MAY_PAIR: bool = false;
     /// Bytes of each plane that are read between two steps of the prefetcher.
     const STEP_BYTES: usize;
 

@@ -96,7 +96,8 @@ impl<const FORMAT: usize, const BLOCKS: usize> Quantised<'_, FORMAT, BLOCKS> {
         const { assert!(BLOCKS <= 8) };
         eight_times!(AT => {
             if const { AT < BLOCKS } {
-                for index in AT * Self::BLOCK_TERMS..(AT + 1) * Self::BLOCK_TERMS {
+                for within in 0..Self::BLOCK_TERMS {
+                    let index = AT * Self::BLOCK_TERMS + within;
                     let [term] = Self::term(simd, &stored, index / each, index % each);
                     room[index][v].write(term);
                 }
