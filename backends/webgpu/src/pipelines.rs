@@ -7,6 +7,8 @@ use tokenrail_plan::Pending;
 use tokenrail_shaders::Kernel;
 
 use crate::api::{Compiling, Device, Pipeline};
+#[cfg(any(test, feature = "sabotage"))]
+use crate::sabotage::Edits;
 
 /// A pipeline depends on its kernel alone and points at no buffer, so back ends can share it.
 /// Compiling is most of the time that it takes to make a small one.
@@ -14,20 +16,46 @@ use crate::api::{Compiling, Device, Pipeline};
 pub(crate) struct Pipelines {
     /// Each is there once somebody has waited for it.
     started: Mutex<HashMap<Kernel, (Compiling, Option<Pipeline>)>>,
-    /// Texts to replace in the kernels' source. Only tests have any.
-    edits: Vec<(String, String)>,
+    #[cfg(any(test, feature = "sabotage"))]
+    edits: Option<Edits>,
 }
 
 impl Pipelines {
     #[cfg(any(test, feature = "sabotage"))]
-    pub(crate) fn edited(edits: Vec<(String, String)>) -> Self {
-        let started = Mutex::default();
+    pub(crate) fn edited(edits: Edits) -> Self {
+        let (started, edits) = (Mutex::default(), Some(edits));
         Self { started, edits }
     }
 
     pub(crate) fn source(&self, kernel: &Kernel) -> String {
-        let edit = |source: String, (old, new): &(String, String)| source.replace(old, new);
-        self.edits.iter().fold(kernel.source(), edit)
+        #[cfg(any(test, feature = "sabotage"))]
+        if let Some(edits) = &self.edits {
+            return (edits.applied(kernel)).unwrap_or_else(|| edits.original.source(kernel));
+        }
+        kernel.source()
+    }
+
+    /// Asks for a kernel's pipeline, unless that has been done. It is there too if it is ready.
+    fn start(&self, device: &Device, kernel: &Kernel) -> (Compiling, Option<Pipeline>) {
+        let compile = |kernel: &Kernel| {
+            #[cfg(any(test, feature = "sabotage"))]
+            if let Some(edits) = self
+                .edits
+                .as_ref()
+                .filter(|it| it.applied(kernel).is_none())
+            {
+                return edits.original.start(device, kernel);
+            }
+            (
+                device.compile(&format!("{kernel:?}"), &self.source(kernel)),
+                None,
+            )
+        };
+        let mut started = self.started();
+        started
+            .entry(kernel.clone())
+            .or_insert_with_key(compile)
+            .clone()
     }
 
     /// Starts on all of these at once. The future ends when they are [ready](Self::ready).
@@ -38,15 +66,10 @@ impl Pipelines {
     ) -> Pending<()> {
         let mut awaited: Vec<(Kernel, Compiling)> = Vec::new();
         for kernel in kernels {
-            let start = |kernel: &Kernel| {
-                let compiling = device.compile(&format!("{kernel:?}"), &self.source(kernel));
-                (compiling, None)
-            };
-            let mut started = self.started();
-            if let (compiling, None) = started.entry(kernel.clone()).or_insert_with_key(start)
+            if let (compiling, None) = self.start(device, kernel)
                 && awaited.iter().all(|(other, _)| other != kernel)
             {
-                awaited.push((kernel.clone(), compiling.clone()));
+                awaited.push((kernel.clone(), compiling));
             }
         }
         let this = Arc::clone(self);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokenrail_shaders::Kernel;
+
 use crate::Gpu;
 use crate::pipelines::Pipelines;
 
@@ -9,14 +11,12 @@ use crate::pipelines::Pipelines;
 const NARROW: &str = "fn narrow(x: vec4f, when: bool) -> vec4f {
     let over = select(vec4(false), abs(x) > vec4f(65504.0), when);
     return bitcast<vec4f>(select(bitcast<vec4u>(x), vec4u(INFINITY_BITS), over));
-}
-const INFINITY_BITS";
+}";
 
 const FLUSH: &str = "fn flush(word: u32) -> vec2f {
     let pair = unpack2x16float(word);
     return select(pair, vec2f(), abs(pair) < vec2f(0x1p-14f));
-}
-const INFINITY_BITS";
+}";
 
 /// A place where a kernel might be tempted to hold values as f16.
 #[derive(Clone, Copy, Debug)]
@@ -35,13 +35,41 @@ pub enum Narrowing {
     Splits,
 }
 
+/// Changes to the kernels' source.
+#[derive(Debug)]
+pub(crate) struct Edits {
+    /// They serve for the kernels that nothing changes in, since compiling is most of a test's time.
+    pub(crate) original: Arc<Pipelines>,
+    pairs: Vec<(String, String)>,
+    /// Functions for the new texts to call.
+    helpers: &'static str,
+}
+
+impl Edits {
+    /// The kernel's new source, if it has any of the old texts.
+    pub(crate) fn applied(&self, kernel: &Kernel) -> Option<String> {
+        let before = self.original.source(kernel);
+        let edit = |source: String, (old, new): &(String, String)| source.replace(old, new);
+        let after = self.pairs.iter().fold(before.clone(), edit);
+        (after != before).then(|| after + self.helpers)
+    }
+}
+
 impl Gpu {
     /// The same device, but with each pair's first text replaced by its second in the kernels' source.
     #[must_use]
     pub fn editing(&self, edits: &[(&str, &str)]) -> Self {
-        let edits = edits.iter().map(|&(old, new)| (old.into(), new.into()));
+        self.editing_with(edits, "")
+    }
+
+    fn editing_with(&self, edits: &[(&str, &str)], helpers: &'static str) -> Self {
+        let edits = Edits {
+            original: Arc::clone(&self.pipelines),
+            pairs: Vec::from_iter(edits.iter().map(|&(old, new)| (old.into(), new.into()))),
+            helpers,
+        };
         Self {
-            pipelines: Arc::new(Pipelines::edited(edits.collect())),
+            pipelines: Arc::new(Pipelines::edited(edits)),
             ..self.clone()
         }
     }
@@ -71,7 +99,7 @@ impl Gpu {
                 "splits[at + quad] = narrow(found.sum, true)".to_owned(),
             ),
         };
-        self.editing(&[("const INFINITY_BITS", NARROW), (old, &new)])
+        self.editing_with(&[(old, &new)], NARROW)
     }
 
     /// The same device, as if it unpacked subnormal f16 as zero. Unless it is `guarded`, the kernels
@@ -80,10 +108,9 @@ impl Gpu {
     pub fn flushing(&self, guarded: bool) -> Self {
         let edits = [
             ("unpack2x16float(", "flush("),
-            ("const INFINITY_BITS", FLUSH),
             ("let lift = ", "let lift = 0u; //"),
         ];
-        self.editing(&edits[..if guarded { 2 } else { 3 }])
+        self.editing_with(&edits[..if guarded { 1 } else { 2 }], FLUSH)
     }
 
     /// Loses the device, as a driver's reset would.

@@ -74,7 +74,7 @@ fn a_prepared_input_conforms_in_tiny_shards_and_submissions() {
 
 #[test]
 fn a_wrong_shortlist_fails_the_self_check() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let plan = llama(1, 1).plan;
     let edits = [
         ("(id % 32u)", "(id % 16u)", "a mask"),

@@ -50,7 +50,7 @@ fn sound_kernels_pass_the_self_check_and_the_trace() {
 
 #[test]
 fn a_narrowed_kernel_fails_the_outlier_cases_and_the_self_check_and_is_named_by_the_trace() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let product = "linear_add Q8_0";
     let narrowings = [
         (Narrowing::LoneRow, product, "linear_add", 1),
@@ -86,7 +86,7 @@ fn a_narrowed_kernel_fails_the_outlier_cases_and_the_self_check_and_is_named_by_
 
 #[test]
 fn a_kernel_that_clamps_is_named_though_all_stays_finite() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let clamp = "= clamp(x * gains, vec4f(-65504.0), vec4f(65504.0))";
     let trace = trace(&gpu.editing(&[("= x * gains", clamp)]));
     assert!(trace.ops.iter().all(|op| op.non_finite == 0));
@@ -117,7 +117,7 @@ fn small_scales_and_nan(gpu: &Gpu) -> [Option<String>; 2] {
 
 #[test]
 fn flushing_subnormals_does_no_harm_and_would_be_caught_if_it_did() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     assert_eq!(small_scales_and_nan(&gpu.flushing(true)), [None, None]);
     let [suite, self_check] = small_scales_and_nan(&gpu.flushing(false));
     assert!(suite.unwrap().contains("is 0, not"));
@@ -126,7 +126,7 @@ fn flushing_subnormals_does_no_harm_and_would_be_caught_if_it_did() {
 
 #[test]
 fn a_kernel_that_loses_nan_is_caught() {
-    let Some(gpu) = open() else { return };
+    let Some(gpu) = shared() else { return };
     let read = "let x = input[start + quad]";
     let sound = "(bitcast<vec4u>(input[start + quad]) & vec4u(0x7fffffffu)) < vec4u(INFINITY_BITS)";
     let lossy = format!("let x = select(vec4f(), input[start + quad], {sound})");
