@@ -28,6 +28,8 @@ use small::Small;
 
 /// Reading what the draft model lacks, and trying it out, may add this share to a request's time.
 const MOST_STAKED: f64 = 0.04;
+/// The share where it has been paying. Were it no more, a slow reader would never catch up.
+const MOST_INVESTED: f64 = 0.1;
 /// How many rounds of each reply it gets to show that it pays again.
 const TRIALS: u32 = 12;
 /// So many tokens behind, it is still following the reply.
@@ -256,7 +258,11 @@ impl Drafter {
         let is_staked = !pays || behind > CLOSE_BEHIND;
         let stake = self.pace.guess.seconds() + behind as f64 * self.pace.reading.seconds();
         let Account { passes, staked, .. } = generation.account;
-        self.is_wanted = !is_staked || staked + stake <= MOST_STAKED * passes;
+        let share = match pays && self.pace.has_paid() {
+            true => MOST_INVESTED,
+            false => MOST_STAKED,
+        };
+        self.is_wanted = !is_staked || staked + stake <= share * passes;
         if is_busy || !self.is_wanted {
             return Ok(());
         }

@@ -46,7 +46,7 @@ pub(super) struct Average {
 impl Average {
     pub(super) fn add(&mut self, seconds: f64) {
         self.runs = self.runs.saturating_add(1);
-        self.seconds = match self.runs == 1 || seconds < self.seconds / 3.0 {
+        self.seconds = match self.runs <= 2 || seconds < self.seconds / 3.0 {
             true => seconds,
             false => self.seconds + (seconds.min(3.0 * self.seconds) - self.seconds) / 8.0,
         };
@@ -65,6 +65,11 @@ impl Pace {
     /// Whether there is a plain pass to compare with.
     pub(super) fn is_timed(&self) -> bool {
         self.rounds >= WARM_UP
+    }
+
+    /// Whether the latest rounds gave their tokens clearly sooner than plain passes would have.
+    pub(super) fn has_paid(&self) -> bool {
+        self.round < 0.95 * self.gained * self.passes[0]
     }
 
     /// How likely a guess is to be right, if those before it are.
