@@ -53,7 +53,9 @@ impl<T: Transport> Client<T> {
 
     fn send(&mut self, call: Call<'_>, payload: &[u8]) -> Result<()> {
         if let Some(step) = self.due.take() {
-            self.send(Call::Run(step, Vec::new()), &[])?;
+            for op in self.rest_of(step.step()) {
+                self.submit_op(step.step(), op)?;
+            }
         }
         self.reply.clear();
         let message = postcard::to_allocvec(&(self.id, call));
@@ -61,14 +63,20 @@ impl<T: Transport> Client<T> {
         self.transport.call(&message, payload, &mut self.reply)
     }
 
+    /// The ops of a long step, after its first.
+    fn rest_of(&self, step: Step<'_>) -> Range<usize> {
+        match step.outputs.is_empty() {
+            true => 1..self.plan.body.len(),
+            false => 1..self.plan.ops_of(step).end,
+        }
+    }
+
     async fn run_with_pauses(&mut self, step: Step<'_>) -> Result<()> {
-        let (body, outputs) = (self.plan.body.len(), step.outputs.len());
-        let head = if outputs > 0 { self.plan.head.len() } else { 0 };
-        for op in 0..body + head {
+        for op in self.rest_of(step) {
             self.transport.pause().await;
             self.submit_op(step, op)?;
         }
-        self.send(Call::ReadBuffer(self.plan.output, outputs), &[])
+        self.send(Call::ReadBuffer(self.plan.output, step.outputs.len()), &[])
     }
 }
 
@@ -93,11 +101,12 @@ impl<T: Transport> Backend for Client<T> {
     }
 
     fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        if step.rows.len() <= SHORT_STEP || step.is_draft || self.due.is_some() {
+        if step.rows.len() <= SHORT_STEP || step.is_draft {
             return self.send(Call::Run(SentStep::new(step), (step.wanted)()), &[]);
         }
-        self.reply.clear();
-        self.due = Some(SentStep::new(step).into_owned());
+        // The first op has the step checked, and is the only one that takes ready rows.
+        self.submit_op(step, 0)?;
+        self.due = Some(SentStep::new(Step { ready: &[], ..step }).into_owned());
         Ok(())
     }
 
