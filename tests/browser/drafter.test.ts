@@ -55,6 +55,8 @@ test("replies are the same with Qwen3.5's MTP layer and with Gemma 4's assistant
     ["/mtp/qwen35.gguf", { mtp: true }],
     ["/families/gemma4.gguf", { draftModel: "/mtp/gemma4" }],
   ] as const) {
+    // This fills the cache, from which the next is loaded.
+    await (await load(page, source, options)).evaluate((model) => model.dispose());
     const [plain, drafted] = [await load(page, source), await load(page, source, options)];
     for (const request of REQUESTS) {
       assert.deepEqual(await chat(drafted, request), await chat(plain, request));

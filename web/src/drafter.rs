@@ -1,7 +1,7 @@
 //! Loads a draft model.
 
 use js_sys::Function;
-use tokenrail_engine::{Backend, Clock, Drafter, Engine, Model, Result, Starter};
+use tokenrail_engine::{Assistant, Backend, Clock, Drafter, Engine, Model, Result, Starter};
 use wasm_bindgen::prelude::*;
 
 use crate::beside;
@@ -27,14 +27,16 @@ pub(crate) async fn load(
     mut files: JsFiles,
     progress: &Function,
 ) -> Result<()> {
+    let source = files.source();
+    let options = settings.options()?.of_drafter(&source);
     if !engine.model().plan().draft.is_empty() {
+        // The cache keeps only the files that are read as it fills, and a later load needs these.
+        Assistant::open(&mut files, &source, &options).await?;
         engine
             .write_assistant(&mut files, reporter(progress))
             .await?;
         return engine.use_mtp(clock());
     }
-    let source = files.source();
-    let options = settings.options()?.of_drafter(&source);
     let small = Model::open(&mut files, &source, &options).await?;
     Drafter::check(engine.model(), &small).map_err(|error| error.at("draftModel"))?;
     let write = async |backend: &mut dyn Backend| {

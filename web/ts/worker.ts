@@ -170,7 +170,7 @@ async function load(id: number, input: Jobs["load"]["input"]): Promise<void> {
   if (home && build) {
     const { backend, device, kernels } = info;
     const { quantize, kvCache, mtp } = settings;
-    const identity = [build, home.savedAt, quantize, kvCache, mtp, backend, device, kernels];
+    const identity = [build, home.savedAt, quantize, kvCache, !mtp, backend, device, kernels];
     session.setShelf(shelfOf(home), identity.join());
   }
   stride = new Stride(info.backend === "cpu");

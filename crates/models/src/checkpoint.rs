@@ -42,6 +42,17 @@ pub(crate) struct Checkpoint {
     pub(crate) place: String,
 }
 
+/// A folder's configuration, and the model that it describes.
+pub(crate) async fn read_config(
+    files: &mut impl Files,
+) -> Result<(Json, &'static Family, Architecture)> {
+    let config = Json::open(files, CONFIG).await?;
+    let config = config.ok_or_else(|| missing(files, CONFIG))?;
+    let read = fetching(|| Family::read_config(&config)).await;
+    let (family, architecture) = read.map_err(|e| e.at(files.describe(CONFIG)))?;
+    Ok((config, family, architecture))
+}
+
 impl Checkpoint {
     pub(crate) async fn open(files: &mut impl Files, source: &Source) -> Result<Self> {
         match source {
@@ -72,10 +83,7 @@ impl Checkpoint {
     }
 
     async fn open_folder(files: &mut impl Files) -> Result<Self> {
-        let config = Json::open(files, CONFIG).await?;
-        let config = config.ok_or_else(|| missing(files, CONFIG))?;
-        let read = fetching(|| Family::read_config(&config)).await;
-        let (family, mut architecture) = read.map_err(|e| e.at(files.describe(CONFIG)))?;
+        let (config, family, mut architecture) = read_config(files).await?;
         let text_files = TextFiles::open(files, &config).await?;
         let mut tensors = open_safetensors(files).await?;
         // Looking for modules costs a request, and a decoder that has them was saved without its head.

@@ -338,6 +338,7 @@ pub(crate) fn is_bystander(name: &str) -> bool {
         "audio_tower.",
         "embed_audio.",
         "mtp.",
+        "masked_embd_ordering",
         "pooler.",
         "cls.predictions.",
         "cls.seq_relationship.",

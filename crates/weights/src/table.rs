@@ -134,8 +134,11 @@ impl Table {
     /// Why the tensors can't be loaded: damage first, and then a type that can't be decoded.
     pub fn faults(&self) -> impl Iterator<Item = Error> {
         // Older BERT files, and Gemma 4's assistants, hold a list of integers that is no weight.
-        let is_list =
-            |name: &str| name.ends_with(".position_ids") || name.ends_with(".token_ordering");
+        let is_list = |name: &str| {
+            [".position_ids", "_ordering"]
+                .iter()
+                .any(|end| name.ends_with(end))
+        };
         let mut weights = self.listed.iter().filter(|t| !is_list(&t.name));
         let unsupported = weights.find(|tensor| tensor.format.is_none());
         let unsupported = unsupported.map(|Listed { name, kind, .. }| {
