@@ -155,7 +155,8 @@ impl<D: Device> Queue<D> {
         let failure = self.device.wait(flight.running).err();
         self.fault = self.fault.take().or(failure);
         let staged = flight.staging.as_mut();
-        if let Some((bytes, answer)) = flight.fetch {
+        // A fault waits for a fetch that somebody still holds.
+        if let Some((bytes, answer)) = flight.fetch.filter(|(_, it)| Rc::strong_count(it) > 1) {
             let fault = self.fault.take();
             answer.set(Some(fault.map_or_else(|| Ok(staged[bytes].to_vec()), Err)));
         }

@@ -40,9 +40,16 @@ impl Chooser for CudaBackend {
         questions: &[Question<'_>],
     ) -> Result<Pending<Vec<Shortlist>>> {
         let (choosing, stream) = (present(self.choosing.as_ref())?, &mut self.stream);
-        let send_mask =
-            |offset, mask: &[u32]| stream.send(&choosing.masks, offset, cast_slice(mask));
-        let asked = self.steps.ask(&self.plan, step, questions, send_mask)?;
+        let mut has_failed = false;
+        let send_mask = |offset, mask: &[u32]| {
+            let sent = stream.send(&choosing.masks, offset, cast_slice(mask));
+            sent.inspect_err(|_| has_failed = true)
+        };
+        let asked = self.steps.ask(&self.plan, step, questions, send_mask);
+        if has_failed {
+            self.steps.forget();
+        }
+        let asked = asked?;
         let mut queue = || {
             stream.send(&choosing.questions, 0, cast_slice(&asked.words))?;
             stream.launch(choosing.shortlists(questions.len())?)?;

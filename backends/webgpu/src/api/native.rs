@@ -343,7 +343,7 @@ impl Device {
 
 /// Matrices are used only on Apple's own GPUs. wgpu also offers them on Macs that have none, and on
 /// Vulkan. There they put a kernel under the Vulkan memory model, whose rules for workgroup memory
-/// naga doesn't follow (gfx-rs/wgpu 8805), so barriers would promise nothing.
+/// naga doesn't follow, so barriers would promise nothing.
 fn is_apple(info: &wgpu::AdapterInfo) -> bool {
     info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple M")
 }
