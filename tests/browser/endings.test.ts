@@ -125,7 +125,7 @@ test("an abort in the middle of a step ends the request, and spoils no later one
     },
     { dist: DIST, request },
   );
-  assert.match(aborted?.[0] ?? "", /"finishReason":"abort"/);
-  assert.match(fresh?.at(-1) ?? "", /"completionTokens":4/);
+  assert.match(aborted[0] ?? "", /"finishReason":"abort"/);
+  assert.match(fresh.at(-1) ?? "", /"completionTokens":4/);
   assert.deepEqual(again, fresh);
 });
