@@ -16,8 +16,13 @@ use crate::memory::{Aligned, Disjoint, product};
 use crate::weights::{Gains, Matrix};
 
 const WHAT: &str = "the activations";
-/// The most panels in a task.
-const MOST_GRAIN: usize = 4;
+/// The least multiply-adds in a ticket, which take some microseconds. Taking a ticket and starting a
+/// new stream of memory can take one or two.
+const TICKET_WORK: usize = 1 << 18;
+/// With more rows than this, a panel takes far longer than a cache line does to change cores.
+const CLAIMED_ROWS: usize = 8;
+/// How far ahead outputs are claimed. A whole ticket's at once would hold up its weights.
+const CLAIMED_PANELS: usize = 3;
 /// The most rows that a panel takes at once. They then stay in a core's own cache from panel to panel,
 /// as all of an image's patches would not.
 pub(crate) const MOST_ROWS: usize = 128;
@@ -149,10 +154,11 @@ impl Inputs<'_> {
             let mut first = 0;
             for target in targets() {
                 let end = first + target.matrix.panels();
-                for task in tasks.start.max(first)..tasks.end.min(end) {
-                    let tile = self.plain(target.matrix, task - first, &mut scratch.tiles);
+                let [from, to] = [tasks.start, tasks.end].map(|at| at.clamp(first, end) - first);
+                for panel in target.claiming(from..to, self.rows) {
+                    let tile = self.plain(target.matrix, panel, &mut scratch.tiles);
                     // SAFETY: this task alone has this panel.
-                    unsafe { target.write(task - first, tile, |_, product| product) };
+                    unsafe { target.write(panel, tile, |_, product| product) };
                 }
                 first = end;
             }
@@ -176,7 +182,7 @@ impl Inputs<'_> {
             })
         };
         let panels = target.matrix.panels();
-        executor.pool.run(panels, MOST_GRAIN, &|tasks, scratch| {
+        executor.pool.run(panels, self.grain(), &|tasks, scratch| {
             for panel in tasks {
                 let tile = &mut scratch.tiles.0[0][..self.rows];
                 tile.fill(target.matrix.biases(panel));
@@ -197,7 +203,7 @@ impl Inputs<'_> {
     pub(crate) fn add(&self, executor: &mut Executor, target: &Target<'_>) {
         let panels = target.matrix.panels();
         executor.pool.run(panels, self.grain(), &|tasks, scratch| {
-            for panel in tasks {
+            for panel in target.claiming(tasks, self.rows) {
                 let tile = self.plain(target.matrix, panel, &mut scratch.tiles);
                 // SAFETY: this task alone has this panel.
                 unsafe { target.write(panel, tile, |sum, product| sum + product) };
@@ -216,7 +222,7 @@ impl Inputs<'_> {
         executor
             .pool
             .run(up.panels(), self.grain(), &|tasks, scratch| {
-                for panel in tasks {
+                for panel in gate.claiming(tasks, self.rows) {
                     let gates =
                         self.gated([gate.matrix, up], activation, panel, &mut scratch.tiles);
                     // SAFETY: this task alone has this panel.
@@ -254,9 +260,9 @@ impl Inputs<'_> {
         gates
     }
 
-    /// With few rows the time goes on fetching weights, and each jump in memory restarts that.
+    /// The least panels in a ticket.
     pub(crate) fn grain(&self) -> usize {
-        (MOST_GRAIN / self.rows).max(1)
+        (TICKET_WORK / PANEL).div_ceil(self.floats.len())
     }
 
     fn multiply<'t>(
@@ -303,6 +309,18 @@ impl<'a> Target<'a> {
     pub(crate) fn new(matrix: Matrix<'a>, output: &'a mut [f32]) -> Self {
         let output = Disjoint::new(output);
         Self { matrix, output }
+    }
+
+    /// Gives the panels in turn, and [claims](Disjoint::claim) the output of those to come.
+    fn claiming(&self, panels: Range<usize>, rows: usize) -> impl Iterator<Item = usize> {
+        let mut unclaimed = panels.clone();
+        let mut claim_next = move || {
+            if let Some(panel) = unclaimed.next().filter(|_| rows <= CLAIMED_ROWS) {
+                (0..rows).for_each(|row| self.output.claim(row * self.matrix.rows + panel * PANEL));
+            }
+        };
+        (0..CLAIMED_PANELS).for_each(|_| claim_next());
+        panels.inspect(move |_| claim_next())
     }
 
     /// Combines a panel's results into its columns of the output.

@@ -95,6 +95,21 @@ impl<'a, T> Disjoint<'a, T> {
         }
     }
 
+    /// Hints that this core is about to write a value. x86 commits stores in order, so one that waits
+    /// for another core to give up a cache line soon holds up all the work behind it.
+    pub(crate) fn claim(&self, index: usize) {
+        let _address = self.start.wrapping_add(index);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes nothing and can't fault, and CPUs without this one skip it.
+        unsafe {
+            std::arch::asm!(
+                "prefetchw [{}]",
+                in(reg) _address,
+                options(nostack, readonly, preserves_flags)
+            );
+        }
+    }
+
     /// The `len` values from `start` on.
     ///
     /// # Safety
