@@ -15,7 +15,7 @@ use tokenrail_engine::{
 use tokenrail_plan::Reference;
 
 use crate::engines::start;
-use crate::logits::{on_both, on_cpu, on_cuda, on_gpu, open};
+use crate::logits::{on_both, on_cpu, on_cuda, on_gpu, on_portable_cpu, open};
 use crate::outliers::{scale, scale_where};
 use crate::support::{Scratch, fixture, gpu, isolated, provided, tokenrail};
 
@@ -435,7 +435,7 @@ fn a_hybrid_with_a_setting_that_is_lacking_or_senseless_is_refused() {
 
 #[test]
 fn gpt_oss_is_read_as_it_is_published_with_its_experts_in_mxfp4() {
-    /// The CPU and CUDA round what they multiply by blocks to 8 bits.
+    /// CUDA rounds what it multiplies by blocks to 8 bits.
     const COARSE: f32 = 0.06;
     let (name, scratch, gpu) = ("gpt_oss_mxfp4", Scratch::new(), gpu());
     let (record, converted) = (record(name), scratch.convert(&path(name), "F32"));
@@ -447,16 +447,24 @@ fn gpt_oss_is_read_as_it_is_published_with_its_experts_in_mxfp4() {
         (converted, 1),
     ] {
         for (place, create, tolerance) in &backends[..count] {
+            let (create, tolerance): (Create<'_>, _) = match *place {
+                "the CPU" => (&on_portable_cpu, *tolerance),
+                "CUDA" => (create, COARSE),
+                _ => (create, *tolerance),
+            };
             let (model, mut backend) = load(&file, CacheFormat::Q16, create);
             let error = error(&model, backend.as_mut(), &record.tokens, &record.runs);
-            let tolerance = if matches!(*place, "the CPU" | "CUDA") {
-                COARSE
-            } else {
-                *tolerance
-            };
             assert!(error <= tolerance, "{file:?} on {place}: off by {error}");
         }
     }
+    // The CPU's own instruction set is held to the reference op by op, which no tie upsets.
+    let trace = tokenrail("trace --json --raw --backend cpu").arg(path(name));
+    let trace = trace.arg(&record.text).succeeds().json();
+    let ops = trace["ops"].as_array().unwrap();
+    assert!(
+        !ops.is_empty() && ops.iter().all(|op| op["agrees"] == true),
+        "{trace}"
+    );
     // A quantised type leaves those blocks as they are.
     let experts = |file: &Path| {
         let (model, _) = load(file, CacheFormat::Q16, &on_reference);

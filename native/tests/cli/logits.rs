@@ -130,6 +130,13 @@ pub fn on_cpu(plan: Arc<Plan>) -> Box<dyn Backend> {
     Box::new(CpuBackend::new(plan, 2).unwrap())
 }
 
+/// With 16-bit inputs for quantised weights. Those of 8 bits differ between instruction sets, by
+/// enough to change a tiny model's choice between experts that nearly tie.
+pub fn on_portable_cpu(plan: Arc<Plan>) -> Box<dyn Backend> {
+    let portable = tokenrail_cpu_kernels::available().find(|it| it.name() == "portable");
+    Box::new(CpuBackend::with_kernels(plan, 2, portable.unwrap()).unwrap())
+}
+
 /// With the last layers on the GPU and the rest on the CPU.
 pub fn on_both(gpu: &Gpu, layers: usize) -> impl Fn(Arc<Plan>) -> Box<dyn Backend> {
     move |plan| {

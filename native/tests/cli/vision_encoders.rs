@@ -7,8 +7,8 @@ use pollster::block_on;
 use serde_json::json;
 use tokenrail_engine::{Blame, Code, Format, LoadOptions};
 
-use crate::families::FAST;
-use crate::logits::on_cpu;
+use crate::families::{Create, FAST};
+use crate::logits::{on_cpu, on_portable_cpu};
 use crate::outliers::{scale, scale_where};
 use crate::support::{Scratch, fixture};
 use crate::vision::{cases, distance, give_sight, greedy, path};
@@ -113,21 +113,24 @@ fn an_mmproj_file_whose_products_have_each_others_names_works() {
 
 #[test]
 fn a_quantised_model_has_an_encoder_of_eight_bits() {
-    let (name, plain) = ("gemma4_large", LoadOptions::default());
-    let mut engine = blind(&path(name), &plain, &on_cpu);
-    let create = |plan: Arc<tokenrail_engine::Plan>| {
-        let has = |format| plan.weights.iter().any(|it| it.format == format);
-        assert!(has(Format::Q8_0) && !has(Format::Q4_0));
-        on_cpu(plan)
+    let name = "gemma4_large";
+    let seeing = |on: Create<'_>| {
+        let create = |plan: Arc<tokenrail_engine::Plan>| {
+            let has = |format| plan.weights.iter().any(|it| it.format == format);
+            assert!(has(Format::Q8_0) && !has(Format::Q4_0));
+            on(plan)
+        };
+        let options = LoadOptions {
+            quantize: Some(Format::Q4_0),
+            ..LoadOptions::default()
+        };
+        let mut engine = blind(&path(name), &LoadOptions::default(), &on_cpu);
+        give_sight(&mut engine, &path(name), &options, &create).unwrap();
+        engine
     };
-    let quantize = Some(Format::Q4_0);
-    give_sight(
-        &mut engine,
-        &path(name),
-        &LoadOptions { quantize, ..plain },
-        &create,
-    )
-    .unwrap();
+    let trace = block_on(seeing(&on_cpu).trace(plain([24, 16], 0))).unwrap();
+    assert!(trace.unchecked.is_none() && trace.ops.iter().all(|op| op.agrees == Some(true)));
+    let mut engine = seeing(&on_portable_cpu);
     for case in cases(name) {
         let first = greedy(&mut engine, &case.messages, 1).unwrap()[0];
         assert!(
